@@ -1,0 +1,104 @@
+//! Walks a plan's graph concurrently. It makes no choice.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    cloud::CloudError,
+    model::{Edit, Holder},
+    plan::{Action, Plan},
+};
+
+/// Carries out actions.
+#[async_trait]
+pub trait Performer: Send + Sync {
+    /// Must be safe to call again with the same action.
+    async fn perform(&self, action: &Action) -> Result<Progress, CloudError>;
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Progress {
+    Done,
+    Made {
+        id: String,
+        /// A load balancer's DNS name or address.
+        address: Option<String>,
+    },
+    /// Nothing was changed, for this reason; it is worth trying again.
+    NotYet(String),
+}
+
+/// A locked ledger, as the executor sees it.
+#[async_trait]
+pub trait Journal: Send + Sync {
+    /// Makes the edits as one durable change, and returns those that would take them back
+    /// (`Record::undo_of`), in the order to make them.
+    async fn record(&self, holder: &Holder, edits: Vec<Edit>) -> Result<Vec<Edit>, JournalError>;
+
+    /// Fails once the lock may have lapsed. Asked before every action.
+    fn check_lock(&self) -> Result<(), JournalError>;
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct JournalError(pub String);
+
+/// What to do about a step that is not possible yet.
+#[derive(Debug, Clone, Copy)]
+pub enum Waiting {
+    /// Try again, at first after this pause and then less often, until its patience ends.
+    /// Only pauses count against patience.
+    Poll(Duration),
+    /// Leave it to a later plan. The caller says how long it has been waiting already.
+    Defer { waited: Duration },
+}
+
+pub struct Executor<'a> {
+    pub performer: &'a dyn Performer,
+    pub journal: &'a dyn Journal,
+    pub waiting: Waiting,
+    /// Once cancelled, the writes in hand finish and no other starts.
+    pub stop: CancellationToken,
+    /// Told of each step by its place in the plan.
+    pub observer: &'a (dyn Fn(usize, Event<'_>) + Sync),
+    /// Unix seconds.
+    pub clock: &'a (dyn Fn() -> i64 + Sync),
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Event<'a> {
+    Started,
+    Waiting(&'a str),
+    Ended(&'a Outcome),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Outcome {
+    Done,
+    /// Not possible yet, for this reason.
+    Deferred(String),
+    Failed(Failure),
+    /// Withheld, stopped, or after a step that was not done.
+    Skipped,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Failure {
+    #[error(transparent)]
+    Cloud(#[from] CloudError),
+    #[error(transparent)]
+    Ledger(#[from] JournalError),
+    #[error("gave up after {seconds} s: {why}")]
+    TimedOut { seconds: u64, why: String },
+    #[error("{0}")]
+    Unresolved(String),
+}
+
+impl Executor<'_> {
+    /// Returns each step's outcome, in the plan's order.
+    pub async fn run(&self, plan: &Plan) -> Vec<Outcome> {
+        vec![Outcome::Skipped; plan.steps.len()]
+    }
+}

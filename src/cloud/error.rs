@@ -1,0 +1,49 @@
+//! Why a call failed, in the few kinds that callers treat differently.
+
+use std::fmt;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Fault {
+    /// No usable credentials or region.
+    Credentials,
+    /// The permission that [`CloudError::action`] names is missing.
+    Denied,
+    /// Still throttled after every retry.
+    Throttled,
+    /// The resource, or one that the call names, does not exist or is not visible yet.
+    NotFound,
+    /// The name, port or rule is taken.
+    Duplicate,
+    /// Something still holds the resource.
+    InUse,
+    /// Refused for good: bad input or a quota.
+    Refused,
+    /// No answer, or a server error: a write may have landed.
+    Unsure,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub struct CloudError {
+    pub fault: Fault,
+    /// As a policy spells it, such as `elasticloadbalancing:CreateListener`.
+    pub action: String,
+    /// The cloud's own code and words.
+    pub message: String,
+}
+
+impl CloudError {
+    pub fn new(fault: Fault, action: impl Into<String>, message: impl Into<String>) -> Self {
+        Self { fault, action: action.into(), message: message.into() }
+    }
+}
+
+impl fmt::Display for CloudError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { fault, action, message } = self;
+        match fault {
+            Fault::Credentials => f.write_str(message),
+            Fault::Denied => write!(f, "the permission {action} is missing: {message}"),
+            _ => write!(f, "{action} failed: {message}"),
+        }
+    }
+}

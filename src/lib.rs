@@ -1,0 +1,10 @@
+//! lbctl lets a Kubernetes Service use a Network Load Balancer that already exists.
+#![allow(dead_code, unused_imports)]
+
+mod apply;
+mod cloud;
+mod config;
+mod model;
+mod plan;
+mod provider;
+mod service;

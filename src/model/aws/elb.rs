@@ -1,0 +1,389 @@
+//! Load balancers, listeners, target groups and targets.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr},
+    ops::Not,
+    str::FromStr,
+};
+
+use serde::{Deserialize, Serialize};
+
+use super::{AllocationId, Arn, GroupId, InstanceId, SubnetId, VpcId};
+use crate::model::{ParseError, keywords, objects::Family, serde_as_text};
+
+pub type Attributes = BTreeMap<String, String>;
+
+pub const DELETION_PROTECTION: &str = "deletion_protection.enabled";
+pub const PROXY_PROTOCOL: &str = "proxy_protocol_v2.enabled";
+pub const PRESERVE_CLIENT_IP: &str = "preserve_client_ip.enabled";
+
+keywords! {
+    Scheme {
+        Internal = "internal",
+        InternetFacing = "internet-facing",
+    }
+}
+
+keywords! {
+    AddressType {
+        Ipv4 = "ipv4",
+        Dualstack = "dualstack",
+    }
+}
+
+keywords! {
+    Switch {
+        On = "on",
+        Off = "off",
+    }
+}
+
+keywords! {
+    BalancerState {
+        Provisioning = "provisioning",
+        Active = "active",
+        Impaired = "active_impaired",
+        Failed = "failed",
+    }
+}
+
+/// A load balancer of any type, since all types share one space of names. Its ARN tells which.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct Balancer {
+    pub arn: Arn,
+    pub dns_name: String,
+    pub scheme: Scheme,
+    pub vpc: VpcId,
+    pub state: BalancerState,
+    pub address_type: AddressType,
+    /// By Availability Zone.
+    pub zones: BTreeMap<String, Zone>,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub security_groups: BTreeSet<GroupId>,
+    /// Whether inbound rules apply to PrivateLink traffic. Absent means on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub private_link_rules: Option<Switch>,
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub source_nat: bool,
+}
+
+impl Balancer {
+    pub fn has_address(&self, address: IpAddr) -> bool {
+        self.zones.values().any(|zone| match address {
+            IpAddr::V4(v4) => [zone.public_ip, zone.private_ipv4].contains(&Some(v4)),
+            IpAddr::V6(v6) => zone.ipv6 == Some(v6),
+        })
+    }
+}
+
+/// A load balancer's foothold in one Availability Zone.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Zone {
+    pub subnet: SubnetId,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub allocation: Option<AllocationId>,
+    /// The allocation's address. Writes ignore it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub public_ip: Option<Ipv4Addr>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub private_ipv4: Option<Ipv4Addr>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ipv6: Option<Ipv6Addr>,
+    /// A /80, or in a write `auto_assigned`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source_nat_prefix: Option<String>,
+}
+
+impl Zone {
+    pub fn new(subnet: SubnetId) -> Self {
+        Self {
+            subnet,
+            allocation: None,
+            public_ip: None,
+            private_ipv4: None,
+            ipv6: None,
+            source_nat_prefix: None,
+        }
+    }
+}
+
+keywords! {
+    /// Of a listener or a target group.
+    Protocol {
+        Tcp = "TCP",
+        Tls = "TLS",
+        Udp = "UDP",
+        TcpUdp = "TCP_UDP",
+        Quic = "QUIC",
+        TcpQuic = "TCP_QUIC",
+    }
+}
+
+impl Protocol {
+    /// Whether a listener of this protocol may forward to a target group of that one.
+    pub fn forwards_to(self, group: Self) -> bool {
+        use Protocol::{Quic, Tcp, TcpQuic, TcpUdp, Tls, Udp};
+        self == group
+            || matches!(
+                (self, group),
+                (Tcp, TcpUdp | TcpQuic) | (Tls, Tcp) | (Udp, TcpUdp) | (Quic, TcpQuic)
+            )
+    }
+
+    pub fn carries_tcp(self) -> bool {
+        !matches!(self, Self::Udp | Self::Quic)
+    }
+
+    pub fn carries_udp(self) -> bool {
+        !matches!(self, Self::Tcp | Self::Tls)
+    }
+
+    pub fn is_quic(self) -> bool {
+        matches!(self, Self::Quic | Self::TcpQuic)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Listener {
+    pub arn: Arn,
+    pub port: u16,
+    #[serde(flatten)]
+    pub settings: ListenerSettings,
+}
+
+/// All that one call sets on a listener.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ListenerSettings {
+    pub protocol: Protocol,
+    /// Target groups and their weights. A lone group has weight 1.
+    pub forward: BTreeMap<Arn, u16>,
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub sticky: bool,
+    /// Present exactly when the protocol is TLS.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tls: Option<Tls>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Tls {
+    /// The default certificate.
+    pub certificate: Arn,
+    pub policy: String,
+    pub alpn: Alpn,
+}
+
+keywords! {
+    Alpn {
+        None = "None",
+        Http1Only = "HTTP1Only",
+        Http2Only = "HTTP2Only",
+        Http2Optional = "HTTP2Optional",
+        Http2Preferred = "HTTP2Preferred",
+    }
+}
+
+keywords! {
+    TargetType {
+        Instance = "instance",
+        Ip = "ip",
+        /// Only ever observed: no Service can feed it.
+        Alb = "alb",
+    }
+}
+
+/// A target group that a Network Load Balancer can use.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TargetGroup {
+    pub arn: Arn,
+    /// The load balancer whose listener forwards to it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub balancer: Option<Arn>,
+    #[serde(flatten)]
+    pub shape: GroupShape,
+    pub health: HealthCheck,
+}
+
+/// What can never change about a target group.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct GroupShape {
+    pub protocol: Protocol,
+    /// Only a default: each target is registered with its own port.
+    pub port: u16,
+    pub vpc: VpcId,
+    pub target_type: TargetType,
+    pub family: Family,
+}
+
+keywords! {
+    HealthProtocol {
+        Tcp = "TCP",
+        Http = "HTTP",
+        Https = "HTTPS",
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum HealthPort {
+    /// Each target's own port.
+    Traffic,
+    Fixed(u16),
+}
+
+impl fmt::Display for HealthPort {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Traffic => f.write_str("traffic-port"),
+            Self::Fixed(port) => port.fmt(f),
+        }
+    }
+}
+
+impl FromStr for HealthPort {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        match text.parse() {
+            _ if text == "traffic-port" => Ok(Self::Traffic),
+            Ok(port @ 1..) => Ok(Self::Fixed(port)),
+            _ => Err(ParseError::new(text, "traffic-port or a port number")),
+        }
+    }
+}
+
+serde_as_text!(HealthPort);
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct HealthCheck {
+    pub protocol: HealthProtocol,
+    pub port: HealthPort,
+    /// Absent for TCP, as are the success codes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub path: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub success_codes: Option<String>,
+    pub interval: u16,
+    pub timeout: u16,
+    pub healthy_threshold: u16,
+    pub unhealthy_threshold: u16,
+}
+
+/// What receives traffic, written `10.0.1.7:8080`, `[2001:db8::1]:8080` or `i-0abc:30080`.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Target {
+    pub host: Host,
+    pub port: u16,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Host {
+    Ip(IpAddr),
+    Instance(InstanceId),
+}
+
+impl From<&str> for Host {
+    fn from(text: &str) -> Self {
+        text.parse().map_or_else(|_| Self::Instance(text.into()), Self::Ip)
+    }
+}
+
+impl fmt::Display for Host {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Ip(address) => address.fmt(f),
+            Self::Instance(instance) => instance.fmt(f),
+        }
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.host {
+            Host::Ip(address) => SocketAddr::new(*address, self.port).fmt(f),
+            Host::Instance(instance) => write!(f, "{instance}:{}", self.port),
+        }
+    }
+}
+
+impl FromStr for Target {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        let target = text.rsplit_once(':').and_then(|(host, port)| {
+            Some(Self { host: host.trim_matches(['[', ']']).into(), port: port.parse().ok()? })
+        });
+        target.ok_or_else(|| ParseError::new(text, "a target, such as 10.0.1.7:8080"))
+    }
+}
+
+serde_as_text!(Target);
+
+keywords! {
+    Health {
+        Initial = "initial",
+        Healthy = "healthy",
+        Unhealthy = "unhealthy",
+        /// Deregistered, and finishing its connections.
+        Draining = "draining",
+        /// Not probed: no listener uses its group, or its zone is not enabled.
+        Unused = "unused",
+        Unavailable = "unavailable",
+    }
+}
+
+/// A target group's members.
+pub type Targets = BTreeMap<Target, Health>;
+
+/// The attributes that AWS gives a new load balancer.
+pub fn default_balancer_attributes(scheme: Scheme) -> Attributes {
+    attributes([
+        ("access_logs.s3.enabled", "false"),
+        ("access_logs.s3.bucket", ""),
+        ("access_logs.s3.prefix", ""),
+        (DELETION_PROTECTION, "false"),
+        ("dns_record.client_routing_policy", "any_availability_zone"),
+        ("ipv6.deny_all_igw_traffic", flag(scheme == Scheme::Internal)),
+        ("load_balancing.cross_zone.enabled", "false"),
+        ("secondary_ips.auto_assigned.per_subnet", "0"),
+        ("zonal_shift.config.enabled", "false"),
+    ])
+}
+
+/// The attributes that AWS gives a new listener.
+pub fn default_listener_attributes() -> Attributes {
+    attributes([("tcp.idle_timeout.seconds", "350")])
+}
+
+/// The attributes that AWS gives a new target group.
+pub fn default_group_attributes(protocol: Protocol, target_type: TargetType) -> Attributes {
+    let udp = protocol.carries_udp();
+    attributes([
+        ("deregistration_delay.timeout_seconds", "300"),
+        ("deregistration_delay.connection_termination.enabled", flag(udp)),
+        ("load_balancing.cross_zone.enabled", "use_load_balancer_configuration"),
+        (PRESERVE_CLIENT_IP, flag(udp || target_type != TargetType::Ip)),
+        (PROXY_PROTOCOL, "false"),
+        ("stickiness.enabled", "false"),
+        ("stickiness.type", "source_ip"),
+        ("target_group_health.dns_failover.minimum_healthy_targets.count", "1"),
+        ("target_group_health.dns_failover.minimum_healthy_targets.percentage", "off"),
+        ("target_group_health.unhealthy_state_routing.minimum_healthy_targets.count", "1"),
+        ("target_group_health.unhealthy_state_routing.minimum_healthy_targets.percentage", "off"),
+        ("target_health_state.unhealthy.connection_termination.enabled", flag(!udp)),
+        ("target_health_state.unhealthy.draining_interval_seconds", "0"),
+    ])
+}
+
+fn flag(on: bool) -> &'static str {
+    if on { "true" } else { "false" }
+}
+
+fn attributes<const N: usize>(pairs: [(&str, &str); N]) -> Attributes {
+    pairs.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
+}

@@ -1,0 +1,89 @@
+//! The unit of ownership: one field of a resource, or one member of one of its sets.
+
+use std::{fmt, str::FromStr};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{ParseError, keywords, serde_as_text};
+
+keywords! {
+    /// A group of fields that are read and written together.
+    Facet {
+        Setting = "setting",
+        HealthCheck = "health-check",
+        Attribute = "attribute",
+        Tag = "tag",
+        Target = "target",
+        Certificate = "certificate",
+        SecurityGroup = "security-group",
+        Rule = "rule",
+    }
+}
+
+/// A field, such as `tag team` or `target 10.0.1.7:8080`.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Field {
+    pub facet: Facet,
+    pub name: Box<str>,
+}
+
+impl Field {
+    pub fn new(facet: Facet, name: impl fmt::Display) -> Self {
+        Self { facet, name: name.to_string().into() }
+    }
+
+    pub fn setting(name: &str) -> Self {
+        Self::new(Facet::Setting, name)
+    }
+}
+
+impl fmt::Display for Field {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.facet, self.name)
+    }
+}
+
+impl FromStr for Field {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        let (facet, name) = text
+            .split_once(' ')
+            .ok_or_else(|| ParseError::new(text, "a field, such as \"tag team\""))?;
+        Ok(Self::new(facet.parse()?, name))
+    }
+}
+
+serde_as_text!(Field);
+
+/// The three sides of one field. A side is absent where the field is; a set's member that is
+/// present has the empty value.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub struct Change {
+    pub field: Field,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_applied: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub observed: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub desired: Option<String>,
+}
+
+impl Change {
+    /// A field that does not exist yet.
+    pub fn adding(field: Field, desired: impl fmt::Display) -> Self {
+        Self { field, last_applied: None, observed: None, desired: Some(desired.to_string()) }
+    }
+
+    /// A field that is to go.
+    pub fn removing(field: Field, observed: impl fmt::Display) -> Self {
+        Self { field, last_applied: None, observed: Some(observed.to_string()), desired: None }
+    }
+
+    /// A field that has another value than the one wanted.
+    pub fn between(field: Field, observed: impl fmt::Display, desired: impl fmt::Display) -> Self {
+        Self { observed: Some(observed.to_string()), ..Self::adding(field, desired) }
+    }
+}

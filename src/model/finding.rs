@@ -1,0 +1,156 @@
+//! What lbctl has to say about a Service besides its steps.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{Change, Resource, keywords};
+
+keywords! {
+    Severity {
+        /// Explains a choice.
+        Note = "note",
+        /// Something is not as the Service asks, but traffic is safe.
+        Warning = "warning",
+        /// The resource, and what depends on it, is withheld.
+        Blocker = "blocker",
+    }
+}
+
+keywords! {
+    /// A finding's stable name. Each comment here is its line in the reference.
+    Code {
+        /// An annotation or field of the Service cannot be read, or contradicts another.
+        InvalidService = "invalid-service",
+        /// An annotation is unknown, often by a slip of one letter or word.
+        UnknownAnnotation = "unknown-annotation",
+        /// An annotation or field has no effect here, or an old spelling was read.
+        IgnoredSetting = "ignored-setting",
+        /// lbctl does what the Service says where today's controllers silently do not.
+        DiffersFromController = "differs-from-controller",
+        /// The Service is in the ledger but is no longer a LoadBalancer, or was not given.
+        NotALoadBalancer = "not-a-load-balancer",
+        /// Another controller still drives the Service or one of its target groups.
+        OtherController = "other-controller",
+        /// `lbctl.toml` does not let this namespace use the address, certificate, group or scheme.
+        NamespaceLimit = "namespace-limit",
+        /// Nothing allows this Service to take up the resource.
+        NoConsent = "no-consent",
+        /// A reference matches nothing.
+        NotFound = "not-found",
+        /// Several resources match, and lbctl does not guess.
+        Ambiguous = "ambiguous",
+        /// The Service names another load balancer than the one in the ledger.
+        ReferenceChanged = "reference-changed",
+        /// The load balancer is of another type, or in another network.
+        Unusable = "unusable",
+        /// An adopted resource is gone.
+        Vanished = "vanished",
+        /// The resource is tagged for this Service by another ledger.
+        OtherLedger = "other-ledger",
+        /// Ownership came back from tags, which do not hold prior values.
+        Recovered = "recovered",
+        /// Something else has the name.
+        NameTaken = "name-taken",
+        /// The Service has another load balancer today, so its DNS name will change.
+        AddressChanges = "address-changes",
+        /// Another Service holds the port.
+        PortHeld = "port-held",
+        /// The port was moved to another Service.
+        PortMoved = "port-moved",
+        /// A field that lbctl does not own differs from the Service.
+        Conflict = "conflict",
+        /// Another tool keeps reverting a field, and lbctl has stopped setting it.
+        Contested = "contested",
+        /// Only a new load balancer could meet the Service, and lbctl never replaces one.
+        NeedsReplacement = "needs-replacement",
+        /// Deletion protection is on, and lbctl never switches it off.
+        DeletionProtection = "deletion-protection",
+        /// Something of someone else's holds the resource.
+        InUse = "in-use",
+        /// Listeners or targets that lbctl leaves alone.
+        ForeignMembers = "foreign-members",
+        /// A tag says something untrue, or in a way that no controller reads.
+        TagFault = "tag-fault",
+        /// Several security groups on one node carry the cluster's tag.
+        SeveralNodeGroups = "several-node-groups",
+        /// No security group of a node or pod can be chosen for its rules.
+        NoNodeGroup = "no-node-group",
+        /// Why each subnet was chosen or passed over, or why none will do.
+        Subnets = "subnets",
+        /// An Elastic IP, private address or `loadBalancerIP` cannot be met.
+        Address = "address",
+        /// The Service's source ranges would not be in force.
+        SourceRanges = "source-ranges",
+        /// A security group that lbctl does not manage keeps traffic out.
+        PathClosed = "path-closed",
+        /// The change would pass one of the cloud's quotas.
+        Quota = "quota",
+        /// Endpoints, nodes or a nodePort are not known, so targets are left alone.
+        TargetsUnknown = "targets-unknown",
+        /// A capability is switched off in `lbctl.toml`.
+        SwitchedOff = "switched-off",
+        /// The cloud has yet to catch up; a later run finishes the job.
+        Waiting = "waiting",
+        /// The cloud reports the load balancer as failed.
+        Failed = "failed",
+        /// The controller that would get the load balancer would replace or delete something.
+        UnsafeHandOver = "unsafe-hand-over",
+    }
+}
+
+/// A refusal, a warning or an explanation. It cannot be made without a resource, and a
+/// warning or blocker not without the way out.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub struct Finding {
+    pub code: Code,
+    pub severity: Severity,
+    pub resource: Box<Resource>,
+    pub message: String,
+    /// The field and its values, where one is at issue.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub change: Option<Box<Change>>,
+    /// The way out.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub remedy: Option<String>,
+}
+
+impl Finding {
+    pub fn note(code: Code, resource: &Resource, message: impl Into<String>) -> Self {
+        Self {
+            code,
+            severity: Severity::Note,
+            resource: Box::new(resource.clone()),
+            message: message.into(),
+            change: None,
+            remedy: None,
+        }
+    }
+
+    pub fn warning(
+        code: Code,
+        resource: &Resource,
+        message: impl Into<String>,
+        remedy: impl Into<String>,
+    ) -> Self {
+        let note = Self::note(code, resource, message);
+        Self { severity: Severity::Warning, remedy: Some(remedy.into()), ..note }
+    }
+
+    pub fn blocker(
+        code: Code,
+        resource: &Resource,
+        message: impl Into<String>,
+        remedy: impl Into<String>,
+    ) -> Self {
+        Self { severity: Severity::Blocker, ..Self::warning(code, resource, message, remedy) }
+    }
+
+    pub fn about(self, change: Change) -> Self {
+        Self { change: Some(Box::new(change)), ..self }
+    }
+
+    pub fn blocks(&self) -> bool {
+        self.severity == Severity::Blocker
+    }
+}

@@ -1,0 +1,136 @@
+//! Names for Services, ledgers and what a ledger holds.
+
+use std::{fmt, str::FromStr, sync::Arc};
+
+use super::{Kind, ParseError, serde_as_text, text_id};
+
+text_id! {
+    /// Tells one ledger from another, so that two never manage the same resource.
+    LedgerId
+}
+
+impl LedgerId {
+    /// Stands in for the id of a ledger that its first writer has yet to make.
+    pub fn unborn() -> Self {
+        "not-yet-known".into()
+    }
+}
+
+/// A Service, as `namespace/name`.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ServiceId {
+    pub namespace: Arc<str>,
+    pub name: Arc<str>,
+}
+
+impl ServiceId {
+    pub fn new(namespace: &str, name: &str) -> Self {
+        Self { namespace: namespace.into(), name: name.into() }
+    }
+}
+
+impl fmt::Display for ServiceId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+impl FromStr for ServiceId {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        let is_label = |part: &str| {
+            (1..=63).contains(&part.len())
+                && part.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'-')
+        };
+        text.split_once('/')
+            .filter(|(namespace, name)| is_label(namespace) && is_label(name))
+            .map(|(namespace, name)| Self::new(namespace, name))
+            .ok_or_else(|| ParseError::new(text, "NAMESPACE/NAME, such as shop/web"))
+    }
+}
+
+serde_as_text!(ServiceId);
+
+/// Whose record something is in.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Holder {
+    Service(ServiceId),
+    /// What all Services share: the backend group and the node rules.
+    Cluster,
+}
+
+impl Holder {
+    pub fn service(&self) -> Option<&ServiceId> {
+        match self {
+            Self::Service(service) => Some(service),
+            Self::Cluster => None,
+        }
+    }
+}
+
+impl From<&ServiceId> for Holder {
+    fn from(service: &ServiceId) -> Self {
+        Self::Service(service.clone())
+    }
+}
+
+impl fmt::Display for Holder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Service(service) => service.fmt(f),
+            Self::Cluster => f.write_str("cluster"),
+        }
+    }
+}
+
+impl FromStr for Holder {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        if text == "cluster" { Ok(Self::Cluster) } else { text.parse().map(Self::Service) }
+    }
+}
+
+serde_as_text!(Holder);
+
+/// A resource's place in a record, such as `load-balancer` or `listener/443`.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key {
+    pub kind: Kind,
+    pub name: Arc<str>,
+}
+
+impl Key {
+    pub fn new(kind: Kind, name: impl fmt::Display) -> Self {
+        Self { kind, name: name.to_string().into() }
+    }
+
+    pub fn balancer() -> Self {
+        Self::new(Kind::LoadBalancer, "")
+    }
+
+    pub fn listener(port: impl fmt::Display) -> Self {
+        Self::new(Kind::Listener, port)
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &*self.name {
+            "" => self.kind.fmt(f),
+            name => write!(f, "{}/{name}", self.kind),
+        }
+    }
+}
+
+impl FromStr for Key {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        let (kind, name) = text.split_once('/').unwrap_or((text, ""));
+        Ok(Self::new(kind.parse()?, name))
+    }
+}
+
+serde_as_text!(Key);

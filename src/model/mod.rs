@@ -1,0 +1,25 @@
+//! Plain data that every other module speaks: ids, Kubernetes objects, findings and ledger records.
+
+pub mod aws;
+mod field;
+mod finding;
+mod graph;
+mod id;
+pub mod objects;
+mod record;
+mod request;
+mod resource;
+pub mod tags;
+mod text;
+
+pub use field::{Change, Facet, Field};
+pub use finding::{Code, Finding, Severity};
+pub use graph::{Graph, Node, Standing};
+pub use id::{Holder, Key, LedgerId, ServiceId};
+pub use objects::Objects;
+pub use record::{Claim, Edit, Entry, OnDelete, Ownership, Record, Records, Settled};
+pub use request::{Adoption, Consent, Goal, Options, Request, Successor};
+pub use resource::{Kind, Maker, Makers, Resource};
+pub use tags::Tags;
+pub use text::{ParseError, digest, join};
+pub(crate) use text::{keywords, serde_as_text, text_id};

@@ -1,0 +1,248 @@
+//! Last-applied: what the ledger remembers, and the edits that change it.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Not,
+    sync::Arc,
+};
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    Field, Holder, Key, LedgerId, ServiceId,
+    aws::{Backing, Opening},
+    keywords,
+};
+
+/// A whole ledger at one moment.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Records {
+    pub ledger: LedgerId,
+    pub held: BTreeMap<Holder, Arc<Record>>,
+}
+
+impl Records {
+    pub fn empty(ledger: LedgerId) -> Self {
+        Self { ledger, held: BTreeMap::new() }
+    }
+
+    pub fn of(&self, service: &ServiceId) -> Option<&Record> {
+        self.held.get(&service.into()).map(Arc::as_ref)
+    }
+
+    pub fn cluster(&self) -> Option<&Record> {
+        self.held.get(&Holder::Cluster).map(Arc::as_ref)
+    }
+
+    pub fn services(&self) -> impl Iterator<Item = &ServiceId> {
+        self.held.keys().filter_map(Holder::service)
+    }
+}
+
+/// All that lbctl holds for one Service, or for the cluster.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Record {
+    /// `--no-tags`: adopted resources are never tagged.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub no_tags: bool,
+    /// The load balancer's DNS name or IP address.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub address: Option<String>,
+    /// Present while the last apply left nothing undone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub settled: Option<Settled>,
+    pub resources: BTreeMap<Key, Entry>,
+}
+
+/// What a Service looked like when it was last applied in full.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Settled {
+    /// A digest of all that the Service asks, attributes and targets aside.
+    pub shape: String,
+    /// A digest of the attributes that it asks for.
+    pub attributes: String,
+}
+
+keywords! {
+    /// What happens to an owned resource when its Service goes.
+    OnDelete {
+        Delete = "delete",
+        Retain = "retain",
+    }
+}
+
+/// How far lbctl may go with a resource.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Ownership {
+    Created(OnDelete),
+    Adopted(OnDelete),
+    /// Someone else's: lbctl answers only for its claims.
+    Shared,
+}
+
+impl Ownership {
+    pub fn is_owned(self) -> bool {
+        self != Self::Shared
+    }
+
+    pub fn is_created(self) -> bool {
+        matches!(self, Self::Created(_))
+    }
+
+    /// Whether the resource goes with its Service.
+    pub fn is_deletable(self) -> bool {
+        matches!(self, Self::Created(OnDelete::Delete) | Self::Adopted(OnDelete::Delete))
+    }
+}
+
+/// One resource in a record.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Entry {
+    pub name: String,
+    /// Absent between the intent to create the resource and the cloud's reply.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
+    /// When that create was sent, in Unix seconds. Clouds show new resources late.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sent: Option<i64>,
+    pub ownership: Ownership,
+    /// For a listener: the Service that took it with `--from-service`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub moved_to: Option<ServiceId>,
+    /// For a target group: where its targets come from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub backing: Option<Backing>,
+    /// The node rules that must stay for as long as this entry does.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub openings: BTreeSet<Opening>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub claims: BTreeMap<Field, Claim>,
+}
+
+impl Entry {
+    pub fn new(name: impl Into<String>, id: Option<&str>, ownership: Ownership) -> Self {
+        Self {
+            name: name.into(),
+            id: id.map(str::to_owned),
+            sent: None,
+            ownership,
+            moved_to: None,
+            backing: None,
+            openings: BTreeSet::new(),
+            claims: BTreeMap::new(),
+        }
+    }
+}
+
+/// lbctl's word that it set a field.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Claim {
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub value: String,
+    /// What the field held before lbctl first set it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prior: Option<String>,
+    /// The write was about to be sent, and may or may not have landed.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub pending: bool,
+    /// While pending: the value that the write replaces.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replacing: Option<String>,
+    /// How often something else has undone it.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub reverts: u8,
+}
+
+fn is_zero(count: &u8) -> bool {
+    *count == 0
+}
+
+impl Claim {
+    pub fn new(value: impl Into<String>, prior: Option<String>) -> Self {
+        Self { value: value.into(), prior, ..Self::default() }
+    }
+}
+
+/// One change to a record. Steps carry these, so that the executor need not understand them.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Edit {
+    /// Adds, replaces or drops an entry.
+    Entry(Key, Option<Box<Entry>>),
+    /// Notes the id that a create returned.
+    Identify(Key, String),
+    Claim(Key, Field, Option<Claim>),
+    Ownership(Key, Ownership),
+    Backing(Key, Option<Backing>),
+    Openings(Key, BTreeSet<Opening>),
+    NoTags(bool),
+    Address(Option<String>),
+    Settled(Option<Settled>),
+    /// Empties the record. A ledger does not keep an empty one.
+    Close,
+}
+
+impl Edit {
+    pub fn put(key: &Key, entry: Entry) -> Self {
+        Self::Entry(key.clone(), Some(Box::new(entry)))
+    }
+
+    pub fn drop(key: &Key) -> Self {
+        Self::Entry(key.clone(), None)
+    }
+}
+
+impl Record {
+    pub fn is_empty(&self) -> bool {
+        *self == Self::default()
+    }
+
+    pub fn balancer(&self) -> Option<&Entry> {
+        self.resources.get(&Key::balancer())
+    }
+
+    /// Makes an edit. One that names an entry which is not there does nothing.
+    pub fn edit(&mut self, edit: Edit) {
+        match edit {
+            Edit::Entry(key, Some(entry)) => drop(self.resources.insert(key, *entry)),
+            Edit::Entry(key, None) => drop(self.resources.remove(&key)),
+            Edit::Identify(key, id) => self.amend(&key, |entry| {
+                entry.id = Some(id);
+                entry.sent = None;
+            }),
+            Edit::Claim(key, field, claim) => self.amend(&key, |entry| match claim {
+                Some(claim) => drop(entry.claims.insert(field, claim)),
+                None => drop(entry.claims.remove(&field)),
+            }),
+            Edit::Ownership(key, to) => self.amend(&key, |entry| entry.ownership = to),
+            Edit::Backing(key, to) => self.amend(&key, |entry| entry.backing = to),
+            Edit::Openings(key, to) => self.amend(&key, |entry| entry.openings = to),
+            Edit::NoTags(to) => self.no_tags = to,
+            Edit::Address(to) => self.address = to,
+            Edit::Settled(to) => self.settled = to,
+            Edit::Close => *self = Self::default(),
+        }
+    }
+
+    fn amend(&mut self, key: &Key, change: impl FnOnce(&mut Entry)) {
+        self.resources.get_mut(key).map(change);
+    }
+
+    /// The edit that takes back a new entry or claim, for a write that the cloud refused.
+    pub fn undo_of(&self, edit: &Edit) -> Option<Edit> {
+        match edit {
+            Edit::Entry(key, _) => {
+                Some(Edit::Entry(key.clone(), self.resources.get(key).cloned().map(Box::new)))
+            }
+            Edit::Claim(key, field, _) => {
+                let claim = self.resources.get(key)?.claims.get(field).cloned();
+                Some(Edit::Claim(key.clone(), field.clone(), claim))
+            }
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! How plans and findings name a resource and its maker.
+
+use std::{collections::BTreeMap, fmt};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::{ServiceId, keywords};
+
+keywords! {
+    /// What sort of thing a resource is, in any cloud.
+    Kind {
+        Service = "service",
+        LoadBalancer = "load-balancer",
+        Listener = "listener",
+        Certificate = "certificate",
+        TargetGroup = "target-group",
+        Target = "target",
+        SecurityGroup = "security-group",
+        Rule = "rule",
+        Subnet = "subnet",
+        Address = "address",
+        TargetGroupBinding = "target-group-binding",
+    }
+}
+
+impl Kind {
+    /// The kind as it reads in a sentence.
+    pub fn noun(self) -> String {
+        self.as_str().replace('-', " ")
+    }
+}
+
+/// A resource, existing or planned.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Resource {
+    pub kind: Kind,
+    /// What an operator calls it: a name, or a listener's port.
+    pub name: String,
+    /// The cloud's id or ARN, once it has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
+    /// Absent where nothing says who made it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub maker: Option<Maker>,
+}
+
+impl Resource {
+    pub fn new(kind: Kind, name: impl fmt::Display) -> Self {
+        Self { kind, name: name.to_string(), id: None, maker: None }
+    }
+
+    pub fn service(service: &ServiceId) -> Self {
+        Self::new(Kind::Service, service)
+    }
+
+    pub fn existing(kind: Kind, name: impl fmt::Display, id: &str, maker: Option<Maker>) -> Self {
+        Self { id: Some(id.to_owned()), maker, ..Self::new(kind, name) }
+    }
+}
+
+impl fmt::Display for Resource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.kind.noun(), self.name)
+    }
+}
+
+/// Who made a resource.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "tool", rename_all = "lowercase", rename_all_fields = "kebab-case")]
+pub enum Maker {
+    Terraform {
+        address: String,
+    },
+    CloudFormation {
+        stack: String,
+        logical_id: String,
+    },
+    Lbctl {
+        cluster: String,
+    },
+    /// Told by one of the marker tags in `lbctl.toml`.
+    Marked {
+        name: String,
+    },
+}
+
+impl fmt::Display for Maker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Terraform { address } => write!(f, "Terraform ({address})"),
+            Self::CloudFormation { stack, logical_id } => {
+                write!(f, "CloudFormation (stack {stack}, {logical_id})")
+            }
+            Self::Lbctl { cluster } => write!(f, "lbctl (cluster {cluster})"),
+            Self::Marked { name } => f.write_str(name),
+        }
+    }
+}
+
+/// Makers known from outside the cloud (Terraform state), by id or ARN.
+pub type Makers = BTreeMap<String, Maker>;

@@ -1,0 +1,122 @@
+//! The tags by which lbctl and other controllers say what is whose.
+
+use std::collections::BTreeMap;
+
+use super::{Holder, LedgerId, ServiceId};
+
+pub type Tags = BTreeMap<String, String>;
+
+pub const CLUSTER: &str = "lbctl.io/cluster";
+pub const SERVICE: &str = "lbctl.io/service";
+pub const RESOURCE: &str = "lbctl.io/resource";
+pub const LEDGER: &str = "lbctl.io/ledger";
+/// On what lbctl owns but did not make. Its value says what happens when the Service goes.
+pub const ADOPTED: &str = "lbctl.io/adopted";
+/// On what its owner would have deleted, had nobody else been using it.
+pub const ORPHANED: &str = "lbctl.io/orphaned";
+/// Set by a load balancer's owner: space-separated `cluster[/namespace[/service]]`.
+pub const ALLOW: &str = "lbctl.io/allow";
+/// Every tag that says that lbctl owns a resource.
+pub const OWNERSHIP: [&str; 6] = [CLUSTER, SERVICE, RESOURCE, LEDGER, ADOPTED, ORPHANED];
+
+pub const KUBERNETES_CLUSTER_PREFIX: &str = "kubernetes.io/cluster/";
+pub const IN_TREE_SERVICE: &str = "kubernetes.io/service-name";
+pub const LBC_CLUSTER: &str = "elbv2.k8s.aws/cluster";
+pub const LBC_STACK: &str = "service.k8s.aws/stack";
+pub const LBC_RESOURCE: &str = "service.k8s.aws/resource";
+/// Has the value `backend-sg` on LBC's shared backend group.
+pub const LBC_SHARED_RESOURCE: &str = "elbv2.k8s.aws/resource";
+pub const LBC_INGRESS_STACK: &str = "ingress.k8s.aws/stack";
+pub const LBC_INGRESS_RESOURCE: &str = "ingress.k8s.aws/resource";
+
+/// The key whose value, `owned` or `shared`, tells teardown tools what to delete.
+pub fn kubernetes_cluster(cluster: &str) -> String {
+    format!("{KUBERNETES_CLUSTER_PREFIX}{cluster}")
+}
+
+/// Whether a key decides ownership, and so may not come from a Service.
+pub fn is_reserved(key: &str) -> bool {
+    let families = [
+        "aws:",
+        "lbctl.io/",
+        "elbv2.k8s.aws/",
+        "service.k8s.aws/",
+        "ingress.k8s.aws/",
+        KUBERNETES_CLUSTER_PREFIX,
+        IN_TREE_SERVICE,
+    ];
+    let key = key.to_ascii_lowercase();
+    families.iter().any(|family| key.starts_with(family))
+}
+
+/// Who within lbctl owns a resource or a rule.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Mark {
+    pub cluster: String,
+    pub holder: Holder,
+    pub ledger: LedgerId,
+}
+
+impl Mark {
+    pub fn from_tags(tags: &Tags) -> Option<Self> {
+        let holder = match tags.get(SERVICE) {
+            Some(service) => Holder::Service(service.parse().ok()?),
+            None => Holder::Cluster,
+        };
+        let ledger = tags.get(LEDGER)?.as_str().into();
+        Some(Self { cluster: tags.get(CLUSTER)?.clone(), holder, ledger })
+    }
+
+    pub fn to_tags(&self) -> Tags {
+        let mut tags = Tags::from([
+            (CLUSTER.to_owned(), self.cluster.clone()),
+            (LEDGER.to_owned(), self.ledger.to_string()),
+        ]);
+        tags.extend(self.holder.service().map(|id| (SERVICE.to_owned(), id.to_string())));
+        tags
+    }
+
+    pub fn from_description(description: &str) -> Option<Self> {
+        let pairs = description.split(',').filter_map(|pair| pair.split_once('='));
+        Self::from_tags(&pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).collect())
+    }
+
+    /// The mark as a rule's description, which holds 255 characters. The Service comes last,
+    /// and is left out where it would not fit.
+    pub fn to_description(&self) -> String {
+        let short = format!("{CLUSTER}={},{LEDGER}={}", self.cluster, self.ledger);
+        let full = self.holder.service().map(|service| format!("{short},{SERVICE}={service}"));
+        full.filter(|full| full.len() <= 255).unwrap_or(short)
+    }
+}
+
+/// The cluster and Service that LBC's or the in-tree provider's tags name. This is evidence of
+/// intent, not proof of who made the resource.
+pub fn controller_assignment(tags: &Tags) -> Option<(&str, ServiceId)> {
+    if let (Some(cluster), Some(stack)) = (tags.get(LBC_CLUSTER), tags.get(LBC_STACK)) {
+        return Some((cluster, stack.parse().ok()?));
+    }
+    let service = tags.get(IN_TREE_SERVICE)?.parse().ok()?;
+    let clusters = || {
+        let named =
+            tags.iter().map(|(key, value)| (key.strip_prefix(KUBERNETES_CLUSTER_PREFIX), value));
+        named.filter_map(|(cluster, value)| Some((cluster?, value)))
+    };
+    let owner = clusters().find(|(_, value)| *value == "owned").or_else(|| clusters().next())?;
+    Some((owner.0, service))
+}
+
+/// The cluster and Service that any controller's tags name, lbctl's first.
+pub fn assignment(tags: &Tags) -> Option<(&str, ServiceId)> {
+    match (tags.get(CLUSTER), tags.get(SERVICE)) {
+        (Some(cluster), Some(service)) => Some((cluster, service.parse().ok()?)),
+        _ => controller_assignment(tags),
+    }
+}
+
+/// Whether an allowance, `cluster[/namespace[/service]]`, covers a Service.
+pub fn allows(allowance: &str, cluster: &str, service: &ServiceId) -> bool {
+    let path = [cluster, &service.namespace, &service.name];
+    let parts: Vec<_> = allowance.split('/').collect();
+    path.starts_with(&parts)
+}

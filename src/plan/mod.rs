@@ -1,0 +1,93 @@
+//! The three-way plan. Pure and synchronous: every choice is made here.
+
+mod step;
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub use step::{Action, Impact, Patience, Step, Verb, address_placeholder, placeholder};
+
+use crate::model::{Finding, Graph, Holder, Kind, LedgerId, Resource};
+
+#[derive(Debug, Clone)]
+pub struct Plan {
+    pub scope: Scope,
+    /// One for each Service asked about, and one for the cluster if it has anything to show.
+    pub sections: BTreeMap<Holder, Section>,
+    /// In an order in which they could run one by one.
+    pub steps: Vec<Step>,
+}
+
+/// Where a plan holds.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Scope {
+    /// Absent, like the region, where no Service needed the cloud.
+    pub account: Option<String>,
+    pub region: Option<String>,
+    pub cluster: String,
+    pub ledger: LedgerId,
+}
+
+/// What a plan says about one Service besides its steps.
+#[derive(Debug, Clone, Default)]
+pub struct Section {
+    /// Which dialect it was read in, and why.
+    pub reading: Option<String>,
+    pub balancer: Option<Resource>,
+    pub findings: Vec<Finding>,
+    pub advice: Vec<Advice>,
+    /// Only with `Options::detail`.
+    pub graph: Option<Graph>,
+    /// Only with `Options::detail`: a digest of each thing that the steps rest on, by its name.
+    /// Target membership is not among them.
+    pub basis: BTreeMap<String, String>,
+}
+
+/// Text for an operator to put into their own code.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Advice {
+    /// What it is for and where it goes.
+    pub title: String,
+    /// As a Markdown code fence names it.
+    pub language: String,
+    pub text: String,
+}
+
+impl Plan {
+    pub fn findings(&self) -> impl Iterator<Item = &Finding> {
+        self.sections.values().flat_map(|section| &section.findings)
+    }
+
+    pub fn is_blocked(&self) -> bool {
+        self.findings().any(Finding::blocks)
+    }
+
+    /// Whether an apply would change anything.
+    pub fn has_changes(&self) -> bool {
+        self.steps.iter().any(Step::is_pending)
+    }
+
+    pub fn balancers_deleted(&self) -> usize {
+        let deletes = |step: &&Step| {
+            step.is_pending()
+                && step.verb == Verb::Delete
+                && step.resource.kind == Kind::LoadBalancer
+        };
+        self.steps.iter().filter(deletes).count()
+    }
+
+    /// Whether it may run beside the plans of other Services: it adopts, creates and deletes
+    /// nothing, and neither changes nor relies on a change to what Services share.
+    pub fn is_self_contained(&self) -> bool {
+        use crate::model::Edit;
+        self.steps.iter().filter(|step| step.withheld.is_none()).all(|step| {
+            let mut edits = step.intent.iter().chain(&step.result);
+            step.holder != Holder::Cluster
+                && step.resource.kind != Kind::SecurityGroup
+                && !edits
+                    .any(|edit| matches!(edit, Edit::Entry(..) | Edit::Openings(..) | Edit::Close))
+        })
+    }
+}

@@ -1,0 +1,97 @@
+//! One line of a plan.
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Change, Edit, Facet, Holder, Key, Resource, aws, keywords};
+
+keywords! {
+    Verb {
+        Adopt = "adopt",
+        FixTags = "fix-tags",
+        Create = "create",
+        Update = "update",
+        /// Moves a listener from one target group to another.
+        Replace = "replace",
+        Wait = "wait",
+        Delete = "delete",
+        Release = "release",
+        /// Bookkeeping in the ledger. It does not count as a pending change.
+        Record = "record",
+    }
+}
+
+keywords! {
+    Impact {
+        Harmless = "harmless",
+        /// May cut connections.
+        Disruptive = "disruptive",
+        /// Cannot be undone.
+        Destructive = "destructive",
+    }
+}
+
+/// What a step does outside the ledger.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Action {
+    Aws(aws::Write),
+    AwsWait(aws::Condition),
+}
+
+/// How long a step may take to become possible, and what follows if it does not.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Patience {
+    FailAfter { seconds: u64 },
+    ProceedAfter { seconds: u64 },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Step {
+    /// Whose record its edits go to.
+    pub holder: Holder,
+    pub verb: Verb,
+    pub resource: Resource,
+    /// Why, in a few words that follow the resource's name.
+    pub reason: String,
+    pub impact: Impact,
+    pub changes: Vec<Change>,
+    /// Why it will not run, if it will not.
+    pub withheld: Option<String>,
+    /// The steps that must succeed first, as places in the plan. All come before this one.
+    pub after: Vec<usize>,
+    /// Recorded before the action, and taken back if the cloud refuses it.
+    pub intent: Vec<Edit>,
+    pub action: Option<Action>,
+    /// Recorded once the action has succeeded.
+    pub result: Vec<Edit>,
+    /// The resource that the action creates, which later steps name by its placeholder.
+    pub makes: Option<Key>,
+    pub patience: Patience,
+}
+
+impl Step {
+    /// Whether it is a change that an apply would make.
+    pub fn is_pending(&self) -> bool {
+        self.withheld.is_none() && self.verb != Verb::Record
+    }
+
+    /// Whether a report shows it. Bookkeeping is shown only where it names a field.
+    pub fn is_shown(&self) -> bool {
+        self.verb != Verb::Record || !self.changes.is_empty()
+    }
+
+    /// Whether it only keeps targets in step with endpoints, which a saved plan does afresh.
+    pub fn is_membership(&self) -> bool {
+        let targets_only = self.changes.iter().all(|change| change.field.facet == Facet::Target);
+        targets_only && !self.changes.is_empty() && self.verb != Verb::Adopt
+    }
+}
+
+/// Stands for the id of a resource until the step that creates it has run.
+pub fn placeholder(holder: &Holder, key: &Key) -> String {
+    format!("<new:{holder}:{key}>")
+}
+
+/// Stands for the DNS name or address of a load balancer in the same way.
+pub fn address_placeholder(holder: &Holder, key: &Key) -> String {
+    format!("<new:{holder}:{key}:address>")
+}
