@@ -1,0 +1,107 @@
+//! Flags that several commands share.
+
+use std::path::PathBuf;
+
+use clap::{
+    Args, ValueEnum,
+    builder::{NonEmptyStringValueParser as NonEmpty, StyledStr, Styles},
+};
+
+use crate::model::ServiceId;
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Global options")]
+pub struct Global {
+    /// Run as if started in this directory
+    #[arg(short = 'C', global = true, value_name = "DIR")]
+    pub directory: Option<PathBuf>,
+    /// Settings file [default: lbctl.toml, if there is one]
+    #[arg(long, global = true, env = "LBCTL_CONFIG", value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// The cluster's name, as it stands in tags
+    #[arg(long, global = true, env = "LBCTL_CLUSTER", value_name = "NAME")]
+    pub cluster: Option<String>,
+    /// The VPC [default: that of the load balancer, nodes or subnets]
+    #[arg(long, global = true, env = "LBCTL_VPC", value_name = "ID", value_parser = NonEmpty::new())]
+    pub vpc: Option<String>,
+    /// AWS region [default: from AWS's own settings]
+    #[arg(long, global = true, env = "LBCTL_REGION", value_parser = NonEmpty::new())]
+    pub region: Option<String>,
+    /// AWS profile [default: from AWS's own settings]
+    #[arg(long, global = true, env = "LBCTL_PROFILE", value_parser = NonEmpty::new())]
+    pub profile: Option<String>,
+    /// Kubeconfig context. With -f, nodes, endpoints and the ledger then come from the cluster
+    #[arg(long, global = true, env = "LBCTL_CONTEXT", value_parser = NonEmpty::new())]
+    pub context: Option<String>,
+    /// Where the ledger of Services from files is kept, and rehearsals [default: .lbctl]
+    #[arg(long, global = true, env = "LBCTL_STATE", value_name = "DIR")]
+    pub state: Option<PathBuf>,
+    /// Where a cluster's ledger is kept [default: lbctl]
+    #[arg(long, global = true, env = "LBCTL_LEDGER_NAMESPACE", value_name = "NAMESPACE")]
+    #[arg(value_parser = NonEmpty::new())]
+    pub ledger_namespace: Option<String>,
+    /// Put a recorded estate in AWS's place. Writes are rehearsed on a copy
+    #[arg(long, global = true, env = "LBCTL_SNAPSHOT", value_name = "FILE")]
+    pub snapshot: Option<PathBuf>,
+}
+
+/// Which Services a command is about.
+#[derive(Debug, Clone, Default, Args)]
+pub struct Input {
+    /// Manifests: a file, a directory, or - for standard input. Repeatable
+    #[arg(short = 'f', long = "filename", value_name = "FILE|DIR|-", help_heading = "Input")]
+    pub files: Vec<PathBuf>,
+    /// A Service in the cluster or, with -f, in the files. Repeatable
+    #[arg(long = "service", value_name = "NAMESPACE/NAME", help_heading = "Input")]
+    pub services: Vec<ServiceId>,
+    /// Every Service in the cluster that has one of lbctl's classes or is in the ledger
+    #[arg(short = 'A', long, conflicts_with_all = ["files", "services"], help_heading = "Input")]
+    pub all: bool,
+}
+
+#[derive(Debug, Clone, Default, Args)]
+pub struct Planning {
+    /// Write no tag on an adopted resource. The ledger remembers this
+    #[arg(long, conflicts_with = "fix_tags", help_heading = "Planning")]
+    pub no_tags: bool,
+    /// Mend tags that mislead other controllers
+    #[arg(long, help_heading = "Planning")]
+    pub fix_tags: bool,
+    /// Take fields that someone else set, and record their prior values
+    #[arg(long, help_heading = "Planning")]
+    pub force_conflicts: bool,
+    /// How many load balancers one run may delete
+    #[arg(long, env = "LBCTL_MAX_DELETES", value_name = "N", default_value_t = 1)]
+    #[arg(help_heading = "Planning")]
+    pub max_deletes: usize,
+    /// Terraform state, or `terraform show -json`, that tells who made what. Repeatable
+    #[arg(long, env = "LBCTL_TERRAFORM_STATE", value_name = "FILE", help_heading = "Planning")]
+    pub terraform_state: Vec<PathBuf>,
+}
+
+#[derive(Debug, Clone, Copy, Args)]
+pub struct Confirm {
+    /// Do not ask first
+    #[arg(short, long)]
+    pub yes: bool,
+}
+
+#[derive(Debug, Clone, Copy, Args)]
+pub struct Output {
+    /// How to print the result
+    #[arg(short = 'o', long = "output", value_name = "FORMAT", default_value = "text")]
+    pub format: Format,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
+    Markdown,
+}
+
+/// The end of a command's help.
+pub fn examples(commands: &[&str]) -> StyledStr {
+    let heading = *Styles::default().get_header();
+    format!("{heading}Examples:{heading:#}\n  {}", commands.join("\n  ")).into()
+}

@@ -1,0 +1,62 @@
+//! What a command fails with: the cause and, where one is known, what to do about it.
+
+use std::fmt;
+
+use anstyle::{AnsiColor, Style};
+
+use crate::cloud::{CloudError, Fault};
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Debug)]
+pub struct Error {
+    message: String,
+    hint: Option<String>,
+}
+
+impl Error {
+    pub fn new(message: impl Into<String>) -> Self {
+        Self { message: message.into(), hint: None }
+    }
+
+    pub fn hint(self, hint: impl Into<String>) -> Self {
+        Self { hint: Some(hint.into()), ..self }
+    }
+}
+
+impl<E: std::error::Error + 'static> From<E> for Error {
+    fn from(error: E) -> Self {
+        let first: &(dyn std::error::Error + 'static) = &error;
+        let chain = || std::iter::successors(Some(first), |cause| cause.source());
+        let mut message = error.to_string();
+        for cause in chain().skip(1).map(ToString::to_string) {
+            // Many errors repeat their source in their own words.
+            if !message.contains(&cause) {
+                message = format!("{message}: {cause}");
+            }
+        }
+        let hint = chain().find_map(|cause| cloud_hint(cause.downcast_ref()?));
+        Self { message, hint: hint.map(str::to_owned) }
+    }
+}
+
+pub fn cloud_hint(error: &CloudError) -> Option<&'static str> {
+    match error.fault {
+        Fault::Credentials => Some(
+            "choose an account with --profile and --region, or work without one with --snapshot FILE",
+        ),
+        Fault::Denied => Some("`lbctl iam-policy` prints the permissions that lbctl needs"),
+        Fault::Throttled => Some("the account's rate limit is used up; try again in a minute"),
+        Fault::Unsure => Some("check the network; running the command again is safe"),
+        Fault::NotFound | Fault::Duplicate | Fault::InUse | Fault::Refused => None,
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const ERROR: Style = AnsiColor::Red.on_default().bold();
+        const HINT: Style = AnsiColor::Cyan.on_default().bold();
+        write!(f, "{ERROR}error:{ERROR:#} {}", self.message.trim_end())?;
+        self.hint.iter().try_for_each(|hint| write!(f, "\n{HINT}hint:{HINT:#} {hint}"))
+    }
+}

@@ -1,0 +1,50 @@
+//! The command line: one file a command, over one [`Context`].
+
+mod args;
+mod command;
+mod completions;
+mod context;
+mod error;
+mod terminal;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use command::Cli;
+use context::Context;
+use error::{Error, Result};
+
+/// How a command ended. The discriminant is the exit status.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum Status {
+    Done = 0,
+    Failed = 1,
+    /// Only with `--detailed-exitcode`.
+    Pending = 2,
+    Blocked = 3,
+}
+
+/// Runs `lbctl` with the process's arguments.
+pub fn main() -> ExitCode {
+    let status = match Cli::try_parse() {
+        Ok(cli) => run(cli).unwrap_or_else(|error| {
+            terminal::note(error);
+            Status::Failed
+        }),
+        // clap would exit with 2, which here means that changes are pending.
+        Err(usage) => {
+            let _ = usage.print();
+            if usage.use_stderr() { Status::Failed } else { Status::Done }
+        }
+    };
+    ExitCode::from(status as u8)
+}
+
+fn run(cli: Cli) -> Result<Status> {
+    let runtime = tokio::runtime::Runtime::new()?;
+    let status = runtime.block_on(cli.run());
+    // An unanswered question still has a thread reading the terminal.
+    runtime.shutdown_background();
+    status
+}

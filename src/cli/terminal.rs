@@ -1,0 +1,56 @@
+//! Results go to standard output, all else to standard error. Colour shows only on a terminal.
+
+use std::{
+    fmt::Display,
+    io::{self, ErrorKind, IsTerminal, Write},
+    path::Path,
+};
+
+use super::{Error, Result};
+
+/// Prints a result as it is. A reader that has left (`| head`) is no error, and does not change
+/// the exit status.
+pub fn print(text: impl Display) -> Result<()> {
+    let mut out = anstream::stdout().lock();
+    match out.write_all(text.to_string().as_bytes()).and_then(|()| out.flush()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+            Err(Error::new(format!("cannot write to standard output: {error}")))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Prints one line of progress or explanation.
+pub fn note(text: impl Display) {
+    let _ = anstream::stderr().write_all(format!("{text}\n").as_bytes());
+}
+
+/// Returns only if the operator agrees, here or with `--yes`.
+pub async fn confirm(question: &str, yes: bool) -> Result<()> {
+    if yes {
+        return Ok(());
+    }
+    if !io::stdin().is_terminal() {
+        return Err(Error::new("there is no terminal to ask on, so nothing was changed")
+            .hint("pass --yes to go ahead without the question"));
+    }
+    let _ = write!(anstream::stderr(), "\n{question} [y/N] ");
+    let answer = tokio::task::spawn_blocking(|| io::stdin().lines().next().transpose()).await??;
+    match answer.unwrap_or_default().trim().to_lowercase().as_str() {
+        "y" | "yes" => Ok(()),
+        _ => Err(Error::new("cancelled; nothing was changed")),
+    }
+}
+
+/// Replaces a file whole, or not at all.
+pub fn save(path: &Path, text: &str) -> Result<()> {
+    let write = || {
+        let directory = path.parent().filter(|parent| parent != &Path::new(""));
+        let mut file = tempfile::NamedTempFile::new_in(directory.unwrap_or(Path::new(".")))?;
+        file.write_all(text.as_bytes())?;
+        file.persist(path).map(drop).map_err(|failure| failure.error)
+    };
+    write().map_err(|error: io::Error| {
+        Error::new(format!("cannot write {}: {}", path.display(), error.kind()))
+    })
+}
