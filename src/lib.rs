@@ -8,3 +8,4 @@ mod model;
 mod plan;
 mod provider;
 mod service;
+mod source;

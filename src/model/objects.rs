@@ -20,6 +20,18 @@ pub struct Objects {
     /// By `namespace/name`. Only those with a QUIC server id or lbctl's readiness gate.
     pub pods: BTreeMap<String, Pod>,
     pub bindings: Vec<Binding>,
+    /// For Services that were read from files.
+    #[serde(skip)]
+    pub origins: Arc<BTreeMap<ServiceId, Origin>>,
+}
+
+/// Where a Service stands in its file.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Origin {
+    pub file: Arc<str>,
+    pub line: usize,
+    /// By annotation key, or by a path such as `spec.ports`.
+    pub lines: BTreeMap<String, usize>,
 }
 
 keywords! {

@@ -49,6 +49,24 @@ pub fn is_reserved(key: &str) -> bool {
     families.iter().any(|family| key.starts_with(family))
 }
 
+/// Why a tag that a user asks for cannot be written, if it cannot.
+pub fn objection(key: &str, value: &str) -> Option<String> {
+    let allowed = |letter: &char| letter.is_alphanumeric() || " _.:/=+-@".contains(*letter);
+    if is_reserved(key) {
+        Some(format!("the tag key {key:?} is reserved, since it says who owns a resource"))
+    } else if let Some(letter) = key.chars().chain(value.chars()).find(|letter| !allowed(letter)) {
+        Some(format!(
+            "the tag {key:?} holds {letter:?}; AWS takes letters, digits, spaces and _.:/=+-@"
+        ))
+    } else if !(1..=127).contains(&key.chars().count()) || value.chars().count() > 256 {
+        Some(format!(
+            "the tag {key:?} needs a key of 1 to 127 characters and a value of at most 256"
+        ))
+    } else {
+        None
+    }
+}
+
 /// Who within lbctl owns a resource or a rule.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Mark {

@@ -1,5 +1,10 @@
 //! From Kubernetes objects to intent: dialects, annotations and targets.
 
+pub mod convert;
+mod driver;
+
+pub use driver::{CLOUD_FINALIZER, Driver, LBC_FINALIZER, driver};
+
 use crate::{
     config::Config,
     model::{
@@ -25,17 +30,5 @@ pub fn read(_service: &Service, _objects: &Objects, _config: &Config) -> Reading
 
 /// The targets that a feed yields now, or `None` where the objects do not tell.
 pub fn select(_feed: &Feed, _objects: &Objects) -> Option<Selection> {
-    None
-}
-
-/// Another controller that acts on a Service.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Driver {
-    Lbc,
-    InTree,
-    EksAutoMode,
-}
-
-pub fn driver(_service: &Service) -> Option<Driver> {
     None
 }

@@ -1,0 +1,188 @@
+//! Reading `lbctl.toml`, with every fault in it reported at its line.
+
+use std::path::Path;
+
+use schemars::generate::SchemaSettings;
+use serde::Deserialize;
+use serde_json::Value;
+use toml::{
+    Spanned,
+    de::{DeTable, DeValue, Deserializer},
+};
+
+use super::Config;
+use crate::{
+    model::{aws::TargetType, join, tags},
+    source::{Fault, Faults, Source, closest},
+};
+
+pub(super) const VERSION: u32 = 1;
+
+impl Config {
+    /// Reads a file. Relative paths in it are taken from its directory.
+    pub fn load(path: &Path) -> Result<Self, Faults> {
+        let mut config = Self::parse(&Source::open(path)?)?;
+        let base = path.parent().unwrap_or(Path::new(""));
+        let lists = config.files.iter_mut().chain(&mut config.terraform_state);
+        for path in lists.chain(&mut config.snapshot).chain(&mut config.state) {
+            *path = base.join(&path);
+        }
+        Ok(config)
+    }
+
+    pub(super) fn parse(source: &Source) -> Result<Self, Faults> {
+        let located = |error: toml::de::Error| {
+            source.fault(error.span().map(|span| source.line_at(span.start)), error.message())
+        };
+        let table = DeTable::parse(&source.text).map_err(located)?;
+        let mut review = Review { source, schema: &schema(), faults: Vec::new() };
+        review.version(table.get_ref())?;
+        review.table(table.get_ref(), review.schema, "");
+        Faults::check(std::mem::take(&mut review.faults))?;
+
+        let config = Self::deserialize(Deserializer::from(table.clone())).map_err(located)?;
+        let faults = config.objections().into_iter().map(|(path, message)| {
+            source.fault(offset_of(table.get_ref(), &path).map(|at| source.line_at(at)), message)
+        });
+        Faults::check(faults.collect())?;
+        Ok(config)
+    }
+
+    /// What is well-formed but cannot be right, each with the path of its key.
+    fn objections(&self) -> Vec<(Vec<&str>, String)> {
+        let mut found = Vec::new();
+        let mut id = |path: &[&'static str], id: &str, prefix: &str| {
+            if !id.starts_with(prefix) {
+                found.push((
+                    path.to_vec(),
+                    format!("{id:?} is not an id that starts with {prefix}"),
+                ));
+            }
+        };
+        self.vpc.iter().for_each(|vpc| id(&["vpc"], vpc, "vpc-"));
+        let groups = &self.security_groups;
+        groups.nodes.iter().for_each(|group| id(&["security-groups", "nodes"], group, "sg-"));
+        groups.backend.iter().for_each(|group| id(&["security-groups", "backend"], group, "sg-"));
+
+        for (key, value) in &self.default_tags {
+            found.extend(tags::objection(key, value).map(|why| (vec!["default-tags", key], why)));
+        }
+        for (balancer, allowances) in &self.allow {
+            for bad in allowances.iter().filter(|allowance| !is_allowance(allowance)) {
+                let why = format!("{bad:?} is not NAMESPACE or NAMESPACE/SERVICE");
+                found.push((vec!["allow", balancer], why));
+            }
+        }
+        if self.lbc.default_target_type == TargetType::Alb {
+            let why = "a Service's targets are \"instance\" or \"ip\"".to_owned();
+            found.push((vec!["lbc", "default-target-type"], why));
+        }
+        found
+    }
+}
+
+fn is_allowance(text: &str) -> bool {
+    let full = if text.contains('/') { text.to_owned() } else { format!("{text}/any") };
+    full.parse::<crate::model::ServiceId>().is_ok()
+}
+
+fn offset_of(table: &DeTable<'_>, path: &[&str]) -> Option<usize> {
+    let (first, rest) = path.split_first()?;
+    let value = table.get(*first)?;
+    let inner = value.get_ref().as_table().and_then(|table| offset_of(table, rest));
+    Some(inner.unwrap_or(value.span().start))
+}
+
+/// The file's JSON Schema, with every table written out in place.
+pub(super) fn schema() -> Value {
+    let settings = SchemaSettings::default().with(|settings| settings.inline_subschemas = true);
+    settings.into_generator().into_root_schema_for::<Config>().to_value()
+}
+
+/// Holds a file against the schema, since serde stops at the first fault and suggests nothing.
+struct Review<'a> {
+    source: &'a Source,
+    schema: &'a Value,
+    faults: Vec<Fault>,
+}
+
+impl Review<'_> {
+    /// Comes first, because a newer file may well have keys that are unknown here.
+    fn version(&self, table: &DeTable<'_>) -> Result<(), Fault> {
+        let Some(value) = table.get("version") else { return Ok(()) };
+        let message = match value.get_ref().as_integer().map(|number| number.as_str().parse()) {
+            Some(Ok(VERSION)) => return Ok(()),
+            Some(Ok(newer @ VERSION..)) => format!(
+                "this file has version {newer}, and this lbctl reads version {VERSION}; upgrade lbctl"
+            ),
+            _ => format!("the version is not valid; write version = {VERSION}"),
+        };
+        Err(self.fault(value, message))
+    }
+
+    fn table(&mut self, table: &DeTable<'_>, schema: &Value, path: &str) {
+        for (key, value) in table {
+            let name = key.get_ref().as_ref();
+            let full = if path.is_empty() { name.to_owned() } else { format!("{path}.{name}") };
+            let open = schema.get("additionalProperties").filter(|inner| inner.is_object());
+            match schema["properties"].get(name).or(open) {
+                Some(inner) => self.value(value, inner, &full),
+                None => {
+                    let message = format!("unknown key `{full}`; {}", self.hint(name, schema));
+                    self.faults.push(self.fault(key, message));
+                }
+            }
+        }
+    }
+
+    fn value(&mut self, value: &Spanned<DeValue<'_>>, schema: &Value, path: &str) {
+        let kind = schema["type"].as_str().or(schema["type"][0].as_str());
+        let choices: Vec<_> = words(&schema["enum"]).collect();
+        let expected = match (kind, value.get_ref()) {
+            (Some("object"), DeValue::Table(table)) => return self.table(table, schema, path),
+            (Some("array"), DeValue::Array(items)) => {
+                return items.iter().for_each(|item| self.value(item, &schema["items"], path));
+            }
+            (_, DeValue::String(word)) if choices.contains(&word.as_ref()) => return,
+            _ if !choices.is_empty() => format!("one of {}", join(choices)),
+            (Some("string"), DeValue::String(_))
+            | (Some("boolean"), DeValue::Boolean(_))
+            | (Some("integer"), DeValue::Integer(_)) => return,
+            (Some("object"), _) => format!("a table, written under [{path}]"),
+            (Some("array"), _) => "a list in square brackets".to_owned(),
+            (Some("string"), _) => "text in quotes".to_owned(),
+            (Some("boolean"), _) => "true or false, without quotes".to_owned(),
+            (Some("integer"), _) => "a whole number, without quotes".to_owned(),
+            _ => return,
+        };
+        self.faults.push(self.fault(value, format!("`{path}` takes {expected}")));
+    }
+
+    fn hint(&self, name: &str, table: &Value) -> String {
+        if let Some(meant) = closest(name, keys(table)) {
+            return format!("did you mean `{meant}`?");
+        }
+        if keys(self.schema).any(|key| key == name) {
+            return "it belongs at the top of the file, above every [table]".to_owned();
+        }
+        let holds =
+            |section: &&str| keys(&self.schema["properties"][section]).any(|key| key == name);
+        match keys(self.schema).find(holds) {
+            Some(section) => format!("it belongs under [{section}]"),
+            None => format!("the keys here are {}", join(keys(table))),
+        }
+    }
+
+    fn fault<T>(&self, at: &Spanned<T>, message: String) -> Fault {
+        self.source.fault(Some(self.source.line_at(at.span().start)), message)
+    }
+}
+
+fn keys(table: &Value) -> impl Iterator<Item = &str> {
+    table["properties"].as_object().into_iter().flat_map(|keys| keys.keys().map(String::as_str))
+}
+
+/// The strings in a JSON list.
+pub(super) fn words(list: &Value) -> impl Iterator<Item = &str> {
+    list.as_array().into_iter().flatten().filter_map(Value::as_str)
+}

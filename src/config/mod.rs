@@ -1,0 +1,265 @@
+//! `lbctl.toml`.
+
+mod load;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+};
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::model::{
+    Tags,
+    aws::{Dialect, GroupId, Scheme, TargetType, VpcId},
+    keywords,
+};
+
+pub const FILE_NAME: &str = "lbctl.toml";
+/// The `loadBalancerClass` that is lbctl's own.
+pub const CLASS: &str = "lbctl.io/nlb";
+/// What AWS gives a TLS listener that names no policy.
+pub const DEFAULT_SSL_POLICY: &str = "ELBSecurityPolicy-2016-08";
+
+// The doc comments in this file are the text of docs/configuration.md.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Config {
+    /// The version of this file's format.
+    pub version: u32,
+    /// The cloud that the load balancers are in.
+    pub provider: ProviderKind,
+    /// The cluster's name, as it stands in tags.
+    pub cluster: String,
+    /// Names that the cluster's resources may still be tagged with.
+    pub former_clusters: Vec<String>,
+    /// The AWS region or Exoscale zone. Without it, the cloud's usual settings decide.
+    pub region: Option<String>,
+    /// The AWS profile.
+    pub profile: Option<String>,
+    /// The kubeconfig context. With it, objects and ledger are the cluster's.
+    pub context: Option<String>,
+    /// The cluster's VPC. Without it, the load balancer, nodes or subnets tell.
+    pub vpc: Option<VpcId>,
+    /// The files and directories to read when a command names no input.
+    pub files: Vec<PathBuf>,
+    /// A recorded estate to use in the cloud's place.
+    pub snapshot: Option<PathBuf>,
+    /// The ledger's directory for Services read from files. Without it, `.lbctl`.
+    pub state: Option<PathBuf>,
+    /// The ledger's namespace for Services read from a cluster.
+    pub ledger_namespace: String,
+    /// Terraform state files, which tell what Terraform made.
+    pub terraform_state: Vec<PathBuf>,
+    /// How to read a Service whose class, finalizers and annotations do not tell.
+    pub dialect: Dialect,
+    /// Tags for every Service's resources (LBC's `--default-tags`). They beat a Service's own.
+    pub default_tags: Tags,
+    /// Who may use free ports of a load balancer: by its name or ARN, `namespace[/service]`.
+    pub allow: BTreeMap<String, Vec<String>>,
+    /// Who made a resource, by a tag on it: `key` or `key=value`.
+    pub makers: BTreeMap<String, String>,
+    pub capabilities: Capabilities,
+    pub security_groups: SecurityGroups,
+    /// Limits by namespace. `*` stands for every namespace that is not listed.
+    pub namespaces: BTreeMap<String, Limits>,
+    pub timeouts: Timeouts,
+    pub controller: Controller,
+    pub lbc: Lbc,
+    pub in_tree: InTree,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            version: load::VERSION,
+            provider: ProviderKind::Aws,
+            cluster: String::new(),
+            former_clusters: Vec::new(),
+            region: None,
+            profile: None,
+            context: None,
+            vpc: None,
+            files: Vec::new(),
+            snapshot: None,
+            state: None,
+            ledger_namespace: "lbctl".to_owned(),
+            terraform_state: Vec::new(),
+            dialect: Dialect::Lbc,
+            default_tags: Tags::new(),
+            allow: BTreeMap::new(),
+            makers: BTreeMap::new(),
+            capabilities: Capabilities::default(),
+            security_groups: SecurityGroups::default(),
+            namespaces: BTreeMap::new(),
+            timeouts: Timeouts::default(),
+            controller: Controller::default(),
+            lbc: Lbc::default(),
+            in_tree: InTree::default(),
+        }
+    }
+}
+
+keywords! {
+    ProviderKind {
+        Aws = "aws",
+        Exoscale = "exoscale",
+    }
+}
+
+impl Config {
+    /// Whether a name in a tag is this cluster's, now or formerly.
+    pub fn is_cluster(&self, name: &str) -> bool {
+        self.cluster_names().any(|known| known == name)
+    }
+
+    pub fn cluster_names(&self) -> impl Iterator<Item = &String> {
+        [&self.cluster].into_iter().chain(&self.former_clusters)
+    }
+
+    pub fn limits(&self, namespace: &str) -> Option<&Limits> {
+        self.namespaces.get(namespace).or_else(|| self.namespaces.get("*"))
+    }
+}
+
+/// What lbctl may do. Steps of a capability that is off are shown as withheld.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Capabilities {
+    /// Create load balancers, listeners, target groups and security groups.
+    pub create: bool,
+    /// Delete them.
+    pub delete: bool,
+    /// Write rules on the security groups of nodes and pods.
+    pub node_rules: bool,
+    /// Change the tags of existing resources. What lbctl creates is always tagged.
+    pub tags: bool,
+}
+
+impl Default for Capabilities {
+    fn default() -> Self {
+        Self { create: true, delete: true, node_rules: true, tags: true }
+    }
+}
+
+/// The rules that let a load balancer reach nodes and pods.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct SecurityGroups {
+    /// The groups that get node rules, where a node or pod has one of them.
+    pub nodes: Vec<GroupId>,
+    /// An existing group to use as the backend group (LBC's `--backend-security-group`).
+    pub backend: Option<GroupId>,
+    /// Whether node rules that name a group admit only the ports in use. If not, every port
+    /// (LBC's `--disable-restricted-sg-rules`).
+    pub restrict_ports: bool,
+    /// The account's quota of inbound rules for each group and IP family.
+    pub rule_quota: u32,
+}
+
+impl Default for SecurityGroups {
+    fn default() -> Self {
+        Self { nodes: Vec::new(), backend: None, restrict_ports: true, rule_quota: 60 }
+    }
+}
+
+/// What a namespace's Services may use. A list that is left out sets no limit.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Limits {
+    /// Elastic IPs, by allocation id.
+    pub eips: Option<BTreeSet<String>>,
+    /// Certificates, by ARN.
+    pub certificates: Option<BTreeSet<String>>,
+    /// Security groups, by id.
+    pub security_groups: Option<BTreeSet<String>>,
+    /// The schemes that its load balancers may have.
+    pub schemes: Option<BTreeSet<Scheme>>,
+}
+
+/// How long lbctl waits, in seconds.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Timeouts {
+    /// For a new load balancer to become active, and a deleted one to free what it held.
+    pub provision: u64,
+    /// For a new target to become healthy.
+    pub health: u64,
+    /// For the targets of a replaced target group to finish their connections.
+    pub drain: u64,
+}
+
+impl Default for Timeouts {
+    fn default() -> Self {
+        Self { provision: 600, health: 600, drain: 900 }
+    }
+}
+
+/// Settings of `lbctl controller`.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Controller {
+    /// The values of `loadBalancerClass` that lbctl serves. Add `service.k8s.aws/nlb` once the AWS
+    /// Load Balancer Controller (LBC) is gone, to serve its Services unchanged.
+    pub classes: Vec<String>,
+}
+
+impl Default for Controller {
+    fn default() -> Self {
+        Self { classes: vec![CLASS.to_owned()] }
+    }
+}
+
+/// LBC's flags and feature gates that change what a Service means. Set them as LBC had them.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Lbc {
+    /// `--load-balancer-class`: the class by which LBC claims a Service.
+    pub class: String,
+    /// `--default-target-type`.
+    #[schemars(extend("enum" = ["instance", "ip"]))]
+    pub default_target_type: TargetType,
+    /// `--default-load-balancer-scheme`.
+    pub default_scheme: Scheme,
+    /// `--default-ssl-policy`.
+    pub default_ssl_policy: String,
+    /// The gate `NLBSecurityGroup`: whether a new load balancer gets security groups.
+    pub nlb_security_group: bool,
+    /// `--enable-backend-security-group`. If off, node rules name each load balancer's own group.
+    pub backend_security_group: bool,
+    /// `--enable-manage-backend-security-group-rules`: whether a Service that brings its own
+    /// security groups gets node rules without asking.
+    pub manage_backend_security_group_rules: bool,
+    /// The gate `NLBHealthCheckAdvancedConfig`. If off, the annotations for a health check's
+    /// timeout and success codes are ignored.
+    pub advanced_health_checks: bool,
+}
+
+impl Default for Lbc {
+    fn default() -> Self {
+        Self {
+            class: "service.k8s.aws/nlb".to_owned(),
+            default_target_type: TargetType::Instance,
+            default_scheme: Scheme::Internal,
+            default_ssl_policy: DEFAULT_SSL_POLICY.to_owned(),
+            nlb_security_group: true,
+            backend_security_group: true,
+            manage_backend_security_group_rules: false,
+            advanced_health_checks: true,
+        }
+    }
+}
+
+/// The in-tree provider's settings that change what a Service means. Set them as it had them.
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct InTree {
+    /// `NLBSecurityGroupMode = Managed`: a new load balancer gets security groups.
+    pub managed_security_group: bool,
+    /// `DisableSecurityGroupIngress`: write no node rules.
+    pub disable_security_group_ingress: bool,
+    /// `ClusterServiceLoadBalancerHealthProbeMode = Shared`: health checks ask kube-proxy, on port
+    /// 10256 at `/healthz`, unless the traffic policy is `Local`.
+    pub shared_health_probe: bool,
+}
