@@ -1,5 +1,8 @@
 //! Walks a plan's graph concurrently. It makes no choice.
 
+mod executor;
+mod placeholders;
+
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -8,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     cloud::CloudError,
     model::{Edit, Holder},
-    plan::{Action, Plan},
+    plan::Action,
 };
 
 /// Carries out actions.
@@ -94,11 +97,4 @@ pub enum Failure {
     TimedOut { seconds: u64, why: String },
     #[error("{0}")]
     Unresolved(String),
-}
-
-impl Executor<'_> {
-    /// Returns each step's outcome, in the plan's order.
-    pub async fn run(&self, plan: &Plan) -> Vec<Outcome> {
-        vec![Outcome::Skipped; plan.steps.len()]
-    }
 }

@@ -21,6 +21,13 @@ keywords! {
     }
 }
 
+impl Facet {
+    /// Whether its fields come and go. The others always have some value.
+    pub fn has_members(self) -> bool {
+        !matches!(self, Self::Setting | Self::HealthCheck | Self::Attribute)
+    }
+}
+
 /// A field, such as `tag team` or `target 10.0.1.7:8080`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Field {

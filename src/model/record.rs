@@ -9,7 +9,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Field, Holder, Key, LedgerId, ServiceId,
+    Facet, Field, Holder, Key, LedgerId, ServiceId,
     aws::{Backing, Opening},
     keywords,
 };
@@ -136,6 +136,13 @@ impl Entry {
             claims: BTreeMap::new(),
         }
     }
+
+    /// The claims on one facet, by the field's name.
+    pub fn claimed(&self, facet: Facet) -> impl Iterator<Item = (&str, &Claim)> {
+        let claims = self.claims.range(Field::new(facet, "")..);
+        let within = claims.take_while(move |(field, _)| field.facet == facet);
+        within.map(|(field, claim)| (&*field.name, claim))
+    }
 }
 
 /// lbctl's word that it set a field.
@@ -238,7 +245,8 @@ impl Record {
             Edit::Entry(key, _) => {
                 Some(Edit::Entry(key.clone(), self.resources.get(key).cloned().map(Box::new)))
             }
-            Edit::Claim(key, field, _) => {
+            // Many targets take several calls, of which the first may have landed.
+            Edit::Claim(key, field, _) if field.facet != Facet::Target => {
                 let claim = self.resources.get(key)?.claims.get(field).cloned();
                 Some(Edit::Claim(key.clone(), field.clone(), claim))
             }

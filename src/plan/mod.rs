@@ -1,5 +1,8 @@
 //! The three-way plan. Pure and synchronous: every choice is made here.
 
+mod draft;
+pub mod merge;
+mod order;
 mod step;
 
 use std::collections::BTreeMap;
@@ -7,7 +10,10 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use step::{Action, Impact, Patience, Step, Verb, address_placeholder, placeholder};
+pub use draft::{Builder, Draft, Signal, StepId, Withholding, conflict};
+pub use step::{
+    Action, Impact, PLACEHOLDER_START, Patience, Step, Verb, address_placeholder, placeholder,
+};
 
 use crate::model::{Finding, Graph, Holder, Kind, LedgerId, Resource};
 

@@ -37,6 +37,18 @@ pub enum Action {
     AwsWait(aws::Condition),
 }
 
+impl From<aws::Write> for Action {
+    fn from(write: aws::Write) -> Self {
+        Self::Aws(write)
+    }
+}
+
+impl From<aws::Condition> for Action {
+    fn from(condition: aws::Condition) -> Self {
+        Self::AwsWait(condition)
+    }
+}
+
 /// How long a step may take to become possible, and what follows if it does not.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Patience {
@@ -86,12 +98,14 @@ impl Step {
     }
 }
 
+pub const PLACEHOLDER_START: &str = "<new:";
+
 /// Stands for the id of a resource until the step that creates it has run.
 pub fn placeholder(holder: &Holder, key: &Key) -> String {
-    format!("<new:{holder}:{key}>")
+    format!("{PLACEHOLDER_START}{holder}:{key}>")
 }
 
 /// Stands for the DNS name or address of a load balancer in the same way.
 pub fn address_placeholder(holder: &Holder, key: &Key) -> String {
-    format!("<new:{holder}:{key}:address>")
+    format!("{PLACEHOLDER_START}{holder}:{key}:address>")
 }
