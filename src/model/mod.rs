@@ -5,6 +5,7 @@ mod field;
 mod finding;
 mod graph;
 mod id;
+pub mod marks;
 pub mod objects;
 mod record;
 mod request;

@@ -9,7 +9,7 @@ use k8s_openapi::{
 };
 
 use crate::model::{
-    ServiceId,
+    ServiceId, marks,
     objects::{
         Binding, Endpoint, Family, Node, Pod, Service, ServicePort, ServiceType, Slice, SlicePort,
         Transport,
@@ -25,6 +25,9 @@ const QUIC_VARIABLE: &str = "AWS_LBC_QUIC_SERVER_ID";
 
 /// Whether a load balancer controller might read an annotation, or its author hoped so.
 pub fn is_relevant(key: &str) -> bool {
+    if key.starts_with(marks::STATUS_PREFIX) {
+        return false;
+    }
     let key = key.to_ascii_lowercase().replace(['-', '_'], "");
     let hints = ["service.beta.", "lbctl", "loadbalancer", "awsload", "alb.ingress."];
     hints.iter().any(|hint| key.contains(hint))

@@ -1,0 +1,10 @@
+//! What users and the controller write on a Service to tell each other where it stands.
+
+/// Keeps a Service in the cluster until its load balancer has been dealt with.
+pub const FINALIZER: &str = "lbctl.io/resources";
+/// Set by a user. Unless it is `false`, the controller changes nothing for the Service.
+pub const PAUSED: &str = "lbctl.io/paused";
+/// Set by a user or by `release`. If it is `false`, the controller lets the Service go.
+pub const MANAGED: &str = "lbctl.io/managed";
+/// Starts the annotations that the controller writes. They are output, and no plan reads them.
+pub const STATUS_PREFIX: &str = "status.lbctl.io/";
