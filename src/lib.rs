@@ -4,6 +4,8 @@
 mod apply;
 mod cloud;
 mod config;
+#[cfg(test)]
+mod generated;
 mod model;
 mod plan;
 mod provider;
