@@ -1,5 +1,6 @@
 //! One narrow interface to AWS, served by the SDK or by a snapshot. No SDK type leaves it.
 
+mod aws;
 mod error;
 mod priority;
 
@@ -11,6 +12,7 @@ use std::{
 use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
+pub use aws::{Aws, Observer, Policy};
 pub use error::{CloudError, Fault};
 pub use priority::Priority;
 

@@ -1,6 +1,7 @@
 //! `lbctl.toml`.
 
 mod load;
+mod rate;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -10,6 +11,7 @@ use std::{
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use self::rate::Rate;
 use crate::model::{
     Tags,
     aws::{Dialect, GroupId, Scheme, TargetType, VpcId},
@@ -65,6 +67,7 @@ pub struct Config {
     /// Limits by namespace. `*` stands for every namespace that is not listed.
     pub namespaces: BTreeMap<String, Limits>,
     pub timeouts: Timeouts,
+    pub aws: Aws,
     pub controller: Controller,
     pub lbc: Lbc,
     pub in_tree: InTree,
@@ -94,6 +97,7 @@ impl Default for Config {
             security_groups: SecurityGroups::default(),
             namespaces: BTreeMap::new(),
             timeouts: Timeouts::default(),
+            aws: Aws::default(),
             controller: Controller::default(),
             lbc: Lbc::default(),
             in_tree: InTree::default(),
@@ -194,6 +198,15 @@ impl Default for Timeouts {
     fn default() -> Self {
         Self { provision: 600, health: 600, drain: 900 }
     }
+}
+
+/// How lbctl calls AWS.
+#[derive(Debug, Clone, Copy, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Aws {
+    /// The part of AWS's default rate limits that lbctl may use. Less than 1 leaves a share to
+    /// other tools, and more uses a raised limit.
+    pub rate: Rate,
 }
 
 /// Settings of `lbctl controller`.

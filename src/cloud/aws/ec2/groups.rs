@@ -1,0 +1,197 @@
+//! Security groups and their rules. Nothing here is ever answered from memory.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use aws_sdk_ec2::types as sdk;
+use futures::future::try_join_all;
+use ipnet::IpNet;
+
+use super::{PAGE, VALUES_IN_A_CALL, decode, filter, filters};
+use crate::{
+    cloud::{
+        Fault, Result, TagFilter, Written,
+        aws::{
+            action::Action,
+            client::{Client, Page},
+            tagging,
+        },
+    },
+    model::{
+        Tags,
+        aws::{GroupId, IpProtocol, Peer, Rule, Rules, SecurityGroup, VpcId},
+    },
+};
+
+type Groups = BTreeMap<GroupId, SecurityGroup>;
+
+impl Client {
+    pub async fn all_groups(&self) -> Result<Groups> {
+        self.groups_matching_any([Vec::new()]).await
+    }
+
+    pub async fn groups_with_ids(&self, ids: Vec<GroupId>) -> Result<Groups> {
+        self.groups_matching_any(alone(filters("group-id", &ids))).await
+    }
+
+    pub async fn groups_with_names(
+        &self,
+        names: Vec<String>,
+    ) -> Result<BTreeMap<String, Vec<SecurityGroup>>> {
+        let found = self.groups_matching_any(alone(filters("group-name", &names))).await?;
+        let mut by_name = BTreeMap::<_, Vec<_>>::new();
+        for group in found.into_values() {
+            by_name.entry(group.name.clone()).or_default().push(group);
+        }
+        Ok(by_name)
+    }
+
+    pub async fn groups_tagged(&self, tags: &TagFilter) -> Result<Groups> {
+        let one = |(key, values): (&String, &BTreeSet<String>)| {
+            if values.is_empty() {
+                filter("tag-key", [key])
+            } else {
+                filter(&format!("tag:{key}"), values)
+            }
+        };
+        let parts = tagging::split(tags, VALUES_IN_A_CALL / tags.len().max(1));
+        let queries: Vec<_> = parts.iter().map(|part| part.iter().map(one).collect()).collect();
+        let mut found = self.groups_matching_any(queries).await?;
+        // EC2 takes `*` and `?` in a value for wildcards.
+        found.retain(|_, group| tagging::matches(tags, &group.tags));
+        Ok(found)
+    }
+
+    pub async fn groups_naming(&self, ids: &[GroupId]) -> Result<Groups> {
+        let mut either = filters("ip-permission.group-id", ids);
+        either.extend(filters("egress.ip-permission.group-id", ids));
+        self.groups_matching_any(alone(either)).await
+    }
+
+    async fn groups_matching_any(
+        &self,
+        queries: impl Into<Vec<Vec<sdk::Filter>>>,
+    ) -> Result<Groups> {
+        let each = queries.into().into_iter().map(|query| self.groups_matching(query));
+        let found = try_join_all(each).await?.into_iter().flatten();
+        Ok(found.map(|group| (group.id.clone(), group)).collect())
+    }
+
+    async fn groups_matching(&self, query: Vec<sdk::Filter>) -> Result<Vec<SecurityGroup>> {
+        let action = Action::DescribeSecurityGroups;
+        let request = (self.sdk().await?.ec2.describe_security_groups())
+            .set_filters(Some(query).filter(|query| !query.is_empty()))
+            .max_results(PAGE);
+        let send = |token| request.clone().set_next_token(token).send();
+        self.list(action, send, |answer| {
+            let rows = answer.security_groups().iter().map(|row| {
+                let name = row.group_id().unwrap_or("a security group");
+                decode::security_group(row).ok_or_else(|| action.unreadable(name))
+            });
+            Page::new(rows, answer.next_token())
+        })
+        .await
+    }
+
+    pub async fn create_group(
+        &self,
+        name: &str,
+        description: &str,
+        vpc: &VpcId,
+        tags: &Tags,
+    ) -> Result<Written> {
+        let action = Action::CreateSecurityGroup;
+        let tagged = sdk::TagSpecification::builder()
+            .resource_type(sdk::ResourceType::SecurityGroup)
+            .set_tags(Some(encode_tags(tags)));
+        let request = (self.sdk().await?.ec2.create_security_group())
+            .group_name(name)
+            .description(description)
+            .vpc_id(&**vpc)
+            .set_tag_specifications((!tags.is_empty()).then(|| vec![tagged.build()]));
+        let answer = self.send(action, || request.clone().send()).await?;
+        answer.group_id().map(|id| Written::Group(id.into())).ok_or_else(|| action.unreadable(name))
+    }
+
+    pub async fn delete_group(&self, group: &GroupId) -> Result<Written> {
+        let request = self.sdk().await?.ec2.delete_security_group().group_id(&**group);
+        self.change(Action::DeleteSecurityGroup, || request.clone().send()).await
+    }
+
+    pub async fn authorize(&self, group: &GroupId, rules: &Rules) -> Result<Written> {
+        let request = (self.sdk().await?.ec2.authorize_security_group_ingress())
+            .group_id(&**group)
+            .set_ip_permissions(Some(described(rules)));
+        self.change(Action::AuthorizeSecurityGroupIngress, || request.clone().send()).await
+    }
+
+    pub async fn redescribe(&self, group: &GroupId, rules: &Rules) -> Result<Written> {
+        let action = Action::UpdateSecurityGroupRuleDescriptionsIngress;
+        let request = (self.sdk().await?.ec2.update_security_group_rule_descriptions_ingress())
+            .group_id(&**group)
+            .set_ip_permissions(Some(described(rules)));
+        self.change(action, || request.clone().send()).await
+    }
+
+    pub async fn revoke(&self, group: &GroupId, rules: &Rules) -> Result<Written> {
+        let action = Action::RevokeSecurityGroupIngress;
+        let request = (self.sdk().await?.ec2.revoke_security_group_ingress())
+            .group_id(&**group)
+            .set_ip_permissions(Some(rules.keys().map(|rule| permission(rule, None)).collect()));
+        // In a default VPC, EC2 reports an absent rule inside a success.
+        match self.send(action, || request.clone().send()).await?.unknown_ip_permissions() {
+            [] => Ok(Written::Nothing),
+            _ => Err(action.error(Fault::NotFound, format!("{group} lacks one of the rules"))),
+        }
+    }
+
+    pub async fn tag_group(&self, group: &GroupId, tags: &Tags) -> Result<Written> {
+        let request = self.sdk().await?.ec2.create_tags().resources(&**group);
+        let request = request.set_tags(Some(encode_tags(tags)));
+        self.change(Action::CreateTags, || request.clone().send()).await
+    }
+
+    pub async fn untag_group(&self, group: &GroupId, keys: &BTreeSet<String>) -> Result<Written> {
+        let tags = keys.iter().map(|key| sdk::Tag::builder().key(key).build());
+        let request = self.sdk().await?.ec2.delete_tags().resources(&**group);
+        let request = request.set_tags(Some(tags.collect()));
+        self.change(Action::DeleteTags, || request.clone().send()).await
+    }
+}
+
+/// Each filter as a query of its own.
+fn alone(filters: Vec<sdk::Filter>) -> Vec<Vec<sdk::Filter>> {
+    filters.into_iter().map(|filter| vec![filter]).collect()
+}
+
+fn encode_tags(tags: &Tags) -> Vec<sdk::Tag> {
+    tags.iter().map(|(key, value)| sdk::Tag::builder().key(key).value(value).build()).collect()
+}
+
+fn described(rules: &Rules) -> Vec<sdk::IpPermission> {
+    let words = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
+    rules.iter().map(|(rule, text)| permission(rule, words(text))).collect()
+}
+
+fn permission(rule: &Rule, description: Option<String>) -> sdk::IpPermission {
+    let row = sdk::IpPermission::builder();
+    let row = match rule.protocol {
+        IpProtocol::All => row.ip_protocol("-1"),
+        IpProtocol::Other(number) => row.ip_protocol(number.to_string()),
+        protocol => row.ip_protocol(protocol.to_string()).from_port(rule.from).to_port(rule.to),
+    };
+    let peer = rule.peer.to_string();
+    let row = match rule.peer {
+        Peer::Cidr(IpNet::V4(_)) => row
+            .ip_ranges(sdk::IpRange::builder().cidr_ip(peer).set_description(description).build()),
+        Peer::Cidr(IpNet::V6(_)) => row.ipv6_ranges(
+            sdk::Ipv6Range::builder().cidr_ipv6(peer).set_description(description).build(),
+        ),
+        Peer::Group(_) => row.user_id_group_pairs(
+            sdk::UserIdGroupPair::builder().group_id(peer).set_description(description).build(),
+        ),
+        Peer::PrefixList(_) => row.prefix_list_ids(
+            sdk::PrefixListId::builder().prefix_list_id(peer).set_description(description).build(),
+        ),
+    };
+    row.build()
+}
