@@ -1,0 +1,95 @@
+"""The controller's peak memory in a large cluster, and its calls for a burst of endpoint changes.
+
+Usage: scripts/lab --kube python bench/memory.py. It runs $LBCTL and prints JSON.
+50 Services have 1,000 endpoints each, beside 5,000 ClusterIP Services with three each.
+"""
+
+import json
+import os
+import time
+from collections.abc import Iterator
+from itertools import islice
+
+from controller import Lbctl, furnish
+from estate import Cluster, Pod, Row, create, ec2, endpoint_slice, kube, path_of, service, settings
+from workload import app, tally
+
+BALANCED, ENDPOINTS, BYSTANDERS, BURST = 50, 1000, 5000, 500
+IN_A_SLICE, ON_AN_INTERFACE = 100, 50
+
+
+def pods(cluster: Cluster) -> Iterator[Pod]:
+    """Pods whose addresses are on network interfaces in the nodes' group, as the VPC CNI's are."""
+    for block in range(52, 256):
+        for first in range(1, 251, ON_AN_INTERFACE):
+            addresses = [f"10.0.{block}.{first + n}" for n in range(ON_AN_INTERFACE)]
+            made = ec2.create_network_interface(SubnetId=cluster.public[0], Groups=[cluster.node_group])
+            eni = made["NetworkInterface"]["NetworkInterfaceId"]
+            ec2.assign_private_ip_addresses(NetworkInterfaceId=eni, PrivateIpAddresses=addresses)
+            yield from ((address, block % 3) for address in addresses)
+
+
+def slice_of(owner: Row, number: int, members: list[Pod]) -> Row:
+    made = endpoint_slice(owner, members)
+    made["metadata"]["name"] = f"{owner['metadata']['name']}-{number}"
+    return made
+
+
+def fill(supply: Iterator[Pod]) -> None:
+    for n in range(BYSTANDERS):
+        inner = service(f"inner-{n}", type="ClusterIP", loadBalancerClass=None, ports=[{"port": 80}])
+        create(inner, endpoint_slice(inner, [(f"10.1.{n // 50}.{n % 50 * 3 + k + 1}", k) for k in range(3)]))
+    for n in range(BALANCED):
+        wide = app(n)
+        del wide["spec"]["ports"][1]
+        create(wide, *(slice_of(wide, k, list(islice(supply, IN_A_SLICE))) for k in range(ENDPOINTS // IN_A_SLICE)))
+
+
+def burst(controller: Lbctl, supply: Iterator[Pod]) -> Row:
+    """A Service gains one endpoint at a time, as fast as the API server takes the changes."""
+    growing = app(BALANCED)
+    create(growing, *(slice_of(growing, k, []) for k in range(BURST // IN_A_SLICE)))
+    arrivals = list(islice(supply, BURST))
+    controller.calls_until_quiet(quiet=15)
+    since = time.time()
+    for n in range(BURST):
+        number = n // IN_A_SLICE
+        changed = slice_of(growing, number, arrivals[number * IN_A_SLICE : n + 1])
+        kube("PUT", path_of(changed), changed)
+    lasted = round(time.time() - since, 1)
+    calls = controller.calls_until_quiet()
+    assert registered(calls) == 2 * BURST, "not every endpoint became a target of both ports"
+    return {**tally(calls), "seconds of changes": lasted}
+
+
+def registered(calls: list[Row]) -> int:
+    sent = [call["params"] for call in calls if call["action"] == "RegisterTargets" and not call["error"]]
+    return sum(key.endswith(".Id") for params in sent for key in params)
+
+
+def measure() -> Row:
+    cluster = Cluster()
+    furnish(cluster)
+    supply, controller = pods(cluster), Lbctl(cluster)
+    fill(supply)
+    settings(latency_s=0.05)
+    try:
+        os.environ["LBCTL_RATE"] = "1000"
+        calls = controller.start().calls_until_quiet(quiet=30, patience=120)
+        assert registered(calls) == BALANCED * ENDPOINTS, "not every endpoint became a target"
+        creating = controller.peak_mib()
+        controller.stop()
+        os.environ["LBCTL_RATE"] = "1"
+        calls = controller.start().calls_until_quiet(quiet=30, patience=120)
+        return {
+            "peak MiB, from start-up until all is created": round(creating, 1),
+            "peak MiB, from a restart until all is checked": round(controller.peak_mib(), 1),
+            "restart": tally(calls),
+            f"a burst of {BURST} changes": burst(controller, supply),
+        }
+    finally:
+        controller.stop()
+
+
+if __name__ == "__main__":
+    print(json.dumps(measure(), indent=1))
