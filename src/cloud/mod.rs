@@ -3,6 +3,7 @@
 mod aws;
 mod error;
 mod priority;
+pub mod snapshot;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -15,6 +16,7 @@ use serde::{Deserialize, Serialize};
 pub use aws::{Aws, Observer, Policy};
 pub use error::{CloudError, Fault};
 pub use priority::Priority;
+pub use snapshot::{Estate, Snapshot, SnapshotError, capture};
 
 use crate::model::{
     Tags,

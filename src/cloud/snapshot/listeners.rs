@@ -1,0 +1,117 @@
+//! Writes to listeners.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{
+    estate::{StoredBalancer, StoredListener, listener_arn},
+    refusal::{Answer, fitting, require, valid},
+    region::Region,
+    tags::check_elb_tags,
+};
+use crate::model::{
+    Tags,
+    aws::{Arn, Attributes, ListenerSettings, Protocol},
+};
+
+impl Region {
+    /// As in AWS, equal settings give back the listener that has the port, whoever made it.
+    pub(super) fn create_listener(
+        &mut self,
+        balancer: &Arn,
+        port: u16,
+        settings: &ListenerSettings,
+        tags: &Tags,
+    ) -> Answer<Arn> {
+        let stored = self.balancer(balancer)?;
+        valid(port > 0, "A port must be specified")?;
+        check_elb_tags(tags, &Tags::new())?;
+        self.check_settings(stored, settings)?;
+        if let Some(twin) = stored.listeners.get(&port) {
+            let same = self.settings(twin) == *settings;
+            require(same, "DuplicateListener", "A listener already exists on this port")?;
+            return Ok(twin.arn.clone());
+        }
+        require(stored.listeners.len() < 50, "TooManyListeners", "At most 50 listeners")?;
+        let arn = listener_arn(balancer, &self.mint(format!("{balancer}:{port}")));
+        let listener = StoredListener {
+            arn: arn.clone(),
+            protocol: settings.protocol,
+            forward: forward_by_name(settings),
+            sticky: settings.sticky,
+            tls: settings.tls.clone(),
+            certificates: BTreeSet::new(),
+            attributes: Attributes::new(),
+            tags: tags.clone(),
+        };
+        self.change_listeners(balancer, |listeners| drop(listeners.insert(port, listener)))?;
+        Ok(arn)
+    }
+
+    pub(super) fn modify_listener(&mut self, arn: &Arn, settings: &ListenerSettings) -> Answer {
+        let (balancer, _) = self.listener(arn)?;
+        self.check_settings(balancer, settings)?;
+        self.change_listeners(&balancer.arn.clone(), |listeners| {
+            for listener in listeners.values_mut().filter(|listener| listener.arn == *arn) {
+                listener.protocol = settings.protocol;
+                listener.forward = forward_by_name(settings);
+                listener.sticky = settings.sticky;
+                listener.tls = settings.tls.clone();
+            }
+        })
+    }
+
+    pub(super) fn delete_listener(&mut self, arn: &Arn) -> Answer {
+        let balancer = self.listener(arn)?.0.arn.clone();
+        self.change_listeners(&balancer, |listeners| listeners.retain(|_, kept| kept.arn != *arn))
+    }
+
+    pub(super) fn add_certificate(&mut self, arn: &Arn, certificate: &Arn) -> Answer {
+        let listener = self.listener_mut(arn)?;
+        valid(listener.protocol == Protocol::Tls, "Only TLS listeners take certificates")?;
+        listener.certificates.insert(certificate.clone());
+        Ok(())
+    }
+
+    pub(super) fn remove_certificate(&mut self, arn: &Arn, certificate: &Arn) -> Answer {
+        let listener = self.listener_mut(arn)?;
+        let is_default = listener.tls.as_ref().is_some_and(|tls| tls.certificate == *certificate);
+        let allowed = listener.certificates.remove(certificate) || !is_default;
+        require(allowed, "OperationNotPermitted", "The default certificate cannot be removed")
+    }
+
+    fn check_settings(&self, balancer: &StoredBalancer, settings: &ListenerSettings) -> Answer {
+        let ListenerSettings { protocol, forward, tls, .. } = settings;
+        fitting(
+            !protocol.is_quic() || balancer.security_groups.is_empty(),
+            "QUIC needs a load balancer without security groups",
+        )?;
+        if *protocol == Protocol::Tls {
+            let certified = tls.as_ref().is_some_and(|tls| tls.certificate.starts_with("arn:"));
+            valid(certified, "A TLS listener needs the ARN of one certificate")?;
+        } else {
+            fitting(tls.is_none(), "Only TLS listeners take a certificate or a policy")?;
+        }
+        valid(!forward.is_empty(), "A target group must be specified")?;
+        valid(forward.values().all(|weight| *weight <= 999), "A weight must be 0 to 999")?;
+        let code = "TooManyUniqueTargetGroupsPerLoadBalancer";
+        require(forward.len() <= 5, code, "At most 5 target groups for each action")?;
+        let mut kinds = BTreeSet::new();
+        for arn in forward.keys() {
+            let group = self.target_group(arn)?;
+            let message = "The listener and the target group have incompatible protocols";
+            require(protocol.forwards_to(group.protocol), "IncompatibleProtocols", message)?;
+            fitting(group.vpc == balancer.vpc, "The target group is in a different VPC")?;
+            require(
+                self.index.attached.get(arn.name()).is_none_or(|user| *user == balancer.arn),
+                "TargetGroupAssociationLimit",
+                "A target group cannot be associated with more than one load balancer",
+            )?;
+            kinds.insert((group.family, (*protocol == Protocol::Tls).then_some(group.protocol)));
+        }
+        fitting(kinds.len() == 1, "Weighted groups need one IP type, and on TLS one protocol")
+    }
+}
+
+pub(super) fn forward_by_name(settings: &ListenerSettings) -> BTreeMap<String, u16> {
+    settings.forward.iter().map(|(group, weight)| (group.name().to_owned(), *weight)).collect()
+}

@@ -1,0 +1,231 @@
+//! A recorded estate in AWS's place. It refuses what AWS refuses, but keeps no clock: what it
+//! creates is ready at once, and what it deletes is gone at once.
+
+mod attributes;
+mod balancers;
+mod capture;
+pub mod estate;
+mod file;
+mod listeners;
+mod reads;
+mod refusal;
+mod region;
+mod security_groups;
+mod tags;
+mod target_groups;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::{Path, PathBuf},
+    sync::{Mutex, MutexGuard, PoisonError},
+};
+
+use async_trait::async_trait;
+
+pub use capture::capture;
+pub use estate::Estate;
+pub use file::SnapshotError;
+use refusal::Answer;
+use region::Region;
+
+use super::{
+    Account, Cloud, CloudError, Fault, GroupSelect, InterfaceSelect, Result, Select, TagFilter,
+    Written,
+};
+use crate::model::{
+    Tags,
+    aws::{
+        Address, Arn, ArnKind, Attributes, Balancer, EndpointService, Interface, Listener,
+        SecurityGroup, Subnet, SubnetId, Taggable, TargetGroup, Targets, Vpc, VpcId, Write,
+    },
+};
+
+#[derive(Debug)]
+pub struct Snapshot {
+    region: Mutex<Region>,
+    file: Option<PathBuf>,
+}
+
+impl Snapshot {
+    /// Writes change only the copy in memory, unless [`Self::saving_to`] names a file.
+    pub fn new(estate: Estate) -> Self {
+        Self { region: Mutex::new(Region::new(estate)), file: None }
+    }
+
+    pub fn open(path: &Path) -> std::result::Result<Self, SnapshotError> {
+        Estate::load(path).map(Self::new)
+    }
+
+    /// Saves the estate after each write. A write that cannot be saved fails and changes nothing.
+    pub fn saving_to(self, file: PathBuf) -> Self {
+        Self { file: Some(file), ..self }
+    }
+
+    #[cfg(test)]
+    pub fn estate(&self) -> Estate {
+        self.inspect(Estate::clone)
+    }
+
+    #[cfg(test)]
+    pub fn inspect<T>(&self, look: impl FnOnce(&Estate) -> T) -> T {
+        look(&self.region().estate)
+    }
+
+    /// Changes what no write can.
+    #[cfg(test)]
+    pub fn edit(&self, change: impl FnOnce(&mut Estate)) {
+        let mut region = self.region();
+        change(&mut region.estate);
+        region.index = region::Index::of(&region.estate);
+    }
+
+    fn region(&self) -> MutexGuard<'_, Region> {
+        self.region.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn describe<T>(&self, what: &str, read: impl FnOnce(&Region) -> Answer<T>) -> Result<T> {
+        read(&self.region())
+            .map_err(|refusal| refusal.during(&format!("elasticloadbalancing:Describe{what}")))
+    }
+}
+
+#[async_trait]
+impl Cloud for Snapshot {
+    async fn account(&self) -> Result<Account> {
+        let estate = &self.region().estate;
+        Ok(Account { id: estate.account.clone(), region: estate.region.clone() })
+    }
+
+    async fn nominate(&self, filter: &TagFilter) -> Result<Vec<Arn>> {
+        Ok(self.region().nominate(filter))
+    }
+
+    async fn balancers(&self, select: Select<'_>) -> Result<Vec<Balancer>> {
+        Ok(self.region().balancers(select))
+    }
+
+    async fn listeners(&self, balancer: &Arn) -> Result<Vec<Listener>> {
+        self.describe("Listeners", |region| region.listeners(balancer))
+    }
+
+    async fn target_groups(&self, select: Select<'_>) -> Result<Vec<TargetGroup>> {
+        Ok(self.region().target_groups(select))
+    }
+
+    async fn tags(&self, of: &[Arn]) -> Result<BTreeMap<Arn, Tags>> {
+        let region = self.region();
+        Ok(of
+            .iter()
+            .filter_map(|arn| Some((arn.clone(), region.tags(arn).ok()?.clone())))
+            .collect())
+    }
+
+    async fn attributes(&self, of: &Arn) -> Result<Attributes> {
+        self.describe(&format!("{}Attributes", noun(of)), |region| region.attributes(of))
+    }
+
+    async fn capacity(&self, balancer: &Arn) -> Result<u32> {
+        self.describe("CapacityReservation", |region| Ok(region.balancer(balancer)?.capacity))
+    }
+
+    async fn certificates(&self, listener: &Arn) -> Result<BTreeSet<Arn>> {
+        self.describe("ListenerCertificates", |region| {
+            Ok(region.listener(listener)?.1.certificates.clone())
+        })
+    }
+
+    async fn targets(&self, group: &Arn) -> Result<Targets> {
+        self.describe("TargetHealth", |region| region.targets(group))
+    }
+
+    async fn security_groups(&self, select: GroupSelect<'_>) -> Result<Vec<SecurityGroup>> {
+        Ok(self.region().security_groups(select))
+    }
+
+    async fn vpcs(&self) -> Result<Vec<Vpc>> {
+        Ok(self.region().vpcs())
+    }
+
+    async fn subnets(&self) -> Result<Vec<Subnet>> {
+        Ok(self.region().subnets())
+    }
+
+    async fn public_subnets(&self, vpc: &VpcId) -> Result<BTreeSet<SubnetId>> {
+        let subnets = &self.region().estate.subnets;
+        let public = subnets.iter().filter(|(_, subnet)| subnet.public && subnet.vpc == *vpc);
+        Ok(public.map(|(id, _)| id.clone()).collect())
+    }
+
+    async fn addresses(&self) -> Result<Vec<Address>> {
+        Ok(self.region().addresses())
+    }
+
+    async fn interfaces(&self, select: InterfaceSelect<'_>) -> Result<Vec<Interface>> {
+        Ok(self.region().interfaces(select))
+    }
+
+    async fn endpoint_services(&self) -> Result<Vec<EndpointService>> {
+        Ok(self.region().endpoint_services())
+    }
+
+    async fn prefix_list_weights(&self, lists: &[String]) -> Result<BTreeMap<String, u32>> {
+        let known = &self.region().estate.prefix_lists;
+        Ok(lists.iter().filter_map(|list| Some((list.clone(), *known.get(list)?))).collect())
+    }
+
+    async fn write(&self, write: &Write) -> Result<Written> {
+        let mut region = self.region();
+        let before = self.file.as_ref().map(|file| (file, region.clone()));
+        let written = region.write(write).map_err(|refusal| refusal.during(&action(write)))?;
+        if let Some((file, before)) = before
+            && let Err(error) = region.estate.save(file)
+        {
+            *region = before;
+            return Err(CloudError::new(Fault::Refused, action(write), error.to_string()));
+        }
+        Ok(written)
+    }
+}
+
+/// What the names of actions call the resource.
+fn noun(arn: &Arn) -> &'static str {
+    match arn.kind() {
+        Some(ArnKind::Listener) => "Listener",
+        Some(ArnKind::TargetGroup) => "TargetGroup",
+        _ => "LoadBalancer",
+    }
+}
+
+/// The action that AWS would have been asked for, as a policy spells it.
+fn action(write: &Write) -> String {
+    let elb = |name: &str| format!("elasticloadbalancing:{name}");
+    let ec2 = |name: &str| format!("ec2:{name}");
+    match write {
+        Write::CreateBalancer(_) => elb("CreateLoadBalancer"),
+        Write::SetSubnets { .. } => elb("SetSubnets"),
+        Write::SetSecurityGroups { .. } => elb("SetSecurityGroups"),
+        Write::SetAddressType { .. } => elb("SetIpAddressType"),
+        Write::SetCapacity { .. } => elb("ModifyCapacityReservation"),
+        Write::CreateListener { .. } => elb("CreateListener"),
+        Write::ModifyListener { .. } => elb("ModifyListener"),
+        Write::AddCertificate { .. } => elb("AddListenerCertificates"),
+        Write::RemoveCertificate { .. } => elb("RemoveListenerCertificates"),
+        Write::CreateTargetGroup { .. } => elb("CreateTargetGroup"),
+        Write::SetHealthCheck { .. } => elb("ModifyTargetGroup"),
+        Write::Register { .. } => elb("RegisterTargets"),
+        Write::Deregister { .. } => elb("DeregisterTargets"),
+        Write::SetAttributes { of, .. } => elb(&format!("Modify{}Attributes", noun(of))),
+        Write::Delete(arn) => elb(&format!("Delete{}", noun(arn))),
+        Write::AddTags { to: Taggable::Elb(_), .. } => elb("AddTags"),
+        Write::AddTags { .. } => ec2("CreateTags"),
+        Write::RemoveTags { from: Taggable::Elb(_), .. } => elb("RemoveTags"),
+        Write::RemoveTags { .. } => ec2("DeleteTags"),
+        Write::CreateGroup { .. } => ec2("CreateSecurityGroup"),
+        Write::Authorize { .. } => ec2("AuthorizeSecurityGroupIngress"),
+        Write::Redescribe { .. } => ec2("UpdateSecurityGroupRuleDescriptionsIngress"),
+        Write::Revoke { .. } => ec2("RevokeSecurityGroupIngress"),
+        Write::DeleteGroup(_) => ec2("DeleteSecurityGroup"),
+    }
+}
