@@ -1,0 +1,129 @@
+//! A target group's targets, from nodes and EndpointSlices.
+
+use crate::model::{
+    Objects,
+    aws::{Dialect, Feed, Host, InstanceId, Member, Selection, Target, TargetType},
+    objects::{Endpoint, Node, ServicePort},
+};
+
+const EXCLUDE: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+const LBC_EXCLUDES: [&str; 3] = [
+    EXCLUDE,
+    "node-role.kubernetes.io/master",
+    "alpha.service-controller.kubernetes.io/exclude-balancer",
+];
+const COMPUTE_TYPE: &str = "eks.amazonaws.com/compute-type";
+const AUTOSCALER_TAINT: &str = "ToBeDeletedByClusterAutoscaler:";
+const KARPENTER_TAINT: &str = "karpenter.sh/disrupted:NoSchedule";
+
+/// The targets that a feed yields now, or `None` where the objects do not tell.
+pub fn select(feed: &Feed, objects: &Objects) -> Option<Selection> {
+    let ports = &objects.services.get(&feed.service)?.ports;
+    let port = ports.iter().find(|it| it.port == feed.port && it.transport == feed.transport)?;
+    match feed.target_type {
+        TargetType::Instance => instances(feed, port.node_port?, objects),
+        TargetType::Ip => pods(feed, port, objects),
+        TargetType::Alb => None,
+    }
+}
+
+/// How a node or an endpoint stands to a target group.
+#[derive(PartialEq)]
+enum Fitness {
+    Fit,
+    /// Its node has stopped reporting. If all have, the control plane is the likelier fault.
+    LastResort,
+    Unfit,
+    /// It may well be serving, but is no longer asked for.
+    Unwanted,
+}
+
+fn settle(candidates: Vec<(Target, Member, Fitness)>) -> Selection {
+    let any_fit = candidates.iter().any(|(_, _, fitness)| *fitness == Fitness::Fit);
+    let mut selection = Selection::default();
+    for (target, member, fitness) in candidates {
+        match fitness {
+            Fitness::Fit => selection.wanted.extend([(target, member)]),
+            Fitness::LastResort if !any_fit => selection.wanted.extend([(target, member)]),
+            Fitness::LastResort | Fitness::Unfit => selection.leaving.extend([target]),
+            Fitness::Unwanted => {}
+        }
+    }
+    // An address can pass from a dying pod to a new one while both are listed.
+    selection.leaving.retain(|target| !selection.wanted.contains_key(target));
+    selection
+}
+
+fn instances(feed: &Feed, port: u16, objects: &Objects) -> Option<Selection> {
+    let candidates = objects.nodes.values().filter_map(|node| {
+        let target = Target { host: Host::Instance(instance(node)?), port };
+        Some((target, Member::default(), node_fitness(node, feed)))
+    });
+    let candidates: Vec<_> = candidates.collect();
+    // Nodes without an instance id, as in a hand-written file, say nothing about targets.
+    (!candidates.is_empty()).then(|| settle(candidates))
+}
+
+/// The EC2 instance in a `providerID` such as `aws:///us-east-1a/i-0abc`.
+pub fn instance(node: &Node) -> Option<InstanceId> {
+    let id = node.provider_id.as_ref()?.rsplit('/').next()?;
+    id.starts_with("i-").then(|| id.into())
+}
+
+fn node_fitness(node: &Node, feed: &Feed) -> Fitness {
+    let label = |key: &str| node.labels.get(key).map(String::as_str);
+    let tainted = |start| node.taints.iter().any(|taint| taint.starts_with(start));
+    let in_tree = feed.dialect == Dialect::InTree;
+    let selected = feed.node_labels.iter().all(|(key, wanted)| {
+        label(key).is_some_and(|value| value == wanted || (in_tree && wanted.is_empty()))
+    });
+    let (excluded, going) = if in_tree {
+        (label(EXCLUDE).is_some_and(|value| value != "false"), node.deleting)
+    } else {
+        let labelled = LBC_EXCLUDES.into_iter().any(|key| label(key).is_some());
+        (labelled || label(COMPUTE_TYPE) == Some("fargate"), tainted(KARPENTER_TAINT))
+    };
+    match node.ready {
+        _ if going || tainted(AUTOSCALER_TAINT) => Fitness::Unfit,
+        _ if excluded || !selected => Fitness::Unwanted,
+        _ if in_tree => Fitness::Fit,
+        Some(true) => Fitness::Fit,
+        Some(false) => Fitness::Unfit,
+        None => Fitness::LastResort,
+    }
+}
+
+fn pods(feed: &Feed, port: &ServicePort, objects: &Objects) -> Option<Selection> {
+    let slices = objects.slices.get(&feed.service)?;
+    let mut slices = slices.iter().filter(|slice| slice.family == feed.family).peekable();
+    slices.peek()?;
+    let (mut candidates, mut lacks_port) = (Vec::new(), false);
+    for slice in slices {
+        let Some(number) = slice.ports.iter().find(|it| it.name == port.name) else {
+            lacks_port |= !slice.endpoints.is_empty();
+            continue;
+        };
+        candidates.extend(slice.endpoints.iter().map(|endpoint| {
+            let (member, fitness) = pod(endpoint, feed, objects);
+            (Target { host: Host::Ip(endpoint.address), port: number.port }, member, fitness)
+        }));
+    }
+    // Slices lag behind a Service whose port was just renamed, and that is not "no targets".
+    (!(candidates.is_empty() && lacks_port)).then(|| settle(candidates))
+}
+
+fn pod(endpoint: &Endpoint, feed: &Feed, objects: &Objects) -> (Member, Fitness) {
+    let node = endpoint.node.as_deref().and_then(|name| objects.nodes.get(name));
+    let name = endpoint.pod.as_ref().filter(|_| !objects.pods.is_empty());
+    let pod = name.and_then(|name| objects.pods.get(&format!("{}/{name}", feed.service.namespace)));
+    let ready = node.map(|node| node.ready);
+    let fitness = match ready {
+        _ if endpoint.ready => Fitness::Fit,
+        _ if endpoint.terminating => Fitness::Unfit,
+        Some(None) => Fitness::LastResort,
+        None | Some(Some(true)) if pod.is_some_and(|pod| pod.awaits_gate) => Fitness::Fit,
+        _ => Fitness::Unfit,
+    };
+    let quic_server_id = pod.and_then(|pod| pod.quic_server_id.clone());
+    (Member { instance: node.and_then(instance), quic_server_id }, fitness)
+}
