@@ -4,6 +4,7 @@ pub mod aws;
 mod field;
 mod finding;
 mod graph;
+pub mod handover;
 mod id;
 pub mod marks;
 pub mod objects;

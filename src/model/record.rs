@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     Facet, Field, Holder, Key, LedgerId, ServiceId,
     aws::{Backing, Opening},
+    handover::Handover,
     keywords,
 };
 
@@ -52,6 +53,8 @@ pub struct Record {
     /// Present while the last apply left nothing undone.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub settled: Option<Settled>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub handover: Option<Box<Handover>>,
     pub resources: BTreeMap<Key, Entry>,
 }
 
@@ -189,6 +192,7 @@ pub enum Edit {
     NoTags(bool),
     Address(Option<String>),
     Settled(Option<Settled>),
+    Handover(Option<Box<Handover>>),
     /// Empties the record. A ledger does not keep an empty one.
     Close,
 }
@@ -206,6 +210,12 @@ impl Edit {
 impl Record {
     pub fn is_empty(&self) -> bool {
         *self == Self::default()
+    }
+
+    /// Whether the Service is between two controllers. It may not even be a LoadBalancer then, and
+    /// only the command that finishes the hand-over may act on it.
+    pub fn is_changing_hands(&self) -> bool {
+        matches!(self.handover.as_deref(), Some(Handover::Taking { .. } | Handover::Giving { .. }))
     }
 
     pub fn balancer(&self) -> Option<&Entry> {
@@ -231,6 +241,7 @@ impl Record {
             Edit::NoTags(to) => self.no_tags = to,
             Edit::Address(to) => self.address = to,
             Edit::Settled(to) => self.settled = to,
+            Edit::Handover(to) => self.handover = to,
             Edit::Close => *self = Self::default(),
         }
     }

@@ -57,6 +57,8 @@ pub struct Options {
     pub no_tags: bool,
     pub fix_tags: bool,
     pub force_conflicts: bool,
+    /// A hand-over need not wait for LBC's caches to expire: it was restarted, or is not running.
+    pub no_wait: bool,
     /// Also work out each Service's graph and basis, which few callers need.
     #[serde(skip)]
     pub detail: bool,

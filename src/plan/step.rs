@@ -2,7 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Change, Edit, Facet, Holder, Key, Resource, aws, keywords};
+use crate::model::{
+    Change, Edit, Facet, Holder, Key, Resource, aws, handover::KubeWrite, keywords,
+};
 
 keywords! {
     Verb {
@@ -35,11 +37,18 @@ keywords! {
 pub enum Action {
     Aws(aws::Write),
     AwsWait(aws::Condition),
+    Kube(KubeWrite),
 }
 
 impl From<aws::Write> for Action {
     fn from(write: aws::Write) -> Self {
         Self::Aws(write)
+    }
+}
+
+impl From<KubeWrite> for Action {
+    fn from(write: KubeWrite) -> Self {
+        Self::Kube(write)
     }
 }
 

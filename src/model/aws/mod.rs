@@ -5,6 +5,7 @@ mod ec2;
 mod elb;
 mod intent;
 mod rule;
+mod site;
 mod write;
 
 pub use arn::{Arn, ArnKind};
@@ -12,4 +13,5 @@ pub use ec2::*;
 pub use elb::*;
 pub use intent::*;
 pub use rule::{IpProtocol, Opening, Peer, Rule};
+pub use site::{Described, Site};
 pub use write::*;

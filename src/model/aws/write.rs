@@ -128,10 +128,19 @@ pub struct Registration {
     pub quic_server_id: Option<String>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Taggable {
     Elb(Arn),
     Group(GroupId),
+}
+
+impl Taggable {
+    pub fn id(&self) -> &str {
+        match self {
+            Self::Elb(arn) => arn,
+            Self::Group(id) => id,
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

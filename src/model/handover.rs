@@ -1,0 +1,213 @@
+//! A Service on its way from one controller to another, and the Kubernetes writes that move it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    ServiceId, keywords,
+    objects::{Service, ServiceType},
+};
+
+/// Like `loadBalancerSourceRanges`, the API server allows it on LoadBalancer Services only.
+const SOURCE_RANGES: &str = "service.beta.kubernetes.io/load-balancer-source-ranges";
+
+/// An unfinished hand-over. It is in the ledger before the Service is first touched, so that any
+/// later run can finish it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case", rename_all_fields = "kebab-case")]
+pub enum Handover {
+    /// To lbctl.
+    Taking {
+        passage: Passage,
+        /// The TargetGroupBindings to remove, as `namespace/name`.
+        #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+        bindings: BTreeSet<String>,
+        /// When node rules that the other controller may have cached as its own were claimed.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        rules_claimed: Option<i64>,
+    },
+    /// Tagged for a successor that may not see the tags yet. lbctl still serves the Service.
+    Offered { since: i64 },
+    /// From lbctl.
+    Giving { passage: Passage },
+}
+
+/// How one Service changes hands.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Passage {
+    /// A Service of the same name with another UID is not the one that set out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub uid: Option<String>,
+    /// The old controller's, which would have it delete the load balancer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub finalizer: Option<String>,
+    /// Annotations that keep every controller away while it is on its way.
+    pub meanwhile: Annotations,
+    /// Annotations that it arrives with.
+    pub finally: Annotations,
+    /// Present where its class or type has to change.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hop: Option<Hop>,
+}
+
+/// Changes to a Service's annotations.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Annotations {
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub set: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub remove: BTreeSet<String>,
+}
+
+impl Annotations {
+    pub fn put(&mut self, key: &str, value: Option<impl ToString>) {
+        self.set.remove(key);
+        self.remove.remove(key);
+        match value {
+            Some(value) => drop(self.set.insert(key.to_owned(), value.to_string())),
+            None => drop(self.remove.insert(key.to_owned())),
+        }
+    }
+
+    pub fn apply(&self, to: &mut BTreeMap<String, String>) {
+        to.retain(|key, _| !self.remove.contains(key));
+        to.extend(self.set.clone());
+    }
+}
+
+/// A change of class. Kubernetes allows one only as a Service becomes a LoadBalancer, so the
+/// Service is a NodePort for a moment. This is what it loses there and must get back.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Hop {
+    pub class: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub source_ranges: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source_ranges_annotation: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub health_check_node_port: Option<u16>,
+    /// Present for `allocateLoadBalancerNodePorts: false`: the only nodePorts that it had.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub only_node_ports: Option<BTreeSet<u16>>,
+}
+
+impl Hop {
+    pub fn new(service: &Service, class: &str) -> Self {
+        let allocates = match service.kind {
+            ServiceType::LoadBalancer => service.allocates_node_ports,
+            kind => kind == ServiceType::NodePort,
+        };
+        let node_ports = || service.ports.iter().filter_map(|port| port.node_port).collect();
+        Self {
+            class: class.to_owned(),
+            source_ranges: service.source_ranges.clone(),
+            source_ranges_annotation: service.annotations.get(SOURCE_RANGES).cloned(),
+            health_check_node_port: service.health_check_node_port,
+            only_node_ports: (!allocates).then(node_ports),
+        }
+    }
+
+    fn has_landed(&self, service: &Service) -> bool {
+        service.kind == ServiceType::LoadBalancer && service.class.as_ref() == Some(&self.class)
+    }
+
+    fn leave(service: &mut Service) {
+        service.kind = ServiceType::NodePort;
+        service.class = None;
+        service.source_ranges.clear();
+        service.health_check_node_port = None;
+        service.annotations.remove(SOURCE_RANGES);
+    }
+
+    fn land(&self, service: &mut Service) {
+        service.kind = ServiceType::LoadBalancer;
+        service.class = Some(self.class.clone());
+        service.source_ranges.clone_from(&self.source_ranges);
+        service.health_check_node_port = self.health_check_node_port;
+        let ranges = self.source_ranges_annotation.clone();
+        service.annotations.extend(ranges.map(|ranges| (SOURCE_RANGES.to_owned(), ranges)));
+        service.allocates_node_ports = self.only_node_ports.is_none();
+        if let Some(only) = &self.only_node_ports {
+            for port in &mut service.ports {
+                port.node_port = port.node_port.filter(|number| only.contains(number));
+            }
+        }
+    }
+}
+
+keywords! {
+    /// How far along its passage a Service is to go.
+    Stage {
+        /// Out of the old controller's hands, with the annotations for the way.
+        Away = "away",
+        Arrived = "arrived",
+    }
+}
+
+impl Passage {
+    /// A change of annotations alone.
+    pub fn annotating(service: &Service, key: &str, value: Option<&str>) -> Self {
+        let mut passage = Self { uid: service.uid.clone(), ..Self::default() };
+        passage.finally.put(key, value);
+        passage
+    }
+
+    /// Sets an annotation for the way, and has it put back on arrival.
+    pub fn hold(&mut self, service: &Service, key: &str, value: Option<&str>) {
+        self.meanwhile.put(key, value);
+        self.finally.put(key, service.annotations.get(key));
+    }
+
+    /// The Service after the next patch towards a stage, or `None` once it is there. What changes
+    /// together here must change in one patch: a controller acts on every state in between.
+    pub fn next(&self, service: &Service, stage: Stage) -> Option<Service> {
+        let mut next = service.clone();
+        next.finalizers.retain(|finalizer| Some(finalizer) != self.finalizer.as_ref());
+        let mut stage = stage;
+        match self.hop.as_ref().filter(|hop| !hop.has_landed(service)) {
+            Some(_) if service.kind == ServiceType::LoadBalancer => {
+                Hop::leave(&mut next);
+                stage = Stage::Away;
+            }
+            Some(hop) => hop.land(&mut next),
+            None => {}
+        }
+        match stage {
+            Stage::Away => self.meanwhile.apply(&mut next.annotations),
+            Stage::Arrived => self.finally.apply(&mut next.annotations),
+        }
+        (next != *service).then_some(next)
+    }
+
+    /// The Service as it will be at a stage, from wherever on its way it is.
+    pub fn at(&self, service: &Service, stage: Stage) -> Service {
+        let mut now = service.clone();
+        while let Some(next) = self.next(&now, stage) {
+            now = next;
+        }
+        now
+    }
+
+    /// Whether it has the annotations for the way, which nobody would want it to keep.
+    pub fn is_under_way(&self, service: &Service) -> bool {
+        let mut away = service.annotations.clone();
+        self.meanwhile.apply(&mut away);
+        self.meanwhile != Annotations::default() && away == service.annotations
+    }
+}
+
+/// A change in the cluster. Each starts from what it finds, so it can be sent any number of times.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum KubeWrite {
+    /// Patches the Service up to a stage. A hop blanks its status, so `address` is written back.
+    Move { service: ServiceId, passage: Box<Passage>, to: Stage, address: Option<String> },
+    /// Removes the finalizer as often as it comes back, until it has stayed off for this long.
+    KeepOff { service: ServiceId, finalizer: String, seconds: u64 },
+    /// Deletes a TargetGroupBinding without letting LBC deregister its targets, and passes its
+    /// readiness gates, which nothing else will.
+    Unbind { namespace: String, name: String },
+}
