@@ -9,7 +9,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 use super::{
-    Facet, Field, Holder, Key, LedgerId, ServiceId,
+    Facet, Field, Holder, Key, Kind, LedgerId, ServiceId,
     aws::{Backing, Opening},
     handover::Handover,
     keywords,
@@ -105,11 +105,12 @@ impl Ownership {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Entry {
+    /// For a listener, that of its load balancer.
     pub name: String,
     /// Absent between the intent to create the resource and the cloud's reply.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,
-    /// When that create was sent, in Unix seconds. Clouds show new resources late.
+    /// When its create was sent, in Unix seconds. Clouds show new resources late.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sent: Option<i64>,
     pub ownership: Ownership,
@@ -138,6 +139,16 @@ impl Entry {
             openings: BTreeSet::new(),
             claims: BTreeMap::new(),
         }
+    }
+
+    /// What an operator calls the resource.
+    pub fn title<'a>(&'a self, key: &'a Key) -> &'a str {
+        if key.kind == Kind::Listener { &key.name } else { &self.name }
+    }
+
+    /// Whether it is a target group behind the listener on this port.
+    pub fn stands_behind(&self, port: u16) -> bool {
+        self.backing.as_ref().is_some_and(|backing| backing.listener == port)
     }
 
     /// The claims on one facet, by the field's name.
@@ -227,10 +238,7 @@ impl Record {
         match edit {
             Edit::Entry(key, Some(entry)) => drop(self.resources.insert(key, *entry)),
             Edit::Entry(key, None) => drop(self.resources.remove(&key)),
-            Edit::Identify(key, id) => self.amend(&key, |entry| {
-                entry.id = Some(id);
-                entry.sent = None;
-            }),
+            Edit::Identify(key, id) => self.amend(&key, |entry| entry.id = Some(id)),
             Edit::Claim(key, field, claim) => self.amend(&key, |entry| match claim {
                 Some(claim) => drop(entry.claims.insert(field, claim)),
                 None => drop(entry.claims.remove(&field)),

@@ -1,6 +1,6 @@
 //! The tags by which lbctl and other controllers say what is whose.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Holder, LedgerId, ServiceId};
 
@@ -20,6 +20,8 @@ pub const ALLOW: &str = "lbctl.io/allow";
 pub const OWNERSHIP: [&str; 6] = [CLUSTER, SERVICE, RESOURCE, LEDGER, ADOPTED, ORPHANED];
 
 pub const KUBERNETES_CLUSTER_PREFIX: &str = "kubernetes.io/cluster/";
+pub const OWNED: &str = "owned";
+pub const SHARED: &str = "shared";
 pub const IN_TREE_SERVICE: &str = "kubernetes.io/service-name";
 pub const LBC_CLUSTER: &str = "elbv2.k8s.aws/cluster";
 pub const LBC_STACK: &str = "service.k8s.aws/stack";
@@ -32,6 +34,18 @@ pub const LBC_INGRESS_RESOURCE: &str = "ingress.k8s.aws/resource";
 /// The key whose value, `owned` or `shared`, tells teardown tools what to delete.
 pub fn kubernetes_cluster(cluster: &str) -> String {
     format!("{KUBERNETES_CLUSTER_PREFIX}{cluster}")
+}
+
+/// Whether `tags` has every one of `wanted`. An empty value there stands for any.
+pub fn include(tags: &Tags, wanted: &Tags) -> bool {
+    let has = |key, value: &String| tags.get(key).is_some_and(|v| value.is_empty() || v == value);
+    wanted.iter().all(|(key, value)| has(key, value))
+}
+
+/// The same test as a filter for the cloud.
+pub fn filter(wanted: &Tags) -> BTreeMap<String, BTreeSet<String>> {
+    let values = |value: &String| Some(value.clone()).into_iter().filter(|v| !v.is_empty());
+    wanted.iter().map(|(key, value)| (key.clone(), values(value).collect())).collect()
 }
 
 /// Whether a key decides ownership, and so may not come from a Service.
@@ -120,7 +134,7 @@ pub fn controller_assignment(tags: &Tags) -> Option<(&str, ServiceId)> {
             tags.iter().map(|(key, value)| (key.strip_prefix(KUBERNETES_CLUSTER_PREFIX), value));
         named.filter_map(|(cluster, value)| Some((cluster?, value)))
     };
-    let owner = clusters().find(|(_, value)| *value == "owned").or_else(|| clusters().next())?;
+    let owner = clusters().find(|(_, value)| *value == OWNED).or_else(|| clusters().next())?;
     Some((owner.0, service))
 }
 

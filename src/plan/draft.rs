@@ -85,9 +85,29 @@ impl Draft {
         self.steps.iter().map(|drafted| &drafted.step)
     }
 
+    /// The steps that neither are withheld nor come after one that they cannot do without.
+    pub fn runnable(&self) -> impl Iterator<Item = &Step> {
+        let mut in_the_way = vec![false; self.steps.len()];
+        self.steps.iter().enumerate().filter_map(move |(place, Drafted { step, dispensable, .. })| {
+            let follows = step.after.iter().any(|&before| in_the_way[before]);
+            in_the_way[place] = follows || (step.withheld.is_some() && !dispensable);
+            (!follows && step.withheld.is_none()).then_some(step)
+        })
+    }
+
+    /// Has a step that was drafted already record one more edit.
+    pub fn add_result(&mut self, to: StepId, edit: Edit) {
+        self.steps[to.0].step.result.push(edit);
+    }
+
+    /// This step and all later ones.
+    pub fn since(&self, first: StepId) -> Vec<StepId> {
+        (first.0..self.steps.len()).map(StepId).collect()
+    }
+
     /// Every step so far.
     pub fn ids(&self) -> Vec<StepId> {
-        (0..self.steps.len()).map(StepId).collect()
+        self.since(StepId(0))
     }
 
     /// Makes every step added from now on run after this one.
@@ -95,8 +115,29 @@ impl Draft {
         self.gate = Some(step);
     }
 
+    /// The place of the next step, to come back to with [`Self::roll_back`].
+    pub fn next(&self) -> StepId {
+        StepId(self.steps.len())
+    }
+
+    /// Drops this step and all later ones. Findings stay.
+    pub fn roll_back(&mut self, to: StepId) {
+        self.steps.truncate(to.0);
+    }
+
     /// Reports a merge's conflicts and records its notes. What is left is to be written.
     pub fn settle<K>(&mut self, of: &Resource, key: &Key, merged: Merged<K>) -> Vec<Decision<K>> {
+        self.settle_after(None, of, key, merged)
+    }
+
+    /// The same for a resource whose entry an earlier step makes.
+    pub fn settle_after<K>(
+        &mut self,
+        entered: Option<StepId>,
+        of: &Resource,
+        key: &Key,
+        merged: Merged<K>,
+    ) -> Vec<Decision<K>> {
         for change in merged.conflicts {
             self.find(conflict(of, change, Severity::Warning));
         }
@@ -112,7 +153,8 @@ impl Draft {
             self.forced.push(Edit::Claim(key.clone(), field, claim));
         }
         if !merged.notes.is_empty() {
-            let mut step = self.step(Verb::Record, of, "changed by someone else; left as it is");
+            let reason = "changed by someone else; left as it is";
+            let mut step = self.step(Verb::Record, of, reason).after(entered);
             for note in merged.notes {
                 let Change { field, last_applied, observed, .. } = &note.change;
                 step = step.result(Edit::Claim(key.clone(), field.clone(), note.claim.clone()));
@@ -148,6 +190,19 @@ impl Draft {
         if !forced.is_empty() {
             let reason = "the forced fields are lbctl's from now on";
             self.step(Verb::Adopt, of, reason).results(forced).add();
+        }
+    }
+
+    /// Makes adoption all or nothing: its first step records every entry, and the rest follow.
+    pub fn fuse_adoption(&mut self) {
+        let adopts = |step: &Step| step.verb == Verb::Adopt && step.action.is_none();
+        let Some(first) = self.steps().position(adopts) else { return };
+        let [leader, rest @ ..] = &mut self.steps[first..] else { return };
+        for Drafted { step, .. } in rest {
+            step.after.push(first);
+            if adopts(step) {
+                leader.step.result.append(&mut step.result);
+            }
         }
     }
 
@@ -196,6 +251,12 @@ impl Builder<'_> {
     pub fn add(self) -> StepId {
         self.draft.steps.push(self.drafted);
         StepId(self.draft.steps.len() - 1)
+    }
+
+    /// Its edits go to another's record.
+    pub fn on_behalf_of(mut self, holder: Holder) -> Self {
+        self.drafted.step.holder = holder;
+        self
     }
 
     pub fn act(mut self, action: impl Into<Action>) -> Self {

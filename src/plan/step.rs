@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    Change, Edit, Facet, Holder, Key, Resource, aws, handover::KubeWrite, keywords,
+    Change, Edit, Facet, Holder, Key, Record, Resource, aws, exoscale, handover::KubeWrite, keywords,
 };
 
 keywords! {
@@ -37,6 +37,7 @@ keywords! {
 pub enum Action {
     Aws(aws::Write),
     AwsWait(aws::Condition),
+    Exoscale(exoscale::Write),
     Kube(KubeWrite),
 }
 
@@ -49,6 +50,12 @@ impl From<aws::Write> for Action {
 impl From<KubeWrite> for Action {
     fn from(write: KubeWrite) -> Self {
         Self::Kube(write)
+    }
+}
+
+impl From<exoscale::Write> for Action {
+    fn from(write: exoscale::Write) -> Self {
+        Self::Exoscale(write)
     }
 }
 
@@ -95,6 +102,11 @@ impl Step {
         self.withheld.is_none() && self.verb != Verb::Record
     }
 
+    /// Makes its edits, as a run in which it succeeds would.
+    pub fn foresee(&self, record: &mut Record) {
+        self.intent.iter().chain(&self.result).for_each(|edit| record.edit(edit.clone()));
+    }
+
     /// Whether a report shows it. Bookkeeping is shown only where it names a field.
     pub fn is_shown(&self) -> bool {
         self.verb != Verb::Record || !self.changes.is_empty()
@@ -108,6 +120,10 @@ impl Step {
 }
 
 pub const PLACEHOLDER_START: &str = "<new:";
+
+pub fn is_placeholder(id: &str) -> bool {
+    id.starts_with(PLACEHOLDER_START)
+}
 
 /// Stands for the id of a resource until the step that creates it has run.
 pub fn placeholder(holder: &Holder, key: &Key) -> String {

@@ -182,7 +182,7 @@ impl<'a> Merge<'a> {
         let claim = self.entry.claims.get(field);
         match (&sides.desired, claim) {
             (Some(desired), _) if sides.desired == sides.observed => {
-                self.already_so(field, desired, claim)
+                self.already_so(field, desired, sides.default.as_ref(), claim)
             }
             (Some(desired), _) => self.make_so(field, desired, sides.observed.as_ref(), claim),
             (None, Some(claim)) => self.let_go(field, claim, sides),
@@ -190,15 +190,17 @@ impl<'a> Merge<'a> {
         }
     }
 
-    fn already_so(&self, field: &Field, value: &str, claim: Option<&Claim>) -> Verdict {
+    fn already_so(&self, field: &Field, value: &String, default: Option<&String>, claim: Option<&Claim>) -> Verdict {
         let owned = self.entry.ownership.is_owned();
         let prior = match (claim, self.claim_of_another(field, value), field.facet) {
-            (Some(claim), ..) if claim.value == value && !claim.pending => return Verdict::Keep,
+            (Some(claim), ..) if claim.value == *value && !claim.pending => return Verdict::Keep,
             // A field that two Services want is claimed by both, and the last one restores it.
             (Some(claim), ..) | (None, Some(claim), _) => claim.prior.clone(),
             // A target that matches an endpoint must leave with that endpoint.
             (None, None, Facet::Target) => (!owned).then(String::new),
             (None, None, Facet::Certificate | Facet::SecurityGroup | Facet::Rule) if owned => None,
+            // What a resource was created with goes back to its default once it is not asked for.
+            (None, None, _) if self.entry.ownership.is_created() && default != Some(value) => None,
             (None, None, _) => return Verdict::Keep,
         };
         let reverts = claim.map_or(0, |claim| claim.reverts);

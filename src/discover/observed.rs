@@ -1,0 +1,242 @@
+//! What has been read from AWS so far, and what has been asked for since.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
+
+use crate::{
+    cloud::TagFilter,
+    model::{
+        ServiceId, Tags,
+        aws::{
+            Address, Arn, Attributes, Balancer, EndpointService, GroupId, InstanceId, Interface,
+            Listener, SecurityGroup, Subnet, SubnetId, TargetGroup, Targets, Vpc, VpcId,
+        },
+    },
+};
+
+/// A conclusion would rest on something that has yet to be read.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Unread;
+
+/// The answers to one kind of question, and the questions of that kind that are open.
+#[derive(Debug)]
+pub(super) struct Table<K, V> {
+    pub answers: BTreeMap<K, V>,
+    open: RefCell<BTreeSet<K>>,
+}
+
+impl<K, V> Default for Table<K, V> {
+    fn default() -> Self {
+        Self { answers: BTreeMap::new(), open: RefCell::default() }
+    }
+}
+
+impl<K, V> Table<K, V> {
+    pub fn take_open(&mut self) -> Vec<K> {
+        self.open.take().into_iter().collect()
+    }
+}
+
+/// Until a fact has been read, its look-up gives nothing and opens a question.
+#[derive(Debug, Default)]
+pub struct Observed {
+    incomplete: Cell<bool>,
+    pub(super) balancers: Table<Arn, Option<Balancer>>,
+    pub(super) balancer_names: Table<String, Option<Arn>>,
+    pub(super) all_balancers: Table<(), Vec<Arn>>,
+    pub(super) balancers_tagged: Table<Tags, Vec<Arn>>,
+    pub(super) balancers_assigned: Table<ServiceId, Vec<Arn>>,
+    pub(super) listeners: Table<Arn, Vec<Listener>>,
+    pub(super) target_groups: Table<Arn, Option<TargetGroup>>,
+    pub(super) target_group_names: Table<String, Option<Arn>>,
+    pub(super) all_target_groups: Table<(), Vec<Arn>>,
+    pub(super) tags: Table<Arn, Tags>,
+    pub(super) attributes: Table<Arn, Attributes>,
+    pub(super) capacity: Table<Arn, u32>,
+    pub(super) certificates: Table<Arn, BTreeSet<Arn>>,
+    pub(super) targets: Table<Arn, Targets>,
+    pub(super) groups: Table<GroupId, Option<SecurityGroup>>,
+    pub(super) group_names: Table<String, Vec<GroupId>>,
+    pub(super) groups_tagged: Table<TagFilter, Vec<GroupId>>,
+    pub(super) groups_naming: Table<GroupId, Vec<GroupId>>,
+    pub(super) vpcs: Table<(), Vec<Vpc>>,
+    pub(super) subnets: Table<(), Vec<Subnet>>,
+    pub(super) public_subnets: Table<VpcId, BTreeSet<SubnetId>>,
+    pub(super) addresses: Table<(), Vec<Address>>,
+    pub(super) endpoint_services: Table<(), Vec<EndpointService>>,
+    pub(super) interfaces_of: Table<InstanceId, Vec<Interface>>,
+    pub(super) interfaces_with: Table<IpAddr, Vec<Interface>>,
+    pub(super) interfaces_in: Table<GroupId, Vec<Interface>>,
+    pub(super) prefix_lists: Table<String, Option<u32>>,
+}
+
+static NO_PAIRS: BTreeMap<String, String> = BTreeMap::new();
+static NO_TARGETS: Targets = Targets::new();
+
+impl Observed {
+    /// Fails if a look-up has come up empty for want of a read. Stopping there keeps a guess from
+    /// raising questions that the real answer would not.
+    pub fn so_far(&self) -> Result<(), Unread> {
+        if self.incomplete.get() { Err(Unread) } else { Ok(()) }
+    }
+
+    /// Runs work that does not depend on the questions open so far, so that its own can join them.
+    /// Its result stands only if all that it looked up had been read.
+    pub fn whole<T, E: From<Unread>>(&self, work: impl FnOnce() -> Result<T, E>) -> Result<T, E> {
+        let before = self.incomplete.take();
+        let result = work();
+        let complete = self.so_far();
+        self.incomplete.set(before || complete.is_err());
+        complete.map_err(E::from).and(result)
+    }
+
+    pub(super) fn answered(&mut self) {
+        self.incomplete.set(false);
+    }
+
+    fn look<'a, K: Ord + Clone, V>(&self, table: &'a Table<K, V>, key: &K) -> Option<&'a V> {
+        let answer = table.answers.get(key);
+        if answer.is_none() {
+            table.open.borrow_mut().insert(key.clone());
+            self.incomplete.set(true);
+        }
+        answer
+    }
+
+    fn list<'a, K: Ord + Clone, V>(&self, table: &'a Table<K, Vec<V>>, key: &K) -> &'a [V] {
+        self.look(table, key).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn balancer(&self, arn: &Arn) -> Option<&Balancer> {
+        self.look(&self.balancers, arn)?.as_ref()
+    }
+
+    pub fn balancer_named(&self, name: &str) -> Option<&Balancer> {
+        self.balancer(self.look(&self.balancer_names, &name.to_owned())?.as_ref()?)
+    }
+
+    fn these_balancers(&self, arns: &[Arn]) -> Vec<&Balancer> {
+        arns.iter().filter_map(|arn| self.balancer(arn)).collect()
+    }
+
+    pub fn all_balancers(&self) -> Vec<&Balancer> {
+        self.these_balancers(self.list(&self.all_balancers, &()))
+    }
+
+    pub fn balancers_tagged(&self, tags: &Tags) -> Vec<&Balancer> {
+        self.these_balancers(self.list(&self.balancers_tagged, tags))
+    }
+
+    /// Those whose tags, lbctl's or another controller's, name this cluster and the Service. The
+    /// Tagging API nominates them, so a very new one may be missing.
+    pub fn balancers_assigned(&self, service: &ServiceId) -> Vec<&Balancer> {
+        self.these_balancers(self.list(&self.balancers_assigned, service))
+    }
+
+    pub fn listeners(&self, balancer: &Arn) -> &[Listener] {
+        self.list(&self.listeners, balancer)
+    }
+
+    pub fn listener(&self, balancer: &Arn, port: u16) -> Option<&Listener> {
+        self.listeners(balancer).iter().find(|listener| listener.port == port)
+    }
+
+    pub fn target_group(&self, arn: &Arn) -> Option<&TargetGroup> {
+        self.look(&self.target_groups, arn)?.as_ref()
+    }
+
+    pub fn target_group_named(&self, name: &str) -> Option<&TargetGroup> {
+        self.target_group(self.look(&self.target_group_names, &name.to_owned())?.as_ref()?)
+    }
+
+    pub fn all_target_groups(&self) -> Vec<&TargetGroup> {
+        let arns = self.list(&self.all_target_groups, &());
+        arns.iter().filter_map(|arn| self.target_group(arn)).collect()
+    }
+
+    /// Like the next four, only for a resource that was seen to exist.
+    pub fn tags(&self, of: &Arn) -> &Tags {
+        self.look(&self.tags, of).unwrap_or(&NO_PAIRS)
+    }
+
+    pub fn attributes(&self, of: &Arn) -> &Attributes {
+        self.look(&self.attributes, of).unwrap_or(&NO_PAIRS)
+    }
+
+    pub fn capacity(&self, balancer: &Arn) -> u32 {
+        self.look(&self.capacity, balancer).copied().unwrap_or_default()
+    }
+
+    pub fn certificates(&self, listener: &Arn) -> impl Iterator<Item = &Arn> + use<'_> {
+        self.look(&self.certificates, listener).into_iter().flatten()
+    }
+
+    pub fn targets(&self, group: &Arn) -> &Targets {
+        self.look(&self.targets, group).unwrap_or(&NO_TARGETS)
+    }
+
+    pub fn group(&self, id: &GroupId) -> Option<&SecurityGroup> {
+        self.look(&self.groups, id)?.as_ref()
+    }
+
+    /// Those of the security groups that exist.
+    pub fn groups<'k>(&self, ids: impl IntoIterator<Item = &'k GroupId>) -> Vec<&SecurityGroup> {
+        ids.into_iter().filter_map(|id| self.group(id)).collect()
+    }
+
+    /// In any VPC.
+    pub fn groups_named(&self, name: &str) -> Vec<&SecurityGroup> {
+        self.groups(self.list(&self.group_names, &name.to_owned()))
+    }
+
+    pub fn groups_tagged(&self, filter: &TagFilter) -> Vec<&SecurityGroup> {
+        self.groups(self.list(&self.groups_tagged, filter))
+    }
+
+    /// Those with a rule that names this group.
+    pub fn groups_naming(&self, id: &GroupId) -> Vec<&SecurityGroup> {
+        self.groups(self.list(&self.groups_naming, id))
+    }
+
+    pub fn vpcs(&self) -> &[Vpc] {
+        self.list(&self.vpcs, &())
+    }
+
+    pub fn subnets(&self) -> &[Subnet] {
+        self.list(&self.subnets, &())
+    }
+
+    /// Whether it has a route to an internet gateway.
+    pub fn is_public(&self, subnet: &Subnet) -> bool {
+        self.look(&self.public_subnets, &subnet.vpc).is_some_and(|ids| ids.contains(&subnet.id))
+    }
+
+    pub fn addresses(&self) -> &[Address] {
+        self.list(&self.addresses, &())
+    }
+
+    pub fn endpoint_services(&self) -> &[EndpointService] {
+        self.list(&self.endpoint_services, &())
+    }
+
+    pub fn interfaces_of(&self, instance: &InstanceId) -> &[Interface] {
+        self.list(&self.interfaces_of, instance)
+    }
+
+    /// In any VPC. An address from a delegated prefix is not found this way.
+    pub fn interfaces_with(&self, address: IpAddr) -> &[Interface] {
+        self.list(&self.interfaces_with, &address)
+    }
+
+    pub fn interfaces_in(&self, group: &GroupId) -> &[Interface] {
+        self.list(&self.interfaces_in, group)
+    }
+
+    /// How many rules a prefix list counts as.
+    pub fn prefix_list_weight(&self, list: &str) -> Option<u32> {
+        *self.look(&self.prefix_lists, &list.to_owned())?
+    }
+}
