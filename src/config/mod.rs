@@ -2,6 +2,8 @@
 
 mod load;
 mod rate;
+#[cfg(test)]
+mod tests;
 
 use std::{
     collections::{BTreeMap, BTreeSet},

@@ -7,6 +7,7 @@ pub mod manifest;
 mod read;
 mod select;
 
+pub use annotations::{keys, short};
 pub use driver::{CLOUD_FINALIZER, Driver, LBC_FINALIZER, driver};
 pub use read::{Reading, forwards_to, read};
-pub use select::select;
+pub use select::{instance, select};

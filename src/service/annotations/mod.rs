@@ -75,6 +75,11 @@ impl<F: Form> Key<F> {
         Self { declaration: Declaration { prefix, name, readers, check }, form: PhantomData }
     }
 
+    /// Reads a value of one of lbctl's own annotations, which mean the same on every cloud.
+    pub fn read(&self, text: &str) -> Result<F::Value, ParseError> {
+        F::parse(text, Dialect::Lbc)
+    }
+
     /// The key for one port or listener.
     pub fn on(&self, subject: impl fmt::Display) -> String {
         format!("{}{}.{subject}", self.declaration.prefix, self.declaration.stem())

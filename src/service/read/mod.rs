@@ -125,9 +125,6 @@ impl Reader<'_> {
     /// `at` is an annotation's key, or a path such as `spec.ports`.
     fn message(&self, at: impl Display, what: impl Display) -> String {
         let at = at.to_string();
-        let place = self.objects.origins.get(&self.service.id).map(|origin| {
-            format!(" ({}:{})", origin.file, origin.lines.get(&at).unwrap_or(&origin.line))
-        });
-        format!("{}{} {what}", short(&at), place.unwrap_or_default())
+        format!("{}{} {what}", short(&at), self.objects.place(&self.service.id, &at))
     }
 }

@@ -1,5 +1,8 @@
 //! A target group's targets, from nodes and EndpointSlices.
 
+#[cfg(test)]
+mod tests;
+
 use crate::model::{
     Objects,
     aws::{Dialect, Feed, Host, InstanceId, Member, Selection, Target, TargetType},

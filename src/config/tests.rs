@@ -1,0 +1,97 @@
+use std::{fmt::Write, path::Path};
+
+use serde_json::Value;
+
+use super::{
+    load::{schema, words},
+    *,
+};
+use crate::{model::join, source::Source};
+
+const FIRST_VERSION: &str = "tests/fixtures/formats/lbctl-v1.toml";
+
+fn parse(text: &str) -> Result<Config, String> {
+    let source = Source { name: FILE_NAME.to_owned(), text: text.to_owned() };
+    Config::parse(&source).map_err(|faults| faults.to_string())
+}
+
+fn description(schema: &Value) -> String {
+    schema["description"].as_str().unwrap().replace('\n', " ")
+}
+
+fn kind(schema: &Value) -> String {
+    let choices = join(words(&schema["enum"]).map(|word| format!("`\"{word}\"`")));
+    match schema["type"].as_str().or(schema["type"][0].as_str()).unwrap() {
+        _ if !choices.is_empty() => choices,
+        "array" => format!("list of {}", kind(&schema["items"])),
+        "object" => format!("table of {}", kind(&schema["additionalProperties"])),
+        "string" => "text".to_owned(),
+        other => other.to_owned(),
+    }
+}
+
+/// The keys with plain values, then a section for each table.
+fn describe(table: &Value, page: &mut String) {
+    let mut sections = String::new();
+    page.push_str("\n| Key | Value | Default | Meaning |\n|---|---|---|---|\n");
+    for (key, schema) in table["properties"].as_object().unwrap() {
+        let by_name = &schema["additionalProperties"];
+        let tables = [(schema, ""), (by_name, ".NAME")];
+        if let Some((inner, name)) = tables.iter().find(|(it, _)| it["properties"].is_object()) {
+            writeln!(sections, "\n## `[{key}{name}]`\n\n{}", description(schema)).unwrap();
+            describe(inner, &mut sections);
+            continue;
+        }
+        let default = match schema["default"].to_string().as_str() {
+            "null" | "[]" | "{}" | "\"\"" => String::new(),
+            value => format!("`{value}`"),
+        };
+        let (kind, meaning) = (kind(schema), description(schema));
+        writeln!(page, "| `{key}` | {kind} | {default} | {meaning} |").unwrap();
+    }
+    page.push_str(&sections);
+}
+
+#[test]
+fn the_reference_page_is_current() {
+    let mut page = include_str!("page.md").to_owned();
+    describe(&schema(), &mut page);
+    crate::generated::check("docs/configuration.md", &page);
+}
+
+#[test]
+fn a_file_of_the_first_version_keeps_its_meaning() {
+    fn kept(written: &toml::Value, read: &toml::Value) -> bool {
+        match written.as_table() {
+            Some(table) => table.iter().all(|(key, value)| kept(value, &read[key])),
+            None => written == read,
+        }
+    }
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(FIRST_VERSION);
+    let text = std::fs::read_to_string(&path).unwrap();
+    let read = toml::Value::try_from(parse(&text).unwrap()).unwrap();
+    assert!(kept(&toml::from_str(&text).unwrap(), &read), "{read:#?}");
+    assert_eq!(Config::load(&path).unwrap().files, [path.with_file_name("manifests")]);
+}
+
+#[test]
+fn every_fault_is_reported_with_its_line_and_a_way_out() {
+    let text = "clsuter = 'prod'\ncreate = false\n[lbc]\nregion = 'x'\ndefault-scheme = 'public'\n\
+                [capabilities]\ndelete = 'no'";
+    assert_eq!(
+        parse(text).unwrap_err(),
+        "the input has 5 faults:
+  lbctl.toml:1: unknown key `clsuter`; did you mean `cluster`?
+  lbctl.toml:2: unknown key `create`; it belongs under [capabilities]
+  lbctl.toml:4: unknown key `lbc.region`; it belongs at the top of the file, above every [table]
+  lbctl.toml:5: `lbc.default-scheme` takes one of internal, internet-facing
+  lbctl.toml:7: `capabilities.delete` takes true or false, without quotes"
+    );
+    let message = parse("vpc = 'main'\n[default-tags]\n'lbctl.io/cluster' = 'x'").unwrap_err();
+    assert!(message.contains(":1: \"main\" is not an id") && message.contains(":3: the tag key"));
+}
+
+#[test]
+fn a_newer_version_is_refused_before_its_keys_are() {
+    assert!(parse("version = 2\nnew = 1").unwrap_err().ends_with("upgrade lbctl"));
+}
