@@ -1,0 +1,84 @@
+//! What can go wrong between lbctl and the Kubernetes API server.
+
+use std::{error::Error, iter, time::Duration};
+
+use kube::core::Status;
+
+/// Covers the client's own retries, which would otherwise go on for most of an hour.
+const TIMEOUT: Duration = Duration::from_secs(30);
+
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum ClusterError {
+    #[error("cannot find the cluster: {0}. Set KUBECONFIG or --context, or read manifests with -f")]
+    Unconfigured(String),
+    #[error("cannot {action}: {}{}", .status.message, way_out(.status))]
+    Refused { action: String, status: Box<Status> },
+    #[error(
+        "cannot {action}: no usable reply from the Kubernetes API server ({cause}). \
+         Check that `kubectl version` reaches it with the same context"
+    )]
+    Unanswered { action: String, cause: String },
+}
+
+impl ClusterError {
+    /// The action completes "cannot ...", as in "list Services".
+    pub fn new(action: impl Into<String>, error: kube::Error) -> Self {
+        match error {
+            kube::Error::Api(status) => Self::Refused { action: action.into(), status },
+            other => Self::Unanswered { action: action.into(), cause: root_cause(&other) },
+        }
+    }
+
+    /// The HTTP status, if the server answered.
+    pub fn code(&self) -> Option<u16> {
+        match self {
+            Self::Refused { status, .. } => Some(status.code),
+            _ => None,
+        }
+    }
+
+    pub fn is_not_found(&self) -> bool {
+        self.code() == Some(404)
+    }
+
+    /// Whether someone else wrote the object first.
+    pub fn is_conflict(&self) -> bool {
+        self.code() == Some(409)
+    }
+
+    /// Whether the call is worth making again. A write that fails so may still have landed.
+    pub fn is_transient(&self) -> bool {
+        self.code().is_none_or(|code| code == 429 || code >= 500)
+    }
+}
+
+fn way_out(status: &Status) -> String {
+    match (status.code, &status.details) {
+        (401, _) => ". The credentials of this context are wrong or have expired".into(),
+        (403, _) => ". Grant that, or use another context (see docs/install.md)".into(),
+        (404, Some(missing)) if missing.kind == "namespaces" => format!(
+            ". Run `kubectl create namespace {}`, or name another with --ledger-namespace",
+            missing.name
+        ),
+        _ => String::new(),
+    }
+}
+
+/// The outer errors of the client name only its layers.
+pub(super) fn root_cause(error: &(dyn Error + 'static)) -> String {
+    iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string()
+}
+
+/// Makes a call with a time limit, and words its failure.
+pub async fn timed<T>(
+    action: impl Into<String>,
+    call: impl Future<Output = kube::Result<T>>,
+) -> Result<T, ClusterError> {
+    match tokio::time::timeout(TIMEOUT, call).await {
+        Ok(reply) => reply.map_err(|error| ClusterError::new(action, error)),
+        Err(_) => Err(ClusterError::Unanswered {
+            action: action.into(),
+            cause: format!("timed out after {} s", TIMEOUT.as_secs()),
+        }),
+    }
+}

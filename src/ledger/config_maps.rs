@@ -1,0 +1,225 @@
+//! A ledger in a namespace: a ConfigMap for each holder, and a Lease for the lock.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    fmt,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::{
+    Api, ResourceExt,
+    api::{DeleteParams, ListParams, ObjectMeta, PostParams, Preconditions},
+};
+
+use super::{Claimant, LedgerError, Locked, OnWait, Store, Writer, format, locked::guard};
+use crate::{
+    cluster::{
+        self, Cluster, ClusterError,
+        lease::{Lease, LeaseError, Tenure},
+        timed,
+    },
+    model::{Holder, Record, Records},
+};
+
+const LEASE: &str = "lbctl";
+const PREFIX: &str = "lbctl.";
+const LABEL: &str = "lbctl.io/record";
+const KEY: &str = "record.json";
+/// The API server's limit is 1 MiB.
+const LARGEST: usize = 1000 * 1024;
+const RETRIES: u32 = 4;
+const RETRY_PAUSE: Duration = Duration::from_millis(200);
+
+#[derive(Clone)]
+pub struct Namespace {
+    cluster: Cluster,
+    name: String,
+    api: Api<ConfigMap>,
+}
+
+/// Each stored record's metadata: its version, and whatever labels others have put on it.
+type Versions = HashMap<Holder, ObjectMeta>;
+
+impl Namespace {
+    pub fn new(cluster: &Cluster, name: &str) -> Self {
+        let api = Api::namespaced(cluster.client(), name);
+        Self { cluster: cluster.clone(), name: name.to_owned(), api }
+    }
+
+    fn place(&self, map: &str) -> String {
+        format!("ConfigMap {}/{map}", self.name)
+    }
+
+    async fn load(&self) -> Result<(Records, Versions), LedgerError> {
+        let what = format!("the ledger's ConfigMaps in the namespace {}", self.name);
+        let labelled = ListParams::default().labels(LABEL);
+        let listing = cluster::list(&self.api, &what, labelled, |map| Some(self.open(map)));
+        let (uid, maps) = tokio::try_join!(self.cluster.uid(), listing)?;
+        let (mut records, mut versions) = (Records::empty(uid.into()), Versions::new());
+        for map in maps {
+            let (holder, record, metadata) = map?;
+            versions.insert(holder.clone(), metadata);
+            records.held.insert(holder, Arc::new(record));
+        }
+        Ok((records, versions))
+    }
+
+    fn open(&self, map: ConfigMap) -> Result<(Holder, Record, ObjectMeta), LedgerError> {
+        let name = map.name_any();
+        let place = self.place(&name);
+        let Some(text) = map.data.as_ref().and_then(|data| data.get(KEY)) else {
+            return Err(LedgerError::Corrupt { place, problem: format!("it has no key {KEY}") });
+        };
+        let slug = name.strip_prefix(PREFIX).unwrap_or_default();
+        let (holder, record) = format::decode_record(&place, slug, text.as_bytes())?;
+        Ok((holder, record, version_of(map)))
+    }
+
+    /// Creates, replaces or deletes a ConfigMap, provided that it is still at `version`.
+    async fn swap(
+        &self,
+        name: &str,
+        version: Option<ObjectMeta>,
+        text: Option<&str>,
+    ) -> Result<Option<ObjectMeta>, ClusterError> {
+        let action = format!("write {}", self.place(name));
+        let post = PostParams::default();
+        let stored = match (version, text) {
+            (None, None) => return Ok(None),
+            (Some(ObjectMeta { resource_version, uid, .. }), None) => {
+                let params =
+                    DeleteParams::default().preconditions(Preconditions { resource_version, uid });
+                return timed(action, self.api.delete_opt(name, &params)).await.map(|_| None);
+            }
+            (None, Some(text)) => {
+                let metadata = ObjectMeta { name: Some(name.to_owned()), ..ObjectMeta::default() };
+                timed(action, self.api.create(&post, &config_map(metadata, text))).await?
+            }
+            (Some(metadata), Some(text)) => {
+                timed(action, self.api.replace(name, &post, &config_map(metadata, text))).await?
+            }
+        };
+        Ok(Some(version_of(stored)))
+    }
+}
+
+fn config_map(mut metadata: ObjectMeta, text: &str) -> ConfigMap {
+    metadata.labels.get_or_insert_default().insert(LABEL.into(), "true".into());
+    let data = BTreeMap::from([(KEY.to_owned(), text.to_owned())]);
+    ConfigMap { metadata, data: Some(data), ..ConfigMap::default() }
+}
+
+fn version_of(map: ConfigMap) -> ObjectMeta {
+    ObjectMeta { managed_fields: None, ..map.metadata }
+}
+
+impl fmt::Display for Namespace {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the ledger in the namespace {}", self.name)
+    }
+}
+
+#[async_trait]
+impl Store for Namespace {
+    async fn read(&self) -> Result<Records, LedgerError> {
+        self.load().await.map(|(records, _)| records)
+    }
+
+    async fn lock(&self, claimant: &Claimant, on_wait: OnWait<'_>) -> Result<Locked, LedgerError> {
+        let lease = Lease::new(&self.cluster, &self.name, LEASE);
+        let tenure = lease.acquire(claimant, on_wait).await.map_err(|error| match error {
+            LeaseError::Held(holder) => LedgerError::Held { ledger: self.to_string(), holder },
+            LeaseError::Cluster(error) => error.into(),
+        })?;
+        match self.load().await {
+            Ok((records, versions)) => {
+                let (namespace, versions) = (self.clone(), Mutex::new(versions));
+                Ok(Locked::new(records, LockedNamespace { namespace, tenure, versions }))
+            }
+            Err(error) => {
+                tenure.release().await;
+                Err(error)
+            }
+        }
+    }
+}
+
+struct LockedNamespace {
+    namespace: Namespace,
+    tenure: Tenure,
+    versions: Mutex<Versions>,
+}
+
+impl LockedNamespace {
+    fn note(&self, holder: &Holder, version: Option<ObjectMeta>) {
+        match version {
+            Some(version) => guard(&self.versions).insert(holder.clone(), version),
+            None => guard(&self.versions).remove(holder),
+        };
+    }
+
+    /// After a failed swap: learns the ConfigMap's version, unless it holds a stranger's record.
+    /// It holds `old` if only its labels changed, and `new` if only the reply was lost. One that
+    /// was deleted is made again, since the copy in memory is then the only one.
+    async fn catch_up(&self, holder: &Holder, ours: [&Record; 2]) -> Result<(), LedgerError> {
+        let name = map_name(holder);
+        let place = self.namespace.place(&name);
+        let found = timed(format!("read {place}"), self.namespace.api.get_opt(&name)).await?;
+        match found.map(|map| self.namespace.open(map)) {
+            None => self.note(holder, None),
+            Some(Ok((_, record, version))) if ours.contains(&&record) => {
+                self.note(holder, Some(version));
+            }
+            Some(_) => return Err(LedgerError::Overtaken { place }),
+        }
+        Ok(())
+    }
+}
+
+fn map_name(holder: &Holder) -> String {
+    format!("{PREFIX}{}", format::slug(holder))
+}
+
+#[async_trait]
+impl Writer for LockedNamespace {
+    async fn write(&self, holder: &Holder, old: &Record, new: &Record) -> Result<(), LedgerError> {
+        let text = (!new.is_empty()).then(|| format::encode_record(holder, new));
+        if let Some(bytes) = text.as_ref().map(String::len).filter(|bytes| *bytes > LARGEST) {
+            return Err(LedgerError::TooLarge { holder: holder.clone(), bytes });
+        }
+        let (name, mut retries) = (map_name(holder), 0);
+        loop {
+            let version = guard(&self.versions).get(holder).cloned();
+            let error = match self.namespace.swap(&name, version, text.as_deref()).await {
+                Ok(version) => break self.note(holder, version),
+                Err(error) => error,
+            };
+            let retriable = error.is_transient() || error.is_conflict() || error.is_not_found();
+            if !retriable && retries == 0 {
+                return Err(error.into());
+            }
+            tokio::time::sleep(RETRY_PAUSE * retries).await;
+            if !retriable || retries == RETRIES || !self.tenure.is_safe() {
+                return Err(LedgerError::InDoubt(error));
+            }
+            retries += 1;
+            match self.catch_up(holder, [old, new]).await {
+                // The swap is safe to repeat with a stale version.
+                Ok(()) | Err(LedgerError::Cluster(_)) => {}
+                Err(overtaken) => return Err(overtaken),
+            }
+        }
+        Ok(())
+    }
+
+    fn tenure(&self) -> Option<&Tenure> {
+        Some(&self.tenure)
+    }
+
+    async fn unlock(&self) {
+        self.tenure.release().await;
+    }
+}

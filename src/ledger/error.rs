@@ -1,0 +1,50 @@
+//! Why a ledger cannot be read, locked or written.
+
+use std::{io, path::Path};
+
+use crate::{cluster::ClusterError, model::Holder};
+
+#[derive(Debug, thiserror::Error)]
+pub enum LedgerError {
+    #[error("cannot {action} {path}: {cause}")]
+    File { action: &'static str, path: String, cause: io::Error },
+    #[error(transparent)]
+    Cluster(#[from] ClusterError),
+    #[error(
+        "{place}: the ledger is corrupt: {problem}. Restore it from a backup, or see \
+         \"Recovery\" in docs/ledger.md"
+    )]
+    Corrupt { place: String, problem: String },
+    #[error(
+        "{place}: a newer lbctl wrote this (version {found}; this one reads version {known}). \
+         Upgrade lbctl"
+    )]
+    Newer { place: String, found: u32, known: u32 },
+    #[error("{ledger} is locked by {holder}. Try again when that has finished")]
+    Held { ledger: String, holder: String },
+    #[error("the ledger's lock is no longer held, so nothing more is written. Run again to finish")]
+    Lapsed,
+    #[error("{place} was changed by something that did not hold the lock. Run again to finish")]
+    Overtaken { place: String },
+    #[error("{0}. The ledger may or may not have taken the change. Run again to finish")]
+    InDoubt(ClusterError),
+    #[error(
+        "the record of {holder} would take {} KiB, and a ConfigMap holds 1024 KiB. Split the \
+         Service's ports among several Services, or use instance targets",
+        .bytes / 1024
+    )]
+    TooLarge { holder: Holder, bytes: usize },
+    #[error("{0} cannot be recorded: it is not a valid namespace and name for a Service")]
+    BadName(Holder),
+}
+
+impl LedgerError {
+    pub(super) fn file(action: &'static str, path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |cause| Self::File { action, path: path.display().to_string(), cause }
+    }
+
+    /// Whether the records in memory may no longer be the ones that are stored.
+    pub(super) fn spoils_records(&self) -> bool {
+        matches!(self, Self::Overtaken { .. } | Self::InDoubt(_))
+    }
+}

@@ -1,0 +1,236 @@
+//! A ledger in a directory: `ledger.json` has its id, and `records/` a file for each holder.
+
+use std::{
+    collections::BTreeMap,
+    fmt,
+    fs::{self, File, TryLockError},
+    io::{self, ErrorKind, Write},
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use async_trait::async_trait;
+
+use super::{Claimant, LedgerError, Locked, OnWait, Store, Writer, format};
+use crate::{
+    cluster::lease::Tenure,
+    model::{Holder, LedgerId, Record, Records},
+};
+
+const ID: &str = "ledger.json";
+const RECORDS: &str = "records";
+/// Locked through the operating system, so the lock ends with its process. It names its holder.
+const LOCK: &str = "lock";
+const POLL: Duration = Duration::from_millis(200);
+
+#[derive(Clone)]
+pub struct Directory(Arc<Path>);
+
+impl Directory {
+    pub fn new(path: PathBuf) -> Self {
+        Self(path.into())
+    }
+
+    /// Builds the directory beside its place, and then moves it there.
+    pub async fn create(&self, records: Records) -> Result<(), LedgerError> {
+        self.blocking(move |Self(path)| {
+            let failed = || LedgerError::file("create", path);
+            let parent = path.parent().unwrap_or(path);
+            fs::create_dir_all(parent).map_err(failed())?;
+            let draft = tempfile::tempdir_in(parent).map_err(failed())?;
+            fs::create_dir(draft.path().join(RECORDS)).map_err(failed())?;
+            Self(draft.path().into()).save_all(&records)?;
+            match fs::rename(&draft, path) {
+                // Another run has just made it.
+                Err(_) if path.is_dir() => Ok(()),
+                moved => moved.map_err(failed()),
+            }
+        })
+        .await
+    }
+
+    async fn blocking<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Self) -> Result<T, LedgerError> + Send + 'static,
+    ) -> Result<T, LedgerError> {
+        let directory = self.clone();
+        let done = tokio::task::spawn_blocking(move || work(&directory)).await;
+        done.map_err(|error| LedgerError::file("use", &self.0)(error.into()))?
+    }
+
+    /// The id is written before any record, so a reader with no lock reads it after them.
+    fn load(&self) -> Result<Records, LedgerError> {
+        let held = self.load_records()?;
+        let path = self.0.join(ID);
+        let place = path.display().to_string();
+        let ledger = match read(&path)? {
+            Some(text) => format::decode_id(&place, &text)?,
+            None if held.is_empty() => LedgerId::unborn(),
+            None => {
+                let problem = "this file is missing, though there are records".to_owned();
+                return Err(LedgerError::Corrupt { place, problem });
+            }
+        };
+        Ok(Records { ledger, held })
+    }
+
+    fn load_records(&self) -> Result<BTreeMap<Holder, Arc<Record>>, LedgerError> {
+        let folder = self.0.join(RECORDS);
+        let listing = fs::read_dir(&folder).and_then(Iterator::collect::<io::Result<Vec<_>>>);
+        let listing = if_present(listing).map_err(LedgerError::file("list", &folder))?;
+        let mut held = BTreeMap::new();
+        for entry in listing.unwrap_or_default() {
+            let (name, path) = (entry.file_name(), entry.path());
+            // Hidden files are editors' and file managers'.
+            let visible = name.to_str().filter(|name| !name.starts_with('.'));
+            if let Some(slug) = visible.and_then(|name| name.strip_suffix(".json"))
+                && let Some(text) = read(&path)?
+            {
+                let place = path.display().to_string();
+                let (holder, record) = format::decode_record(&place, slug, &text)?;
+                held.insert(holder, Arc::new(record));
+            }
+        }
+        Ok(held)
+    }
+
+    /// Gives a new ledger its id.
+    fn load_or_found(&self) -> Result<Records, LedgerError> {
+        let mut records = self.load()?;
+        if records.ledger == LedgerId::unborn() {
+            records.ledger = format!("{:032x}", fastrand::u128(..)).into();
+            self.save_id(&records.ledger)?;
+        }
+        Ok(records)
+    }
+
+    fn try_lock(&self, name: &str) -> io::Result<Attempt> {
+        fs::create_dir_all(self.0.join(RECORDS))?;
+        let path = self.0.join(LOCK);
+        let mut file = File::options().create(true).append(true).open(&path)?;
+        match file.try_lock() {
+            Ok(()) => {
+                file.set_len(0)?;
+                file.write_all(format!("{name}\n").as_bytes())?;
+                Ok(Attempt::Locked(file))
+            }
+            Err(TryLockError::WouldBlock) => {
+                let holder = fs::read_to_string(&path).ok().filter(|name| !name.is_empty());
+                Ok(Attempt::HeldBy(holder.as_deref().map_or("another lbctl", str::trim).to_owned()))
+            }
+            Err(TryLockError::Error(error)) => Err(error),
+        }
+    }
+
+    fn save_all(&self, records: &Records) -> Result<(), LedgerError> {
+        if records.ledger != LedgerId::unborn() {
+            self.save_id(&records.ledger)?;
+        }
+        records.held.iter().try_for_each(|(holder, record)| self.save(holder, record))
+    }
+
+    fn save_id(&self, id: &LedgerId) -> Result<(), LedgerError> {
+        let path = self.0.join(ID);
+        replace(&path, &format::encode_id(id))
+            .and_then(|()| sync_parent(&self.0.canonicalize()?))
+            .map_err(LedgerError::file("write", &path))
+    }
+
+    fn save(&self, holder: &Holder, record: &Record) -> Result<(), LedgerError> {
+        let path = self.0.join(RECORDS).join(format!("{}.json", format::slug(holder)));
+        if record.is_empty() {
+            let removed = if_present(fs::remove_file(&path)).and_then(|_| sync_parent(&path));
+            return removed.map_err(LedgerError::file("remove", &path));
+        }
+        let text = format::encode_record(holder, record);
+        replace(&path, &text).map_err(LedgerError::file("write", &path))
+    }
+}
+
+enum Attempt {
+    Locked(File),
+    HeldBy(String),
+}
+
+impl fmt::Display for Directory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the ledger in {}", self.0.display())
+    }
+}
+
+#[async_trait]
+impl Store for Directory {
+    async fn read(&self) -> Result<Records, LedgerError> {
+        self.blocking(Self::load).await
+    }
+
+    async fn lock(&self, claimant: &Claimant, on_wait: OnWait<'_>) -> Result<Locked, LedgerError> {
+        let began = Instant::now();
+        let mut announced = None;
+        let lock = loop {
+            match self.try_lock(&claimant.name).map_err(LedgerError::file("lock", &self.0))? {
+                Attempt::Locked(file) => break file,
+                Attempt::HeldBy(holder) if claimant.gives_up_after(began.elapsed()) => {
+                    return Err(LedgerError::Held { ledger: self.to_string(), holder });
+                }
+                Attempt::HeldBy(holder) if announced.as_ref() != Some(&holder) => {
+                    on_wait(announced.insert(holder));
+                }
+                Attempt::HeldBy(_) => tokio::time::sleep(POLL).await,
+            }
+        };
+        let records = self.blocking(Self::load_or_found).await?;
+        Ok(Locked::new(records, LockedDirectory { directory: self.clone(), lock }))
+    }
+}
+
+struct LockedDirectory {
+    directory: Directory,
+    lock: File,
+}
+
+#[async_trait]
+impl Writer for LockedDirectory {
+    async fn write(&self, holder: &Holder, _: &Record, new: &Record) -> Result<(), LedgerError> {
+        let (holder, new) = (holder.clone(), new.clone());
+        self.directory.blocking(move |directory| directory.save(&holder, &new)).await
+    }
+
+    fn tenure(&self) -> Option<&Tenure> {
+        None
+    }
+
+    async fn unlock(&self) {
+        // Closing the file unlocks it too, only later.
+        let _ = self.lock.unlock();
+    }
+}
+
+fn read(path: &Path) -> Result<Option<Vec<u8>>, LedgerError> {
+    if_present(fs::read(path)).map_err(LedgerError::file("read", path))
+}
+
+fn if_present<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
+    match outcome {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// Atomic and durable. The draft has a fixed name, so the next write clears what a crash left.
+fn replace(path: &Path, text: &str) -> io::Result<()> {
+    let draft = path.with_extension("draft");
+    let mut file = File::create(&draft)?;
+    file.write_all(text.as_bytes())?;
+    file.sync_all()?;
+    fs::rename(&draft, path)?;
+    sync_parent(path)
+}
+
+fn sync_parent(path: &Path) -> io::Result<()> {
+    match path.parent() {
+        Some(parent) if cfg!(unix) => File::open(parent)?.sync_all(),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,132 @@
+//! The stored form of a ledger. It is JSON because, unlike TOML, no truncated copy of it parses.
+
+use std::borrow::Cow;
+
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+use super::LedgerError;
+use crate::model::{Holder, LedgerId, Record};
+
+const VERSION: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct RecordDocument<'a> {
+    version: u32,
+    holder: Holder,
+    record: Cow<'a, Record>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct IdDocument {
+    version: u32,
+    id: LedgerId,
+}
+
+/// What a holder's record is stored under. Neither a namespace nor a Service's name has a dot.
+pub fn slug(holder: &Holder) -> String {
+    holder.to_string().replace('/', ".")
+}
+
+pub fn encode_record(holder: &Holder, record: &Record) -> String {
+    let (holder, record) = (holder.clone(), Cow::Borrowed(record));
+    encode(&RecordDocument { version: VERSION, holder, record })
+}
+
+/// `place` names the file or ConfigMap in errors, and `stored_as` is the slug in its name.
+pub fn decode_record(
+    place: &str,
+    stored_as: &str,
+    text: &[u8],
+) -> Result<(Holder, Record), LedgerError> {
+    let RecordDocument { holder, record, .. } = decode(place, text)?;
+    if slug(&holder) != stored_as {
+        let problem = format!("it holds the record of {holder}, whose name is {}", slug(&holder));
+        return Err(LedgerError::Corrupt { place: place.to_owned(), problem });
+    }
+    Ok((holder, record.into_owned()))
+}
+
+pub fn encode_id(id: &LedgerId) -> String {
+    encode(&IdDocument { version: VERSION, id: id.clone() })
+}
+
+pub fn decode_id(place: &str, text: &[u8]) -> Result<LedgerId, LedgerError> {
+    decode(place, text).map(|document: IdDocument| document.id)
+}
+
+fn encode(document: &impl Serialize) -> String {
+    // Only a map with keys that are not text fails to serialise, and the model has none.
+    serde_json::to_string_pretty(document).unwrap_or_default() + "\n"
+}
+
+/// Reads the version first, so that a newer format is not taken for a broken one.
+fn decode<T: DeserializeOwned>(place: &str, text: &[u8]) -> Result<T, LedgerError> {
+    #[derive(Deserialize)]
+    #[serde(expecting = "an object with a version")]
+    struct Header {
+        version: u32,
+    }
+
+    let corrupt = |error: serde_json::Error| {
+        let (line, column) = (error.line(), error.column());
+        let problem = error.to_string().replace(&format!(" at line {line} column {column}"), "");
+        LedgerError::Corrupt { place: format!("{place}:{line}"), problem }
+    };
+    match serde_json::from_slice::<Header>(text).map_err(corrupt)?.version {
+        found if found > VERSION => {
+            Err(LedgerError::Newer { place: place.to_owned(), found, known: VERSION })
+        }
+        _ => serde_json::from_slice(text).map_err(corrupt),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{collection::btree_map, option, prelude::*, test_runner::RngSeed};
+
+    use super::*;
+    use crate::model::{Claim, Entry, Facet, Field, Key, Kind, Ownership};
+
+    fn claim() -> impl Strategy<Value = Claim> {
+        (".*", option::of(".*"), any::<bool>(), option::of(".*"), any::<u8>()).prop_map(
+            |(value, prior, pending, replacing, reverts)| Claim {
+                value,
+                prior,
+                pending,
+                replacing,
+                reverts,
+            },
+        )
+    }
+
+    fn record() -> impl Strategy<Value = Record> {
+        let field = ".*".prop_map(|name| Field::new(Facet::Tag, name));
+        let entry = (".*", any::<Option<i64>>(), btree_map(field, claim(), 0..3)).prop_map(
+            |(name, sent, claims)| Entry {
+                sent,
+                claims,
+                ..Entry::new(name, None, Ownership::Shared)
+            },
+        );
+        let key = ".*".prop_map(|name| Key::new(Kind::TargetGroup, name));
+        btree_map(key, entry, 0..3).prop_map(|resources| Record { resources, ..Record::default() })
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            cases: 64,
+            rng_seed: RngSeed::Fixed(1),
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn a_record_reads_back_whole_or_not_at_all(record in record(), cut: prop::sample::Index) {
+            let text = encode_record(&Holder::Cluster, &record);
+            let text = text.trim_end().as_bytes();
+            prop_assert_eq!(decode_record("f", "cluster", text).unwrap(), (Holder::Cluster, record));
+            prop_assert!(decode_record("f", "cluster", &text[..cut.index(text.len())]).is_err());
+        }
+    }
+}

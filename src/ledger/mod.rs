@@ -1,0 +1,88 @@
+//! Last-applied, kept in files or in ConfigMaps: one record for each holder, and one lock.
+
+mod config_maps;
+mod error;
+mod files;
+mod format;
+mod locked;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use async_trait::async_trait;
+
+pub use crate::cluster::lease::{Claimant, OnWait};
+pub use error::LedgerError;
+pub use locked::Locked;
+
+use crate::{
+    cluster::{Cluster, lease::Tenure},
+    model::{Holder, Record, Records},
+};
+
+#[derive(Clone)]
+pub struct Ledger(Arc<dyn Store>);
+
+impl Ledger {
+    pub fn in_directory(directory: impl Into<PathBuf>) -> Self {
+        Self(Arc::new(files::Directory::new(directory.into())))
+    }
+
+    /// Its lock is also the controller's leadership: whichever replica holds it leads.
+    pub fn in_cluster(cluster: &Cluster, namespace: &str) -> Self {
+        Self(Arc::new(config_maps::Namespace::new(cluster, namespace)))
+    }
+
+    /// Takes no lock and writes nothing. A ledger that does not exist yet reads as empty.
+    pub async fn read(&self) -> Result<Records, LedgerError> {
+        self.0.read().await
+    }
+
+    /// Copies the ledger, id and all, whole or not at all. A directory that exists is left alone.
+    pub async fn copy_into(&self, directory: &Path) -> Result<(), LedgerError> {
+        if directory.exists() {
+            return Ok(());
+        }
+        files::Directory::new(directory.to_owned()).create(self.read().await?).await
+    }
+
+    /// Waits for the lock, and then reads the ledger afresh.
+    pub async fn lock(
+        &self,
+        claimant: &Claimant,
+        on_wait: OnWait<'_>,
+    ) -> Result<Locked, LedgerError> {
+        self.0.lock(claimant, on_wait).await
+    }
+}
+
+impl fmt::Display for Ledger {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// Where a ledger is kept.
+#[async_trait]
+trait Store: fmt::Display + Send + Sync {
+    async fn read(&self) -> Result<Records, LedgerError>;
+
+    async fn lock(&self, claimant: &Claimant, on_wait: OnWait<'_>) -> Result<Locked, LedgerError>;
+}
+
+/// A store whose lock is held.
+#[async_trait]
+trait Writer: Send + Sync {
+    /// Replaces a record durably. An empty one is not stored. Calls for one holder never overlap.
+    async fn write(&self, holder: &Holder, old: &Record, new: &Record) -> Result<(), LedgerError>;
+
+    /// Present where the lock can lapse, or be asked for.
+    fn tenure(&self) -> Option<&Tenure>;
+
+    async fn unlock(&self);
+}

@@ -1,0 +1,203 @@
+//! What every store must do, and then what each does when things go wrong.
+
+use std::{fs, path::Path, time::Duration};
+
+use futures::future::try_join_all;
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::{
+    Api,
+    api::{Patch, PatchParams},
+};
+use serde_json::{Value, json};
+use tempfile::tempdir;
+
+use super::*;
+use crate::{
+    apply::Journal,
+    cluster::lab::{self, Fault, Link},
+    model::{Edit, Entry, Key, LedgerId, Ownership},
+};
+
+fn web() -> Holder {
+    "shop/web".parse().unwrap()
+}
+
+fn listener(port: u16) -> Vec<Edit> {
+    vec![Edit::put(&Key::listener(port), Entry::new(port.to_string(), None, Ownership::Shared))]
+}
+
+fn impatient() -> Claimant {
+    Claimant::command("apply", Duration::ZERO)
+}
+
+async fn lock(ledger: &Ledger) -> Locked {
+    ledger.lock(&impatient(), &|_| {}).await.unwrap()
+}
+
+async fn listeners_stored(ledger: &Ledger) -> usize {
+    ledger.read().await.unwrap().held.get(&web()).map_or(0, |record| record.resources.len())
+}
+
+async fn keeps_the_contract(ledger: Ledger) {
+    assert!(ledger.read().await.unwrap().held.is_empty());
+    let (locked, web) = (lock(&ledger).await, web());
+    try_join_all((1..=10).map(|port| locked.record(&web, listener(port)))).await.unwrap();
+    let undo = locked.record(&Holder::Cluster, listener(1)).await.unwrap();
+    assert_eq!(listeners_stored(&ledger).await, 10);
+    assert_eq!(ledger.read().await.unwrap(), *locked.records());
+
+    locked.record(&Holder::Cluster, undo).await.unwrap();
+    assert_eq!(ledger.read().await.unwrap().cluster(), None);
+
+    let refusal = ledger.lock(&impatient(), &|_| {}).await.err().unwrap().to_string();
+    assert!(refusal.contains(&format!("is locked by {}", impatient().name)), "{refusal}");
+
+    let patient = Claimant::command("adopt", Duration::from_secs(3600));
+    let (next, ()) = tokio::join!(ledger.lock(&patient, &|_| {}), locked.unlock());
+    assert_eq!(next.unwrap().records(), locked.records());
+    assert_ne!(locked.records().ledger, LedgerId::unborn());
+    assert!(locked.check_lock().is_err());
+    assert!(locked.record(&web, vec![Edit::Close]).await.is_err());
+    assert_eq!(listeners_stored(&ledger).await, 10);
+}
+
+#[tokio::test]
+async fn a_directory_keeps_the_contract() {
+    keeps_the_contract(Ledger::in_directory(tempdir().unwrap().path().join("a/b"))).await;
+}
+
+#[tokio::test]
+#[ignore = "needs the lab"]
+async fn a_namespace_keeps_the_contract() {
+    let (cluster, namespace) = lab::cluster().await;
+    keeps_the_contract(Ledger::in_cluster(&cluster, &namespace)).await;
+}
+
+#[tokio::test]
+async fn reading_makes_no_directory() {
+    let parent = tempdir().unwrap();
+    let records = Ledger::in_directory(parent.path().join("state")).read().await.unwrap();
+    assert_eq!(records, Records::empty(LedgerId::unborn()));
+    assert_eq!(parent.path().read_dir().unwrap().count(), 0);
+}
+
+fn first_version() -> Ledger {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
+    Ledger::in_directory(root.join("tests/fixtures/formats/ledger-v1"))
+}
+
+#[tokio::test]
+async fn a_copy_is_the_same_ledger_and_is_made_only_once() {
+    let parent = tempdir().unwrap();
+    let path = parent.path().join("rehearsal/ledger");
+    first_version().copy_into(&path).await.unwrap();
+    let copy = Ledger::in_directory(&path);
+    assert_eq!(copy.read().await.unwrap(), first_version().read().await.unwrap());
+
+    lock(&copy).await.record(&web(), vec![Edit::Close]).await.unwrap();
+    first_version().copy_into(&path).await.unwrap();
+    assert_eq!(listeners_stored(&copy).await, 0);
+}
+
+#[tokio::test]
+async fn a_ledger_of_the_first_version_opens() {
+    let records = first_version().read().await.unwrap();
+    assert_eq!(&*records.ledger, "5f0c1d7e9a3b4c68b2e4d1a7c9f03e56");
+    assert_eq!(records.held.keys().collect::<Vec<_>>(), [&web(), &Holder::Cluster]);
+    assert_eq!(records.held[&web()].balancer().unwrap().ownership, Ownership::Shared);
+}
+
+#[tokio::test]
+async fn damage_is_named_and_left_as_it_is() {
+    let directory = tempdir().unwrap();
+    let ledger = Ledger::in_directory(directory.path());
+    let locked = lock(&ledger).await;
+    locked.record(&web(), listener(80)).await.unwrap();
+    locked.unlock().await;
+    let path = directory.path().join("records/shop.web.json");
+    let sound = fs::read_to_string(&path).unwrap();
+    for (damaged, message) in [
+        (sound.replace("\"shared\"", "\"mine\""), "shop.web.json:8: the ledger is corrupt"),
+        (sound.replace("shop/web", "shop/api"), "it holds the record of shop/api"),
+        (sound.replace("\"version\": 1", "\"version\": 2, \"more\": 1"), "Upgrade lbctl"),
+        (String::new(), "shop.web.json:1: the ledger is corrupt"),
+    ] {
+        fs::write(&path, &damaged).unwrap();
+        let error = ledger.lock(&impatient(), &|_| {}).await.err().unwrap().to_string();
+        assert!(error.contains(message), "{error}");
+        assert_eq!(fs::read_to_string(&path).unwrap(), damaged);
+    }
+
+    fs::write(&path, sound).unwrap();
+    fs::write(path.with_extension("draft"), "{ left by a cra").unwrap();
+    assert_eq!(listeners_stored(&ledger).await, 1);
+    fs::remove_file(directory.path().join("ledger.json")).unwrap();
+    let error = ledger.read().await.unwrap_err().to_string();
+    assert!(error.contains("ledger.json: the ledger is corrupt"), "{error}");
+}
+
+#[tokio::test]
+async fn a_name_cannot_lead_out_of_the_directory() {
+    let directory = tempdir().unwrap();
+    let locked = lock(&Ledger::in_directory(directory.path())).await;
+    let holder = Holder::Service(crate::model::ServiceId::new("..", "web"));
+    assert!(locked.record(&holder, listener(80)).await.is_err());
+    assert!(locked.records().held.is_empty());
+}
+
+#[tokio::test]
+#[ignore = "needs the lab"]
+async fn a_lost_reply_loses_no_edit() {
+    let (cluster, namespace) = lab::cluster().await;
+    let (link, linked) = Link::to(&cluster);
+    let ledger = Ledger::in_cluster(&linked, &namespace);
+    let locked = lock(&ledger).await;
+    for (edits, stored) in [(listener(1), 1), (listener(2), 2), (vec![Edit::Close], 0)] {
+        link.set(Fault::LoseReply("configmaps"));
+        locked.record(&web(), edits).await.unwrap();
+        assert_eq!((listeners_stored(&ledger).await, link.fault()), (stored, None));
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs the lab"]
+async fn a_new_label_is_kept_and_a_changed_record_stops_the_writer() {
+    let (cluster, namespace) = lab::cluster().await;
+    let (ledger, name) = (Ledger::in_cluster(&cluster, &namespace), "lbctl.shop.web");
+    let maps = Api::<ConfigMap>::namespaced(cluster.client(), &namespace);
+    let patch = async |change: Value| {
+        maps.patch(name, &PatchParams::default(), &Patch::Merge(change)).await.unwrap()
+    };
+    let locked = lock(&ledger).await;
+    locked.record(&web(), listener(1)).await.unwrap();
+    let earlier = patch(json!({"metadata": {"labels": {"backup": "daily"}}})).await;
+    locked.record(&web(), listener(2)).await.unwrap();
+
+    let restored = patch(json!({"data": earlier.data})).await;
+    assert_eq!(restored.metadata.labels.unwrap()["backup"], "daily");
+    let error = locked.record(&web(), listener(3)).await.unwrap_err().to_string();
+    assert!(error.contains("did not hold the lock"), "{error}");
+    assert!(locked.check_lock().is_err());
+    assert_eq!(listeners_stored(&ledger).await, 1);
+}
+
+#[tokio::test]
+#[ignore = "needs the lab"]
+async fn a_writer_stops_when_its_lock_lapses() {
+    let (cluster, namespace) = lab::cluster().await;
+    let (link, linked) = Link::to(&cluster);
+    let claimant = impatient().with_lease(Duration::from_secs(2));
+    let locked = Ledger::in_cluster(&linked, &namespace).lock(&claimant, &|_| {}).await.unwrap();
+    link.set(Fault::Cut);
+    locked.lapsed().await;
+    assert_eq!(locked.record(&web(), listener(1)).await, Err(LedgerError::Lapsed.into()));
+}
+
+#[tokio::test]
+#[ignore = "needs the lab"]
+async fn a_missing_namespace_says_how_to_make_it() {
+    let ledger = Ledger::in_cluster(&lab::cluster().await.0, "absent");
+    assert!(ledger.read().await.unwrap().held.is_empty());
+    let error = ledger.lock(&impatient(), &|_| {}).await.err().unwrap().to_string();
+    assert!(error.contains("kubectl create namespace absent"), "{error}");
+}
