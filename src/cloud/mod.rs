@@ -1,8 +1,11 @@
 //! One narrow interface to AWS, served by the SDK or by a snapshot. No SDK type leaves it.
 
 mod aws;
+#[cfg(test)]
+mod contract;
 mod error;
 mod priority;
+pub mod recording;
 pub mod snapshot;
 
 use std::{
@@ -16,7 +19,8 @@ use serde::{Deserialize, Serialize};
 pub use aws::{Aws, Observer, Policy};
 pub use error::{CloudError, Fault};
 pub use priority::Priority;
-pub use snapshot::{Estate, Snapshot, SnapshotError, capture};
+pub use recording::SnapshotError;
+pub use snapshot::{Estate, Snapshot, capture};
 
 use crate::model::{
     Tags,

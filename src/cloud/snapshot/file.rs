@@ -1,67 +1,27 @@
 //! Reads and writes the snapshot file.
 
-use std::{
-    fs,
-    io::{self, Write},
-    path::{Path, PathBuf},
-};
+use std::path::Path;
 
-use serde::Deserialize;
 use toml::de::{DeTable, DeValue};
 
 use super::estate::{Estate, StoredBalancer, VERSION};
-use crate::model::aws::{Arn, ArnKind, Protocol};
-
-#[derive(Debug, thiserror::Error)]
-pub enum SnapshotError {
-    #[error("cannot read the snapshot {}: {cause}", path.display())]
-    Read { path: PathBuf, cause: io::Error },
-    #[error("cannot write the snapshot {}: {cause}", path.display())]
-    Write { path: PathBuf, cause: io::Error },
-    #[error("{}:{line}: {message}", path.display())]
-    Invalid { path: PathBuf, line: usize, message: String },
-    #[error(
-        "{} is a snapshot of version {found}, and this lbctl reads version {VERSION}: upgrade lbctl",
-        path.display()
-    )]
-    Newer { path: PathBuf, found: u32 },
-    #[error("cannot write the snapshot as TOML: {0}")]
-    Encode(#[from] toml::ser::Error),
-}
+use crate::{
+    cloud::recording::{self, SnapshotError},
+    model::aws::{Arn, ArnKind, Protocol},
+};
 
 impl Estate {
     pub fn load(path: &Path) -> Result<Self, SnapshotError> {
-        let text = fs::read_to_string(path)
-            .map_err(|cause| SnapshotError::Read { path: path.to_owned(), cause })?;
-        Self::parse(&text, path)
+        Self::parse(&recording::read(path)?, path)
     }
 
     /// `path` is only for messages.
     pub fn parse(text: &str, path: &Path) -> Result<Self, SnapshotError> {
-        #[derive(Deserialize)]
-        struct Header {
-            version: u32,
-        }
-
-        let invalid = |offset: usize, message: String| {
-            let line = 1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
-            SnapshotError::Invalid { path: path.to_owned(), line, message }
-        };
-        let unreadable = |error: toml::de::Error| {
-            invalid(error.span().map_or(0, |span| span.start), error.message().to_owned())
-        };
-        let parsed = toml::from_str::<Self>(text);
-        // A newer file may well fail to parse, and its version is then the better explanation.
-        let found = match &parsed {
-            Ok(estate) => estate.version,
-            Err(_) => toml::from_str::<Header>(text).map_err(unreadable)?.version,
-        };
-        if found > VERSION {
-            return Err(SnapshotError::Newer { path: path.to_owned(), found });
-        }
-        let mut estate = parsed.map_err(unreadable)?;
+        let mut estate = recording::decode(text, path, VERSION, |estate: &Self| estate.version)?;
         estate.complete();
-        estate.check().map_err(|flaw| invalid(offset_of(text, &flaw.keys), flaw.message))?;
+        let invalid =
+            |flaw: Flaw| SnapshotError::at(path, text, offset_of(text, &flaw.keys), flaw.message);
+        estate.check().map_err(invalid)?;
         Ok(estate)
     }
 
@@ -69,23 +29,8 @@ impl Estate {
         Ok(toml::to_string(self)?)
     }
 
-    /// Replaces the file in one step, so that a crash leaves the old estate or the new.
     pub fn save(&self, path: &Path) -> Result<(), SnapshotError> {
-        let text = self.to_toml()?;
-        let replace = || {
-            let folder = path.parent().filter(|folder| *folder != Path::new(""));
-            let folder = folder.unwrap_or(Path::new("."));
-            fs::create_dir_all(folder)?;
-            let mut file = tempfile::NamedTempFile::new_in(folder)?;
-            file.write_all(text.as_bytes())?;
-            if let Ok(old) = fs::metadata(path) {
-                file.as_file().set_permissions(old.permissions())?;
-            }
-            file.as_file().sync_all()?;
-            file.persist(path)?;
-            Ok(())
-        };
-        replace().map_err(|cause| SnapshotError::Write { path: path.to_owned(), cause })
+        recording::save(self, path)
     }
 
     /// Finds what no real account could hold.

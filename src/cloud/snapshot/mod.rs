@@ -26,13 +26,12 @@ use async_trait::async_trait;
 
 pub use capture::capture;
 pub use estate::Estate;
-pub use file::SnapshotError;
 use refusal::Answer;
 use region::Region;
 
 use super::{
-    Account, Cloud, CloudError, Fault, GroupSelect, InterfaceSelect, Result, Select, TagFilter,
-    Written,
+    Account, Cloud, CloudError, Fault, GroupSelect, InterfaceSelect, Result, Select, SnapshotError,
+    TagFilter, Written,
 };
 use crate::model::{
     Tags,
