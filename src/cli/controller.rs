@@ -1,0 +1,151 @@
+//! `lbctl controller`.
+
+use std::{
+    env, io,
+    net::SocketAddr,
+    process,
+    sync::Arc,
+    time::Duration,
+};
+
+use clap::{ValueEnum, value_parser};
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+use tracing_subscriber::EnvFilter;
+
+use super::{Context, Error, Result, Status, args::examples};
+use crate::{
+    cluster::Cluster,
+    controller::{self, Controller, Metrics, Settings},
+    ledger::Ledger,
+    model::ServiceId,
+};
+
+const LOG_FILTER: &str = "LBCTL_LOG";
+const YEAR: u64 = 365 * 24 * 3600;
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = examples(&[
+    "lbctl controller --cluster prod --listen 0.0.0.0:8080",
+    "lbctl controller --cluster prod --dry-run --namespace shop",
+]))]
+pub struct Args {
+    /// Serve /healthz, /readyz and /metrics on this address, such as 0.0.0.0:8080
+    #[arg(long, env = "LBCTL_LISTEN", value_name = "ADDRESS")]
+    listen: Option<SocketAddr>,
+    /// Serve only this namespace. Repeatable [default: all]
+    #[arg(long = "namespace", value_name = "NAMESPACE", value_delimiter = ',', value_parser = namespace)]
+    namespaces: Vec<String>,
+    /// Report in logs and Events what would change, and write nothing else
+    #[arg(long)]
+    dry_run: bool,
+    /// How often each Service is checked for drift
+    #[arg(long, env = "LBCTL_DRIFT_INTERVAL", value_name = "SECONDS", default_value_t = 600)]
+    #[arg(value_parser = value_parser!(u64).range(1..=YEAR))]
+    drift_interval: u64,
+    /// How long another replica waits for a leader that has gone silent
+    #[arg(long, env = "LBCTL_LEASE_DURATION", value_name = "SECONDS", default_value_t = 30)]
+    #[arg(value_parser = value_parser!(u64).range(2..=3600))]
+    lease_duration: u64,
+    /// How to write the log. LBCTL_LOG filters it, as in lbctl=debug
+    #[arg(long, env = "LBCTL_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    log_format: LogFormat,
+    /// Say in Events why Services of the AWS Load Balancer Controller or cloud provider are stuck
+    #[arg(long, help_heading = "Sidecar")]
+    explain: bool,
+    /// Remove surplus cluster tags from the security groups of nodes
+    #[arg(long, help_heading = "Sidecar")]
+    fix_node_tags: bool,
+}
+
+#[derive(Debug, Clone, Copy, ValueEnum)]
+enum LogFormat {
+    Text,
+    Json,
+}
+
+fn namespace(text: &str) -> std::result::Result<String, &'static str> {
+    let valid = format!("{text}/name").parse::<ServiceId>().is_ok();
+    valid.then(|| text.to_owned()).ok_or("expected up to 63 lower-case letters, digits and hyphens")
+}
+
+pub async fn run(args: Args, context: &Context) -> Result<Status> {
+    context.cluster_name()?;
+    let config = context.config();
+    if config.snapshot.is_some() && !args.dry_run {
+        return Err(Error::new("the controller would put a snapshot's resources in the cluster's ledger")
+            .hint("add --dry-run, or leave the snapshot out"));
+    }
+    start_log(args.log_format)?;
+    let stop = stop_on_signal()?;
+    let metrics = Arc::new(Metrics::default());
+    let cluster = Cluster::connect(config.context.as_deref()).await?;
+    let provider = context.observed_provider(metrics.clone()).await?;
+    if let Some(address) = args.listen {
+        tokio::spawn(controller::serve(listen(address).await?, metrics.clone()));
+    }
+    let ledger = Ledger::in_cluster(&cluster, &config.ledger_namespace);
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), cluster = config.cluster, "starting");
+    let settings = args.settings();
+    Controller { settings, config, cluster, ledger, provider, metrics }.run(stop).await?;
+    tracing::info!("stopped");
+    Ok(Status::Done)
+}
+
+impl Args {
+    fn settings(mut self) -> Settings {
+        let host = env::var("POD_NAME").or_else(|_| env::var("HOSTNAME"));
+        self.namespaces.sort();
+        self.namespaces.dedup();
+        Settings {
+            replica: host.unwrap_or_else(|_| format!("lbctl-{}", process::id())),
+            namespaces: self.namespaces,
+            dry_run: self.dry_run,
+            drift_interval: Duration::from_secs(self.drift_interval),
+            lease_duration: Duration::from_secs(self.lease_duration),
+            explain: self.explain,
+            fix_node_tags: self.fix_node_tags,
+        }
+    }
+}
+
+async fn listen(address: SocketAddr) -> Result<TcpListener> {
+    let listener = TcpListener::bind(address).await.map_err(|error| {
+        Error::new(format!("cannot listen on {address}: {error}"))
+            .hint("give --listen a port that no other container of the pod uses")
+    })?;
+    tracing::info!(address = %listener.local_addr()?, "listening");
+    Ok(listener)
+}
+
+fn start_log(format: LogFormat) -> Result<()> {
+    let directives = env::var(LOG_FILTER).unwrap_or_else(|_| "error,lbctl=info".to_owned());
+    let filter = EnvFilter::try_new(&directives).map_err(|error| {
+        Error::new(format!("{LOG_FILTER}={directives} is no filter: {error}"))
+            .hint("try lbctl=debug")
+    })?;
+    let log = tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr);
+    let started = match format {
+        LogFormat::Text => log.with_ansi(false).with_target(false).try_init(),
+        LogFormat::Json => log.json().flatten_event(true).try_init(),
+    };
+    started.map_err(|error| Error::new(format!("cannot start the log: {error}")))
+}
+
+fn stop_on_signal() -> io::Result<CancellationToken> {
+    #[cfg(unix)]
+    let mut terminate = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())?;
+    #[cfg(windows)]
+    let mut terminate = tokio::signal::windows::ctrl_shutdown()?;
+    let stop = CancellationToken::new();
+    let guard = stop.clone().drop_guard();
+    tokio::spawn(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = tokio::signal::ctrl_c() => {}
+        }
+        tracing::info!("stopping once the writes in hand have finished");
+        drop(guard);
+    });
+    Ok(stop)
+}

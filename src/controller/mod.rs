@@ -1,0 +1,140 @@
+//! Continuous mode: the same plan and apply, driven by watches.
+//!
+//! ```text
+//! watches ─▶ store ─▶ dispatch ─▶ schedule ─▶ work ─▶ provider, executor
+//!                        └─────▶ publish ◀──────┘
+//! ```
+//!
+//! All of it belongs to one term of leadership. A new term lists the cluster and reads the
+//! ledger afresh, so it never acts on a view from before another writer's turn.
+
+mod dispatch;
+mod gates;
+mod metrics;
+mod publish;
+mod schedule;
+mod server;
+mod sidecar;
+mod stance;
+mod store;
+mod term;
+#[cfg(test)]
+mod testing;
+mod work;
+
+use std::{
+    pin::pin,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+
+use tokio::task::JoinError;
+use tokio_util::sync::CancellationToken;
+
+pub use metrics::Metrics;
+pub use server::serve;
+
+use crate::{
+    cluster::Cluster,
+    config::Config,
+    ledger::{Claimant, Ledger, LedgerError, Locked},
+    provider::Provider,
+};
+use term::{Access, Term};
+
+/// After a failure to reach the Lease or to read the ledger.
+const RETRY: Duration = Duration::from_secs(3);
+
+pub struct Settings {
+    /// As the Lease and Events name this process.
+    pub replica: String,
+    /// Without any, all of them.
+    pub namespaces: Vec<String>,
+    pub dry_run: bool,
+    pub drift_interval: Duration,
+    pub lease_duration: Duration,
+    pub explain: bool,
+    pub fix_node_tags: bool,
+}
+
+pub struct Controller {
+    pub settings: Settings,
+    pub config: Arc<Config>,
+    pub cluster: Cluster,
+    pub ledger: Ledger,
+    pub provider: Arc<dyn Provider>,
+    pub metrics: Arc<Metrics>,
+}
+
+impl Controller {
+    /// Runs until `stop`. It fails only if a task panics; every other fault is waited out.
+    pub async fn run(self, stop: CancellationToken) -> Result<(), JoinError> {
+        let controller = Arc::new(self);
+        while let Some(access) = stop.run_until_cancelled(controller.access()).await {
+            match access {
+                Ok(access) => controller.serve_term(access, stop.child_token()).await?,
+                Err(error) => {
+                    controller.metrics.set_ready(false);
+                    tracing::error!("{error}");
+                    stop.run_until_cancelled(tokio::time::sleep(RETRY)).await;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    async fn access(&self) -> Result<Access, LedgerError> {
+        let Settings { replica, lease_duration, dry_run, .. } = &self.settings;
+        if *dry_run {
+            return Ok(Access::DryRun(Mutex::new(Arc::new(self.ledger.read().await?))));
+        }
+        let claimant = Claimant::controller(replica).with_lease(*lease_duration);
+        let standing_by = |holder: &str| {
+            self.metrics.set_ready(true);
+            tracing::info!(holder, "standing by");
+        };
+        self.ledger.lock(&claimant, &standing_by).await.map(Access::Leading)
+    }
+
+    async fn serve_term(
+        self: &Arc<Self>,
+        access: Access,
+        stop: CancellationToken,
+    ) -> Result<(), JoinError> {
+        let term = Arc::new(Term::new(self.clone(), access, stop));
+        let Some(lock) = term.lock() else {
+            tracing::info!("dry run: reporting what would change");
+            return dispatch::run(term).await;
+        };
+        tracing::info!("leading");
+        self.metrics.set_leading(true);
+        let ended = lead(&term, lock).await;
+        self.metrics.set_leading(false);
+        // After a panic nobody knows what is in flight, so the Lease is left to expire.
+        ended?;
+        lock.unlock().await;
+        Ok(())
+    }
+}
+
+async fn lead(term: &Arc<Term>, lock: &Locked) -> Result<(), JoinError> {
+    let mut work = pin!(dispatch::run(term.clone()));
+    loop {
+        tokio::select! {
+            ended = &mut work => return ended,
+            () = lock.lapsed() => {
+                tracing::error!("lost the Lease; all writes have stopped");
+                return Ok(());
+            }
+            () = lock.wanted(), if !term.stop.is_cancelled() => {
+                tracing::info!("yielding the ledger to a command");
+                term.stop.cancel();
+            }
+        }
+    }
+}
+
+/// A panic ends the process, so nothing goes on with what it left half changed.
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,91 @@
+//! What the controller keeps of an object, beyond what a plan reads.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use k8s_openapi::api::core::v1 as core;
+
+use crate::{
+    model::{marks, objects},
+    service::convert,
+};
+
+/// The class that the Service had when the controller claimed it. Empty for none.
+pub const CLAIMED_CLASS: &str = "status.lbctl.io/class";
+/// The ledger's namespace, which tells two installations in one cluster apart.
+pub const CLAIMED_BY: &str = "status.lbctl.io/ledger";
+pub const READY: &str = "Ready";
+
+/// A Service, with what has been published on it.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Seen {
+    pub service: Arc<objects::Service>,
+    /// The annotations under [`marks::STATUS_PREFIX`].
+    pub notes: BTreeMap<String, String>,
+    pub ingress: Vec<core::LoadBalancerIngress>,
+    pub condition: Option<Box<Condition>>,
+}
+
+/// The Ready condition.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Condition {
+    pub ready: bool,
+    pub reason: String,
+    pub message: String,
+}
+
+impl Seen {
+    pub fn new(object: &core::Service) -> Self {
+        let annotations = object.metadata.annotations.iter().flatten();
+        let notes = annotations.filter(|(key, _)| key.starts_with(marks::STATUS_PREFIX));
+        let status = object.status.as_ref();
+        let ingress = status.and_then(|status| status.load_balancer.as_ref()?.ingress.clone());
+        let mut conditions = status.iter().flat_map(|status| status.conditions.iter().flatten());
+        let condition = conditions.find(|condition| condition.type_ == READY).map(|it| Condition {
+            ready: it.status == "True",
+            reason: it.reason.clone(),
+            message: it.message.clone(),
+        });
+        Self {
+            service: Arc::new(convert::service(object)),
+            notes: notes.map(|(key, value)| (key.clone(), value.clone())).collect(),
+            ingress: ingress.unwrap_or_default(),
+            condition: condition.map(Box::new),
+        }
+    }
+
+    pub fn has_finalizer(&self) -> bool {
+        self.service.finalizers.iter().any(|finalizer| finalizer == marks::FINALIZER)
+    }
+
+    /// Whether the two differ in more than what the controller itself writes.
+    pub fn is_edit_of(&self, earlier: &Self) -> bool {
+        let asked = |seen: &Self| {
+            let mut service = objects::Service { published: None, ..(*seen.service).clone() };
+            service.finalizers.retain(|finalizer| finalizer != marks::FINALIZER);
+            service
+        };
+        asked(self) != asked(earlier)
+    }
+}
+
+/// A pod that has the readiness gate or a QUIC server id.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Pod {
+    pub model: objects::Pod,
+    pub uid: Option<String>,
+    pub passed_gate: bool,
+}
+
+impl Pod {
+    pub fn new(object: &core::Pod) -> Option<Self> {
+        let (_, model) = convert::pod(object)?;
+        let mut conditions = object.status.iter().flat_map(|it| it.conditions.iter().flatten());
+        let passed_gate =
+            conditions.any(|it| it.type_ == convert::READINESS_GATE && it.status == "True");
+        Some(Self { model, uid: object.metadata.uid.clone(), passed_gate })
+    }
+
+    pub fn is_at_gate(&self) -> bool {
+        self.model.awaits_gate && !self.passed_gate
+    }
+}

@@ -1,0 +1,109 @@
+//! What the tasks of one term share.
+
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use jiff::Timestamp;
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    Controller, locked,
+    publish::Board,
+    stance::Stance,
+    store::{Seen, Store},
+    work::Waits,
+};
+use crate::{
+    ledger::{LedgerError, Locked},
+    model::{Goal, Makers, Options, Records, Request, ServiceId},
+};
+
+pub enum Access {
+    Leading(Locked),
+    /// The ledger as last read. A dry run takes no lock, so it can run beside the real thing.
+    DryRun(Mutex<Arc<Records>>),
+}
+
+pub struct Term {
+    pub controller: Arc<Controller>,
+    access: Access,
+    store: Mutex<Store>,
+    pub board: Board,
+    pub waits: Waits,
+    /// Held from planning to the last step by whatever may write the cluster's record.
+    pub slow_lane: tokio::sync::Mutex<()>,
+    /// Once cancelled, the writes in hand finish and no other starts.
+    pub stop: CancellationToken,
+}
+
+impl Term {
+    pub fn new(controller: Arc<Controller>, access: Access, stop: CancellationToken) -> Self {
+        Self {
+            board: Board::new(controller.metrics.clone()),
+            controller,
+            access,
+            store: Mutex::default(),
+            waits: Waits::default(),
+            slow_lane: tokio::sync::Mutex::default(),
+            stop,
+        }
+    }
+
+    /// Absent in a dry run.
+    pub fn lock(&self) -> Option<&Locked> {
+        match &self.access {
+            Access::Leading(lock) => Some(lock),
+            Access::DryRun(_) => None,
+        }
+    }
+
+    pub fn records(&self) -> Arc<Records> {
+        match &self.access {
+            Access::Leading(lock) => lock.records(),
+            Access::DryRun(records) => locked(records).clone(),
+        }
+    }
+
+    /// Catches up with other writers, which only a dry run has.
+    pub async fn reread_ledger(&self) -> Result<(), LedgerError> {
+        if let Access::DryRun(records) = &self.access {
+            let fresh = self.controller.ledger.read().await?;
+            *locked(records) = Arc::new(fresh);
+        }
+        Ok(())
+    }
+
+    pub fn store(&self) -> MutexGuard<'_, Store> {
+        locked(&self.store)
+    }
+
+    pub fn seen(&self, service: &ServiceId) -> Option<Seen> {
+        self.store().service(service).cloned()
+    }
+
+    pub fn stance(&self, service: &ServiceId) -> Stance {
+        self.stance_if(service, self.store().service(service))
+    }
+
+    /// The stance, were the Service as `seen` has it.
+    pub fn stance_if(&self, service: &ServiceId, seen: Option<&Seen>) -> Stance {
+        let Controller { settings, config, .. } = &*self.controller;
+        let listed = |name: &String| **name == *service.namespace;
+        // Outside the watched namespaces every Service would look deleted.
+        if settings.namespaces.is_empty() || settings.namespaces.iter().any(listed) {
+            Stance::of(seen, self.records().of(service), config)
+        } else {
+            Stance::Ignore
+        }
+    }
+
+    pub fn request(&self, goals: impl IntoIterator<Item = (ServiceId, Goal)>) -> Request {
+        let goals: std::collections::BTreeMap<_, _> = goals.into_iter().collect();
+        Request {
+            objects: self.store().objects(goals.keys(), &self.records()),
+            goals,
+            options: Options::default(),
+            makers: Makers::new(),
+            now: Timestamp::now().as_second(),
+        }
+    }
+}

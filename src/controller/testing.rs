@@ -1,0 +1,55 @@
+//! Objects for the controller's unit tests.
+
+use serde_json::{Value, json};
+
+use super::store::Seen;
+use crate::{config::CLASS, model::{Kind, Resource, ServiceId}, plan::{Impact, Patience, Plan, Scope, Section, Step, Verb}};
+
+pub fn web() -> ServiceId {
+    ServiceId::new("shop", "web")
+}
+
+/// The LoadBalancer Service `shop/web` of lbctl's class, with a merge patch applied.
+pub fn seen(patch: Value) -> Seen {
+    let mut object = json!({
+        "metadata": {"namespace": "shop", "name": "web", "uid": "1"},
+        "spec": {"type": "LoadBalancer", "loadBalancerClass": CLASS, "ports": [{"port": 80}]},
+    });
+    merge(&mut object, patch);
+    Seen::new(&serde_json::from_value(object).unwrap())
+}
+
+fn merge(into: &mut Value, patch: Value) {
+    match patch {
+        Value::Object(fields) => fields.into_iter().for_each(|(key, it)| merge(&mut into[key], it)),
+        other => *into = other,
+    }
+}
+
+/// A step of the Service `shop/NAME` that waits for up to ten minutes.
+pub fn step(name: &str) -> Step {
+    Step {
+        holder: (&ServiceId::new("shop", name)).into(),
+        verb: Verb::Update,
+        resource: Resource::new(Kind::TargetGroup, name),
+        reason: "differs".into(),
+        impact: Impact::Harmless,
+        changes: Vec::new(),
+        withheld: None,
+        after: Vec::new(),
+        intent: Vec::new(),
+        action: None,
+        result: Vec::new(),
+        makes: None,
+        patience: Patience::ProceedAfter { seconds: 600 },
+    }
+}
+
+pub fn plan(steps: impl IntoIterator<Item = Step>) -> Plan {
+    let steps: Vec<_> = steps.into_iter().collect();
+    Plan {
+        scope: Scope { account: None, region: None, cluster: "prod".into(), ledger: "id".into() },
+        sections: steps.iter().map(|step| (step.holder.clone(), Section::default())).collect(),
+        steps,
+    }
+}

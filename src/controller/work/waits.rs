@@ -1,0 +1,86 @@
+//! How long each step has been waiting, across the plans that repeat it.
+
+use std::{
+    collections::HashMap,
+    sync::Mutex,
+    time::{Duration, Instant},
+};
+
+use crate::{
+    apply::Outcome,
+    controller::locked,
+    model::{Holder, ServiceId},
+    plan::{Patience, Plan, Step},
+};
+
+#[derive(Default)]
+pub struct Waits(Mutex<HashMap<Holder, HashMap<String, Instant>>>);
+
+/// The same in each plan that has the step.
+fn key(step: &Step) -> String {
+    format!("{} {}", step.verb, step.resource)
+}
+
+impl Waits {
+    /// Takes from each step's patience what it has used up. A batch has no one waiting time.
+    pub fn charge(&self, plan: &mut Plan, now: Instant) {
+        let waits = locked(&self.0);
+        for step in &mut plan.steps {
+            let since = waits.get(&step.holder).and_then(|waits| waits.get(&key(step)));
+            let waited = since.map_or(Duration::ZERO, |since| now - *since);
+            let (Patience::FailAfter { seconds } | Patience::ProceedAfter { seconds }) =
+                &mut step.patience;
+            *seconds = seconds.saturating_sub(waited.as_secs());
+        }
+    }
+
+    /// Starts the clock of each deferred step. A step that ended or was not planned loses its
+    /// clock, unless the plan is `partial` and so tells nothing of other steps.
+    pub fn note(&self, plan: &Plan, outcomes: &[Outcome], partial: bool, now: Instant) {
+        let mut waits = locked(&self.0);
+        let mut planned: HashMap<&Holder, HashMap<String, bool>> =
+            plan.sections.keys().map(|holder| (holder, HashMap::new())).collect();
+        for (step, outcome) in plan.steps.iter().zip(outcomes) {
+            if matches!(outcome, Outcome::Deferred(_)) {
+                waits.entry(step.holder.clone()).or_default().entry(key(step)).or_insert(now);
+            }
+            let open = planned.entry(&step.holder).or_default().entry(key(step)).or_default();
+            *open |= matches!(outcome, Outcome::Deferred(_) | Outcome::Failed(_));
+        }
+        for (holder, open) in planned {
+            if let Some(clocks) = waits.get_mut(holder) {
+                clocks.retain(|key, _| open.get(key).copied().unwrap_or(partial));
+            }
+        }
+    }
+
+    pub fn forget(&self, service: &ServiceId) {
+        locked(&self.0).remove(&service.into());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::controller::testing::{plan, step};
+
+    fn patience_left(waits: &Waits, now: Instant) -> Vec<Patience> {
+        let mut both = plan([step("web"), step("api")]);
+        waits.charge(&mut both, now);
+        both.steps.iter().map(|step| step.patience).collect()
+    }
+
+    #[test]
+    fn each_step_is_charged_its_own_wait_until_it_ends() {
+        let (waits, start) = (Waits::default(), Instant::now());
+        let later = start + Duration::from_secs(100);
+        let left = |seconds| Patience::ProceedAfter { seconds };
+        let deferred = [Outcome::Deferred("draining".into())];
+        waits.note(&plan([step("web")]), &deferred, false, start);
+        waits.note(&plan([step("web")]), &deferred, false, later);
+        assert_eq!(patience_left(&waits, later), [left(500), left(600)]);
+
+        waits.note(&plan([step("web")]), &[Outcome::Done], true, later);
+        assert_eq!(patience_left(&waits, later), [left(600), left(600)]);
+    }
+}
