@@ -1,0 +1,44 @@
+{{- define "lbctl.selector" -}}
+app.kubernetes.io/name: lbctl
+app.kubernetes.io/instance: {{ .Release.Name }}
+{{- end }}
+
+{{- define "lbctl.labels" -}}
+{{ include "lbctl.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+helm.sh/chart: {{ .Chart.Name }}-{{ .Chart.Version }}
+{{- end }}
+
+{{/* The metadata of an object in the release's namespace. */}}
+{{- define "lbctl.metadata" -}}
+name: {{ .Release.Name }}
+namespace: {{ .Release.Namespace }}
+labels:
+  {{- include "lbctl.labels" . | nindent 2 }}
+{{- end }}
+
+{{- define "lbctl.serviceAccount" -}}
+{{ .Values.serviceAccount.name | default .Release.Name }}
+{{- end }}
+
+{{/* Grants a role to the ServiceAccount. Takes root, kind and name, and namespace unless it holds everywhere. */}}
+{{- define "lbctl.binding" -}}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ if .namespace }}RoleBinding{{ else }}ClusterRoleBinding{{ end }}
+metadata:
+  name: {{ .name }}
+  {{- with .namespace }}
+  namespace: {{ . | quote }}
+  {{- end }}
+  labels:
+    {{- include "lbctl.labels" .root | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ .kind }}
+  name: {{ .name }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "lbctl.serviceAccount" .root }}
+    namespace: {{ .root.Values.serviceAccount.namespace | default .root.Release.Namespace }}
+{{- end }}

@@ -1,0 +1,66 @@
+# The cluster's name, as it stands in tags. Required.
+cluster: ""
+# The AWS region. Without it, the one that EKS puts into the pod's environment.
+region: ""
+# The cluster's VPC. Without it, the load balancers, nodes or subnets tell.
+vpc: ""
+
+image:
+  # Required. No image is published: build deploy/Dockerfile and push it to your own registry.
+  repository: ""
+  # Without it, the chart's appVersion.
+  tag: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+identity:
+  # Where AWS credentials come from:
+  #   pod-identity  an EKS Pod Identity association for this namespace and ServiceAccount
+  #   irsa          the role in roleArn
+  #   node          the instance's role. The other two never fall back on it.
+  source: pod-identity
+  roleArn: ""
+
+serviceAccount:
+  create: true
+  # Without it, the release's name.
+  name: ""
+  # Where an existing ServiceAccount is, if not in the release's namespace.
+  namespace: ""
+  annotations: {}
+
+# Serve only these namespaces, and have no access to Services or Pods in any other.
+namespaces: []
+# Report, and write nothing to AWS.
+dryRun: false
+# Explain in Events why another controller's Services are stuck.
+explain: false
+# Remove surplus cluster tags from the nodes' security groups.
+fixNodeTags: false
+# text or json.
+logFormat: json
+# The text of lbctl.toml (docs/configuration.md).
+config: ""
+extraArgs: []
+env: []
+envFrom: []
+
+# If false, the chart installs only the permissions, for lbctl as a sidecar.
+deployment: true
+replicas: 2
+# Serves /healthz, /readyz and /metrics.
+port: 8080
+# Use `[::]` in an IPv6 cluster.
+listenAddress: 0.0.0.0
+resources:
+  requests:
+    cpu: 50m
+    memory: 128Mi
+  limits:
+    memory: 512Mi
+priorityClassName: ""
+podAnnotations: {}
+podLabels: {}
+nodeSelector: {}
+tolerations: []
+affinity: {}

@@ -1,0 +1,141 @@
+"""What deploy/ holds, checked by Helm, Terraform and a real API server. No pod is ever run."""
+
+import json
+import subprocess
+import tomllib
+
+import pytest
+import yaml
+
+from chart import CHART, DEPLOY, helm, install, may, render
+from controller import until
+from estate import create, kube, kubectl
+
+ROLE = "arn:aws:iam::123456789012:role/lbctl"
+EVERYTHING = {
+    "region": "us-east-1",
+    "vpc": "vpc-0123456789abcdef0",
+    "identity": {"source": "irsa", "roleArn": ROLE},
+    "namespaces": ["shop"],
+    "dryRun": True,
+    "explain": True,
+    "fixNodeTags": True,
+    "config": "[timeouts]\nhealth = 60\n",
+    "extraArgs": ["--drift-interval=60"],
+    "env": [{"name": "LBCTL_LOG", "value": "debug"}],
+    "envFrom": [{"secretRef": {"name": "keys"}}],
+    "podLabels": {"team": "edge"},
+    "priorityClassName": "system-cluster-critical",
+    "tolerations": [{"operator": "Exists"}],
+}
+
+
+@pytest.fixture
+def namespaces(bare_apiserver):
+    """Namespaces that admit only pods of the `restricted` standard."""
+    labels = {"pod-security.kubernetes.io/enforce": "restricted"}
+    for name in ("lbctl", "shop"):
+        create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}})
+
+
+def only(kind, objects):
+    [thing] = [thing for thing in objects if thing["kind"] == kind]
+    return thing
+
+
+def pod_of(objects):
+    return only("Deployment", objects)["spec"]["template"]["spec"]
+
+
+def test_the_chart_lints_and_has_the_crates_version():
+    result = helm("lint", "--strict", CHART)
+    assert result.returncode == 0, result.stdout
+    crate = tomllib.loads((DEPLOY.parent / "Cargo.toml").read_text())["package"]
+    assert yaml.safe_load((CHART / "Chart.yaml").read_text())["appVersion"] == crate["version"]
+    assert f"FROM rust:{crate['rust-version']}-" in (DEPLOY / "Dockerfile").read_text()
+
+
+@pytest.mark.parametrize("values", [{}, EVERYTHING], ids=["defaults", "everything"])
+def test_the_release_installs_and_its_pod_is_admitted_as_restricted(namespaces, values):
+    result = helm("install", "lbctl", CHART, **values)
+    assert result.returncode == 0, result.stderr
+    deployment = kube("GET", "/apis/apps/v1/namespaces/lbctl/deployments/lbctl")["spec"]
+    pod = deployment["template"]["spec"]
+    kube("POST", "/api/v1/namespaces/lbctl/pods?dryRun=All", {"metadata": {"name": "lbctl"}, "spec": pod})
+    assert deployment["replicas"] == 2
+    assert pod["containers"][0]["securityContext"]["readOnlyRootFilesystem"]
+
+
+def test_identity_follows_its_source():
+    def falls_back_on_the_node(objects):
+        return "AWS_EC2_METADATA_DISABLED" not in [entry["name"] for entry in pod_of(objects)["containers"][0]["env"]]
+
+    irsa, pod_identity = render(identity={"source": "irsa", "roleArn": ROLE}), render()
+    assert only("ServiceAccount", irsa)["metadata"]["annotations"] == {"eks.amazonaws.com/role-arn": ROLE}
+    assert "annotations" not in only("ServiceAccount", pod_identity)["metadata"]
+    assert not falls_back_on_the_node(irsa) and not falls_back_on_the_node(pod_identity)
+    assert falls_back_on_the_node(render(identity={"source": "node"}))
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        ({"cluster": ""}, "set cluster"),
+        ({"image": {}}, "set image.repository"),
+        ({"identity": {"source": "irsa"}}, "needs identity.roleArn"),
+        ({"identity": {"roleArn": ROLE}}, "is for identity.source=irsa"),
+        ({"serviceAccount": {"namespace": "kube-system"}}, "is for a sidecar"),
+        ({"dryrun": True}, "dryrun"),
+    ],
+)
+def test_bad_values_are_refused(values, message):
+    result = helm("template", "lbctl", CHART, **values)
+    assert result.returncode != 0 and message in result.stderr
+
+
+def test_the_service_account_reaches_no_further_than_it_must(namespaces, tmp_path):
+    install(tmp_path, namespaces=["shop"])
+    assert may("patch", "services", "shop")
+    assert may("update", "leases", "lbctl", group="coordination.k8s.io", name="lbctl")
+    assert not may("update", "leases", "lbctl", group="coordination.k8s.io", name="other")
+    for denied in [
+        ("list", "services", "default"),
+        ("list", "pods", "default"),
+        ("delete", "services", "shop"),
+        ("patch", "pods", "shop"),
+        ("list", "configmaps", "shop"),
+        ("get", "secrets", "lbctl"),
+        ("patch", "nodes"),
+    ]:
+        assert not may(*denied), denied
+
+
+def test_the_sidecar_joins_lbcs_pod_and_account(namespaces):
+    name, labels = "aws-load-balancer-controller", {"app": "lbc"}
+    theirs = {"name": name, "image": "lbc", "ports": [{"containerPort": 8080}]}
+    template = {"metadata": {"labels": labels}, "spec": {"containers": [theirs]}}
+    create(
+        {
+            "apiVersion": "apps/v1",
+            "kind": "Deployment",
+            "metadata": {"name": name, "namespace": "kube-system"},
+            "spec": {"selector": {"matchLabels": labels}, "template": template},
+        }
+    )
+    patch = ["patch", "deployment", name, "-n", "kube-system", "--patch-file", DEPLOY / "sidecar/patch.yaml"]
+    containers = json.loads(kubectl(*patch, "-o", "json"))["spec"]["template"]["spec"]["containers"]
+    assert sorted(container["name"] for container in containers) == [name, "lbctl"]
+
+    permissions = render(**yaml.safe_load((DEPLOY / "sidecar/values.yaml").read_text()))
+    assert all("Role" in thing["kind"] for thing in permissions)
+    kubectl("apply", "-f", "-", stdin=yaml.safe_dump_all(permissions))
+    until(lambda: may("update", "configmaps", "lbctl", user=f"kube-system:{name}"), "LBC's account has the ledger")
+
+
+def test_the_terraform_example_is_valid(tmp_path):
+    (tmp_path / "helm").symlink_to(DEPLOY / "helm")
+    (example := tmp_path / "terraform").mkdir()
+    for file in (DEPLOY / "terraform").glob("*.tf"):
+        (example / file.name).write_text(file.read_text())
+    for command in (["fmt", "-check"], ["init"], ["validate"]):
+        subprocess.run(["terraform", *command], cwd=example, check=True)
