@@ -1,13 +1,13 @@
 //! Flags that several commands share.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, str::FromStr};
 
 use clap::{
     Args, ValueEnum,
-    builder::{NonEmptyStringValueParser as NonEmpty, StyledStr, Styles},
+    builder::{NonEmptyStringValueParser as NonEmpty, PossibleValuesParser, StyledStr, Styles, TypedValueParser},
 };
 
-use crate::model::ServiceId;
+use crate::{config::{Config, Rate}, model::{Options, ParseError, ServiceId}};
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Global options")]
@@ -43,6 +43,27 @@ pub struct Global {
     /// Put a recorded estate in AWS's place. Writes are rehearsed on a copy
     #[arg(long, global = true, env = "LBCTL_SNAPSHOT", value_name = "FILE")]
     pub snapshot: Option<PathBuf>,
+    /// How much of AWS's default rate limits to use: 0.5 leaves half to other tools [default: 1]
+    #[arg(long, global = true, env = "LBCTL_RATE", value_name = "SHARE")]
+    pub rate: Option<Rate>,
+}
+
+impl Global {
+    /// The settings, with whatever was given here in place of the file's.
+    pub fn over(self, mut file: Config) -> Config {
+        file.aws.rate = self.rate.unwrap_or(file.aws.rate);
+        Config {
+            cluster: self.cluster.unwrap_or(file.cluster),
+            vpc: self.vpc.map(Into::into).or(file.vpc),
+            region: self.region.or(file.region),
+            profile: self.profile.or(file.profile),
+            context: self.context.or(file.context),
+            state: self.state.or(file.state),
+            ledger_namespace: self.ledger_namespace.unwrap_or(file.ledger_namespace),
+            snapshot: self.snapshot.or(file.snapshot),
+            ..file
+        }
+    }
 }
 
 /// Which Services a command is about.
@@ -79,6 +100,13 @@ pub struct Planning {
     pub terraform_state: Vec<PathBuf>,
 }
 
+impl Planning {
+    pub fn options(&self) -> Options {
+        let Self { no_tags, fix_tags, force_conflicts, .. } = *self;
+        Options { no_tags, fix_tags, force_conflicts, ..Options::default() }
+    }
+}
+
 #[derive(Debug, Clone, Copy, Args)]
 pub struct Confirm {
     /// Do not ask first
@@ -98,6 +126,14 @@ pub enum Format {
     Text,
     Json,
     Markdown,
+}
+
+/// Reads one of the model's keywords, and lets help and completions list them.
+pub fn keyword<T>(all: &[T], spell: fn(T) -> &'static str) -> impl TypedValueParser<Value = T> + use<T>
+where
+    T: FromStr<Err = ParseError> + Copy + Send + Sync + 'static,
+{
+    PossibleValuesParser::new(all.iter().copied().map(spell)).try_map(|word| word.parse::<T>())
 }
 
 /// The end of a command's help.

@@ -3,9 +3,9 @@
 use clap::{Parser, Subcommand};
 
 use super::{
-    Context, Result, Status,
+    Context, Result, Status, adopt, apply,
     args::{Global, examples},
-    completions,
+    completions, graph, plan, release, snapshot, terminal,
 };
 
 const EXIT_STATUS: &str = "Exit status: 0 done, 1 error, 2 changes pending (only with \
@@ -28,6 +28,18 @@ pub struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    /// Show what an apply would do, and write nothing
+    Plan(plan::Args),
+    /// Make the cloud as the Services ask
+    Apply(apply::Args),
+    /// Give a Service a load balancer that already exists, without changing traffic
+    Adopt(adopt::Args),
+    /// Let go of a Service's load balancer, and leave everything serving
+    Release(release::Args),
+    /// Draw what Services need, and whose each part is
+    Graph(graph::Args),
+    /// Record the estate in a file, to plan and rehearse on without credentials
+    Snapshot(snapshot::Args),
     /// Print shell completions, or the man page
     Completions(completions::Args),
 }
@@ -35,8 +47,18 @@ enum Command {
 impl Cli {
     pub async fn run(self) -> Result<Status> {
         // Lazy, so that a broken lbctl.toml cannot break a shell's start-up.
-        let _context = || Context::new(self.global);
+        let context = || {
+            let context = Context::new(self.global)?;
+            context.rehearsal().inspect(|rehearsal| terminal::aside(rehearsal.notice()));
+            Result::Ok(context)
+        };
         match self.command {
+            Command::Plan(args) => plan::run(args, &context()?).await,
+            Command::Apply(args) => apply::run(args, &context()?).await,
+            Command::Adopt(args) => adopt::run(args, &context()?).await,
+            Command::Release(args) => release::run(args, &context()?).await,
+            Command::Graph(args) => graph::run(args, &context()?).await,
+            Command::Snapshot(args) => snapshot::run(args, &context()?).await,
             Command::Completions(args) => completions::run(&args),
         }
     }

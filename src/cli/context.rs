@@ -1,13 +1,41 @@
 //! What every command works with: settings, the cloud, the cluster and the ledger.
 
-use std::sync::Arc;
+use std::{
+    path::{Path, PathBuf},
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
-use super::{Error, Result, args::Global};
-use crate::{cloud::Cloud, config::Config, provider::Provider};
+use tokio::sync::OnceCell;
 
+use super::{Error, Result, args::Global, rehearsal::Rehearsal, terminal};
+use crate::{
+    cloud::{self, Cloud},
+    cluster::Cluster,
+    config::{self, Config},
+    ledger::{Claimant, Ledger, Locked},
+    model::Records,
+    provider::{self, Provider},
+};
+
+const DEFAULT_STATE: &str = ".lbctl";
+/// How long a command waits for another writer of the ledger.
+const LOCK_PATIENCE: Duration = Duration::from_secs(60);
+
+/// Which ledger a command uses.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Home {
+    Files,
+    Cluster,
+}
+
+/// It connects to nothing until it is asked to.
 pub struct Context {
-    pub global: Global,
     config: Arc<Config>,
+    rehearsal: Option<Rehearsal>,
+    /// One client, so that all calls share one rate limiter.
+    aws: OnceLock<Arc<cloud::Aws>>,
+    cluster: OnceCell<Cluster>,
 }
 
 impl Context {
@@ -17,10 +45,12 @@ impl Context {
                 Error::new(format!("cannot change to {}: {}", directory.display(), error.kind()))
             })?;
         }
-        let mut config = Config::default();
-        config.cluster = global.cluster.clone().unwrap_or(config.cluster);
-        config.vpc = global.vpc.as_deref().map(Into::into).or(config.vpc);
-        Ok(Self { global, config: config.into() })
+        let nearby = Some(Path::new(config::FILE_NAME)).filter(|path| path.exists());
+        let file = global.config.as_deref().or(nearby).map(Config::load).transpose()?;
+        let config = global.over(file.unwrap_or_default());
+        let rehearsal = config.snapshot.as_ref().map(|file| Rehearsal::of(file, &state(&config)));
+        let rehearsal = rehearsal.transpose()?;
+        Ok(Self { config: config.into(), rehearsal, aws: OnceLock::new(), cluster: OnceCell::new() })
     }
 
     /// `lbctl.toml`, overridden by `LBCTL_*` variables and by flags.
@@ -37,11 +67,55 @@ impl Context {
         }
     }
 
-    pub async fn cloud(&self) -> Result<Arc<dyn Cloud>> {
-        Err(Error::new("no cloud is built in yet"))
+    /// Present with a snapshot. Neither the real ledger nor the cluster may be written then.
+    pub fn rehearsal(&self) -> Option<&Rehearsal> {
+        self.rehearsal.as_ref()
     }
 
-    pub async fn provider(&self) -> Result<Arc<dyn Provider>> {
+    pub fn cloud(&self) -> Result<Arc<dyn Cloud>> {
+        Ok(match &self.rehearsal {
+            Some(rehearsal) => Arc::new(rehearsal.cloud()?),
+            None => self.aws.get_or_init(|| Arc::new(cloud::Aws::new(&self.config, None))).clone(),
+        })
+    }
+
+    pub fn provider(&self) -> Result<Arc<dyn Provider>> {
         Err(Error::new("no provider is built in yet"))
     }
+
+    pub async fn cluster(&self) -> Result<&Cluster> {
+        let connect = || Cluster::connect(self.config.context.as_deref());
+        Ok(self.cluster.get_or_try_init(connect).await?)
+    }
+
+    /// Reads the ledger without locking it.
+    pub async fn records(&self, home: Home) -> Result<Records> {
+        let ledger = match self.rehearsal.as_ref().and_then(Rehearsal::ledger) {
+            Some(copy) => copy,
+            None => self.real_ledger(home).await?,
+        };
+        Ok(ledger.read().await?)
+    }
+
+    /// The caller must unlock it, or other writers of a cluster's ledger wait for a lease to end.
+    pub async fn lock(&self, home: Home, command: &str) -> Result<Locked> {
+        let real = self.real_ledger(home).await?;
+        let ledger = match &self.rehearsal {
+            Some(rehearsal) => rehearsal.begin(&real).await?,
+            None => real,
+        };
+        let on_wait = |holder: &str| terminal::note(format!("Waiting for {holder} to unlock {ledger}"));
+        Ok(ledger.lock(&Claimant::command(command, LOCK_PATIENCE), &on_wait).await?)
+    }
+
+    async fn real_ledger(&self, home: Home) -> Result<Ledger> {
+        Ok(match home {
+            Home::Files => Ledger::in_directory(state(&self.config)),
+            Home::Cluster => Ledger::in_cluster(self.cluster().await?, &self.config.ledger_namespace),
+        })
+    }
+}
+
+fn state(config: &Config) -> PathBuf {
+    config.state.clone().unwrap_or_else(|| DEFAULT_STATE.into())
 }

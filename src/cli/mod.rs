@@ -1,19 +1,37 @@
 //! The command line: one file a command, over one [`Context`].
 
+mod adopt;
+mod apply;
 mod args;
 mod command;
 mod completions;
 mod context;
 mod error;
+mod graph;
+mod interrupt;
+mod job;
+mod outcome;
+mod plan;
+mod progress;
+#[cfg(test)]
+mod reference;
+mod rehearsal;
+mod release;
+mod snapshot;
 mod terminal;
+mod writing;
 
 use std::process::ExitCode;
 
 use clap::Parser;
 
 use command::Cli;
-use context::Context;
+use context::{Context, Home};
 use error::{Error, Result};
+use job::Job;
+use writing::Writing;
+
+use crate::plan::Plan;
 
 /// How a command ended. The discriminant is the exit status.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -23,6 +41,12 @@ enum Status {
     /// Only with `--detailed-exitcode`.
     Pending = 2,
     Blocked = 3,
+}
+
+impl Status {
+    fn of(plan: &Plan) -> Self {
+        if plan.is_blocked() { Self::Blocked } else { Self::Done }
+    }
 }
 
 /// Runs `lbctl` with the process's arguments.

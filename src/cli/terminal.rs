@@ -7,6 +7,7 @@ use std::{
 };
 
 use super::{Error, Result};
+use crate::report::style::{DIM, paint};
 
 /// Prints a result as it is. A reader that has left (`| head`) is no error, and does not change
 /// the exit status.
@@ -25,11 +26,13 @@ pub fn note(text: impl Display) {
     let _ = anstream::stderr().write_all(format!("{text}\n").as_bytes());
 }
 
-/// Returns only if the operator agrees, here or with `--yes`.
-pub async fn confirm(question: &str, yes: bool) -> Result<()> {
-    if yes {
-        return Ok(());
-    }
+/// Prints a line that need not catch the eye.
+pub fn aside(text: impl Display) {
+    note(paint(DIM, text));
+}
+
+/// Returns only if the operator agrees.
+pub async fn confirm(question: &str) -> Result<()> {
     if !io::stdin().is_terminal() {
         return Err(Error::new("there is no terminal to ask on, so nothing was changed")
             .hint("pass --yes to go ahead without the question"));

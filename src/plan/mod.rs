@@ -3,6 +3,7 @@
 mod draft;
 pub mod merge;
 mod order;
+pub mod saved;
 mod step;
 
 use std::collections::BTreeMap;
@@ -12,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 pub use draft::{Builder, Draft, Signal, StepId, Withholding, conflict};
 pub use step::{
-    Action, Impact, PLACEHOLDER_START, Patience, Step, Verb, address_placeholder, placeholder,
+    Action, Impact, PLACEHOLDER_START, Patience, Step, Verb, address_placeholder, is_placeholder, placeholder,
 };
 
 use crate::model::{Finding, Graph, Holder, Kind, LedgerId, Resource};

@@ -1,0 +1,115 @@
+//! `lbctl adopt`.
+
+use clap::builder::{NonEmptyStringValueParser as NonEmpty};
+
+use super::{
+    Context, Error, Job, Result, Status, Writing,
+    args::{Confirm, Format, Input, Output, Planning, examples, keyword},
+    plan, terminal,
+};
+use crate::{
+    model::{
+        Adoption, Goal, OnDelete, ServiceId,
+        aws::{Arn, ArnKind},
+    },
+    report::style::{BOLD, paint},
+};
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = examples(&[
+    "lbctl adopt --nlb edge --service shop/web --dry-run",
+    "lbctl adopt --nlb edge -f service.yaml --no-tags",
+    "lbctl adopt --nlb k8s-shop-web-0a1b2c3d4e --service shop/web --owned --take-over",
+]))]
+#[command(mut_arg("format", |format| format.requires("dry_run")))]
+#[command(mut_arg("all", |all| all.hide(true).conflicts_with("nlb")))]
+pub struct Args {
+    /// The load balancer
+    #[arg(long, value_name = "ARN|NAME", value_parser = NonEmpty::new())]
+    nlb: String,
+    /// Manage all of it. Without this it is shared, and lbctl manages only what it adds
+    #[arg(long)]
+    owned: bool,
+    /// What becomes of an owned load balancer when its Service goes [default: retain]
+    #[arg(long, value_name = "FATE", requires = "owned", value_parser = keyword(OnDelete::ALL, OnDelete::as_str))]
+    on_delete: Option<OnDelete>,
+    /// Make the controller that drives the Service let go of it
+    #[arg(long)]
+    take_over: bool,
+    /// Take the ports that this other Service holds
+    #[arg(long, value_name = "NAMESPACE/NAME")]
+    from_service: Option<ServiceId>,
+    /// Show the plan and stop
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    confirm: Confirm,
+    #[command(flatten)]
+    input: Input,
+    #[command(flatten)]
+    planning: Planning,
+}
+
+pub async fn run(args: Args, context: &Context) -> Result<Status> {
+    check_arn(&args.nlb, context).await?;
+    let goal = Goal::Adopt(Adoption {
+        balancer: args.nlb,
+        owned: args.owned.then(|| args.on_delete.unwrap_or(OnDelete::Retain)),
+        take_over: args.take_over,
+        from_service: args.from_service,
+    });
+    let max_deletes = args.planning.max_deletes;
+    let mut job = Job::new(context, args.input, args.planning, goal)?;
+    if args.dry_run {
+        let plan = job.preview().await?;
+        plan::print(&plan, args.output.format)?;
+        return Ok(Status::of(&plan));
+    }
+
+    let writing = Writing { context, command: "adopt", home: job.home(), yes: args.confirm.yes, max_deletes };
+    let status = writing.run(async |records| job.plan(records).await).await?;
+    if status == Status::Done {
+        job.order.goal = Goal::Serve;
+        job.order.options.force_conflicts = false;
+        job.order.options.fix_tags = false;
+        let next = job.preview().await.map_err(|error| {
+            error.hint("the adoption itself is done; `lbctl plan` shows what is left to apply")
+        })?;
+        terminal::print(format!("\n{}\n\n", paint(BOLD, "What `lbctl apply` would do next:")))?;
+        plan::print(&next, Format::Text)?;
+    }
+    Ok(status)
+}
+
+/// An ARN says by itself whether it can be adopted from here.
+async fn check_arn(text: &str, context: &Context) -> Result<()> {
+    if !text.starts_with("arn:") {
+        return Ok(());
+    }
+    let arn = Arn::from(text);
+    let what = match arn.kind() {
+        Some(ArnKind::NetworkBalancer) => return check_place(&arn, context).await,
+        Some(ArnKind::OtherBalancer) => "an Application, Gateway or Classic Load Balancer",
+        Some(ArnKind::Listener) => "a listener",
+        Some(ArnKind::TargetGroup) => "a target group",
+        None => "no load balancer",
+    };
+    Err(Error::new(format!("{arn} names {what}, and --nlb takes a Network Load Balancer"))
+        .hint("the ARN of one ends in :loadbalancer/net/NAME/ID; `lbctl discover` lists them"))
+}
+
+async fn check_place(arn: &Arn, context: &Context) -> Result<()> {
+    let here = context.cloud()?.account().await?;
+    let elsewhere = |what: &str, there: &str, here: &str| {
+        Error::new(format!("{arn} is in {what} {there}, and lbctl is working in {here}"))
+    };
+    match (arn.region().unwrap_or_default(), arn.account().unwrap_or_default()) {
+        (region, _) if region != here.region => Err(elsewhere("region", region, &here.region)
+            .hint(format!("if the cluster is there too, pass --region {region}"))),
+        (_, account) if account != here.id => Err(elsewhere("account", account, &here.id)
+            .hint("choose that account's credentials with --profile")),
+        _ => Ok(()),
+    }
+}

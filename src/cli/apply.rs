@@ -1,0 +1,62 @@
+//! `lbctl apply`.
+
+use std::path::{Path, PathBuf};
+
+use super::{
+    Context, Error, Job, Result, Status, Writing,
+    args::{Confirm, Input, Planning, examples},
+};
+use crate::{model::Goal, plan::saved::Saved, source::Source};
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = examples(&[
+    "lbctl apply --service shop/web",
+    "lbctl apply web.toml --yes",
+    "lbctl apply -f service.yaml --destroy",
+]))]
+pub struct Args {
+    /// A plan saved with `lbctl plan --out`. It is refused if what it rests on has changed
+    #[arg(value_name = "PLAN.toml")]
+    #[arg(conflicts_with_all = ["Input", "destroy", "no_tags", "fix_tags", "force_conflicts"])]
+    saved: Option<PathBuf>,
+    /// Do what deleting the Services does: remove what lbctl added, and nothing else
+    #[arg(long)]
+    destroy: bool,
+    #[command(flatten)]
+    confirm: Confirm,
+    #[command(flatten)]
+    input: Input,
+    #[command(flatten)]
+    planning: Planning,
+}
+
+pub async fn run(args: Args, context: &Context) -> Result<Status> {
+    let (yes, max_deletes) = (args.confirm.yes, args.planning.max_deletes);
+    let writing = |home, max_deletes| Writing { context, command: "apply", home, yes, max_deletes };
+    let Some(path) = &args.saved else {
+        let goal = if args.destroy { Goal::Destroy } else { Goal::Serve };
+        let job = Job::new(context, args.input, args.planning, goal)?;
+        return writing(job.home(), max_deletes).run(async |records| job.plan(records).await).await;
+    };
+
+    let saved = load(path)?;
+    let mut job = Job::resume(context, saved.order, saved.piped)?;
+    job.order.options.detail = true;
+    let planner = async |records: &_| {
+        let plan = job.plan(records).await?;
+        let hint = || format!("make it again with `lbctl plan --out {}`", path.display());
+        saved.outline.check(&plan, records).map_err(|stale| Error::from(stale).hint(hint()))?;
+        Ok(plan)
+    };
+    writing(job.home(), max_deletes.max(saved.max_deletes)).run(planner).await
+}
+
+fn load(path: &Path) -> Result<Saved> {
+    let read = Source::open(path).and_then(|source| Saved::parse(&source));
+    let is_manifest = path.is_dir() || path.extension().is_some_and(|end| end == "yaml" || end == "yml");
+    match read {
+        Err(_) if is_manifest => Err(Error::new(format!("{} is not a saved plan", path.display()))
+            .hint(format!("manifests go after -f: lbctl apply -f {}", path.display()))),
+        read => Ok(read?),
+    }
+}

@@ -1,0 +1,216 @@
+//! From a command's input to a request, and from that to a plan.
+
+use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
+
+use super::{
+    Context, Error, Home, Result,
+    args::{Input, Planning},
+    terminal,
+};
+use crate::{
+    model::{
+        Consent, Goal, Makers, Objects, Options, Records, Request, ServiceId,
+        objects::{Service, ServiceType},
+    },
+    plan::{Plan, saved::Order},
+    report::folded,
+    service::{self, manifest},
+    source::closest,
+};
+
+/// One goal for some Services. Files are read once, and the cluster afresh for each plan.
+pub struct Job<'a> {
+    context: &'a Context,
+    pub order: Order,
+    /// What the files hold, if there are any.
+    manifests: Option<Objects>,
+    makers: Makers,
+}
+
+impl<'a> Job<'a> {
+    pub fn new(context: &'a Context, input: Input, planning: Planning, goal: Goal) -> Result<Self> {
+        let config = context.config();
+        let Input { files, services, all } = input;
+        let files = if all { files } else { or_configured(files, &config.files) };
+        if files.is_empty() && services.is_empty() && !all {
+            return Err(Error::new("no Service was named").hint(
+                "pass -f FILE for manifests, --service NAMESPACE/NAME for one in the cluster, or -A for all",
+            ));
+        }
+        let order = Order {
+            goal,
+            live: files.is_empty() || config.context.is_some(),
+            files,
+            services: services.into_iter().collect(),
+            options: Options {
+                consent: if all { Consent::Standing } else { Consent::Operator },
+                ..planning.options()
+            },
+            terraform_state: or_configured(planning.terraform_state, &config.terraform_state),
+        };
+        Self::resume(context, order, None)
+    }
+
+    /// `piped` stands in for files of which one was standard input.
+    pub fn resume(context: &'a Context, order: Order, piped: Option<Objects>) -> Result<Self> {
+        let manifests = match piped {
+            None if !order.files.is_empty() => Some(manifest::load(&order.files)?),
+            piped => piped,
+        };
+        Ok(Self { context, order, manifests, makers: Makers::new() })
+    }
+
+    /// The manifests, if they cannot be read a second time.
+    pub fn piped(&self) -> Option<&Objects> {
+        self.manifests.as_ref().filter(|_| self.order.files.iter().any(|file| file == "-"))
+    }
+
+    pub fn home(&self) -> Home {
+        if self.order.live { Home::Cluster } else { Home::Files }
+    }
+
+    /// Plans without locking the ledger, for the operator's eyes only.
+    pub async fn preview(&self) -> Result<Plan> {
+        let records = self.context.records(self.home()).await?;
+        self.ask(&self.request(&records).await?, &records).await
+    }
+
+    /// Plans what is to be carried out.
+    pub async fn plan(&self, records: &Records) -> Result<Plan> {
+        let request = self.request(records).await?;
+        if self.context.rehearsal().is_none() {
+            all_in_cluster(&request)?;
+        }
+        self.ask(&request, records).await
+    }
+
+    async fn ask(&self, request: &Request, records: &Records) -> Result<Plan> {
+        if request.goals.is_empty() {
+            terminal::aside(match self.manifests {
+                Some(_) => "The files hold no Service of type LoadBalancer",
+                None => "No Service in the cluster has one of lbctl's classes or is in the ledger",
+            });
+        } else {
+            self.context.cluster_name()?;
+        }
+        Ok(self.context.provider()?.plan(request, records).await?)
+    }
+
+    async fn request(&self, records: &Records) -> Result<Request> {
+        let mut objects = self.objects().await?;
+        let services = self.services(&objects, records)?;
+        if matches!(self.order.goal, Goal::Adopt(_)) {
+            exactly_one(&services)?;
+        }
+        if self.order.live && !services.is_empty() {
+            let given = services.iter().filter_map(|id| objects.services.get(id));
+            let fed_by = given.flat_map(|one| service::forwards_to(one)).chain(services.clone()).collect();
+            self.context.cluster().await?.add_backends(&mut objects, &fed_by).await?;
+        }
+        Ok(Request {
+            goals: services.into_iter().map(|id| (id, self.order.goal.clone())).collect(),
+            objects,
+            options: self.order.options,
+            makers: self.makers.clone(),
+            now: jiff::Timestamp::now().as_second(),
+        })
+    }
+
+    async fn objects(&self) -> Result<Objects> {
+        let in_cluster = async || Result::Ok(self.context.cluster().await?.services().await?);
+        let Some(manifests) = &self.manifests else { return in_cluster().await };
+        if !self.order.live {
+            return Ok(manifests.clone());
+        }
+        let mut objects = in_cluster().await?;
+        for (id, edited) in &manifests.services {
+            let applied = match objects.services.get(id) {
+                Some(live) => as_applied(edited, live),
+                None => Service { uid: None, ..Service::clone(edited) },
+            };
+            objects.services.insert(id.clone(), Arc::new(applied));
+        }
+        Ok(Objects { origins: manifests.origins.clone(), ..objects })
+    }
+
+    fn services(&self, objects: &Objects, records: &Records) -> Result<BTreeSet<ServiceId>> {
+        let given = &self.manifests.as_ref().unwrap_or(objects).services;
+        let recorded = |id: &ServiceId| records.of(id).is_some();
+        let named = &self.order.services;
+        if let Some(id) = named.iter().find(|id| !given.contains_key(id) && !recorded(id)) {
+            return Err(self.missing(id, given.keys().chain(records.services())));
+        }
+        if !named.is_empty() {
+            return Ok(named.clone());
+        }
+        let balanced = |service: &&Arc<Service>| service.kind == ServiceType::LoadBalancer;
+        if self.manifests.is_some() {
+            let picked = given.values().filter(|service| balanced(service) || recorded(&service.id));
+            return Ok(picked.map(|service| service.id.clone()).collect());
+        }
+        let classes = &self.context.config().controller.classes;
+        let ours = |service: &&Arc<Service>| service.class.iter().any(|class| classes.contains(class));
+        let picked = given.values().filter(balanced).filter(ours).map(|service| &service.id);
+        Ok(picked.chain(records.services()).cloned().collect())
+    }
+
+    fn missing<'k>(&self, id: &ServiceId, known: impl Iterator<Item = &'k ServiceId>) -> Error {
+        let known: BTreeSet<_> = known.map(ToString::to_string).collect();
+        let place = if self.manifests.is_some() { "the files" } else { "the cluster" };
+        let hint = match closest(&id.to_string(), known.iter().map(String::as_str)) {
+            Some(meant) => format!("did you mean {meant}?"),
+            None if self.manifests.is_none() => {
+                format!("`kubectl get services -n {}` lists those there", id.namespace)
+            }
+            None if known.is_empty() => "the files hold no Service at all".to_owned(),
+            None => format!("there are {}", folded(known.iter())),
+        };
+        Error::new(format!("Service {id} is neither in {place} nor in the ledger")).hint(hint)
+    }
+}
+
+fn or_configured(given: Vec<PathBuf>, configured: &[PathBuf]) -> Vec<PathBuf> {
+    if given.is_empty() { configured.to_vec() } else { given }
+}
+
+fn exactly_one(services: &BTreeSet<ServiceId>) -> Result<()> {
+    let found = match services.len() {
+        1 => return Ok(()),
+        0 => "none of type LoadBalancer".to_owned(),
+        count => format!("{count}: {}", folded(services.iter())),
+    };
+    Err(Error::new(format!("adopt is for one Service at a time, and the input has {found}"))
+        .hint("choose one with --service NAMESPACE/NAME"))
+}
+
+/// To the controller, a Service that is in the ledger and not in the cluster has been deleted.
+fn all_in_cluster(request: &Request) -> Result<()> {
+    let Request { goals, objects, .. } = request;
+    let served = goals.iter().filter(|(_, goal)| matches!(goal, Goal::Serve | Goal::Adopt(_)));
+    let mut given = served.filter_map(|(id, _)| objects.services.get(id));
+    match given.find(|service| objects.live && service.uid.is_none()) {
+        None => Ok(()),
+        Some(service) => Err(Error::new(format!("Service {} is not in the cluster yet", service.id))
+            .hint("`kubectl apply` it first; `lbctl plan` works without that")),
+    }
+}
+
+/// A Service from a file as it would be after `kubectl apply`: with what the cluster gave it.
+fn as_applied(edited: &Service, live: &Service) -> Service {
+    let mut applied = Service {
+        uid: live.uid.clone(),
+        class: edited.class.clone().or_else(|| live.class.clone()),
+        finalizers: live.finalizers.clone(),
+        deleting: live.deleting,
+        published: live.published.clone(),
+        ..edited.clone()
+    };
+    if applied.local_traffic && applied.health_check_node_port.is_none() {
+        applied.health_check_node_port = live.health_check_node_port;
+    }
+    for port in applied.ports.iter_mut().filter(|port| port.node_port.is_none()) {
+        let same = live.ports.iter().find(|was| (was.port, was.transport) == (port.port, port.transport));
+        port.node_port = same.and_then(|was| was.node_port);
+    }
+    applied
+}

@@ -1,0 +1,90 @@
+//! What came of carrying out a plan.
+
+use std::collections::BTreeSet;
+
+use super::{Error, Result, Status, error::cloud_hint, progress::title, terminal};
+use crate::{
+    apply::{Failure, Outcome},
+    model::{Holder, Records},
+    plan::{Plan, Step},
+    report::{
+        Summary, counted,
+        style::{BOLD, paint, visible},
+    },
+};
+
+/// How many failures the closing message repeats.
+const MOST_FAILURES: usize = 5;
+
+pub struct Tally<'a> {
+    plan: &'a Plan,
+    done: usize,
+    /// Stopped, or after a step that failed.
+    left: usize,
+    failures: Vec<(&'a Step, &'a Failure)>,
+    changed: BTreeSet<&'a Holder>,
+}
+
+impl<'a> Tally<'a> {
+    pub fn of(plan: &'a Plan, outcomes: &'a [Outcome]) -> Self {
+        let mut tally = Self { plan, done: 0, left: 0, failures: Vec::new(), changed: BTreeSet::new() };
+        for (step, outcome) in plan.steps.iter().zip(outcomes) {
+            match outcome {
+                Outcome::Failed(failure) => tally.failures.push((step, failure)),
+                _ if !step.is_pending() => {}
+                Outcome::Done => {
+                    tally.done += 1;
+                    tally.changed.insert(&step.holder);
+                }
+                Outcome::Deferred(_) | Outcome::Skipped => tally.left += 1,
+            }
+        }
+        tally
+    }
+
+    pub fn report(&self, records: &Records, rehearsed: bool) -> Result<Status> {
+        if self.left > 0 || !self.failures.is_empty() {
+            terminal::note("");
+            return Err(self.error());
+        }
+        if self.done > 0 {
+            terminal::print(self.success(records, rehearsed))?;
+        }
+        Ok(Status::of(self.plan))
+    }
+
+    fn success(&self, records: &Records, rehearsed: bool) -> String {
+        let steps = counted(self.done, "step");
+        let mut line = if rehearsed {
+            format!("Rehearsed {steps} on a copy of the snapshot.")
+        } else {
+            format!("Applied {steps}.")
+        };
+        let blockers = Summary::of(self.plan).blockers;
+        if blockers > 0 {
+            line += &format!(" The rest is held back by {}.", counted(blockers, "blocker"));
+        }
+        let addresses = self.changed.iter().filter_map(|holder| {
+            let address = records.held.get(holder)?.address.as_ref()?;
+            Some(format!("{} is at {}\n", holder.service()?, visible(address)))
+        });
+        format!("\n{}\n{}", paint(BOLD, line), addresses.collect::<String>())
+    }
+
+    fn error(&self) -> Error {
+        let Self { done, left, failures, .. } = self;
+        if failures.is_empty() {
+            return Error::new(format!("interrupted with {} done and {left} left", counted(*done, "step")))
+                .hint("run the command again to finish");
+        }
+        let mut message = format!("{} failed ({done} done, {left} not begun)", counted(failures.len(), "step"));
+        for (step, failure) in failures.iter().take(MOST_FAILURES) {
+            message += &format!("\n  {}: {}", title(step), visible(&failure.to_string()));
+        }
+        let hint = failures.iter().find_map(|(_, failure)| match failure {
+            Failure::Cloud(error) => cloud_hint(error),
+            _ => None,
+        });
+        Error::new(message).hint(hint.unwrap_or("what was done is recorded; the next run does only the rest"))
+    }
+}

@@ -1,0 +1,74 @@
+//! `lbctl plan`.
+
+use std::path::PathBuf;
+
+use super::{
+    Context, Job, Result, Status,
+    args::{Format, Input, Output, Planning, examples},
+    terminal,
+};
+use crate::{
+    model::Goal,
+    plan::{Plan, saved::Saved},
+    report,
+    source::Source,
+};
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = examples(&[
+    "lbctl plan -f service.yaml",
+    "lbctl plan --service shop/web --out web.toml",
+    "lbctl plan -A --detailed-exitcode",
+    "helm template shop ./chart | lbctl plan -f - --context prod -o markdown",
+]))]
+pub struct Args {
+    /// Save the plan for `lbctl apply FILE`
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
+    /// Plan what deleting the Services would do
+    #[arg(long)]
+    destroy: bool,
+    /// Exit with status 2 if changes are pending
+    #[arg(long)]
+    detailed_exitcode: bool,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    input: Input,
+    #[command(flatten)]
+    planning: Planning,
+}
+
+pub async fn run(args: Args, context: &Context) -> Result<Status> {
+    let max_deletes = args.planning.max_deletes;
+    let goal = if args.destroy { Goal::Destroy } else { Goal::Serve };
+    let mut job = Job::new(context, args.input, args.planning, goal)?;
+    job.order.options.detail = args.out.is_some();
+    if let Some(path) = args.out.as_ref().filter(|path| path.exists()) {
+        Saved::may_replace(&Source::open(path)?)?;
+    }
+    let plan = job.preview().await?;
+    print(&plan, args.output.format)?;
+
+    let deleted = plan.balancers_deleted();
+    if deleted > max_deletes {
+        terminal::note(format!("Applying this needs --max-deletes {deleted}."));
+    }
+    if let Some(path) = &args.out {
+        let saved = Saved::new(&plan, job.order.clone(), job.piped().cloned(), max_deletes);
+        terminal::save(path, &saved.to_toml()?)?;
+        terminal::note(format!("Saved. To carry it out: lbctl apply {}", path.display()));
+    }
+    Ok(match Status::of(&plan) {
+        Status::Done if args.detailed_exitcode && plan.has_changes() => Status::Pending,
+        status => status,
+    })
+}
+
+pub fn print(plan: &Plan, format: Format) -> Result<()> {
+    terminal::print(match format {
+        Format::Text => report::text::plan(plan),
+        Format::Json => report::json::plan(plan)?,
+        Format::Markdown => report::markdown::plan(plan),
+    })
+}

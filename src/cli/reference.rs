@@ -1,0 +1,139 @@
+//! Generates the references for commands, finding codes and JSON output.
+
+use clap::{Arg, Command, CommandFactory};
+
+use super::Cli;
+use crate::{generated, model::Code, report};
+
+const COMMANDS: &str = "\
+# Commands
+
+<!-- Generated from src/cli: edit the code, then run `UPDATE=1 cargo test`. -->
+
+Results go to standard output and all else to standard error. A flag beats its `LBCTL_*` variable, \
+which beats [`lbctl.toml`](configuration.md).
+
+| Exit status | Meaning |
+|---|---|
+| 0 | Done |
+| 1 | An error, a wrong command line, or an interruption |
+| 2 | Changes are pending (only with `--detailed-exitcode`) |
+| 3 | A [blocker](findings.md) holds something back; `apply` has done the rest |
+
+A command that writes shows its plan and asks first. Where there is no terminal it needs `--yes`. \
+Ctrl-C lets the writes in hand end and starts no other; the next run finishes the job.
+
+With `--snapshot`, writes are rehearsed on copies of the snapshot and the ledger, under \
+`.lbctl/rehearsals`. Later commands over the same snapshot go on from those copies.
+";
+
+const FINDINGS: &str = "\
+# Findings
+
+<!-- Generated from src/model/finding.rs: edit the code, then run `UPDATE=1 cargo test`. -->
+
+A finding is what a plan has to say besides its steps. Its code is stable, and its grade depends on \
+what is at stake:
+
+- A **blocker** withholds its resource and what depends on it. All else goes on, and the exit \
+status is 3.
+- A **warning** says that something is not as the Service asks, but traffic is safe.
+- A **note** explains a choice.
+
+Blockers and warnings end with the way out.
+
+| Code | Meaning |
+|---|---|
+";
+
+/// Groups of flags that are listed once, not under each command.
+const SHARED: [&str; 2] = ["Input", "Planning"];
+
+fn row(arg: &Arg) -> String {
+    let value = arg.get_value_names().filter(|_| arg.get_action().takes_values());
+    let value = value.and_then(<[_]>::first).map(ToString::to_string);
+    let short = arg.get_short().map(|short| format!("-{short}"));
+    let names: Vec<_> = short.into_iter().chain(arg.get_long().map(|long| format!("--{long}"))).collect();
+    let spelled = format!("{} {}", names.join(", "), value.as_deref().unwrap_or_default());
+
+    let mut notes = vec![arg.get_help().unwrap_or_else(|| panic!("{arg} has no help")).to_string()];
+    if value.is_some() {
+        let choices: Vec<_> = arg.get_possible_values().iter().map(|one| format!("`{}`", one.get_name())).collect();
+        notes.extend((!choices.is_empty()).then(|| format!("One of {}", choices.join(", "))));
+        notes.extend(arg.get_default_values().iter().map(|value| format!("Default: `{}`", value.display())));
+    }
+    notes.extend(arg.get_env().map(|name| format!("Variable: `{}`", name.display())));
+    let notes = notes.join(". ").replace(" [default: ", ". Default: ").replace(']', "");
+    let [spelled, notes] = [spelled.trim(), &notes].map(|cell| cell.replace('|', "\\|"));
+    format!("| `{spelled}` | {notes} |\n")
+}
+
+fn table<'a>(args: impl Iterator<Item = &'a Arg>) -> String {
+    match args.filter(|arg| !arg.is_hide_set()).map(row).collect::<String>() {
+        rows if rows.is_empty() => rows,
+        rows => format!("\n| Argument | Meaning |\n|---|---|\n{rows}"),
+    }
+}
+
+fn under<'a>(command: &'a Command, heading: &'a str) -> impl Iterator<Item = &'a Arg> {
+    command.get_arguments().filter(move |arg| arg.get_help_heading() == Some(heading))
+}
+
+fn section(command: &Command) -> String {
+    let about = command.get_long_about().or(command.get_about()).unwrap().to_string();
+    let examples = command.get_after_help().unwrap().to_string();
+    let examples = examples.lines().filter_map(|line| line.strip_prefix("  "));
+    let examples: String = examples.map(|line| format!("{line}\n")).collect();
+    let is_shared = |arg: &&Arg| arg.get_help_heading().is_some_and(|name| SHARED.contains(&name));
+    let own = table(command.get_arguments().filter(|arg| !is_shared(arg)));
+    let shared = SHARED.into_iter().filter(|heading| under(command, heading).next().is_some());
+    let links: Vec<_> = shared.map(|name| format!("[{0}](#{0})", name.to_lowercase())).collect();
+    let also = match &links[..] {
+        [] => String::new(),
+        links => format!("\nIt also takes the {} flags.\n", links.join(" and ")),
+    };
+    let (name, about) = (command.get_name(), about.trim_end_matches('.'));
+    format!("\n## {name}\n\n{about}.\n\n```sh\n{examples}```\n{own}{also}")
+}
+
+#[test]
+fn commands() {
+    let root = Cli::command();
+    let mut page = COMMANDS.to_owned();
+    page.extend(root.get_subcommands().map(section));
+    let plan = root.find_subcommand("plan").unwrap();
+    page.extend(SHARED.map(|name| format!("\n## {name}\n{}", table(under(plan, name)))));
+    page += &format!("\n## Global options\n{}", table(root.get_arguments()));
+    generated::check("docs/commands.md", &page);
+}
+
+#[test]
+fn every_example_is_a_valid_command_line() {
+    let root = Cli::command();
+    for command in root.get_subcommands().chain([&root]) {
+        let examples = command.get_after_help().unwrap().to_string();
+        let calls = examples.split(['\n', '|']).filter_map(|part| part.split(" > ").next());
+        for call in calls.map(str::trim).filter(|call| call.starts_with("lbctl ")) {
+            let parsed = Cli::command().try_get_matches_from(call.split_whitespace());
+            parsed.unwrap_or_else(|error| panic!("{call}\n{error}"));
+        }
+    }
+}
+
+#[test]
+fn findings() {
+    let schema = schemars::schema_for!(Code).to_value();
+    let rows = schema["oneOf"].as_array().unwrap().iter().map(|code| {
+        let [name, meaning] = ["const", "description"].map(|key| code[key].as_str().unwrap());
+        format!("| `{name}` | {} |\n", meaning.replace('\n', " "))
+    });
+    let mut rows: Vec<_> = rows.collect();
+    rows.sort();
+    assert_eq!(rows.len(), Code::ALL.len());
+    generated::check("docs/findings.md", &format!("{FINDINGS}{}", rows.concat()));
+}
+
+#[test]
+fn json_schema() {
+    generated::check("docs/plan.schema.json", &format!("{:#}\n", report::json::schema().as_value()));
+}

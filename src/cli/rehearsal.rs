@@ -1,0 +1,49 @@
+//! With a snapshot, writes go to copies of the estate and of the ledger. Later commands over the
+//! same snapshot go on from those copies.
+
+use std::path::{Path, PathBuf};
+
+use super::Result;
+use crate::{cloud::Snapshot, ledger::Ledger, model::digest, source::Source};
+
+const ESTATE: &str = "snapshot.toml";
+
+pub struct Rehearsal {
+    recording: PathBuf,
+    /// Named after the recording's contents, so that a new recording starts a new rehearsal.
+    directory: PathBuf,
+}
+
+impl Rehearsal {
+    pub fn of(recording: &Path, state: &Path) -> Result<Self> {
+        let directory = state.join("rehearsals").join(digest(&Source::open(recording)?.text));
+        Ok(Self { recording: recording.to_owned(), directory })
+    }
+
+    pub fn cloud(&self) -> Result<Snapshot> {
+        let copy = self.directory.join(ESTATE);
+        Ok(Snapshot::open(if copy.exists() { &copy } else { &self.recording })?.saving_to(copy))
+    }
+
+    /// The copy of the ledger, once the rehearsal has begun.
+    pub fn ledger(&self) -> Option<Ledger> {
+        self.directory.exists().then(|| Ledger::in_directory(&self.directory))
+    }
+
+    pub async fn begin(&self, real: &Ledger) -> Result<Ledger> {
+        if !self.directory.exists() {
+            real.copy_into(&self.directory).await?;
+        }
+        Ok(Ledger::in_directory(&self.directory))
+    }
+
+    /// Tells the operator that what they see is not the cloud.
+    pub fn notice(&self) -> String {
+        let (recording, directory) = (self.recording.display(), self.directory.display());
+        if self.directory.join(ESTATE).exists() {
+            format!("Rehearsing on a copy of {recording}; delete {directory} to start again")
+        } else {
+            format!("Reading {recording} in place of the cloud")
+        }
+    }
+}

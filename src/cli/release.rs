@@ -1,0 +1,42 @@
+//! `lbctl release`.
+
+use super::{
+    Context, Job, Result, Status, Writing,
+    args::{Confirm, Input, Output, Planning, examples, keyword},
+    plan,
+};
+use crate::model::{Goal, Successor};
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = examples(&[
+    "lbctl release --service shop/web",
+    "lbctl release -f service.yaml --to terraform",
+]))]
+#[command(mut_arg("format", |format| format.requires("dry_run")))]
+pub struct Args {
+    /// Hand it to a tool, and print what that tool needs to take it up
+    #[arg(long, value_name = "TOOL", value_parser = keyword(Successor::ALL, Successor::as_str))]
+    to: Option<Successor>,
+    /// Show the plan and stop
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    confirm: Confirm,
+    #[command(flatten)]
+    input: Input,
+    #[command(flatten)]
+    planning: Planning,
+}
+
+pub async fn run(args: Args, context: &Context) -> Result<Status> {
+    let job = Job::new(context, args.input, args.planning, Goal::Release(args.to))?;
+    if args.dry_run {
+        let plan = job.preview().await?;
+        plan::print(&plan, args.output.format)?;
+        return Ok(Status::of(&plan));
+    }
+    let writing = Writing { context, command: "release", home: job.home(), yes: args.confirm.yes, max_deletes: 0 };
+    writing.run(async |records| job.plan(records).await).await
+}

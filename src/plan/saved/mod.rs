@@ -1,0 +1,91 @@
+//! A plan on disk. It holds no instructions: applying it plans afresh, and goes on only if the new
+//! plan has the same outline.
+
+mod outline;
+#[cfg(test)]
+mod tests;
+
+use std::{collections::BTreeSet, path::PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+pub use outline::Outline;
+
+use super::Plan;
+use crate::{
+    model::{Goal, Objects, Options, ServiceId},
+    source::{Fault, Source},
+};
+
+const VERSION: u32 = 1;
+const HEADING: &str = "# A plan saved by lbctl. `lbctl apply FILE` carries it out.\n";
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Saved {
+    version: u32,
+    pub max_deletes: usize,
+    pub order: Order,
+    #[serde(rename = "plan")]
+    pub outline: Outline,
+    /// The manifests, where they came from standard input. Files are read again.
+    pub piped: Option<Objects>,
+}
+
+/// What an operator asked for.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Order {
+    pub goal: Goal,
+    /// Whether objects and ledger are the cluster's.
+    pub live: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub files: Vec<PathBuf>,
+    /// If empty, all in the files or, without files, all of lbctl's in the cluster.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub services: BTreeSet<ServiceId>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub terraform_state: Vec<PathBuf>,
+    pub options: Options,
+}
+
+impl Saved {
+    pub fn new(plan: &Plan, order: Order, piped: Option<Objects>, max_deletes: usize) -> Self {
+        Self { version: VERSION, max_deletes, order, outline: Outline::of(plan), piped }
+    }
+
+    pub fn to_toml(&self) -> Result<String, toml::ser::Error> {
+        Ok(format!("{HEADING}{}", toml::to_string(self)?))
+    }
+
+    pub fn parse(source: &Source) -> Result<Self, Fault> {
+        #[derive(Deserialize)]
+        struct Header {
+            version: u32,
+        }
+
+        let unreadable = |error: toml::de::Error| {
+            let line = error.span().map(|span| source.line_at(span.start));
+            let message = error.message();
+            source.fault(line, format!("this is not a plan as `lbctl plan --out` saves it: {message}"))
+        };
+        match toml::from_str::<Header>(&source.text).map_err(unreadable)?.version {
+            VERSION => toml::from_str(&source.text).map_err(unreadable),
+            other => Err(source.fault(
+                None,
+                format!(
+                    "this plan has version {other}, and this lbctl reads version {VERSION}; \
+                     upgrade lbctl, or make the plan again"
+                ),
+            )),
+        }
+    }
+
+    /// Refuses a file that holds anything but a plan, since `--out` is one slip away from `-f`.
+    pub fn may_replace(source: &Source) -> Result<(), Fault> {
+        if source.text.is_empty() || source.text.starts_with(HEADING) {
+            return Ok(());
+        }
+        Err(source.fault(None, "exists and is not a saved plan; choose another name, or delete it"))
+    }
+}

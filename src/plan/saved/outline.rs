@@ -1,0 +1,155 @@
+//! Whether two plans are the same in all that an operator would care about.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    ops::Not,
+};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    model::{Change, Facet, Holder, Kind, LedgerId, Records},
+    plan::{Impact, Plan, Scope, Step, Verb},
+};
+
+/// How many differences a refusal lists.
+const MOST_DIFFERENCES: usize = 10;
+
+/// What an operator agrees to when they agree to a plan. Target membership is left out, since it
+/// follows pods, and so is waiting.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Outline {
+    scope: Scope,
+    #[serde(default)]
+    steps: Vec<Line>,
+    /// For each holder, a digest of each thing that its steps rest on.
+    #[serde(default)]
+    basis: BTreeMap<Holder, BTreeMap<String, String>>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Line {
+    holder: Holder,
+    verb: Verb,
+    kind: Kind,
+    name: String,
+    id: Option<String>,
+    impact: Impact,
+    #[serde(default, skip_serializing_if = "Not::not")]
+    withheld: bool,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    changes: Vec<Change>,
+}
+
+impl Line {
+    fn of(step: &Step) -> Option<Self> {
+        let changes = step.changes.iter().filter(|change| change.field.facet != Facet::Target);
+        let binds = !matches!(step.verb, Verb::Record | Verb::Wait) && !step.is_membership();
+        binds.then(|| Self {
+            holder: step.holder.clone(),
+            verb: step.verb,
+            kind: step.resource.kind,
+            name: step.resource.name.clone(),
+            id: step.resource.id.clone(),
+            impact: step.impact,
+            withheld: step.withheld.is_some(),
+            changes: changes.cloned().collect(),
+        })
+    }
+}
+
+impl fmt::Display for Line {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {} {} {}", self.holder, self.verb, self.kind.noun(), self.name)
+    }
+}
+
+/// How things differ from when a plan was made.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub struct Stale(Vec<String>);
+
+impl fmt::Display for Stale {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("the plan is stale, so nothing was changed:")?;
+        self.0.iter().take(MOST_DIFFERENCES).try_for_each(|line| write!(f, "\n  {line}"))?;
+        match self.0.len().saturating_sub(MOST_DIFFERENCES) {
+            0 => Ok(()),
+            more => write!(f, "\n  and {more} more"),
+        }
+    }
+}
+
+impl Outline {
+    pub fn of(plan: &Plan) -> Self {
+        let basis = plan.sections.iter().map(|(holder, section)| (holder.clone(), section.basis.clone()));
+        Self {
+            scope: plan.scope.clone(),
+            steps: plan.steps.iter().filter_map(Line::of).collect(),
+            // The cluster has a section only while it has steps, which targets alone can bring.
+            basis: basis.filter(|(holder, _)| holder.service().is_some()).collect(),
+        }
+    }
+
+    /// Whether a fresh plan, made from these records, is still the one outlined.
+    pub fn check(&self, plan: &Plan, records: &Records) -> Result<(), Stale> {
+        let mut now = Self::of(plan);
+        if self.scope.ledger == LedgerId::unborn() && records.held.is_empty() {
+            now.forget_ledger();
+        }
+        let mut differences = self.scope_differences(&now.scope);
+        if differences.is_empty() {
+            differences = self.basis_differences(&now);
+            differences.extend(self.step_differences(&now));
+        }
+        if differences.is_empty() { Ok(()) } else { Err(Stale(differences)) }
+    }
+
+    /// A ledger gets its id when it is first locked, which is after its first plan.
+    fn forget_ledger(&mut self) {
+        let id = std::mem::replace(&mut self.scope.ledger, LedgerId::unborn());
+        let changes = self.steps.iter_mut().flat_map(|line| &mut line.changes);
+        for desired in changes.filter_map(|change| change.desired.as_mut()) {
+            *desired = desired.replace(&*id, &self.scope.ledger);
+        }
+    }
+
+    fn scope_differences(&self, now: &Scope) -> Vec<String> {
+        let parts = |Scope { account, region, cluster, ledger }: &Scope| {
+            let [account, region] = [account, region].map(|part| part.as_deref().unwrap_or("none"));
+            [("account", account), ("region", region), ("cluster", cluster), ("ledger", ledger)]
+                .map(|(name, value)| format!("{name} {value}"))
+        };
+        let pairs = parts(&self.scope).into_iter().zip(parts(now));
+        let differing = pairs.filter(|(then, now)| then != now);
+        differing.map(|(then, now)| format!("it was made for {then}, and this is {now}")).collect()
+    }
+
+    fn basis_differences(&self, now: &Self) -> Vec<String> {
+        let holders: BTreeSet<_> = self.basis.keys().chain(now.basis.keys()).collect();
+        let differences = |holder: &Holder| match (self.basis.get(holder), now.basis.get(holder)) {
+            (Some(then), Some(now)) => {
+                let names: BTreeSet<_> = then.keys().chain(now.keys()).collect();
+                let changed = names.into_iter().filter(|name| then.get(*name) != now.get(*name));
+                changed.map(|name| format!("{holder}: {name} has changed")).collect()
+            }
+            (Some(_), None) => vec![format!("{holder} is no longer in the input")],
+            (None, _) => vec![format!("{holder} is new in the input")],
+        };
+        holders.into_iter().flat_map(differences).collect()
+    }
+
+    fn step_differences(&self, now: &Self) -> BTreeSet<String> {
+        let [then, now] = [self, now].map(|outline| BTreeSet::from_iter(&outline.steps));
+        let [gone, new] = [(&then, &now), (&now, &then)]
+            .map(|(these, those)| these.difference(those).map(ToString::to_string).collect::<BTreeSet<_>>());
+        let worded = |line: &String| match (gone.contains(line), new.contains(line)) {
+            (true, true) => format!("{line} would now be done differently"),
+            (true, false) => format!("{line} is no longer planned"),
+            (false, _) => format!("{line} was not in the plan"),
+        };
+        gone.union(&new).map(worded).collect()
+    }
+}

@@ -1,0 +1,168 @@
+//! Sorts a step's fields by how they are best shown, and finds what changed inside a value.
+
+use std::collections::BTreeMap;
+
+use similar::{Algorithm, DiffTag, capture_diff_slices};
+
+use super::{FOLD_AT, counted, folded};
+use crate::{
+    model::{Change, Facet, Field},
+    plan::{Step, Verb},
+};
+
+pub const SIDES: [&str; 3] = ["last-applied", "observed", "desired"];
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Sign {
+    Add,
+    /// lbctl had added it before.
+    PutBack,
+    /// It is already as wanted.
+    Keep,
+    Remove,
+    /// It stays, or is gone already, and lbctl stops answering for it.
+    Forget,
+}
+
+impl Sign {
+    fn of(change: &Change, verb: Verb) -> Option<Self> {
+        let member = is_member(change);
+        let [last, observed, desired] = sides(change);
+        let untouched = last.is_none() || last == observed;
+        match (observed, desired) {
+            (None, Some(_)) if last.is_none() => Some(Self::Add),
+            (None, Some(_)) if member => Some(Self::PutBack),
+            (Some(_), Some(_)) if observed == desired => Some(Self::Keep),
+            (None, None) => Some(Self::Forget),
+            (Some(_), None) if untouched && verb == Verb::Record => Some(Self::Forget),
+            (Some(_), None) if untouched => Some(Self::Remove),
+            _ => None,
+        }
+    }
+
+    pub fn mark(self) -> char {
+        match self {
+            Self::Add | Self::PutBack => '+',
+            Self::Keep => '=',
+            Self::Remove => '-',
+            Self::Forget => '.',
+        }
+    }
+
+    pub fn remark(self) -> &'static str {
+        match self {
+            Self::PutBack => " (removed by someone else)",
+            Self::Forget => " (forgotten)",
+            Self::Add | Self::Keep | Self::Remove => "",
+        }
+    }
+}
+
+pub struct Fields<'a> {
+    /// What one value, or none, describes in full.
+    pub lines: Vec<(Sign, String)>,
+    /// What has sides that differ.
+    pub compared: Vec<&'a Change>,
+}
+
+impl<'a> Fields<'a> {
+    pub fn of(step: &'a Step) -> Self {
+        let mut fields = Self { lines: Vec::new(), compared: Vec::new() };
+        let mut members: BTreeMap<_, Vec<&str>> = BTreeMap::new();
+        for change in &step.changes {
+            match Sign::of(change, step.verb) {
+                Some(sign) if is_member(change) && change.field.facet != Facet::Tag => {
+                    members.entry((change.field.facet, sign)).or_default().push(&change.field.name);
+                }
+                Some(sign) => {
+                    let value = sides(change).into_iter().flatten().last();
+                    fields.lines.push((sign, format!("{} = {}", name(&change.field), shown(value))));
+                }
+                None => fields.compared.push(change),
+            }
+        }
+        for ((facet, sign), names) in members {
+            fields.lines.extend(list(facet, &names).into_iter().map(|line| (sign, line)));
+        }
+        fields
+    }
+}
+
+/// Targets share a line. Rules and certificates are long, and each is worth reading.
+fn list(facet: Facet, names: &[&str]) -> Vec<String> {
+    let noun = facet.as_str().replace('-', " ");
+    if facet == Facet::Target && names.len() > 1 {
+        return vec![format!("{}: {}", counted(names.len(), &noun), folded(names.iter()))];
+    }
+    let kept = if names.len() > 2 * FOLD_AT { 2 * FOLD_AT - 2 } else { names.len() };
+    let rest = Some(names.len() - kept).filter(|rest| *rest > 0);
+    let lines = names.iter().take(kept).map(|name| format!("{noun} {name}"));
+    lines.chain(rest.map(|rest| format!("{rest} more {noun}s"))).collect()
+}
+
+pub fn sides(change: &Change) -> [Option<&str>; 3] {
+    [&change.last_applied, &change.observed, &change.desired].map(Option::as_deref)
+}
+
+fn is_member(change: &Change) -> bool {
+    change.field.facet.has_members() && sides(change).into_iter().flatten().all(str::is_empty)
+}
+
+pub fn name(field: &Field) -> String {
+    match field.facet {
+        Facet::Setting => field.name.to_string(),
+        _ => field.to_string(),
+    }
+}
+
+/// One side of a field, as it reads in a comparison.
+pub fn side(change: &Change, value: Option<&str>) -> String {
+    match value {
+        Some("") if is_member(change) => "present".to_owned(),
+        value => shown(value).to_owned(),
+    }
+}
+
+fn shown(value: Option<&str>) -> &str {
+    match value {
+        None => "(none)",
+        Some("") => "\"\"",
+        Some(value) => value,
+    }
+}
+
+/// A value in pieces, each with whether the other value lacks it.
+pub type Marked<'a> = Vec<(bool, &'a str)>;
+
+/// Marks the words in which two values differ, unless they share too little for that to help.
+pub fn marked<'a>(old: &'a str, new: &'a str) -> [Marked<'a>; 2] {
+    /// Diffing is quadratic at worst.
+    const MOST_WORDS: usize = 400;
+
+    let whole = [vec![(false, old)], vec![(false, new)]];
+    let (old_words, new_words) = (words(old), words(new));
+    if old_words.len() + new_words.len() > MOST_WORDS {
+        return whole;
+    }
+    let mut pieces = [Vec::new(), Vec::new()];
+    for operation in capture_diff_slices(Algorithm::Myers, &old_words, &new_words) {
+        let (tag, in_old, in_new) = operation.as_tag_tuple();
+        let runs = [old_words.get(in_old), new_words.get(in_new)];
+        for (side, run) in pieces.iter_mut().zip(runs) {
+            side.extend(run.into_iter().flatten().map(|word| (tag != DiffTag::Equal, *word)));
+        }
+    }
+    let [old_pieces, _] = &pieces;
+    let common: usize = old_pieces.iter().filter(|piece| !piece.0).map(|piece| piece.1.len()).sum();
+    if 3 * common < old.len().min(new.len()) || common == 0 { whole } else { pieces }
+}
+
+/// Runs of letters and digits, and each other character by itself.
+fn words(text: &str) -> Vec<&str> {
+    let pieces = text.split_inclusive(|character: char| !character.is_alphanumeric());
+    let parted = pieces.flat_map(|piece| {
+        let word = piece.trim_end_matches(|character: char| !character.is_alphanumeric());
+        <[&str; 2]>::from(piece.split_at(word.len()))
+    });
+    parted.filter(|word| !word.is_empty()).collect()
+}

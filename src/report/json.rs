@@ -1,0 +1,116 @@
+//! A plan for programs. Within a version, keys are only ever added.
+
+use std::collections::BTreeSet;
+
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::Summary;
+use crate::{
+    model::{Change, Finding, Holder, Resource, ServiceId},
+    plan::{Advice, Impact, Plan, Scope, Verb},
+};
+
+const VERSION: u32 = 1;
+
+/// What `lbctl plan -o json` prints.
+#[derive(Serialize, JsonSchema)]
+#[schemars(title = "lbctl plan")]
+struct Report<'a> {
+    /// Rises when a key is removed or changes its meaning.
+    #[schemars(extend("const" = VERSION))]
+    version: u32,
+    scope: &'a Scope,
+    summary: Summary,
+    services: Vec<Service<'a>>,
+    /// In an order in which they could run one by one.
+    steps: Vec<Step<'a>>,
+    findings: Vec<Held<'a, Finding>>,
+    advice: Vec<Held<'a, Advice>>,
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+struct Service<'a> {
+    service: &'a ServiceId,
+    /// Which dialect its annotations were read in, and why.
+    reading: Option<&'a str>,
+    load_balancer: Option<&'a Resource>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Step<'a> {
+    /// A Service, as `namespace/name`, or `cluster`.
+    holder: &'a Holder,
+    verb: Verb,
+    resource: &'a Resource,
+    reason: &'a str,
+    impact: Impact,
+    changes: &'a [Change],
+    /// Why it will not run, if it will not.
+    withheld: Option<&'a str>,
+    /// The steps that must succeed first, as places in the list, from 0.
+    after: BTreeSet<usize>,
+}
+
+fn steps(plan: &Plan) -> Vec<Step<'_>> {
+    let mut shown = Vec::new();
+    // For each step, its place among those shown or, if it is hidden, those of the steps before it.
+    let mut places: Vec<BTreeSet<usize>> = Vec::new();
+    for step in &plan.steps {
+        let after = step.after.iter().filter_map(|at| places.get(*at)).flatten().copied().collect();
+        if !step.is_shown() {
+            places.push(after);
+            continue;
+        }
+        places.push([shown.len()].into());
+        shown.push(Step {
+            holder: &step.holder,
+            verb: step.verb,
+            resource: &step.resource,
+            reason: &step.reason,
+            impact: step.impact,
+            changes: &step.changes,
+            withheld: step.withheld.as_deref(),
+            after,
+        });
+    }
+    shown
+}
+
+#[derive(Serialize, JsonSchema)]
+#[schemars(rename = "Held{T}")]
+struct Held<'a, T> {
+    /// A Service, as `namespace/name`, or `cluster`.
+    holder: &'a Holder,
+    #[serde(flatten)]
+    item: &'a T,
+}
+
+pub fn plan(plan: &Plan) -> serde_json::Result<String> {
+    let mut report = Report {
+        version: VERSION,
+        scope: &plan.scope,
+        summary: Summary::of(plan),
+        services: Vec::new(),
+        steps: steps(plan),
+        findings: Vec::new(),
+        advice: Vec::new(),
+    };
+    for (holder, section) in &plan.sections {
+        report.services.extend(holder.service().map(|service| Service {
+            service,
+            reading: section.reading.as_deref(),
+            load_balancer: section.balancer.as_ref(),
+        }));
+        report.findings.extend(section.findings.iter().map(|item| Held { holder, item }));
+        report.advice.extend(section.advice.iter().map(|item| Held { holder, item }));
+    }
+    Ok(serde_json::to_string_pretty(&report)? + "\n")
+}
+
+#[cfg(test)]
+pub fn schema() -> schemars::Schema {
+    let settings = schemars::generate::SchemaSettings::default().for_serialize();
+    settings.into_generator().into_root_schema_for::<Report<'_>>()
+}

@@ -1,0 +1,69 @@
+//! A plan in one line.
+
+use std::{collections::BTreeMap, fmt};
+
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::counted;
+use crate::{
+    model::{Severity, join},
+    plan::{Impact, Plan, Verb},
+};
+
+#[derive(Debug, Default, Serialize, JsonSchema)]
+pub struct Summary {
+    /// How many steps of each verb an apply would run. Empty when there is nothing to do.
+    pub pending: BTreeMap<Verb, usize>,
+    /// How many of those may cut connections or cannot be undone.
+    pub disruptive: usize,
+    /// Steps that will not run.
+    pub withheld: usize,
+    pub blockers: usize,
+    pub warnings: usize,
+}
+
+impl Summary {
+    pub fn of(plan: &Plan) -> Self {
+        let graded = |grade| plan.findings().filter(|finding| finding.severity == grade).count();
+        let mut summary = Self {
+            blockers: graded(Severity::Blocker),
+            warnings: graded(Severity::Warning),
+            ..Self::default()
+        };
+        for step in plan.steps.iter().filter(|step| step.verb != Verb::Record) {
+            if step.is_pending() {
+                *summary.pending.entry(step.verb).or_default() += 1;
+                summary.disruptive += usize::from(step.impact != Impact::Harmless);
+            } else {
+                summary.withheld += 1;
+            }
+        }
+        summary
+    }
+}
+
+impl fmt::Display for Summary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let steps = join(self.pending.iter().map(|(verb, count)| match verb {
+            Verb::FixTags => format!("{count} to retag"),
+            Verb::Wait => format!("{count} to wait for"),
+            verb => format!("{count} to {verb}"),
+        }));
+        match (steps.is_empty(), self.blockers + self.withheld) {
+            (true, 0) => f.write_str("No changes.")?,
+            (true, _) => f.write_str("Nothing can be applied.")?,
+            (false, _) => write!(f, "Plan: {steps}.")?,
+        }
+        let remarks = [
+            (self.disruptive, format!("{} disruptive", self.disruptive)),
+            (self.withheld, format!("{} withheld", self.withheld)),
+            (self.blockers, counted(self.blockers, "blocker")),
+            (self.warnings, counted(self.warnings, "warning")),
+        ];
+        match join(remarks.iter().filter(|(count, _)| *count > 0).map(|(_, words)| words)) {
+            remarks if remarks.is_empty() => Ok(()),
+            remarks => write!(f, " {remarks}."),
+        }
+    }
+}

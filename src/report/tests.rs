@@ -1,0 +1,128 @@
+use super::*;
+use crate::{
+    model::{Change, Code, Facet, Field, Graph, Kind, LedgerId, Maker, ServiceId, Standing},
+    plan::{Advice, Draft, Verb},
+};
+
+fn plain(text: &str) -> String {
+    anstream::adapter::strip_str(text).to_string()
+}
+
+fn draft(name: &str) -> Draft {
+    Draft::new((&ServiceId::new("shop", name)).into())
+}
+
+fn assemble(drafts: impl IntoIterator<Item = Draft>) -> Plan {
+    let (account, region) = (Some("111122223333".into()), Some("eu-west-1".into()));
+    let scope = Scope { account, region, cluster: "prod".into(), ledger: LedgerId::unborn() };
+    Plan::assemble(scope, drafts)
+}
+
+fn edge() -> Resource {
+    let maker = Maker::Terraform { address: "aws_lb.edge".into() };
+    Resource::existing(Kind::LoadBalancer, "edge", "arn:edge", Some(maker))
+}
+
+fn sample() -> Plan {
+    let mut web = draft("web");
+    web.section.balancer = Some(edge());
+    let group = Resource::new(Kind::TargetGroup, "web-80");
+    let delay = Change::between(Field::new(Facet::Attribute, "delay"), 45, 30);
+    let drift = Change { last_applied: Some("30".into()), ..delay };
+    let targets = (1..=9).map(|n| Change::adding(Field::new(Facet::Target, format!("i-{n}")), ""));
+    let first = web.step(Verb::Update, &group, "drift").changes([drift]).changes(targets).add();
+    let hidden = web.step(Verb::Record, &group, "").after([first]).add();
+    let listener = Resource::new(Kind::Listener, 81);
+    web.step(Verb::Delete, &listener, "the Service has no such port").after([hidden]).add();
+    let scheme = Change::between(Field::setting("scheme"), "internet-facing", "internal");
+    web.find(Finding::blocker(Code::Conflict, &edge(), "it is public", "use another").about(scheme));
+    assemble([web, draft("api")])
+}
+
+#[test]
+fn text_has_a_line_for_each_step_and_sets_sides_together() {
+    let expected = "\
+For cluster prod, account 111122223333, eu-west-1
+
+Service shop/web on load balancer edge, made by Terraform (aws_lb.edge)
+
+  ~ update target group web-80: drift
+      + 9 targets: i-1, i-2, i-3, i-4, i-5 and 4 more
+      field            last-applied  observed  desired
+      attribute delay  30            45        30
+  - delete listener 81: the Service has no such port  [cannot be undone]
+
+  blocker[conflict] load balancer edge
+      it is public
+      field   last-applied  observed         desired
+      scheme  (none)        internet-facing  internal
+      owner: Terraform (aws_lb.edge)
+      way out: use another
+
+Up to date: shop/api
+
+Plan: 1 to update, 1 to delete. 1 disruptive, 1 blocker.
+";
+    assert_eq!(plain(&text::plan(&sample())), expected);
+}
+
+#[test]
+fn long_values_are_stacked_with_their_difference_marked() {
+    let mut web = draft("web");
+    let arn = |id| format!("arn:aws:acm:eu-west-1:111122223333:certificate/{id}");
+    let change = Change::between(Field::setting("certificate"), arn("old"), arn("newer"));
+    web.step(Verb::Update, &Resource::new(Kind::Listener, 443), "").changes([change]).add();
+    let text = plain(&text::plan(&assemble([web])));
+    let lines: Vec<_> = text.lines().skip_while(|line| !line.contains("desired")).collect();
+    assert_eq!((lines[1].trim(), lines[1].len()), ("^^^^^", lines[0].len()), "{text}");
+}
+
+#[test]
+fn json_lists_every_target_and_keeps_the_order_across_hidden_steps() {
+    let json: serde_json::Value = serde_json::from_str(&json::plan(&sample()).unwrap()).unwrap();
+    assert_eq!(json["steps"][0]["changes"].as_array().unwrap().len(), 10);
+    assert_eq!(json["steps"][1]["verb"], "delete");
+    assert_eq!(json["steps"][1]["after"], serde_json::json!([0]));
+    assert_eq!(json["findings"][0]["holder"], "shop/web");
+}
+
+#[test]
+fn text_from_a_service_can_neither_drive_a_terminal_nor_become_markup() {
+    let odd = "\x1b[2J<img> @team | [a](https://example.com)\n# `";
+    let mut web = draft("web");
+    let tag = Change::adding(Field::new(Facet::Tag, "note"), odd);
+    web.step(Verb::Update, &edge(), odd).changes([tag]).add();
+    web.section.advice.push(Advice { title: "a".into(), language: "hcl".into(), text: "```".into() });
+    let plan = assemble([web]);
+    assert!(!text::plan(&plan).contains("\x1b[2J"));
+
+    let markdown = markdown::plan(&plan);
+    let row = markdown.lines().find(|line| line.starts_with("| update")).unwrap();
+    let cells: Vec<_> = row.split(" | ").collect();
+    assert_eq!(cells.len(), 4, "{row}");
+    assert!(!["<img", "@team", "[a]", "://"].iter().any(|markup| cells[2].contains(markup)), "{row}");
+    assert!(cells[3].starts_with("`` + tag note"), "{row}");
+    assert!(markdown.contains("````hcl\n```\n````"), "{markdown}");
+}
+
+#[test]
+fn what_services_share_is_one_node_in_a_drawing() {
+    let needs = |name, port| {
+        let mut graph = Graph::new(Resource::service(&ServiceId::new("shop", name)));
+        let listener = Resource::new(Kind::Listener, port);
+        let listener = graph.need(graph.root(), listener, Some(Standing::New));
+        graph.need(listener, edge(), Some(Standing::Shared));
+        graph
+    };
+    let (web, api) = (needs("web", 80), needs("api", 81));
+    let tree = "\
+service shop/web
+└── listener 80 (new)
+    └── load balancer edge (shared, made by Terraform (aws_lb.edge))
+";
+    assert_eq!(plain(&graph::tree(&[&web])), tree);
+    for (drawing, arrow) in [(graph::dot(&[&web, &api]), "->"), (graph::mermaid(&[&web, &api]), "-->")] {
+        assert_eq!(drawing.matches("load balancer edge").count(), 1, "{drawing}");
+        assert_eq!(drawing.matches(&format!("{arrow} n2")).count(), 2, "{drawing}");
+    }
+}

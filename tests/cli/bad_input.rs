@@ -1,0 +1,82 @@
+//! Bad input gets a message that says where, exit status 1, and no write.
+
+use std::fs;
+
+use crate::harness::{EDGE, Sandbox, Service};
+
+fn deployed() -> Sandbox {
+    let sandbox = Sandbox::new(EDGE);
+    sandbox.deploy(&[&Service::new("web")]);
+    sandbox
+}
+
+#[track_caller]
+fn refused(sandbox: &Sandbox, line: &str, complaint: &str) {
+    let run = sandbox.run(line).exits(1).says(complaint);
+    assert_eq!(run.stdout, "");
+    assert!(!sandbox.path(".lbctl").exists(), "{run}");
+}
+
+#[test]
+fn files_that_are_broken_or_missing() {
+    for (file, text, complaint) in [
+        ("app.yaml", "kind: Service\nmetadata:\n  name: a\n bad: [\n", "app.yaml:4:"),
+        ("lbctl.toml", "version = 1\nclsuter = \"prod\"", "lbctl.toml:2: unknown key `clsuter`"),
+        ("snapshot.toml", "version = 1\naccount = 7\n", "snapshot.toml:2:"),
+    ] {
+        let sandbox = deployed();
+        sandbox.write(file, text);
+        refused(&sandbox, "apply --yes", complaint);
+    }
+    for flag in ["-f", "--config", "--snapshot", ""] {
+        refused(&deployed(), &format!("apply --yes {flag} absent"), "absent: cannot be read");
+    }
+}
+
+#[test]
+fn an_arn_that_cannot_be_adopted() {
+    for (place, resource, complaint) in [
+        ("eu-west-1:111122223333", "loadbalancer/app/edge/1", "an Application, Gateway or Classic"),
+        ("eu-west-1:111122223333", "targetgroup/web/1", "names a target group"),
+        ("eu-west-1:111122223333", "loadbalancer/net/edge", "names no load balancer"),
+        ("us-east-2:111122223333", "loadbalancer/net/edge/1", "is in region us-east-2"),
+        ("eu-west-1:444455556666", "loadbalancer/net/edge/1", "is in account 444455556666"),
+    ] {
+        let line = format!("adopt --yes --nlb arn:aws:elasticloadbalancing:{place}:{resource}");
+        refused(&deployed(), &line, complaint);
+    }
+}
+
+#[test]
+fn input_that_names_no_service_or_the_wrong_one() {
+    let sandbox = deployed();
+    refused(&sandbox, "plan --service shop/wbe", "did you mean shop/web?");
+    refused(&sandbox, "plan -A", "cannot find the cluster");
+    sandbox.deploy(&[&Service::new("web"), &Service::new("api")]);
+    refused(&sandbox, "adopt --nlb edge -f app.yaml", "the input has 2: shop/api, shop/web");
+    sandbox.write("lbctl.toml", "");
+    refused(&sandbox, "plan", "no Service was named");
+    refused(&sandbox, "apply --yes -f app.yaml", "pass --cluster NAME");
+}
+
+#[test]
+fn no_region_or_no_credentials() {
+    let sandbox = deployed();
+    sandbox.write("lbctl.toml", "cluster = \"prod\"");
+    refused(&sandbox, "plan -f app.yaml", "no AWS region is set");
+    refused(&sandbox, "plan -f app.yaml --region eu-west-1", "credentials");
+}
+
+#[test]
+fn a_corrupt_ledger() {
+    let sandbox = deployed();
+    sandbox.converge();
+    let before = sandbox.estate();
+    for record in fs::read_dir(sandbox.rehearsal().unwrap().join("records")).unwrap() {
+        fs::write(record.unwrap().path(), "{\n  \"version\": 1,\n").unwrap();
+    }
+    for line in ["plan", "apply --yes", "apply --destroy --yes", "release --yes"] {
+        sandbox.run(line).exits(1).says(".json").says("the ledger is corrupt").says("line 3");
+    }
+    assert_eq!(sandbox.estate(), before);
+}

@@ -1,0 +1,4 @@
+//! Behaviour through the binary, over snapshots. What needs AWS's API or a cluster is in tests/lab.
+
+mod harness;
+mod usage;
