@@ -1,0 +1,161 @@
+//! Properties of the parsers in the model: what is written reads back, and no text makes one panic.
+
+use std::{fmt::Display, net::IpAddr, str::FromStr};
+
+use ipnet::IpNet;
+use proptest::{prelude::*, sample::select, test_runner::RngSeed};
+
+use super::{
+    Facet, Field, Holder, Key, Kind, ServiceId,
+    aws::{Arn, ArnKind, Host, IpProtocol, Peer, Rule, Target},
+    tags::Mark,
+};
+
+const NAME: &str = "[A-Za-z0-9]([A-Za-z0-9-]{0,30}[A-Za-z0-9])?";
+/// Heavy in the characters that the parsers split at.
+const NOISE: &str = "([:/,= \\[\\]<-]|arn|tcp|sg-|net|[0-9]{1,6}|\\PC){0,16}";
+
+fn service() -> impl Strategy<Value = ServiceId> {
+    ("[a-z0-9-]{1,63}", "[a-z0-9-]{1,63}").prop_map(|(a, b)| ServiceId::new(&a, &b))
+}
+
+fn peer() -> impl Strategy<Value = Peer> {
+    let cidr = |(address, bits): (IpAddr, u8)| {
+        let longest = IpNet::from(address).max_prefix_len();
+        Peer::Cidr(IpNet::new_assert(address, bits % (longest + 1)).trunc())
+    };
+    prop_oneof![
+        any::<(IpAddr, u8)>().prop_map(cidr),
+        "sg-[0-9a-f]{17}".prop_map(|id| Peer::Group(id.into())),
+        "pl-[0-9a-f]{8}".prop_map(|id| Peer::PrefixList(id.into())),
+    ]
+}
+
+fn rule() -> impl Strategy<Value = Rule> {
+    use IpProtocol::{All, Icmp, Icmpv6, Other, Tcp, Udp};
+    let range = prop_oneof![
+        (select(&[Tcp, Udp][..]), 0..=65535, 0..=65535),
+        (select(&[Icmp, Icmpv6][..]), -1..=255, -1..=255),
+        (select(&[All, Other(47), Other(50)][..]), Just(-1), Just(-1)),
+    ];
+    (range, peer()).prop_map(|((protocol, from, to), peer)| Rule { protocol, from, to, peer })
+}
+
+fn read_back<T: Display + FromStr>(value: &T) -> Option<T> {
+    value.to_string().parse().ok()
+}
+
+/// Text that is accepted means the same once it has been written out again.
+fn is_stable<T: Display + FromStr + PartialEq>(text: &str) -> bool {
+    text.parse::<T>().ok().is_none_or(|value| read_back(&value) == Some(value))
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn an_arn_gives_back_its_parts(
+        partition in "aws(-cn|-us-gov)?",
+        region in "[a-z]{2}-[a-z]{4,9}-[1-9]",
+        account in "[0-9]{12}",
+        name in NAME,
+        (kind, path) in select(&[
+            (ArnKind::NetworkBalancer, "loadbalancer/net/*/50dc"),
+            (ArnKind::OtherBalancer, "loadbalancer/app/*/50dc"),
+            (ArnKind::OtherBalancer, "loadbalancer/gwy/*/50dc"),
+            (ArnKind::OtherBalancer, "loadbalancer/*"),
+            (ArnKind::Listener, "listener/net/*/50dc/f2f7"),
+            (ArnKind::TargetGroup, "targetgroup/*/73e2"),
+        ][..]),
+    ) {
+        let path = path.replace('*', &name);
+        let of = |service| Arn::from(format!("arn:{partition}:{service}:{region}:{account}:{path}"));
+        let arn = of("elasticloadbalancing");
+        prop_assert_eq!((arn.kind(), arn.name()), (Some(kind), &*name));
+        prop_assert_eq!((arn.region(), arn.account()), (Some(&*region), Some(&*account)));
+        prop_assert_eq!(of("acm").kind(), None);
+    }
+
+    #[test]
+    fn any_text_has_a_name_as_an_arn(
+        start in "(arn:aws:elasticloadbalancing:r:1:(loadbalancer/|targetgroup/)?)?",
+        rest in NOISE,
+    ) {
+        let arn = Arn::from(start + &rest);
+        match arn.kind() {
+            Some(_) => prop_assert!(arn.split('/').any(|part| part == arn.name())),
+            None => prop_assert_eq!(arn.name(), &*arn),
+        }
+    }
+
+    #[test]
+    fn a_mark_fits_a_rule_description_and_reads_back(
+        cluster in "[A-Za-z0-9][A-Za-z0-9_.-]{0,99}",
+        ledger in "[0-9a-f-]{16,36}",
+        service in proptest::option::of(service()),
+    ) {
+        let holder = service.map_or(Holder::Cluster, Holder::Service);
+        let mark = Mark { cluster, holder, ledger: ledger.into() };
+        let description = mark.to_description();
+        let allowed = |c: char| c.is_ascii_alphanumeric() || " ._-:/()#,@[]+=&;{}!$*".contains(c);
+        prop_assert!(description.len() <= 255 && description.chars().all(allowed));
+        let read = Mark::from_description(&description).unwrap();
+        let shortened = Mark { holder: Holder::Cluster, ..mark.clone() };
+        let too_long = description.len() + ",lbctl.io/service=".len() + mark.holder.to_string().len() > 255;
+        prop_assert!(read == mark || (too_long && read == shortened));
+        prop_assert_eq!(Mark::from_tags(&mark.to_tags()), Some(mark));
+    }
+
+    #[test]
+    fn another_tools_description_is_no_mark(
+        start in "(elbv2.k8s.aws/targetGroupBinding=shared|lbctl.io/cluster=prod,)?",
+        rest in NOISE,
+    ) {
+        prop_assert_eq!(Mark::from_description(&(start + &rest)), None);
+    }
+
+    #[test]
+    fn a_rule_reads_back(rule in rule()) {
+        prop_assert_eq!(read_back(&rule), Some(rule));
+    }
+
+    #[test]
+    fn a_target_reads_back(
+        host in prop_oneof![
+            any::<IpAddr>().prop_map(Host::Ip),
+            "i-[0-9a-f]{17}".prop_map(|id| Host::Instance(id.into())),
+        ],
+        port: u16,
+    ) {
+        let target = Target { host, port };
+        prop_assert_eq!(read_back(&target), Some(target));
+    }
+
+    #[test]
+    fn the_keys_of_a_ledger_read_back(
+        service in service(),
+        kind in select(Kind::ALL),
+        facet in select(Facet::ALL),
+        name in NOISE,
+    ) {
+        let (holder, key, field) = (Holder::Service(service), Key::new(kind, &name), Field::new(facet, &name));
+        prop_assert_eq!(read_back(&holder), Some(holder));
+        prop_assert_eq!(read_back(&key), Some(key));
+        prop_assert_eq!(read_back(&field), Some(field));
+    }
+
+    #[test]
+    fn whatever_is_accepted_keeps_its_meaning(
+        text in prop_oneof![
+            NOISE,
+            "(tcp|udp|icmp|all|47)( -?[0-9]{1,6}([-/]-?[0-9]{1,6})?)? (sg-1|10\\.1\\.2\\.3/[0-9]{1,2})",
+        ],
+    ) {
+        prop_assert!(is_stable::<Rule>(&text) && is_stable::<Target>(&text));
+        prop_assert!(is_stable::<Holder>(&text) && is_stable::<Key>(&text));
+    }
+}

@@ -1,0 +1,90 @@
+//! Plays many histories, and cuts one that fails down to what it needs in order to fail.
+
+use std::{
+    collections::BTreeMap,
+    num::NonZero,
+    ops::Range,
+    sync::{
+        Mutex,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    thread,
+};
+
+use super::{
+    generate::generate,
+    history::{Command, Event, History, Run},
+    play::play,
+};
+
+#[derive(Debug, Default)]
+pub struct Tally {
+    pub events: usize,
+    pub checked: u64,
+    /// The seeds that failed, by the rule that they broke.
+    pub failed: BTreeMap<&'static str, Vec<u64>>,
+}
+
+pub fn campaign(seeds: Range<u64>) -> Tally {
+    let (next, tally) = (AtomicU64::new(seeds.start), Mutex::new(Tally::default()));
+    let work = || {
+        while let Some(seed) = Some(next.fetch_add(1, Relaxed)).filter(|seed| seeds.contains(seed))
+        {
+            let history = generate(seed);
+            let played = play(&history, false);
+            let mut tally = tally.lock().unwrap();
+            tally.events += history.events.len();
+            tally.checked += played.checked;
+            if let Some(violation) = played.violation {
+                tally.failed.entry(violation.rule).or_default().push(seed);
+            }
+        }
+    };
+    thread::scope(|scope| {
+        for _ in 0..thread::available_parallelism().map_or(1, NonZero::get) {
+            scope.spawn(work);
+        }
+    });
+    let mut tally = tally.into_inner().unwrap();
+    tally.failed.values_mut().for_each(|seeds| seeds.sort_unstable());
+    tally
+}
+
+/// A history that breaks the same rule, and from which nothing can be taken.
+pub fn shrink(mut history: History) -> History {
+    let broken = |history: &History| play(history, false).violation.map(|it| it.rule);
+    let Some(rule) = broken(&history) else { return history };
+    while let Some(simpler) = simpler(&history).into_iter().find(|it| broken(it) == Some(rule)) {
+        history = simpler;
+    }
+    history
+}
+
+fn simpler(history: &History) -> Vec<History> {
+    let with = |range: Range<usize>, event: Option<Event>| {
+        let mut history = history.clone();
+        history.events.splice(range, event);
+        history
+    };
+    let count = history.events.len();
+    let mut simpler =
+        vec![with(count / 2..count, None), History { slow: false, ..history.clone() }];
+    simpler.extend((0..count).rev().map(|place| with(place..place + 1, None)));
+    for (place, event) in history.events.iter().enumerate() {
+        let Event::Run(run) = *event else { continue };
+        let plain = Command::Apply { force: false, no_tags: false };
+        let runs = [Run { mishap: None, ..run }, Run { command: plain, ..run }];
+        simpler.extend(runs.map(|run| with(place..place + 1, Some(Event::Run(run)))));
+    }
+    simpler.retain(|other| other != history);
+    simpler
+}
+
+/// The history's events and how it ends. In full, also each plan and each write.
+pub fn story(history: &History, in_full: bool) -> String {
+    let played = play(history, true);
+    let lines = played.trace.into_iter().filter(|line| in_full || !line.starts_with(' '));
+    let ending = played.violation.map_or("every promise held".to_owned(), |it| it.to_string());
+    let pace = if history.slow { "AWS is slow" } else { "AWS is prompt" };
+    [pace.to_owned()].into_iter().chain(lines).chain([ending]).collect::<Vec<_>>().join("\n")
+}

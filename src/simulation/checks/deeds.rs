@@ -1,0 +1,97 @@
+//! Who really wrote what, and what operators have agreed to.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::facts::{Delta, Fact, Part};
+use crate::{
+    cloud::Estate,
+    model::{OnDelete, aws::Arn},
+    simulation::{network::Who, world::tagged_for},
+};
+
+#[derive(Default)]
+pub struct Deeds {
+    /// By cluster: what it wrote and has not taken back, with the value that it last wrote.
+    pub(super) written: [BTreeMap<Fact, Option<String>>; 2],
+    /// By cluster: what it found where it wrote.
+    found: [BTreeSet<(Fact, Option<String>)>; 2],
+    /// By cluster: what it wrote and then lost the record of.
+    pub(super) forgotten: [BTreeSet<Fact>; 2],
+    made_for: BTreeMap<Arn, Who>,
+    /// The load balancers that each Service may use, by name.
+    pub(super) consented: BTreeSet<(Who, String)>,
+    /// By cluster: what it was told to adopt as its own.
+    pub(super) granted: [BTreeMap<String, OnDelete>; 2],
+    /// By cluster: the resources whose fields it was told to take.
+    pub(super) forced: [BTreeSet<String>; 2],
+    /// The load balancers that were released or retained, by name.
+    pub(super) kept: BTreeSet<String>,
+}
+
+impl Deeds {
+    pub(super) fn learn(&mut self, cluster: usize, deltas: &[Delta], estate: &Estate) {
+        let (written, found) = (&mut self.written[cluster], &mut self.found[cluster]);
+        for Delta { fact, before, after } in deltas {
+            if written.get(fact) != Some(before) {
+                found.insert((fact.clone(), before.clone()));
+            }
+            if found.contains(&(fact.clone(), after.clone())) {
+                written.remove(fact);
+            } else {
+                written.insert(fact.clone(), after.clone());
+            }
+        }
+        let made = deltas.iter().filter(|delta| delta.fact.part == Part::Itself);
+        for delta in made {
+            let mut balancers = estate.load_balancers.iter();
+            if let Some((name, balancer)) = balancers.find(|(_, it)| *it.arn == delta.fact.of)
+                && let Some(who) = tagged_for(&balancer.tags)
+            {
+                self.made_for.insert(balancer.arn.clone(), who);
+                self.consented.insert((who, name.clone()));
+            }
+        }
+    }
+
+    pub fn made_for(&self, balancer: &Arn) -> Option<Who> {
+        self.made_for.get(balancer).copied()
+    }
+
+    pub(super) fn has_made(&self, cluster: usize, id: &str) -> bool {
+        self.written[cluster].contains_key(&Fact::existence(id))
+    }
+
+    pub fn consent(&mut self, who: Who, balancer: &str) {
+        self.consented.insert((who, balancer.to_owned()));
+    }
+
+    pub fn has_consent(&self, who: Who, balancer: &str) -> bool {
+        self.consented.contains(&(who, balancer.to_owned()))
+    }
+
+    /// `adopt --owned`, of these resources.
+    pub fn grant(&mut self, cluster: usize, ids: Vec<String>, on_delete: OnDelete) {
+        for id in ids {
+            let granted = self.granted[cluster].entry(id).or_insert(on_delete);
+            *granted = on_delete.min(*granted);
+        }
+    }
+
+    /// `--force-conflicts`, on these resources.
+    pub fn force(&mut self, cluster: usize, ids: Vec<String>) {
+        self.forced[cluster].extend(ids);
+    }
+
+    pub fn keep(&mut self, balancer: &str) {
+        self.kept.insert(balancer.to_owned());
+    }
+
+    pub fn forget(&mut self, cluster: usize) {
+        self.forgotten[cluster].extend(self.written[cluster].keys().cloned());
+    }
+
+    /// A ledger has the resource again, and must see it deleted.
+    pub fn recall(&mut self, cluster: usize, id: &str) {
+        self.forgotten[cluster].remove(&Fact::existence(id));
+    }
+}

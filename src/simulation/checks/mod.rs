@@ -1,0 +1,94 @@
+//! The promises as checks. They judge the account itself, by who really wrote what, and use
+//! nothing of discovery, the planner or the ledger to do so.
+
+mod deeds;
+mod exposure;
+mod facts;
+mod leaks;
+mod ownership;
+mod plans;
+mod rest;
+mod traffic;
+
+use std::{
+    fmt,
+    mem::{Discriminant, discriminant},
+};
+
+use deeds::Deeds;
+use facts::{Delta, Part, deltas};
+use traffic::Traffic;
+
+use super::world::World;
+use crate::{cloud::Estate, model::aws::Write};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Violation {
+    /// What should have held. Shrinking keeps to it.
+    pub rule: &'static str,
+    pub detail: String,
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "broken: {}\n  {}", self.rule, self.detail)
+    }
+}
+
+pub type Verdict = Result<(), Violation>;
+
+pub fn ensure(holds: bool, rule: &'static str, detail: impl FnOnce() -> String) -> Verdict {
+    if holds { Ok(()) } else { Err(Violation { rule, detail: detail() }) }
+}
+
+/// What the checks remember from one write to the next.
+#[derive(Default)]
+pub struct Auditor {
+    pub deeds: Deeds,
+    pub licence: Licence,
+    /// The kinds of write that the plan under way shows.
+    shown: Vec<Discriminant<Write>>,
+}
+
+/// What the run under way may do.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Licence {
+    /// It is planning.
+    #[default]
+    Nothing,
+    /// It adopts or releases.
+    Labels,
+    Anything,
+}
+
+impl World {
+    /// Checks one write by a cluster, given the estate and the traffic before it.
+    pub fn audit(
+        &mut self,
+        cluster: usize,
+        write: &Write,
+        before: &Estate,
+        traffic: &Traffic,
+    ) -> Verdict {
+        let deltas = deltas(before, &self.estate);
+        ensure(self.auditor.licence != Licence::Nothing, "plan writes nothing", String::new)?;
+        let shown = self.auditor.shown.contains(&discriminant(write));
+        ensure(shown, "apply does only what its plan shows", || format!("{write:?}"))?;
+        for delta in &deltas {
+            let licensed = self.auditor.licence == Licence::Anything || is_label(delta);
+            ensure(licensed, "adoption and release change only labels", || delta.to_string())?;
+        }
+        self.check_ownership(cluster, before, &deltas)?;
+        self.auditor.deeds.learn(cluster, &deltas, &self.estate);
+        self.check_consent(cluster, before, &deltas)?;
+        let now = self.traffic();
+        self.check_service_goes_on(traffic, &now)?;
+        self.check_exposure(cluster, before, &deltas)
+    }
+}
+
+/// A tag, or a rule's description.
+fn is_label(delta: &Delta) -> bool {
+    let redescribed = delta.before.is_some() && delta.after.is_some();
+    delta.fact.part == Part::Tag || (delta.fact.part == Part::Rule && redescribed)
+}

@@ -1,0 +1,150 @@
+//! Nothing of someone else's changes, and no Service takes what it was not given.
+
+use super::{
+    Verdict, ensure,
+    facts::{Delta, Fact, Part},
+};
+use crate::{
+    cloud::{Estate, snapshot::estate::StoredBalancer},
+    model::{
+        OnDelete, Tags,
+        aws::{Arn, PROXY_PROTOCOL, Target},
+        tags,
+    },
+    simulation::{
+        network::{Backend, CLUSTERS},
+        world::{World, tagged_for},
+    },
+};
+
+impl World {
+    pub(super) fn check_ownership(
+        &self,
+        cluster: usize,
+        before: &Estate,
+        deltas: &[Delta],
+    ) -> Verdict {
+        let is_deletion = |delta: &&Delta| delta.fact.part == Part::Itself && delta.after.is_none();
+        let deleted: Vec<_> = deltas.iter().filter(is_deletion).map(|it| &it.fact.of).collect();
+        for delta in deltas {
+            let Fact { of, part, name } = &delta.fact;
+            let describe = || delta.to_string();
+            match part {
+                Part::Itself if delta.after.is_none() => {
+                    self.check_deletion(cluster, before, of)?
+                }
+                Part::Target => {
+                    let own = is_of(cluster, &name.parse().unwrap());
+                    ensure(own, "foreign targets stay", describe)?;
+                }
+                _ if !deleted.is_empty() || !before.holds(of) => {}
+                _ => ensure(self.may_change(cluster, delta), "foreign fields stay", describe)?,
+            }
+        }
+        Ok(())
+    }
+
+    fn check_deletion(&self, cluster: usize, before: &Estate, id: &str) -> Verdict {
+        let deeds = &self.auditor.deeds;
+        let abandoned = before.tags_of(id).is_some_and(|tags| tags.contains_key(tags::ORPHANED));
+        let own = deeds.has_made(cluster, id)
+            || deeds.granted[cluster].get(id) == Some(&OnDelete::Delete)
+            || (abandoned && deeds.has_made(1 - cluster, id));
+        ensure(own, "only what lbctl made or was given is deleted", || id.to_owned())?;
+
+        let Some(balancer) = before.site_of(id) else { return Ok(()) };
+        for listener in balancer.listeners.values().filter(|listener| *listener.arn == *id) {
+            let own = before.targets_behind(listener).all(|target| is_of(cluster, target));
+            ensure(own, "a listener with foreign targets is not deleted", || id.to_owned())?;
+        }
+        let owner = tagged_for(&balancer.tags).and_then(|who| self.workload(who));
+        let retained = owner.is_some_and(|it| it.annotation("lbctl.io/on-delete").is_some());
+        let spared = *balancer.arn != *id || !retained || abandoned;
+        ensure(spared, "a retained load balancer stays", || id.to_owned())
+    }
+
+    fn may_change(&self, cluster: usize, delta: &Delta) -> bool {
+        let Delta { fact, before, after } = delta;
+        let deeds = &self.auditor.deeds;
+        let last_written = deeds.written[cluster].get(fact);
+        let always_set = matches!(fact.part, Part::Setting | Part::Attribute);
+        if last_written == Some(before) || (before.is_none() && !always_set) {
+            return true;
+        }
+        let entitled = last_written.is_some()
+            || deeds.has_made(cluster, &fact.of)
+            || deeds.granted[cluster].contains_key(&fact.of)
+            || deeds.forced[cluster].contains(&fact.of);
+        entitled
+            && match fact.part {
+                Part::Tag if tags::is_reserved(&fact.name) => true,
+                Part::Attribute if fact.name == PROXY_PROTOCOL => true,
+                Part::Tag | Part::Attribute => after.as_ref().is_some_and(|value| {
+                    let mut workloads = self.clusters[cluster].workloads.values();
+                    workloads.any(|workload| workload.states(&fact.name, value))
+                }),
+                Part::Rule => false,
+                _ => true,
+            }
+    }
+
+    pub(super) fn check_consent(
+        &self,
+        cluster: usize,
+        before: &Estate,
+        deltas: &[Delta],
+    ) -> Verdict {
+        let consented = &self.auditor.deeds.consented;
+        for delta in deltas {
+            let of = delta.fact.of.as_str();
+            let others = of == "sg-vault"
+                || of == "sg-legacy"
+                || of.starts_with(&format!("sg-{}", CLUSTERS[1 - cluster]));
+            ensure(!others, "unrelated security groups stay", || delta.to_string())?;
+            let Some(balancer) = self.estate.site_of(of).or(before.site_of(of)) else { continue };
+            if balancer.tags.contains_key(tags::ALLOW) {
+                continue;
+            }
+            let name = balancer.arn.name();
+            let mut allowed = consented.iter().filter(|(_, site)| site == name).map(|it| it.0);
+            let mut users = balancer.listeners.values().flat_map(|it| self.estate.users(it));
+            let intruder = before
+                .site_of(of)
+                .is_none_or(|old| old != balancer || delta.fact.part == Part::Target)
+                && self.estate.site_of(of).is_some()
+                && users.any(|user| !allowed.clone().any(|who| who == user));
+            let welcome = !intruder && allowed.any(|who| who.cluster == cluster);
+            ensure(welcome, "no load balancer is used without consent", || delta.to_string())?;
+        }
+        Ok(())
+    }
+}
+
+fn is_of(cluster: usize, target: &Target) -> bool {
+    Backend::at(target).is_some_and(|backend| backend.who.cluster == cluster)
+}
+
+impl Estate {
+    /// The load balancer that a resource is, or is part of.
+    pub(super) fn site_of(&self, id: &str) -> Option<&StoredBalancer> {
+        let arn = Arn::from(id);
+        match id.contains(":targetgroup/") {
+            true => self.user_of(arn.name()),
+            false => self.load_balancers.get(arn.name()),
+        }
+    }
+
+    fn holds(&self, id: &str) -> bool {
+        self.tags_of(id).is_some()
+    }
+
+    pub(super) fn tags_of(&self, id: &str) -> Option<&Tags> {
+        let balancers = self.load_balancers.values();
+        let listeners = balancers.clone().flat_map(|balancer| balancer.listeners.values());
+        let mut all = (balancers.map(|it| (&*it.arn, &it.tags)))
+            .chain(listeners.map(|it| (&*it.arn, &it.tags)))
+            .chain(self.target_groups.values().map(|it| (&*it.arn, &it.tags)))
+            .chain(self.security_groups.iter().map(|(id, it)| (&**id, &it.tags)));
+        all.find(|(known, _)| *known == id).map(|(_, tags)| tags)
+    }
+}

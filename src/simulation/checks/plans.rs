@@ -1,0 +1,39 @@
+//! What a plan owes its reader.
+
+use std::mem::discriminant;
+
+use super::{Verdict, ensure};
+use crate::{
+    model::{Severity, aws::Write},
+    plan::{Action, Impact, Plan},
+    simulation::world::World,
+};
+
+impl World {
+    /// Checks a plan, and notes which writes it shows.
+    pub fn read_plan(&mut self, plan: &Plan) -> Verdict {
+        self.auditor.shown.clear();
+        for step in plan.steps.iter().filter(|step| step.is_pending()) {
+            let Some(Action::Aws(write)) = &step.action else { continue };
+            self.auditor.shown.push(discriminant(write));
+            let marked = step.impact != Impact::Harmless || !self.cuts_connections(write);
+            ensure(marked, "what cannot be harmless is marked", || format!("{write:?}"))?;
+        }
+        for finding in plan.findings().filter(|finding| finding.severity != Severity::Note) {
+            let helps = finding.remedy.as_ref().is_some_and(|remedy| !remedy.is_empty());
+            ensure(helps, "a refusal names the way out", || format!("{finding:?}"))?;
+        }
+        Ok(())
+    }
+
+    fn cuts_connections(&self, write: &Write) -> bool {
+        match write {
+            Write::SetSubnets { balancer, zones, .. } => {
+                let held = self.estate.load_balancers.get(balancer.name());
+                held.is_some_and(|held| held.zones.keys().any(|zone| !zones.contains_key(zone)))
+            }
+            Write::Delete(arn) => arn.contains(":loadbalancer/"),
+            _ => false,
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! One Kubernetes cluster, with its ledger.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use super::{
+    network::{CLUSTERS, instance},
+    workload::Workload,
+};
+use crate::{
+    config::Config,
+    model::{Edit, Holder, Objects, Records, objects::Node},
+};
+
+pub struct Cluster {
+    pub config: Arc<Config>,
+    pub records: Records,
+    pub nodes: &'static [u8],
+    /// By the Service's number.
+    pub workloads: BTreeMap<usize, Workload>,
+    number: usize,
+}
+
+impl Cluster {
+    pub fn new(number: usize) -> Self {
+        let name = CLUSTERS[number];
+        let config =
+            Config { cluster: name.into(), vpc: Some("vpc-1".into()), ..Config::default() };
+        Self {
+            config: Arc::new(config),
+            records: Records::empty(format!("{name}-ledger").into()),
+            nodes: &[0, 1],
+            workloads: BTreeMap::new(),
+            number,
+        }
+    }
+
+    pub fn objects(&self) -> Objects {
+        let nodes = self.nodes.iter().map(|&node| {
+            let id = instance(self.number, node);
+            let described = Node {
+                provider_id: Some(format!("aws:///eu-west-1a/{id}")),
+                system_uuid: None,
+                labels: BTreeMap::new(),
+                taints: Vec::new(),
+                ready: Some(true),
+                deleting: false,
+            };
+            (format!("node-{node}"), described)
+        });
+        let workloads = self.workloads.values();
+        let known = workloads.clone().filter(|workload| workload.endpoints_known);
+        Objects {
+            live: true,
+            services: workloads.map(|it| (it.who.id(), Arc::new(it.service()))).collect(),
+            slices: known.map(|it| (it.who.id(), vec![Arc::new(it.slice())])).collect(),
+            nodes: Arc::new(nodes.collect()),
+            ..Objects::default()
+        }
+    }
+
+    /// Edits a record, and returns the edits that would undo that.
+    pub fn record(&mut self, holder: &Holder, edits: Vec<Edit>) -> Vec<Edit> {
+        let record = Arc::make_mut(self.records.held.entry(holder.clone()).or_default());
+        let mut undo = Vec::new();
+        for edit in edits {
+            undo.extend(record.undo_of(&edit));
+            record.edit(edit);
+        }
+        if record.is_empty() {
+            self.records.held.remove(holder);
+        }
+        undo.reverse();
+        undo
+    }
+
+    /// Deleting the ConfigMaps leaves the ledger's id. Rebuilding the cluster changes it.
+    pub fn lose_ledger(&mut self, id_too: bool) {
+        let old = self.records.ledger.clone();
+        self.records = Records::empty(if id_too { format!("{old}-next").into() } else { old });
+    }
+}

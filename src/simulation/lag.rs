@@ -1,0 +1,131 @@
+//! The clock, and all that AWS takes its time over. The snapshot does everything at once.
+
+use std::collections::BTreeMap;
+
+use crate::{
+    cloud::{Estate, TagFilter},
+    model::{
+        Tags,
+        aws::{Arn, Target},
+    },
+};
+
+/// In seconds.
+const PROVISIONING: i64 = 60;
+const FIRST_PROBE: i64 = 20;
+const DRAINING: i64 = 30;
+const LINGERING: i64 = 30;
+const UNSEEN: i64 = 10;
+const TAG_LAG: i64 = 3600;
+
+#[derive(Default)]
+pub struct Lag {
+    pub now: i64,
+    slow: bool,
+    /// When each thing ends.
+    provisioning: BTreeMap<Arn, i64>,
+    unprobed: BTreeMap<(Arn, Target), i64>,
+    draining: BTreeMap<(Arn, Target), i64>,
+    lingering: BTreeMap<String, i64>,
+    unseen: BTreeMap<String, i64>,
+    /// What the Tagging API believes, and since when.
+    listed: (Vec<(Arn, Tags)>, i64),
+}
+
+impl Lag {
+    pub fn new(slow: bool, estate: &Estate) -> Self {
+        let mut lag = Self { now: 1_800_000_000, slow, ..Self::default() };
+        lag.pass(0, estate);
+        lag
+    }
+
+    pub fn pass(&mut self, seconds: i64, estate: &Estate) {
+        self.now += seconds;
+        let now = self.now;
+        self.provisioning.retain(|_, end| *end > now);
+        self.unprobed.retain(|_, end| *end > now);
+        self.draining.retain(|_, end| *end > now);
+        self.lingering.retain(|_, end| *end > now);
+        self.unseen.retain(|_, end| *end > now);
+        if self.slow && now - self.listed.1 >= TAG_LAG {
+            let balancers = estate.load_balancers.values();
+            self.listed = (balancers.map(|it| (it.arn.clone(), it.tags.clone())).collect(), now);
+        }
+    }
+
+    /// Starts the clocks that a change sets going.
+    pub fn notice(&mut self, before: &Estate, after: &Estate) {
+        if !self.slow {
+            return;
+        }
+        for (name, balancer) in &after.load_balancers {
+            if !before.load_balancers.contains_key(name) {
+                self.provisioning.insert(balancer.arn.clone(), self.now + PROVISIONING);
+            }
+        }
+        for (name, balancer) in &before.load_balancers {
+            if !after.load_balancers.contains_key(name) {
+                let held = balancer.security_groups.iter();
+                self.lingering.extend(held.map(|group| (group.to_string(), self.now + LINGERING)));
+            }
+        }
+        for (name, group) in &after.target_groups {
+            let Some(old) = before.target_groups.get(name).filter(|_| is_attached(after, name))
+            else {
+                continue;
+            };
+            let key = |target: &Target| (group.arn.clone(), target.clone());
+            let probed = |target| is_attached(before, name) && old.targets.contains(target);
+            for target in group.targets.iter().filter(|target| !probed(target)) {
+                self.draining.remove(&key(target));
+                self.unprobed.insert(key(target), self.now + FIRST_PROBE);
+            }
+            let gone = old.targets.difference(&group.targets);
+            self.draining.extend(gone.map(|target| (key(target), self.now + DRAINING)));
+        }
+    }
+
+    pub fn hide(&mut self, id: &str) {
+        self.unseen.insert(id.to_owned(), self.now + UNSEEN);
+    }
+
+    pub fn shows(&self, id: &str) -> bool {
+        !self.unseen.contains_key(id)
+    }
+
+    pub fn unseen(&self) -> impl Iterator<Item = &String> {
+        self.unseen.keys()
+    }
+
+    pub fn is_provisioning(&self, balancer: &Arn) -> bool {
+        self.provisioning.contains_key(balancer)
+    }
+
+    pub fn is_probed(&self, group: &Arn, target: &Target) -> bool {
+        self.unprobed.is_empty() || !self.unprobed.contains_key(&(group.clone(), target.clone()))
+    }
+
+    pub fn draining(&self, group: &Arn) -> impl Iterator<Item = &Target> {
+        self.draining.keys().filter(move |(of, _)| of == group).map(|(_, target)| target)
+    }
+
+    /// Whether a deleted load balancer's interfaces still hold the security group.
+    pub fn is_held(&self, group: &str) -> bool {
+        self.lingering.contains_key(group)
+    }
+
+    /// The Tagging API's answer, where it is out of date.
+    pub fn nominees(&self, filter: &TagFilter) -> Option<Vec<Arn>> {
+        let matches = |tags: &Tags| {
+            filter.iter().all(|(key, values)| {
+                tags.get(key).is_some_and(|value| values.is_empty() || values.contains(value))
+            })
+        };
+        let listed = self.listed.0.iter().filter(|(_, tags)| matches(tags));
+        self.slow.then(|| listed.map(|(arn, _)| arn.clone()).collect())
+    }
+}
+
+fn is_attached(estate: &Estate, group: &str) -> bool {
+    estate.user_of(group).is_some()
+}

@@ -1,0 +1,20 @@
+//! Tries to break lbctl's promises. Seeded histories of Services, rivals and faults play against
+//! the real reader, planner and executor over a snapshot, and every write is checked.
+//! `docs/promises.md` tells how to run it.
+
+mod campaign;
+mod checks;
+mod cluster;
+mod gateway;
+mod generate;
+mod history;
+mod lag;
+mod mishaps;
+mod network;
+mod operator;
+mod play;
+mod rival;
+mod run;
+mod tests;
+mod workload;
+mod world;

@@ -1,0 +1,166 @@
+//! The person or controller who runs lbctl: what they ask for, and what they thereby agree to.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex},
+};
+
+use super::{
+    checks::Licence,
+    history::{Command, Home, Run},
+    network::Who,
+    run::Process,
+    workload::{Phase, Workload},
+    world::World,
+};
+use crate::{
+    apply::Outcome,
+    model::{Adoption, Goal, Holder, ServiceId},
+    plan::Plan,
+};
+
+pub struct Report {
+    pub plan: Plan,
+    pub outcomes: Vec<Outcome>,
+    /// To cloud and ledger, whether or not they landed.
+    pub writes: u32,
+}
+
+/// Plans and applies. `None` means that there was nothing to ask for, or that planning failed.
+pub fn operate(world: &Arc<Mutex<World>>, run: Run) -> Option<Report> {
+    let process = Process::start(world, run);
+    let goals = process.gateway.world().goals(run);
+    if goals.is_empty() {
+        return None;
+    }
+    process.gateway.world().agree(run, &goals);
+    let plan = process.plan(&by_id(&goals)).ok()?;
+    let labels = goals.values().all(|goal| matches!(goal, Goal::Adopt(_) | Goal::Release(_)));
+    let outcomes = process.apply(&plan, if labels { Licence::Labels } else { Licence::Anything });
+    let writes = process.gateway.mishaps().writes;
+    let report = Report { plan, outcomes, writes };
+    goals.keys().for_each(|who| process.gateway.world().conclude(*who, &report));
+    Some(report)
+}
+
+/// The plan that the same run would make now.
+pub fn preview(world: &Arc<Mutex<World>>, run: Run) -> Plan {
+    let process = Process::start(world, run);
+    let goals = process.gateway.world().goals(run);
+    process.plan(&by_id(&goals)).unwrap()
+}
+
+fn by_id(goals: &BTreeMap<Who, Goal>) -> BTreeMap<ServiceId, Goal> {
+    goals.iter().map(|(who, goal)| (who.id(), goal.clone())).collect()
+}
+
+impl World {
+    fn goals(&self, run: Run) -> BTreeMap<Who, Goal> {
+        let all = matches!(run.command, Command::ApplyAll | Command::ApplyEach);
+        let workloads = self.clusters[run.who.cluster].workloads.values();
+        let asked = workloads.filter(|workload| all || workload.who == run.who);
+        asked
+            .filter_map(|workload| Some((workload.who, self.goal(workload, run.command)?)))
+            .collect()
+    }
+
+    fn goal(&self, workload: &Workload, command: Command) -> Option<Goal> {
+        let alone = !matches!(command, Command::ApplyAll | Command::ApplyEach);
+        match (workload.phase, command) {
+            (Phase::Deleting, _) => Some(Goal::Destroy),
+            (Phase::Releasing, _) => alone.then_some(Goal::Release(None)),
+            _ if workload.home == Home::Joining("vault") && is_named(command) => None,
+            (_, Command::Adopt { owned }) if self.balancer_of(workload.who).is_some() => {
+                let balancer = self.balancer_of(workload.who)?.arn.to_string();
+                Some(Goal::Adopt(Adoption { balancer, owned, ..Adoption::default() }))
+            }
+            (Phase::Released, _) => None,
+            (Phase::Served, _) => Some(Goal::Serve),
+        }
+    }
+
+    fn agree(&mut self, run: Run, goals: &BTreeMap<Who, Goal>) {
+        for (&who, goal) in goals {
+            let workload = self.workload(who).unwrap();
+            let points_at_it = matches!(workload.home, Home::Joining(_));
+            let retains = workload.annotation("lbctl.io/on-delete").is_some();
+            let sites = self.sites_of(who);
+            if matches!(goal, Goal::Release(_)) || retains {
+                sites.iter().for_each(|site| self.auditor.deeds.keep(site));
+            }
+            if matches!(run.command, Command::Apply { force: true, .. }) {
+                let ids = sites.iter().flat_map(|site| self.parts_used_by(who, site)).collect();
+                self.auditor.deeds.force(who.cluster, ids);
+            }
+            let Some(name) = self.balancer_of(who).map(|it| it.arn.name().to_owned()) else {
+                continue;
+            };
+            if let Goal::Adopt(Adoption { owned, .. }) = goal {
+                if let Some(on_delete) = owned {
+                    let ids = self.parts_used_by(who, &name);
+                    self.auditor.deeds.grant(who.cluster, ids, *on_delete);
+                }
+                self.workload_mut(who).unwrap().phase = Phase::Served;
+            }
+            if matches!(goal, Goal::Adopt(_)) || (points_at_it && is_named(run.command)) {
+                self.auditor.deeds.consent(who, &name);
+            }
+        }
+    }
+
+    /// The names of the load balancers that the Service asks for, or has been behind.
+    fn sites_of(&self, who: Who) -> Vec<String> {
+        let asked = self.balancer_of(who).map(|balancer| balancer.arn.name());
+        let sites = self.estate.load_balancers.iter().filter(|(name, balancer)| {
+            let mut users = balancer.listeners.values().flat_map(|it| self.estate.users(it));
+            asked == Some(name)
+                || self.auditor.deeds.made_for(&balancer.arn) == Some(who)
+                || self.auditor.deeds.has_consent(who, name)
+                || users.any(|user| user == who)
+        });
+        sites.map(|(name, _)| name.clone()).collect()
+    }
+
+    /// The ids of a load balancer, its groups, and what stands on the Service's ports.
+    fn parts_used_by(&self, who: Who, balancer: &str) -> Vec<String> {
+        let balancer = &self.estate.load_balancers[balancer];
+        let mut ids = vec![balancer.arn.to_string()];
+        let made = balancer.security_groups.iter().filter(|group| group.starts_with("sg-0"));
+        ids.extend(made.map(ToString::to_string));
+        let ports = self.workload(who).into_iter().flat_map(|workload| &workload.ports);
+        for listener in ports.filter_map(|(port, _)| balancer.listeners.get(port)) {
+            let groups = listener.forward.keys().map(|name| &self.estate.target_groups[name].arn);
+            ids.extend(groups.chain([&listener.arn]).map(ToString::to_string));
+        }
+        ids
+    }
+
+    /// A Service goes, or is let go, once a run has finished with it, as its finalizer would.
+    fn conclude(&mut self, who: Who, report: &Report) {
+        let cluster = &mut self.clusters[who.cluster];
+        let section = report.plan.sections.get(&Holder::from(&who.id()));
+        let blocked = section.is_some_and(|it| it.findings.iter().any(|finding| finding.blocks()));
+        if blocked || report.unfinished().is_some() || cluster.records.of(&who.id()).is_some() {
+            return;
+        }
+        let workload = cluster.workloads.get_mut(&who.service).unwrap();
+        match workload.phase {
+            Phase::Deleting => drop(cluster.workloads.remove(&who.service)),
+            Phase::Releasing => workload.phase = Phase::Released,
+            Phase::Served | Phase::Released => {}
+        }
+    }
+}
+
+impl Report {
+    /// The first step that should have run and did not succeed, as its place in the plan.
+    pub fn unfinished(&self) -> Option<usize> {
+        let mut steps = self.plan.steps.iter().zip(&self.outcomes);
+        steps.position(|(step, outcome)| step.withheld.is_none() && *outcome != Outcome::Done)
+    }
+}
+
+/// Whether an operator named the Services, which is consent.
+fn is_named(command: Command) -> bool {
+    !matches!(command, Command::ApplyAll | Command::Reconcile)
+}

@@ -1,0 +1,186 @@
+//! Plays a history, lets it come to rest, and then takes every Service away.
+
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use super::{
+    checks::{Verdict, Violation, ensure},
+    history::{Churn, Command, Event, History, Run},
+    network::{CLUSTERS, Who},
+    operator::{operate, preview},
+    workload::{Phase, Workload},
+    world::World,
+};
+use crate::{model::Code, plan::Plan};
+
+/// Longer than anything that AWS is slow about.
+const A_LONG_WHILE: i64 = 4000;
+
+pub struct Played {
+    pub violation: Option<Violation>,
+    pub trace: Vec<String>,
+    /// The cloud writes that were checked.
+    pub checked: u64,
+    /// For each event: how many writes it sent to cloud and ledger.
+    pub sent: Vec<u32>,
+}
+
+pub fn play(history: &History, traced: bool) -> Played {
+    let stage = Stage(Arc::new(Mutex::new(World::new(history.slow, traced))));
+    let mut sent = Vec::new();
+    let verdict = catch_unwind(AssertUnwindSafe(|| {
+        for event in &history.events {
+            sent.push(stage.happen(*event));
+            stage.so_far()?;
+        }
+        stage.come_to_rest()?;
+        stage.tear_down()
+    }));
+    let panicked = |_| Err(Violation { rule: "nothing panics", detail: String::new() });
+    let mut world = stage.world();
+    world.judge(verdict.unwrap_or_else(panicked));
+    let trace = world.trace.take().unwrap_or_default();
+    Played { violation: world.violation.take(), trace, checked: world.writes, sent }
+}
+
+struct Stage(Arc<Mutex<World>>);
+
+impl Stage {
+    fn world(&self) -> MutexGuard<'_, World> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn so_far(&self) -> Verdict {
+        self.world().violation.clone().map_or(Ok(()), Err)
+    }
+
+    fn happen(&self, event: Event) -> u32 {
+        self.world().note(|| format!("{event:?}"));
+        self.world().pass(1);
+        if let Event::Run(run) = event {
+            return operate(&self.0, run).map_or(0, |report| report.writes);
+        }
+        self.world().change(event);
+        0
+    }
+
+    fn come_to_rest(&self) -> Verdict {
+        self.world().note(|| "Faults stop".to_owned());
+        for who in (0..CLUSTERS.len()).flat_map(Who::all_in) {
+            let phase = self.world().workload(who).map(|workload| workload.phase);
+            for churn in [Churn::EndpointsKnown(true), Churn::NodePortsAnswer(true)] {
+                self.world().change(Event::Churn(who, churn));
+            }
+            if phase == Some(Phase::Releasing) {
+                self.converge(calm(who, Command::Apply { force: false, no_tags: false }))?;
+            }
+        }
+        // One cluster's changes may give the other more to do, but they must not fight.
+        for _ in 0..4 {
+            let mut changed = Vec::new();
+            for cluster in 0..CLUSTERS.len() {
+                changed.extend(self.converge(everything_in(cluster))?);
+            }
+            if changed.len() < 2 || !changed.contains(&true) {
+                return Ok(());
+            }
+        }
+        ensure(false, "two clusters come to rest", String::new)
+    }
+
+    /// One apply, after which the plan is empty. Tells whether it changed anything, if it ran.
+    fn converge(&self, run: Run) -> Result<Option<bool>, Violation> {
+        let mut changed = false;
+        // A plan may say that it leaves something to a later run.
+        for last_chance in [false, false, true] {
+            self.world().pass(A_LONG_WHILE);
+            self.world().note(|| format!("{run:?}"));
+            let Some(report) = operate(&self.0, run) else { return Ok(changed.then_some(true)) };
+            self.so_far()?;
+            let unfinished = report.unfinished();
+            ensure(unfinished.is_none(), "an apply without faults succeeds", || {
+                format!("{:?}", unfinished.map(|place| (place, &report.outcomes[place])))
+            })?;
+            changed |= report.plan.has_changes();
+            if is_waiting(&report.plan) && !last_chance {
+                continue;
+            }
+            let plan =
+                if report.plan.steps.is_empty() { report.plan } else { preview(&self.0, run) };
+            ensure(!plan.has_changes(), "after an apply the plan is empty", String::new)?;
+            if run.command == Command::ApplyEach {
+                self.world().check_served(run.who.cluster, &plan)?;
+            }
+            break;
+        }
+        Ok(Some(changed))
+    }
+
+    fn tear_down(&self) -> Verdict {
+        self.world().note(|| "Every Service is deleted".to_owned());
+        self.world().withdraw_holds();
+        for cluster in 0..CLUSTERS.len() {
+            self.world().recall_deletable(cluster);
+            Who::all_in(cluster).for_each(|who| self.world().change(Event::Delete(who)));
+            self.converge(everything_in(cluster))?;
+        }
+        self.world().check_all_gone()
+    }
+}
+
+fn calm(who: Who, command: Command) -> Run {
+    Run { who, command, mishap: None, order: 0 }
+}
+
+fn everything_in(cluster: usize) -> Run {
+    calm(Who { cluster, service: 0 }, Command::ApplyEach)
+}
+
+fn is_waiting(plan: &Plan) -> bool {
+    plan.findings().any(|finding| finding.code == Code::Waiting)
+}
+
+impl World {
+    fn change(&mut self, event: Event) {
+        match event {
+            Event::Create(who, home) => {
+                let workloads = &mut self.clusters[who.cluster].workloads;
+                workloads.entry(who.service).or_insert_with(|| Workload::new(who, home));
+            }
+            Event::Edit(who, edit) => self.if_served(who, |workload| workload.edit(edit)),
+            Event::Churn(who, churn) => self.if_served(who, |workload| workload.churn(churn)),
+            Event::Delete(who) => self.if_served(who, |it| it.phase = Phase::Deleting),
+            Event::Release(who) => self.if_served(who, |it| it.phase = Phase::Releasing),
+            Event::Nodes(cluster, nodes) => self.clusters[cluster].nodes = nodes,
+            Event::Rival(who, meddling) => self.meddle(who, meddling),
+            Event::LoseLedger { cluster, id_too } => {
+                self.clusters[cluster].lose_ledger(id_too);
+                self.auditor.deeds.forget(cluster);
+            }
+            Event::Pass { seconds } => self.pass(seconds),
+            Event::Run(_) => unreachable!("a run needs the world unlocked"),
+        }
+    }
+
+    fn if_served(&mut self, who: Who, change: impl FnOnce(&mut Workload)) {
+        self.workload_mut(who).filter(|workload| workload.phase == Phase::Served).map(change);
+    }
+
+    /// What a new ledger has taken up as its own to delete is no longer excused as forgotten.
+    fn recall_deletable(&mut self, cluster: usize) {
+        let records = self.clusters[cluster].records.held.values();
+        let entries = records.flat_map(|record| record.resources.values());
+        for entry in entries.filter(|entry| entry.ownership.is_deletable()) {
+            entry.id.iter().for_each(|id| self.auditor.deeds.recall(cluster, id));
+        }
+    }
+
+    fn check_all_gone(&self) -> Verdict {
+        let mut workloads = self.clusters.iter().flat_map(|cluster| cluster.workloads.values());
+        let stuck = workloads.find(|workload| workload.phase != Phase::Released);
+        ensure(stuck.is_none(), "deletion ends", || format!("{:?}", stuck.map(|it| it.who)))?;
+        self.check_no_leak()
+    }
+}

@@ -1,0 +1,147 @@
+//! One plan and its apply, by the real provider and executor.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Mutex},
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use futures::executor::block_on;
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    checks::Licence,
+    gateway::{Gateway, give_way},
+    history::{Command, Run},
+    mishaps::Mishaps,
+    world::World,
+};
+use crate::{
+    apply::{Executor, Outcome, Performer, Progress, Waiting},
+    cloud::{CloudError, Fault},
+    model::{Consent, Goal, Makers, Options, Request, ServiceId},
+    plan::{Action, Plan},
+    provider::{self, Provider, Staleness},
+};
+
+/// A process: it starts with no memory but the ledger.
+pub struct Process {
+    run: Run,
+    pub gateway: Arc<Gateway>,
+    provider: Box<dyn Provider>,
+}
+
+impl Process {
+    pub fn start(world: &Arc<Mutex<World>>, run: Run) -> Self {
+        let gateway = Arc::new(Gateway {
+            cluster: run.who.cluster,
+            world: world.clone(),
+            mishaps: Mutex::new(Mishaps::new(run.mishap, run.order)),
+        });
+        let config = gateway.world().clusters[gateway.cluster].config.clone();
+        Self { run, provider: stub(config), gateway }
+    }
+
+    pub fn plan(&self, goals: &BTreeMap<ServiceId, Goal>) -> Result<Plan, CloudError> {
+        let (request, records) = {
+            let mut world = self.gateway.world();
+            world.auditor.licence = Licence::Nothing;
+            let cluster = &world.clusters[self.gateway.cluster];
+            let request = Request {
+                goals: goals.clone(),
+                objects: cluster.objects(),
+                options: options(self.run.command),
+                makers: Makers::new(),
+                now: world.lag.now,
+            };
+            (request, cluster.records.clone())
+        };
+        let plan = block_on(async {
+            let id = self.run.who.id();
+            if self.run.command == Command::Reconcile
+                && goals.get(&id) == Some(&Goal::Serve)
+                && self.provider.staleness(&id, &request.objects, &records) != Staleness::Current
+                && let Some(plan) = self.provider.plan_shortcut(&id, &request, &records).await?
+            {
+                return Ok(plan);
+            }
+            self.provider.plan(&request, &records).await
+        })?;
+        let mut world = self.gateway.world();
+        world.note(|| outline(&plan));
+        let verdict = world.read_plan(&plan);
+        world.judge(verdict);
+        Ok(plan)
+    }
+
+    pub fn apply(&self, plan: &Plan, licence: Licence) -> Vec<Outcome> {
+        self.gateway.world().auditor.licence = licence;
+        let (performer, waited): (&dyn Performer, _) = match self.run.command {
+            Command::Reconcile => (&*self.provider, Duration::ZERO),
+            // What is still not possible once `self` gives up has outlasted any patience.
+            _ => (self, Duration::from_secs(86_400)),
+        };
+        let executor = Executor {
+            performer,
+            journal: &*self.gateway,
+            waiting: Waiting::Defer { waited },
+            stop: CancellationToken::new(),
+            observer: &|_, _| {},
+            clock: &|| self.gateway.world().lag.now,
+        };
+        block_on(executor.run(plan))
+    }
+}
+
+/// Polls as the executor does for a command, but by the simulated clock.
+#[async_trait]
+impl Performer for Process {
+    async fn perform(&self, action: &Action) -> Result<Progress, CloudError> {
+        let mut progress = self.provider.perform(action).await?;
+        for pause in [5, 10, 20, 40] {
+            if !matches!(progress, Progress::NotYet(_)) {
+                break;
+            }
+            let wake = self.gateway.world().lag.now + pause;
+            give_way(32).await;
+            let now = self.gateway.world().lag.now;
+            self.gateway.world().pass((wake - now).max(0));
+            // The executor takes an intent back only when the first attempt is refused.
+            let unsure = |error| CloudError { fault: Fault::Unsure, ..error };
+            progress = self.provider.perform(action).await.map_err(unsure)?;
+        }
+        Ok(progress)
+    }
+}
+
+fn options(command: Command) -> Options {
+    let named = Options { consent: Consent::Operator, ..Options::default() };
+    match command {
+        Command::Apply { force, no_tags } => Options { force_conflicts: force, no_tags, ..named },
+        Command::ApplyEach | Command::Adopt { .. } => named,
+        Command::ApplyAll | Command::Reconcile => Options::default(),
+    }
+}
+
+fn outline(plan: &Plan) -> String {
+    let findings = plan.findings().map(|finding| {
+        let (severity, code) = (finding.severity, finding.code);
+        format!("    {severity} {code}: {}: {}", finding.resource, finding.message)
+    });
+    let steps = plan.steps.iter().enumerate().map(|(place, step)| {
+        let fields = crate::model::join(step.changes.iter().map(|change| &change.field));
+        let withheld = step.withheld.as_ref().map(|why| format!(" WITHHELD: {why}"));
+        let (holder, verb, after) = (&step.holder, step.verb, &step.after);
+        let what = format!("{}: {} [{fields}]", step.resource, step.reason);
+        format!(
+            "    {place}. {holder}: {verb} {what} after {after:?}{}",
+            withheld.unwrap_or_default()
+        )
+    });
+    let lines: Vec<_> = findings.chain(steps).collect();
+    if lines.is_empty() { "    an empty plan".to_owned() } else { lines.join("\n") }
+}
+fn stub<T>(_: T) -> Box<dyn Provider> {
+    todo!()
+}

@@ -1,0 +1,38 @@
+use std::env;
+
+use super::{
+    campaign::{campaign, shrink, story},
+    generate::generate,
+    play::play,
+};
+
+const QUICK_SHARE: u64 = 300;
+
+fn setting(name: &str) -> Option<u64> {
+    env::var(name).ok().map(|text| text.parse().expect("a whole number"))
+}
+
+/// `HISTORIES` sets how many, and `SEED` the first. `SEED` alone replays one in full.
+#[test]
+fn generated_histories_keep_every_promise() {
+    let (first, count) = (setting("SEED"), setting("HISTORIES"));
+    let replay = first.is_some() && count.is_none();
+    let (first, count) =
+        (first.unwrap_or(0), count.unwrap_or(if replay { 1 } else { QUICK_SHARE }));
+    let tally = campaign(first..first + count);
+    println!("{count} histories, {} events, {} writes checked", tally.events, tally.checked);
+    for (rule, seeds) in &tally.failed {
+        println!("\n{} broke \"{rule}\": {:?}", seeds.len(), &seeds[..seeds.len().min(12)]);
+        for seed in seeds.iter().take(setting("SHOW").unwrap_or(1) as usize) {
+            println!("\nSEED={seed}, shrunk:\n{}", story(&shrink(generate(*seed)), replay));
+        }
+    }
+    assert!(tally.failed.is_empty(), "replay one with SEED=n cargo test --lib generated_histories");
+}
+
+#[test]
+fn a_seed_replays_call_for_call() {
+    for seed in 0..10 {
+        assert_eq!(play(&generate(seed), true).trace, play(&generate(seed), true).trace);
+    }
+}
