@@ -1,13 +1,21 @@
 //! lbctl lets a Kubernetes Service use a Network Load Balancer that already exists.
-#![allow(dead_code, unused_imports)]
 
 mod apply;
+mod cli;
 mod cloud;
+mod cluster;
 mod config;
+mod controller;
+mod discover;
+mod exoscale;
 #[cfg(test)]
 mod generated;
+mod ledger;
 mod model;
 mod plan;
 mod provider;
+mod report;
 mod service;
+#[cfg(test)]
+mod simulation;
 mod source;

@@ -1,6 +1,7 @@
 //! Plain data that every other module speaks: ids, Kubernetes objects, findings and ledger records.
 
 pub mod aws;
+pub mod exoscale;
 mod field;
 mod finding;
 mod graph;
@@ -8,6 +9,8 @@ pub mod handover;
 mod id;
 pub mod marks;
 pub mod objects;
+#[cfg(test)]
+mod properties;
 mod record;
 mod request;
 mod resource;

@@ -25,6 +25,15 @@ pub struct Objects {
     pub origins: Arc<BTreeMap<ServiceId, Origin>>,
 }
 
+impl Objects {
+    /// ` (file:line)` of a Service's annotation or field, or nothing if it is from no file.
+    pub fn place(&self, service: &ServiceId, key: &str) -> String {
+        self.origins.get(service).map_or_else(String::new, |origin| {
+            format!(" ({}:{})", origin.file, origin.lines.get(key).unwrap_or(&origin.line))
+        })
+    }
+}
+
 /// Where a Service stands in its file.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Origin {

@@ -21,6 +21,7 @@ keywords! {
         Subnet = "subnet",
         Address = "address",
         TargetGroupBinding = "target-group-binding",
+        InstancePool = "instance-pool",
     }
 }
 

@@ -1,0 +1,81 @@
+//! One narrow interface to a zone of Exoscale, served by its API or by a snapshot.
+
+use async_trait::async_trait;
+use serde::Serialize;
+
+use crate::{
+    cloud::Result,
+    model::exoscale::{
+        Balancer, BalancerId, Instance, Labels, ListenerId, NewBalancer, NewListener, Pool,
+        Settings, SksCluster,
+    },
+};
+
+/// Reads are whole or fail.
+#[async_trait]
+pub trait Api: Send + Sync {
+    fn zone(&self) -> Result<&str>;
+
+    async fn balancers(&self) -> Result<Vec<Balancer>>;
+
+    async fn balancer(&self, id: &BalancerId) -> Result<Option<Balancer>>;
+
+    async fn pools(&self) -> Result<Vec<Pool>>;
+
+    async fn instances(&self) -> Result<Vec<Instance>>;
+
+    async fn sks_clusters(&self) -> Result<Vec<SksCluster>>;
+
+    /// Sends a write, and again only if it was throttled, then sees its operation to the end.
+    async fn call(&self, call: &Call) -> Result<Ended>;
+}
+
+/// How an operation ended, if it did not fail.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Ended {
+    Done,
+    /// Exoscale did nothing, for this reason, and may do better later.
+    Busy(String),
+}
+
+/// One request that writes.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Call {
+    CreateBalancer(NewBalancer),
+    UpdateBalancer(BalancerId, BalancerUpdate),
+    ClearDescription(BalancerId),
+    ClearLabels(BalancerId),
+    DeleteBalancer(BalancerId),
+    AddListener(BalancerId, NewListener),
+    /// An empty description is not sent, and so does not clear the one that is there.
+    UpdateListener(BalancerId, ListenerId, Settings),
+    ClearListenerDescription(BalancerId, ListenerId),
+    DeleteListener(BalancerId, ListenerId),
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
+pub struct BalancerUpdate {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub description: Option<String>,
+    /// They replace all that the load balancer has.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub labels: Option<Labels>,
+}
+
+impl Call {
+    /// As an IAM policy spells it.
+    pub fn operation(&self) -> &'static str {
+        match self {
+            Self::CreateBalancer(_) => "create-load-balancer",
+            Self::UpdateBalancer(..) => "update-load-balancer",
+            Self::ClearDescription(_) | Self::ClearLabels(_) => "reset-load-balancer-field",
+            Self::DeleteBalancer(_) => "delete-load-balancer",
+            Self::AddListener(..) => "add-service-to-load-balancer",
+            Self::UpdateListener(..) => "update-load-balancer-service",
+            Self::ClearListenerDescription(..) => "reset-load-balancer-service-field",
+            Self::DeleteListener(..) => "delete-load-balancer-service",
+        }
+    }
+}

@@ -1,0 +1,114 @@
+//! Exoscale as a provider: its dialect, planner and client, over the engine that AWS uses too.
+
+mod api;
+mod client;
+mod dialect;
+mod perform;
+mod plan;
+mod snapshot;
+
+use std::{sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use futures::try_join;
+
+use self::{api::Api, client::Client, perform::Turns, plan::Agenda};
+pub use snapshot::Snapshot;
+
+use crate::{
+    apply::{Performer, Progress},
+    cloud::{CloudError, Fault, Result},
+    config::Config,
+    model::{
+        Objects, Records, Request, ServiceId,
+        exoscale::{Estate, PoolSource},
+    },
+    plan::{Action, Plan},
+    provider::{Provider, Staleness},
+};
+
+pub struct Exoscale {
+    api: Arc<dyn Api>,
+    config: Arc<Config>,
+    turns: Turns,
+}
+
+/// Which listings to read besides that of the load balancers.
+#[derive(Clone, Copy)]
+struct Reads {
+    pools: bool,
+    sks_clusters: bool,
+}
+
+impl Exoscale {
+    /// It makes no call, and needs no credentials, until a Service does.
+    pub fn new(config: Arc<Config>) -> Self {
+        let patience = Duration::from_secs(config.timeouts.provision);
+        Self::over(Arc::new(Client::new(config.region.clone(), patience)), config)
+    }
+
+    pub fn offline(snapshot: Snapshot, config: Arc<Config>) -> Self {
+        Self::over(Arc::new(snapshot), config)
+    }
+
+    fn over(api: Arc<dyn Api>, config: Arc<Config>) -> Self {
+        Self { api, config, turns: Turns::default() }
+    }
+
+    /// All of the zone that any plan could rest on.
+    pub async fn capture(&self) -> Result<Estate> {
+        self.observe(Reads { pools: true, sks_clusters: true }).await
+    }
+
+    /// The API neither filters nor pages, so this is at most four calls for any number of Services.
+    async fn observe(&self, reads: Reads) -> Result<Estate> {
+        let zone = self.api.zone()?.to_owned();
+        let (balancers, pools, instances, sks_clusters) = try_join!(
+            self.api.balancers(),
+            only_if(reads.pools, self.api.pools()),
+            only_if(reads.pools, self.api.instances()),
+            only_if(reads.sks_clusters, self.api.sks_clusters()),
+        )?;
+        Ok(Estate { zone, balancers, pools, instances, sks_clusters, ..Estate::default() })
+    }
+}
+
+async fn only_if<T>(needed: bool, list: impl Future<Output = Result<Vec<T>>>) -> Result<Vec<T>> {
+    if needed { list.await } else { Ok(Vec::new()) }
+}
+
+#[async_trait]
+impl Provider for Exoscale {
+    async fn plan(&self, request: &Request, records: &Records) -> Result<Plan> {
+        let agenda = Agenda::new(&self.config, request, records);
+        let reads = Reads {
+            pools: agenda.pool_sources().next().is_some(),
+            sks_clusters: agenda.pool_sources().any(|pool| matches!(pool, PoolSource::Sks { .. })),
+        };
+        let estate =
+            if agenda.needs_cloud() { self.observe(reads).await? } else { Estate::default() };
+        Ok(agenda.plan(&estate))
+    }
+
+    fn staleness(&self, service: &ServiceId, objects: &Objects, records: &Records) -> Staleness {
+        let recorded = records.of(service).and_then(|record| record.settled.as_ref());
+        let service = objects.services.get(service);
+        let intent =
+            service.and_then(|service| dialect::read(service, objects, &self.config).intent);
+        match recorded.zip(intent.map(|intent| plan::settled(&intent, objects))) {
+            Some((then, now)) if *then == now => Staleness::Current,
+            Some((then, now)) if then.shape == now.shape => Staleness::Targets,
+            _ => Staleness::Edited,
+        }
+    }
+}
+
+#[async_trait]
+impl Performer for Exoscale {
+    async fn perform(&self, action: &Action) -> Result<Progress> {
+        match action {
+            Action::Exoscale(write) => perform::perform(&*self.api, &self.turns, write).await,
+            _ => Err(CloudError::new(Fault::Refused, "apply", "this step is not for Exoscale")),
+        }
+    }
+}

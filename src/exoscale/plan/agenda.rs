@@ -1,0 +1,156 @@
+//! What can be settled without the cloud: which Services need it at all, and for what.
+
+use std::collections::BTreeMap;
+
+use super::{Bookings, Case, leave, serve, take_over, withhold_switched_off};
+use crate::{
+    config::Config,
+    exoscale::dialect,
+    model::{
+        Adoption, Code, Finding, Goal, Record, Records, Request, Resource, ServiceId,
+        exoscale::{Estate, Intent, PoolSource, labels},
+        handover::Passage,
+        objects::{Service, ServiceType},
+    },
+    plan::{Draft, Plan, Scope},
+};
+
+pub struct Agenda<'a> {
+    config: &'a Config,
+    request: &'a Request,
+    records: &'a Records,
+    items: BTreeMap<&'a ServiceId, (Draft, Option<Task<'a>>)>,
+}
+
+enum Task<'a> {
+    Serve(Box<Order<'a>>),
+    Destroy,
+    Release,
+}
+
+/// A Service that is to be served or adopted.
+pub(super) struct Order<'a> {
+    pub intent: Intent,
+    pub adoption: Option<&'a Adoption>,
+    /// Present where it has to be taken from the cloud controller.
+    pub passage: Option<Passage>,
+}
+
+impl<'a> Agenda<'a> {
+    pub fn new(config: &'a Config, request: &'a Request, records: &'a Records) -> Self {
+        let mut agenda = Self { config, request, records, items: BTreeMap::new() };
+        for (service, goal) in &request.goals {
+            let mut draft = Draft::new(service.into());
+            let task = agenda.task(service, goal, &mut draft).unwrap_or_else(|refusal| {
+                draft.find(refusal);
+                None
+            });
+            agenda.items.insert(service, (draft, task));
+        }
+        agenda
+    }
+
+    pub fn needs_cloud(&self) -> bool {
+        self.items.values().any(|(_, task)| task.is_some())
+    }
+
+    /// Where the Services that are to be served get their pools from.
+    pub fn pool_sources(&self) -> impl Iterator<Item = &PoolSource> {
+        self.items.values().filter_map(|(_, task)| match task {
+            Some(Task::Serve(order)) => Some(&order.intent.pool),
+            _ => None,
+        })
+    }
+
+    /// `estate` is empty unless the agenda needs the cloud.
+    pub fn plan(self, estate: &Estate) -> Plan {
+        let region = self.needs_cloud().then(|| estate.zone.clone());
+        let Self { config, request, records, items } = self;
+        let (mut bookings, blank) = (Bookings::new(records), Record::default());
+        let drafts = items.into_iter().map(|(service, (mut draft, task))| {
+            let record = records.of(service).unwrap_or(&blank);
+            let case = Case { config, request, records, estate, service, record };
+            match task {
+                Some(Task::Serve(order)) => serve::plan(case, &order, &mut bookings, &mut draft),
+                Some(Task::Destroy) => leave::destroy(case, &mut bookings, &mut draft),
+                Some(Task::Release) => leave::release(case, &mut draft),
+                None => {}
+            }
+            withhold_switched_off(&mut draft, config);
+            draft
+        });
+        let (cluster, ledger) = (config.cluster.clone(), records.ledger.clone());
+        Plan::assemble(Scope { account: None, region, cluster, ledger }, drafts)
+    }
+
+    fn task(
+        &self,
+        id: &ServiceId,
+        goal: &'a Goal,
+        draft: &mut Draft,
+    ) -> Result<Option<Task<'a>>, Finding> {
+        let (of, record) = (Resource::service(id), self.records.of(id));
+        let service = self.request.objects.services.get(id).map(AsRef::as_ref);
+        let driven = service.is_some_and(|one| take_over::is_driven(one, &self.request.objects));
+        let adoption = match goal {
+            Goal::Serve => None,
+            Goal::Adopt(adoption) if adoption.from_service.is_none() => Some(adoption),
+            Goal::Adopt(_) => return Err(aws_only(&of, "--from-service")),
+            Goal::Release(Some(_)) => return Err(aws_only(&of, "--to")),
+            Goal::Destroy | Goal::Release(None) if record.is_none() => {
+                draft.find(Finding::note(Code::NotFound, &of, "the ledger holds nothing for it"));
+                return Ok(None);
+            }
+            Goal::Release(None) => return Ok(Some(Task::Release)),
+            Goal::Destroy if driven => return Err(take_over::still_driven(id, record)),
+            Goal::Destroy => return Ok(Some(Task::Destroy)),
+        };
+        let takes_over = adoption.is_some_and(|adoption| adoption.take_over);
+        let passage = match service {
+            Some(service) if takes_over => take_over::passage(service, record, driven),
+            _ if driven || record.is_some_and(Record::is_changing_hands) => {
+                return Err(take_over::still_driven(id, record));
+            }
+            _ => None,
+        };
+        let arrived = service.zip(passage.as_ref()).map(|(one, passage)| passage.arrival(one));
+        let service = arrived.as_ref().or(service);
+        let Some(service) = service.filter(|one| one.kind == ServiceType::LoadBalancer) else {
+            return not_a_load_balancer(&of, record.is_some(), adoption.is_some());
+        };
+        let intent = self.read(service, draft)?;
+        Ok(intent.map(|intent| Task::Serve(Box::new(Order { intent, adoption, passage }))))
+    }
+
+    fn read(&self, service: &Service, draft: &mut Draft) -> Result<Option<Intent>, Finding> {
+        let cluster = &self.config.cluster;
+        if !labels::can_hold(cluster) {
+            return Err(Finding::blocker(
+                Code::Unusable,
+                &Resource::service(&service.id),
+                format!("no Exoscale label can hold the cluster's name, {cluster:?}"),
+                "give --cluster a name of letters, digits, dots, dashes and underscores",
+            ));
+        }
+        let reading = dialect::read(service, &self.request.objects, self.config);
+        reading.findings.into_iter().for_each(|finding| draft.find(finding));
+        Ok(reading.intent)
+    }
+}
+
+fn aws_only(of: &Resource, flag: &str) -> Finding {
+    let message = format!("{flag} works on AWS only");
+    Finding::blocker(Code::Unusable, of, message, "run `lbctl release` without it, then adopt")
+}
+
+fn not_a_load_balancer<T>(of: &Resource, held: bool, adopting: bool) -> Result<Option<T>, Finding> {
+    let (code, message) = (Code::NotALoadBalancer, "it is not given as a LoadBalancer Service");
+    if adopting {
+        Err(Finding::blocker(code, of, message, "give it `type: LoadBalancer`"))
+    } else if held {
+        let remedy = "`lbctl apply --destroy` removes what lbctl made; `lbctl release` keeps it";
+        Err(Finding::warning(code, of, message, remedy))
+    } else {
+        Ok(None)
+    }
+}

@@ -1,0 +1,195 @@
+//! The steps that create a load balancer, take one up, and keep its name and labels.
+
+use super::{
+    Case,
+    locate::{free_name, suffixed},
+    pools::Pools,
+    seats::{Held, Seat, Tie, with_on_delete},
+    switched_off,
+};
+use crate::{
+    model::{
+        Change, Claim, Code, Edit, Entry, Facet, Field, Finding, Key, Kind, OnDelete, Ownership,
+        Resource, Severity,
+        exoscale::{Balancer, Intent, Labels, NewBalancer, Write, labels},
+        tags::{self, Mark},
+    },
+    plan::{
+        Builder, Draft, Patience, StepId, Verb, address_placeholder,
+        merge::{self, Decision, Merge, Merged, Sides},
+    },
+};
+
+const NAME: &str = "name";
+const DESCRIPTION: &str = "description";
+
+pub fn create(case: Case<'_>, intent: &Intent, name: &str, draft: &mut Draft) -> StepId {
+    let (key, of) = (Key::balancer(), Resource::new(Kind::LoadBalancer, name));
+    let ownership = with_on_delete(Ownership::Created(OnDelete::Delete), intent);
+    let labels = wanted_labels(case, ownership, &of, draft);
+    let stated = [
+        (NAME, intent.name.as_ref().and(Some(name))),
+        (DESCRIPTION, intent.description.as_deref()),
+    ];
+    let settings =
+        stated.into_iter().filter_map(|(name, value)| Some((Field::setting(name), value?)));
+    let fields = settings.chain(labels.iter().map(|(k, v)| (Field::new(Facet::Tag, k), &**v)));
+    let (entry, changes) = born(name, ownership, fields);
+    let description = intent.description.clone().unwrap_or_default();
+    let address = Edit::Address(Some(address_placeholder(&draft.holder, &key)));
+    draft
+        .step(Verb::Create, &of, "the Service has none")
+        .changes(changes)
+        .creating(&key, entry)
+        .act(Write::CreateBalancer(NewBalancer { name: name.to_owned(), description, labels }))
+        .result(address)
+        .patience(Patience::FailAfter { seconds: case.config.timeouts.provision })
+        .add()
+}
+
+/// The entry of a resource that is created with these fields, and how a plan shows them.
+pub fn born<'a>(
+    name: &str,
+    ownership: Ownership,
+    fields: impl Iterator<Item = (Field, &'a str)>,
+) -> (Entry, Vec<Change>) {
+    let (mut entry, mut changes) = (Entry::new(name, None, ownership), Vec::new());
+    for (field, value) in fields {
+        changes.push(Change::adding(field.clone(), value));
+        entry.claims.insert(field, Claim::new(value, None));
+    }
+    (entry, changes)
+}
+
+fn wanted_labels(case: Case<'_>, ownership: Ownership, of: &Resource, draft: &mut Draft) -> Labels {
+    let (cluster, ledger) = (case.config.cluster.clone(), case.records.ledger.clone());
+    let mut tags = Mark { cluster, holder: case.service.into(), ledger }.to_tags();
+    if let Ownership::Adopted(on_delete) = ownership {
+        tags.insert(tags::ADOPTED.to_owned(), on_delete.to_string());
+    }
+    let mut wanted = labels::from_tags(&tags);
+    for (key, value) in &case.config.default_tags {
+        if labels::is_value(value) && !labels::is_reserved(key) {
+            wanted.insert(key.clone(), value.clone());
+        } else {
+            let message = format!("the default tag {key}={value} cannot be a label");
+            let remedy = "use letters, digits and *+!-_? in the value, with no digit first, and a \
+                          key that does not start with lbctl-";
+            draft.find(Finding::warning(Code::IgnoredSetting, of, message, remedy));
+        }
+    }
+    wanted
+}
+
+/// Brings the ledger and the labels into line. Every later step runs after the ledger's.
+pub fn take_up(case: Case<'_>, held: &Held<'_, Balancer>, seats: &[Seat<'_>], draft: &mut Draft) {
+    let Held { found, entry, tie } = held;
+    let (key, of) = (Key::balancer(), case.resource(found));
+    let no_tags = case.record.no_tags || (case.request.options.no_tags && tie.is_adoption());
+    let is_labelled = Mark::from_tags(&found.tags()).is_some_and(|mark| case.is_named_by(&mark));
+    let wanted = match entry.ownership {
+        Ownership::Shared => Labels::new(),
+        Ownership::Adopted(_) if no_tags && !is_labelled => Labels::new(),
+        ownership => wanted_labels(case, ownership, &of, draft),
+    };
+
+    // One edit records the listeners too, so that no crash leaves an adoption half made.
+    let listeners =
+        seats.iter().filter_map(|seat| Some((seat.wanted.port.key(), seat.held.as_ref()?)));
+    let entries = listeners.map(|(key, held)| (key, &held.entry)).chain([(key.clone(), entry)]);
+    let changed = entries.filter(|(key, entry)| case.record.resources.get(key) != Some(entry));
+    let mut edits: Vec<_> = changed.map(|(key, entry)| Edit::put(&key, entry.clone())).collect();
+    edits.extend((case.record.address != found.ip).then(|| Edit::Address(found.ip.clone())));
+    edits.extend((case.record.no_tags != no_tags).then_some(Edit::NoTags(no_tags)));
+    let verb = if tie.is_adoption() { Verb::Adopt } else { Verb::Record };
+    if !edits.is_empty() || tie.is_adoption() {
+        let step = draft.step(verb, &of, reason(entry.ownership, *tie)).results(edits).add();
+        draft.gate(step);
+    }
+
+    let merged = Merge::new(entry).map(Facet::Tag, &wanted, &found.labels, &Labels::new());
+    let writes = draft.settle(&of, &key, merged);
+    if !writes.is_empty() {
+        let (verb, why) = match verb {
+            Verb::Adopt => (verb, "its labels say whose it is".to_owned()),
+            _ => (Verb::Update, merge::reason(&writes)),
+        };
+        relabel(case, draft.step(verb, &of, why), found, &writes);
+    }
+}
+
+pub fn reason(ownership: Ownership, tie: Tie) -> &'static str {
+    match (ownership, tie) {
+        (_, Tie::Recovered) => "its labels name this Service",
+        (Ownership::Shared, _) => "as shared; what is there stays as it is",
+        (Ownership::Created(OnDelete::Delete) | Ownership::Adopted(OnDelete::Delete), _) => {
+            "as owned, to be deleted with the Service"
+        }
+        _ => "as owned, to be kept when the Service goes",
+    }
+}
+
+pub fn relabel(case: Case<'_>, step: Builder<'_>, on: &Balancer, writes: &[Decision<String>]) {
+    let labels = writes.iter().map(|write| (write.key.clone(), write.change.desired.clone()));
+    let (balancer, labels) = (on.id.clone(), labels.collect());
+    let write = Write::UpdateBalancer { balancer, name: None, description: None, labels };
+    let step = step.writing(&Key::balancer(), writes).act(write);
+    if case.config.capabilities.tags { step } else { step.withheld(&switched_off("tags")) }.add();
+}
+
+pub fn update(
+    case: Case<'_>,
+    intent: &Intent,
+    held: &Held<'_, Balancer>,
+    pools: &Pools,
+    draft: &mut Draft,
+) {
+    let Held { found, entry, .. } = held;
+    let name = match intent.name.as_ref().filter(|_| !intent.external) {
+        None => None,
+        // A suffix stays when the name comes free: nothing is gained by renaming.
+        Some(name) if found.name == suffixed(case, name) => Some(found.name.clone()),
+        Some(name) if found.name == *name || !entry.ownership.is_owned() => Some(name.clone()),
+        Some(name) => Some(free_name(case, name, pools, draft).unwrap_or_else(|refusal| {
+            draft.find(Finding { severity: Severity::Warning, ..refusal });
+            found.name.clone()
+        })),
+    };
+    let description = intent.description.as_ref().filter(|_| !intent.external);
+    let fields = [
+        (NAME, Sides::new(name.as_ref(), &found.name).or_back_to(&intent.default_name)),
+        (DESCRIPTION, Sides::new(description, &found.description).or_back_to("")),
+    ];
+    write_settings(case, found, merged(case, found, entry, fields), draft);
+}
+
+/// Puts back the name and description of a shared load balancer.
+pub fn restore(case: Case<'_>, found: &Balancer, entry: &Entry, draft: &mut Draft) {
+    let fields = [(NAME, &found.name), (DESCRIPTION, &found.description)];
+    let fields = fields.map(|(name, observed)| (name, Sides::new(None, observed)));
+    write_settings(case, found, merged(case, found, entry, fields), draft);
+}
+
+fn merged(
+    case: Case<'_>,
+    found: &Balancer,
+    entry: &Entry,
+    fields: [(&'static str, Sides); 2],
+) -> Merged<&'static str> {
+    let others: Vec<_> =
+        case.neighbours(found).filter_map(|(_, record)| record.balancer()).collect();
+    let force = case.request.options.force_conflicts;
+    Merge { entry, others: &others, force }.fields(Facet::Setting, fields)
+}
+
+fn write_settings(case: Case<'_>, found: &Balancer, merged: Merged<&str>, draft: &mut Draft) {
+    let (key, of) = (Key::balancer(), case.resource(found));
+    let writes = draft.settle(&of, &key, merged);
+    if writes.is_empty() {
+        return;
+    }
+    let to = |name| writes.iter().find(|write| write.key == name)?.change.desired.clone();
+    let (balancer, name, description) = (found.id.clone(), to(NAME), to(DESCRIPTION));
+    let write = Write::UpdateBalancer { balancer, name, description, labels: Default::default() };
+    draft.step(Verb::Update, &of, merge::reason(&writes)).writing(&key, &writes).act(write).add();
+}

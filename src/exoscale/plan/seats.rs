@@ -1,0 +1,276 @@
+//! How far lbctl may go with an existing load balancer, and with each listener on a Service's ports.
+
+use super::{Bookings, Case, Unique, agenda::Order, balancer_id, pools::Pools};
+use crate::{
+    exoscale::dialect::EXTERNAL,
+    model::{
+        Change, Claim, Code, Entry, Facet, Field, Finding, Key, Kind, OnDelete, Ownership,
+        Resource,
+        exoscale::{Balancer, Intent, Knob, Listener, ListenerIntent, State, labels},
+        tags::{self, Mark},
+    },
+};
+
+/// An existing resource, and the entry that the ledger has for it once the plan has begun.
+pub struct Held<'a, T> {
+    pub found: &'a T,
+    pub entry: Entry,
+    pub tie: Tie,
+}
+
+/// How an entry comes about.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Tie {
+    Recorded,
+    /// A create landed, and its reply was lost.
+    Landed,
+    /// From lbctl's labels.
+    Recovered,
+    Adopted,
+}
+
+impl Tie {
+    pub fn is_adoption(self) -> bool {
+        matches!(self, Self::Recovered | Self::Adopted)
+    }
+}
+
+/// One of the Service's ports, and the listener that is on it.
+pub struct Seat<'a> {
+    pub wanted: &'a ListenerIntent,
+    pub held: Option<Held<'a, Listener>>,
+}
+
+pub fn hold_balancer<'a>(
+    case: Case<'_>,
+    order: &Order<'_>,
+    found: &'a Balancer,
+    bookings: &mut Bookings,
+) -> Result<Held<'a, Balancer>, Finding> {
+    let (labelled, rival) = (Mark::from_tags(&found.tags()), case.rival(found));
+    let names_us = labelled.is_some_and(|mark| case.is_named_by(&mark));
+    if let Some(rival) = rival.as_ref().filter(|_| names_us && order.adoption.is_none()) {
+        return Err(other_ledger(case, found, rival));
+    }
+    let fresh = |ownership| Entry::new(&found.name, Some(&found.id), ownership);
+    let (mut entry, mut tie) = match case.record.balancer() {
+        Some(entry) if balancer_id(case.record) == Some(&found.id) && rival.is_none() => {
+            (entry.clone(), Tie::Recorded)
+        }
+        Some(entry) if entry.id.is_none() && names_us && rival.is_none() => {
+            (landed(entry, &found.id), Tie::Landed)
+        }
+        _ if names_us => (fresh(labelled_ownership(found)), Tie::Recovered),
+        Some(entry) if balancer_id(case.record) == Some(&found.id) => {
+            (entry.clone(), Tie::Recorded)
+        }
+        _ => (fresh(Ownership::Shared), check_consent(case, found).map(|()| Tie::Adopted)?),
+    };
+    let owned = order.adoption.and_then(|adoption| adoption.owned).map(Ownership::Adopted);
+    if let Some(owned) = owned.filter(|to| !entry.ownership.is_created() && entry.ownership != *to)
+    {
+        (entry.ownership, tie) = (owned, if names_us { Tie::Recovered } else { Tie::Adopted });
+    }
+    if order.intent.external && owned.is_none() {
+        entry.ownership = Ownership::Shared;
+    }
+    entry.ownership = with_on_delete(entry.ownership, &order.intent);
+    if entry.ownership.is_owned() {
+        let rival = rival.filter(|_| !names_us);
+        check_ownable(case, &order.intent, found, rival, bookings)?;
+    }
+    if tie.is_adoption() && (names_us || entry.ownership.is_owned()) {
+        claim_ownership_labels(&mut entry, found);
+    }
+    Ok(Held { found, entry, tie })
+}
+
+fn landed(pending: &Entry, id: &str) -> Entry {
+    Entry { id: Some(id.to_owned()), sent: None, ..pending.clone() }
+}
+
+fn labelled_ownership(balancer: &Balancer) -> Ownership {
+    match balancer.tags().get(tags::ADOPTED) {
+        Some(on_delete) => Ownership::Adopted(on_delete.parse().unwrap_or(OnDelete::Retain)),
+        None => Ownership::Created(OnDelete::Delete),
+    }
+}
+
+/// A Service can keep what was adopted to be deleted, but not the reverse.
+pub fn with_on_delete(ownership: Ownership, intent: &Intent) -> Ownership {
+    match (ownership, intent.on_delete) {
+        (Ownership::Created(_), stated) => Ownership::Created(stated.unwrap_or(OnDelete::Delete)),
+        (Ownership::Adopted(_), Some(OnDelete::Retain)) => Ownership::Adopted(OnDelete::Retain),
+        _ => ownership,
+    }
+}
+
+/// Makes the labels of an earlier owner lbctl's to rewrite or remove.
+fn claim_ownership_labels(entry: &mut Entry, balancer: &Balancer) {
+    for key in tags::OWNERSHIP.map(labels::key) {
+        let claim = balancer.labels.get(&key).map(|value| Claim::new(value, None));
+        entry.claims.extend(claim.map(|claim| (Field::new(Facet::Tag, key), claim)));
+    }
+}
+
+fn other_ledger(case: Case<'_>, found: &Balancer, rival: &Mark) -> Finding {
+    let field = Field::new(Facet::Tag, labels::key(tags::LEDGER));
+    let remedy = format!(
+        "if this is another cluster, give it a name of its own with --cluster; otherwise use that \
+         ledger, or transfer it:\n{}",
+        case.adopt_command(found, "")
+    );
+    let message = "it is labelled for this cluster and Service, but by another ledger";
+    Finding::blocker(Code::OtherLedger, &case.resource(found), message, remedy)
+        .about(Change::between(field, &rival.ledger, &case.records.ledger))
+}
+
+fn check_consent(case: Case<'_>, found: &Balancer) -> Result<(), Finding> {
+    let (cluster, service) = (&case.config.cluster, case.service);
+    let by_label = found.tags().remove(tags::ALLOW).unwrap_or_default();
+    let by_config = [&*found.id, &found.name].into_iter().filter_map(|k| case.config.allow.get(k));
+    let by_config = by_config.flatten().map(|allowance| format!("{cluster}/{allowance}"));
+    let mut allowances = by_label.split_whitespace().map(str::to_owned).chain(by_config);
+    if case.has_operator() || allowances.any(|one| tags::allows(&one, cluster, service)) {
+        return Ok(());
+    }
+    let remedy = format!(
+        "list the Service under [allow] in lbctl.toml, or run {}",
+        case.adopt_command(found, "")
+    );
+    let message = format!("nothing allows {service} to use it");
+    Err(Finding::blocker(Code::NoConsent, &case.resource(found), message, remedy))
+}
+
+fn check_ownable(
+    case: Case<'_>,
+    intent: &Intent,
+    found: &Balancer,
+    rival: Option<Mark>,
+    bookings: &mut Bookings,
+) -> Result<(), Finding> {
+    let of = case.resource(found);
+    if intent.external {
+        let message = format!("{EXTERNAL} says that it is someone else's");
+        let remedy = "adopt it without --owned, or remove the annotation";
+        return Err(Finding::blocker(Code::Conflict, &of, message, remedy));
+    }
+    let owner = match rival.filter(|_| !found.tags().contains_key(tags::ORPHANED)) {
+        Some(mark) => Err(format!("{} in {}", mark.holder, mark.cluster)),
+        None => (bookings.book(Unique::Ownership(found.id.to_string()), case.service))
+            .map_err(|other| other.to_string()),
+    };
+    owner.map_err(|owner| {
+        let remedy = "run `lbctl release` for one of the two, or share it: adopt without --owned";
+        Finding::blocker(Code::InUse, &of, format!("{owner} owns it"), remedy)
+    })
+}
+
+/// The listener that an entry stands for: by its id or, before it has one, by its port and name.
+pub fn listener_of<'a>(balancer: &'a Balancer, key: &Key, entry: &Entry) -> Option<&'a Listener> {
+    let mut all = balancer.listeners.iter().filter(|one| one.state != State::Deleting);
+    all.find(|one| match &entry.id {
+        Some(id) => *one.id == **id,
+        None => one.settings.port().key() == *key && one.settings.name == entry.name,
+    })
+}
+
+pub fn seat<'a>(
+    case: Case<'_>,
+    order: &Order<'_>,
+    on: &Held<'a, Balancer>,
+    wanted: &'a ListenerIntent,
+    pools: &Pools,
+    bookings: &mut Bookings,
+) -> Result<Seat<'a>, Finding> {
+    let key = wanted.port.key();
+    bookings.book(Unique::Port(on.found.id.to_string(), key.clone()), case.service).map_err(
+        |by| {
+            let message = format!("{by} has this port of {}", on.found.name);
+            let remedy = format!("use another port, or take this one out of {by} first");
+            Finding::blocker(
+                Code::PortHeld,
+                &Resource::new(Kind::Listener, wanted.port),
+                message,
+                remedy,
+            )
+        },
+    )?;
+    let recorded = case.record.resources.get(&key).and_then(|entry| {
+        let found = listener_of(on.found, &key, entry)?;
+        let tie = if entry.id.is_some() { Tie::Recorded } else { Tie::Landed };
+        Some(Held { found, entry: landed(entry, &found.id), tie })
+    });
+    let unrecorded = on.found.listener_on(wanted.port).filter(|one| one.state != State::Deleting);
+    let Some(mut held) = recorded.or(unrecorded.map(|found| {
+        let entry = Entry::new(&found.settings.name, Some(&found.id), Ownership::Shared);
+        Held { found, entry, tie: Tie::Adopted }
+    })) else {
+        return Ok(Seat { wanted, held: None });
+    };
+
+    let fits = pools.fits(&held.found.instance_pool.id);
+    if let Some(to) = handed_over(order, on, &held, wanted, fits) {
+        (held.entry.ownership, held.tie) = (to, Tie::Adopted);
+        // Claimed, it follows the nodePort once the traffic policy is no longer Local.
+        let port = Knob::HealthPort.get(&held.found.settings);
+        if wanted.stated.get(&Knob::HealthPort) == Some(&port) {
+            held.entry
+                .claims
+                .insert(Field::setting(Knob::HealthPort.as_str()), Claim::new(port, None));
+        }
+    }
+    held.entry.ownership = with_on_delete(held.entry.ownership, &order.intent);
+    if !held.entry.ownership.is_owned() {
+        check_shareable(case, on.found, &held, pools)?;
+    }
+    Ok(Seat { wanted, held: Some(held) })
+}
+
+/// The ownership that a listener gains from an adoption, a take-over or a recovery.
+fn handed_over(
+    order: &Order<'_>,
+    on: &Held<'_, Balancer>,
+    held: &Held<'_, Listener>,
+    wanted: &ListenerIntent,
+    fits: bool,
+) -> Option<Ownership> {
+    let (ours, found) = (wanted.settings(), &held.found.settings);
+    let recognised = fits && (ours.name == found.name || ours.target_port == found.target_port);
+    let to = match (held.entry.ownership, order.adoption) {
+        (Ownership::Created(_), _) => None,
+        (_, Some(adoption)) if adoption.owned.is_some() => adoption.owned.map(Ownership::Adopted),
+        (Ownership::Adopted(_), _) => None,
+        _ if on.tie == Tie::Recovered && recognised => Some(on.entry.ownership),
+        _ => order.passage.as_ref().filter(|_| fits).map(|_| Ownership::Adopted(OnDelete::Retain)),
+    };
+    to.filter(|to| *to != held.entry.ownership)
+}
+
+fn check_shareable(
+    case: Case<'_>,
+    on: &Balancer,
+    held: &Held<'_, Listener>,
+    pools: &Pools,
+) -> Result<(), Finding> {
+    let (of, pool) = (held.found.resource(), &held.found.instance_pool.id);
+    if !pools.fits(pool) {
+        let (theirs, ours) = (case.estate.pool_name(pool), pools.names(case.estate));
+        let remedy = format!(
+            "use another port; or, to have lbctl replace the listener, run\n{}",
+            case.adopt_command(on, " --owned")
+        );
+        let message = "it forwards to another instance pool, and is not lbctl's";
+        return Err(Finding::blocker(Code::PortHeld, &of, message, remedy).about(Change::between(
+            Field::setting("instance-pool"),
+            theirs,
+            ours,
+        )));
+    }
+    if held.tie == Tie::Adopted && !case.has_operator() {
+        let message = "it exists already, and only an operator can give it to a Service";
+        let remedy = format!("use another port, or run {}", case.adopt_command(on, ""));
+        return Err(Finding::blocker(Code::NoConsent, &of, message, remedy));
+    }
+    Ok(())
+}
