@@ -19,3 +19,5 @@ mod service;
 #[cfg(test)]
 mod simulation;
 mod source;
+
+pub use cli::main;

@@ -8,7 +8,7 @@ pub const MAX_BYTES: u64 = 256 << 20;
 const MAX_SHOWN: usize = 50;
 
 /// Something wrong in a file.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
 pub struct Fault {
     pub file: String,
     pub line: Option<usize>,

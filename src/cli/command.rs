@@ -5,7 +5,7 @@ use clap::{Parser, Subcommand};
 use super::{
     Context, Result, Status, adopt, apply,
     args::{Global, examples},
-    completions, graph, plan, release, snapshot, terminal,
+    completions, controller, graph, iam_policy, plan, release, snapshot, terminal,
 };
 
 const EXIT_STATUS: &str = "Exit status: 0 done, 1 error, 2 changes pending (only with \
@@ -36,10 +36,14 @@ enum Command {
     Adopt(adopt::Args),
     /// Let go of a Service's load balancer, and leave everything serving
     Release(release::Args),
+    /// Serve Services from inside the cluster, until stopped
+    Controller(controller::Args),
     /// Draw what Services need, and whose each part is
     Graph(graph::Args),
     /// Record the estate in a file, to plan and rehearse on without credentials
     Snapshot(snapshot::Args),
+    /// Print the IAM policy that the switches in lbctl.toml need
+    IamPolicy(iam_policy::Args),
     /// Print shell completions, or the man page
     Completions(completions::Args),
 }
@@ -57,8 +61,10 @@ impl Cli {
             Command::Apply(args) => apply::run(args, &context()?).await,
             Command::Adopt(args) => adopt::run(args, &context()?).await,
             Command::Release(args) => release::run(args, &context()?).await,
+            Command::Controller(args) => controller::run(args, &context()?).await,
             Command::Graph(args) => graph::run(args, &context()?).await,
             Command::Snapshot(args) => snapshot::run(args, &context()?).await,
+            Command::IamPolicy(args) => iam_policy::run(&args, &context()?),
             Command::Completions(args) => completions::run(&args),
         }
     }

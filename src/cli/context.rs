@@ -10,7 +10,7 @@ use tokio::sync::OnceCell;
 
 use super::{Error, Result, args::Global, rehearsal::Rehearsal, terminal};
 use crate::{
-    cloud::{self, Cloud},
+    cloud::{self, Cloud, Observer},
     cluster::Cluster,
     config::{self, Config},
     ledger::{Claimant, Ledger, Locked},
@@ -81,6 +81,12 @@ impl Context {
 
     pub fn provider(&self) -> Result<Arc<dyn Provider>> {
         Err(Error::new("no provider is built in yet"))
+    }
+
+    /// Like `provider`, with every call counted. It must be the first use of the cloud.
+    pub fn observed_provider(&self, observer: Arc<dyn Observer>) -> Result<Arc<dyn Provider>> {
+        self.aws.get_or_init(|| Arc::new(cloud::Aws::new(&self.config, Some(observer))));
+        self.provider()
     }
 
     pub async fn cluster(&self) -> Result<&Cluster> {

@@ -80,7 +80,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Status> {
     let stop = stop_on_signal()?;
     let metrics = Arc::new(Metrics::default());
     let cluster = Cluster::connect(config.context.as_deref()).await?;
-    let provider = context.observed_provider(metrics.clone()).await?;
+    let provider = context.observed_provider(metrics.clone())?;
     if let Some(address) = args.listen {
         tokio::spawn(controller::serve(listen(address).await?, metrics.clone()));
     }

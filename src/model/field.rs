@@ -66,7 +66,7 @@ serde_as_text!(Field);
 
 /// The three sides of one field. A side is absent where the field is; a set's member that is
 /// present has the empty value.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub struct Change {
     pub field: Field,

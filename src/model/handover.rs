@@ -10,7 +10,7 @@ use super::{
 };
 
 /// Like `loadBalancerSourceRanges`, the API server allows it on LoadBalancer Services only.
-const SOURCE_RANGES: &str = "service.beta.kubernetes.io/load-balancer-source-ranges";
+pub const SOURCE_RANGES: &str = "service.beta.kubernetes.io/load-balancer-source-ranges";
 
 /// An unfinished hand-over. It is in the ledger before the Service is first touched, so that any
 /// later run can finish it.

@@ -1,6 +1,6 @@
 //! Events on Services.
 
-use jiff::Timestamp;
+use k8s_openapi::jiff::Timestamp;
 use k8s_openapi::{api::core::v1::{Event, ObjectReference}, apimachinery::pkg::apis::meta::v1::Time};
 use kube::{Api, api::{Patch, PostParams}};
 use serde_json::json;

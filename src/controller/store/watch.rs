@@ -78,9 +78,9 @@ fn namespaced(
 ) -> [BoxStream<'static, Item>; 4] {
     let of_services = paged.clone().labels(convert::SERVICE_NAME_LABEL);
     let unfinished = paged.clone().fields("status.phase!=Succeeded,status.phase!=Failed");
-    let services = api::<core::Service>(cluster, namespace, &());
-    let slices = api::<EndpointSlice>(cluster, namespace, &());
-    let pods = api::<core::Pod>(cluster, namespace, &());
+    let services = api::<core::Service>(cluster, namespace);
+    let slices = api::<EndpointSlice>(cluster, namespace);
+    let pods = api::<core::Pod>(cluster, namespace);
     let bindings = match namespace {
         Some(name) => Api::namespaced_with(cluster.client(), name, &binding_resource()),
         None => Api::<DynamicObject>::all_with(cluster.client(), &binding_resource()),
@@ -100,13 +100,13 @@ fn namespaced(
     ]
 }
 
-fn api<K>(cluster: &Cluster, namespace: Option<&str>, kind: &K::DynamicType) -> Api<K>
+fn api<K>(cluster: &Cluster, namespace: Option<&str>) -> Api<K>
 where
-    K: Resource<Scope = k8s_openapi::NamespaceResourceScope>,
+    K: Resource<Scope = k8s_openapi::NamespaceResourceScope, DynamicType = ()>,
 {
     match namespace {
-        Some(name) => Api::namespaced_with(cluster.client(), name, kind),
-        None => Api::all_with(cluster.client(), kind),
+        Some(name) => Api::namespaced(cluster.client(), name),
+        None => Api::all(cluster.client()),
     }
 }
 

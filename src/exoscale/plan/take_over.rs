@@ -14,7 +14,7 @@ use crate::{
     model::{
         Change, Code, Edit, Entry, Field, Finding, Objects, Record, Resource, ServiceId,
         exoscale::Balancer,
-        handover::{Handover, Hop, KubeWrite, Passage},
+        handover::{Handover, Hop, KubeWrite, Passage, Stage},
         objects::{Service, ServiceType},
     },
     plan::{Advice, Draft, Impact, Verb},
@@ -84,17 +84,17 @@ pub(super) fn steps(case: Case<'_>, order: &Order<'_>, draft: &mut Draft) {
     draft.end_with(Verb::Record, &of, "sets out").result(Edit::Handover(Some(taking.into()))).add();
     let annotated =
         case.request.objects.services.get(&service).and_then(|one| one.annotations.get(&ID.key()));
-    let address = found.ip.clone();
+    let move_to = |to| KubeWrite::Move { service: service.clone(), passage: passage.clone(), to, address: found.ip.clone() };
     draft
         .end_with(Verb::Adopt, &of, "it is a NodePort until the cloud controller has let go")
         .changes(annotated.map(|id| Change::removing(Field::setting(&ID.key()), id)))
         .changes([Change::adding(Field::setting("loadBalancerClass"), CLASS)])
         .impact(Impact::Disruptive)
-        .act(KubeWrite::Depart { service: service.clone(), passage: passage.clone(), address })
+        .act(move_to(Stage::Away))
         .add();
     draft
         .end_with(Verb::Record, &of, "arrives")
-        .act(KubeWrite::Arrive { service, passage })
+        .act(move_to(Stage::Arrived))
         .result(Edit::Handover(None))
         .add();
 }
