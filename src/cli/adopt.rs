@@ -1,6 +1,6 @@
 //! `lbctl adopt`.
 
-use clap::builder::{NonEmptyStringValueParser as NonEmpty};
+use clap::builder::NonEmptyStringValueParser as NonEmpty;
 
 use super::{
     Context, Error, Job, Result, Status, Writing,
@@ -68,7 +68,8 @@ pub async fn run(args: Args, context: &Context) -> Result<Status> {
         return Ok(Status::of(&plan));
     }
 
-    let writing = Writing { context, command: "adopt", home: job.home(), yes: args.confirm.yes, max_deletes };
+    let writing =
+        Writing { context, command: "adopt", home: job.home(), yes: args.confirm.yes, max_deletes };
     let status = writing.run(async |records| job.plan(records).await).await?;
     if status == Status::Done {
         job.order.goal = Goal::Serve;

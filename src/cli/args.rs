@@ -4,10 +4,16 @@ use std::{path::PathBuf, str::FromStr};
 
 use clap::{
     Args, ValueEnum,
-    builder::{NonEmptyStringValueParser as NonEmpty, PossibleValuesParser, StyledStr, Styles, TypedValueParser},
+    builder::{
+        NonEmptyStringValueParser as NonEmpty, PossibleValuesParser, StyledStr, Styles,
+        TypedValueParser,
+    },
 };
 
-use crate::{config::{Config, Rate}, model::{Options, ParseError, ServiceId}};
+use crate::{
+    config::{Config, Rate},
+    model::{Options, ParseError, ServiceId},
+};
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Global options")]
@@ -129,7 +135,10 @@ pub enum Format {
 }
 
 /// Reads one of the model's keywords, and lets help and completions list them.
-pub fn keyword<T>(all: &[T], spell: fn(T) -> &'static str) -> impl TypedValueParser<Value = T> + use<T>
+pub fn keyword<T>(
+    all: &[T],
+    spell: fn(T) -> &'static str,
+) -> impl TypedValueParser<Value = T> + use<T>
 where
     T: FromStr<Err = ParseError> + Copy + Send + Sync + 'static,
 {

@@ -50,7 +50,12 @@ impl Context {
         let config = global.over(file.unwrap_or_default());
         let rehearsal = config.snapshot.as_ref().map(|file| Rehearsal::of(file, &state(&config)));
         let rehearsal = rehearsal.transpose()?;
-        Ok(Self { config: config.into(), rehearsal, aws: OnceLock::new(), cluster: OnceCell::new() })
+        Ok(Self {
+            config: config.into(),
+            rehearsal,
+            aws: OnceLock::new(),
+            cluster: OnceCell::new(),
+        })
     }
 
     /// `lbctl.toml`, overridden by `LBCTL_*` variables and by flags.
@@ -110,14 +115,17 @@ impl Context {
             Some(rehearsal) => rehearsal.begin(&real).await?,
             None => real,
         };
-        let on_wait = |holder: &str| terminal::note(format!("Waiting for {holder} to unlock {ledger}"));
+        let on_wait =
+            |holder: &str| terminal::note(format!("Waiting for {holder} to unlock {ledger}"));
         Ok(ledger.lock(&Claimant::command(command, LOCK_PATIENCE), &on_wait).await?)
     }
 
     async fn real_ledger(&self, home: Home) -> Result<Ledger> {
         Ok(match home {
             Home::Files => Ledger::in_directory(state(&self.config)),
-            Home::Cluster => Ledger::in_cluster(self.cluster().await?, &self.config.ledger_namespace),
+            Home::Cluster => {
+                Ledger::in_cluster(self.cluster().await?, &self.config.ledger_namespace)
+            }
         })
     }
 }

@@ -1,12 +1,6 @@
 //! `lbctl controller`.
 
-use std::{
-    env, io,
-    net::SocketAddr,
-    process,
-    sync::Arc,
-    time::Duration,
-};
+use std::{env, io, net::SocketAddr, process, sync::Arc, time::Duration};
 
 use clap::{ValueEnum, value_parser};
 use tokio::net::TcpListener;
@@ -73,8 +67,10 @@ pub async fn run(args: Args, context: &Context) -> Result<Status> {
     context.cluster_name()?;
     let config = context.config();
     if config.snapshot.is_some() && !args.dry_run {
-        return Err(Error::new("the controller would put a snapshot's resources in the cluster's ledger")
-            .hint("add --dry-run, or leave the snapshot out"));
+        return Err(Error::new(
+            "the controller would put a snapshot's resources in the cluster's ledger",
+        )
+        .hint("add --dry-run, or leave the snapshot out"));
     }
     start_log(args.log_format)?;
     let stop = stop_on_signal()?;

@@ -12,7 +12,9 @@ pub fn watch() -> CancellationToken {
     let first = stop.clone();
     tokio::spawn(async move {
         signals.next().await;
-        terminal::note("\nStopping once the writes in hand have ended. Press Ctrl-C again to quit now.");
+        terminal::note(
+            "\nStopping once the writes in hand have ended. Press Ctrl-C again to quit now.",
+        );
         first.cancel();
         signals.next().await;
         std::process::exit(Status::Failed as i32);

@@ -104,7 +104,8 @@ impl<'a> Job<'a> {
         }
         if self.order.live && !services.is_empty() {
             let given = services.iter().filter_map(|id| objects.services.get(id));
-            let fed_by = given.flat_map(|one| service::forwards_to(one)).chain(services.clone()).collect();
+            let fed_by =
+                given.flat_map(|one| service::forwards_to(one)).chain(services.clone()).collect();
             self.context.cluster().await?.add_backends(&mut objects, &fed_by).await?;
         }
         Ok(Request {
@@ -145,11 +146,13 @@ impl<'a> Job<'a> {
         }
         let balanced = |service: &&Arc<Service>| service.kind == ServiceType::LoadBalancer;
         if self.manifests.is_some() {
-            let picked = given.values().filter(|service| balanced(service) || recorded(&service.id));
+            let picked =
+                given.values().filter(|service| balanced(service) || recorded(&service.id));
             return Ok(picked.map(|service| service.id.clone()).collect());
         }
         let classes = &self.context.config().controller.classes;
-        let ours = |service: &&Arc<Service>| service.class.iter().any(|class| classes.contains(class));
+        let ours =
+            |service: &&Arc<Service>| service.class.iter().any(|class| classes.contains(class));
         let picked = given.values().filter(balanced).filter(ours).map(|service| &service.id);
         Ok(picked.chain(records.services()).cloned().collect())
     }
@@ -190,8 +193,10 @@ fn all_in_cluster(request: &Request) -> Result<()> {
     let mut given = served.filter_map(|(id, _)| objects.services.get(id));
     match given.find(|service| objects.live && service.uid.is_none()) {
         None => Ok(()),
-        Some(service) => Err(Error::new(format!("Service {} is not in the cluster yet", service.id))
-            .hint("`kubectl apply` it first; `lbctl plan` works without that")),
+        Some(service) => {
+            Err(Error::new(format!("Service {} is not in the cluster yet", service.id))
+                .hint("`kubectl apply` it first; `lbctl plan` works without that"))
+        }
     }
 }
 
@@ -209,7 +214,8 @@ fn as_applied(edited: &Service, live: &Service) -> Service {
         applied.health_check_node_port = live.health_check_node_port;
     }
     for port in applied.ports.iter_mut().filter(|port| port.node_port.is_none()) {
-        let same = live.ports.iter().find(|was| (was.port, was.transport) == (port.port, port.transport));
+        let same =
+            live.ports.iter().find(|was| (was.port, was.transport) == (port.port, port.transport));
         port.node_port = same.and_then(|was| was.node_port);
     }
     applied

@@ -27,7 +27,8 @@ pub struct Tally<'a> {
 
 impl<'a> Tally<'a> {
     pub fn of(plan: &'a Plan, outcomes: &'a [Outcome]) -> Self {
-        let mut tally = Self { plan, done: 0, left: 0, failures: Vec::new(), changed: BTreeSet::new() };
+        let mut tally =
+            Self { plan, done: 0, left: 0, failures: Vec::new(), changed: BTreeSet::new() };
         for (step, outcome) in plan.steps.iter().zip(outcomes) {
             match outcome {
                 Outcome::Failed(failure) => tally.failures.push((step, failure)),
@@ -74,10 +75,14 @@ impl<'a> Tally<'a> {
     fn error(&self) -> Error {
         let Self { done, left, failures, .. } = self;
         if failures.is_empty() {
-            return Error::new(format!("interrupted with {} done and {left} left", counted(*done, "step")))
-                .hint("run the command again to finish");
+            return Error::new(format!(
+                "interrupted with {} done and {left} left",
+                counted(*done, "step")
+            ))
+            .hint("run the command again to finish");
         }
-        let mut message = format!("{} failed ({done} done, {left} not begun)", counted(failures.len(), "step"));
+        let mut message =
+            format!("{} failed ({done} done, {left} not begun)", counted(failures.len(), "step"));
         for (step, failure) in failures.iter().take(MOST_FAILURES) {
             message += &format!("\n  {}: {}", title(step), visible(&failure.to_string()));
         }
@@ -85,6 +90,7 @@ impl<'a> Tally<'a> {
             Failure::Cloud(error) => cloud_hint(error),
             _ => None,
         });
-        Error::new(message).hint(hint.unwrap_or("what was done is recorded; the next run does only the rest"))
+        Error::new(message)
+            .hint(hint.unwrap_or("what was done is recorded; the next run does only the rest"))
     }
 }

@@ -35,9 +35,13 @@ impl<'a> Progress<'a> {
     }
 
     pub fn observe(&self, place: usize, event: Event<'_>) {
-        let Some((step, waited)) = self.plan.steps.get(place).zip(self.waited.get(place)) else { return };
+        let Some((step, waited)) = self.plan.steps.get(place).zip(self.waited.get(place)) else {
+            return;
+        };
         let (style, word, remark) = match event {
-            Event::Ended(Outcome::Failed(failure)) => (RED.bold(), "failed", Some(failure.to_string())),
+            Event::Ended(Outcome::Failed(failure)) => {
+                (RED.bold(), "failed", Some(failure.to_string()))
+            }
             _ if !step.is_pending() => return,
             Event::Started => return self.bar.set_message(title(step)),
             Event::Waiting(why) => {

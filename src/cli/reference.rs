@@ -53,14 +53,18 @@ fn row(arg: &Arg) -> String {
     let value = arg.get_value_names().filter(|_| arg.get_action().takes_values());
     let value = value.and_then(<[_]>::first).map(ToString::to_string);
     let short = arg.get_short().map(|short| format!("-{short}"));
-    let names: Vec<_> = short.into_iter().chain(arg.get_long().map(|long| format!("--{long}"))).collect();
+    let names: Vec<_> =
+        short.into_iter().chain(arg.get_long().map(|long| format!("--{long}"))).collect();
     let spelled = format!("{} {}", names.join(", "), value.as_deref().unwrap_or_default());
 
     let mut notes = vec![arg.get_help().unwrap_or_else(|| panic!("{arg} has no help")).to_string()];
     if value.is_some() {
-        let choices: Vec<_> = arg.get_possible_values().iter().map(|one| format!("`{}`", one.get_name())).collect();
+        let choices: Vec<_> =
+            arg.get_possible_values().iter().map(|one| format!("`{}`", one.get_name())).collect();
         notes.extend((!choices.is_empty()).then(|| format!("One of {}", choices.join(", "))));
-        notes.extend(arg.get_default_values().iter().map(|value| format!("Default: `{}`", value.display())));
+        notes.extend(
+            arg.get_default_values().iter().map(|value| format!("Default: `{}`", value.display())),
+        );
     }
     notes.extend(arg.get_env().map(|name| format!("Variable: `{}`", name.display())));
     let notes = notes.join(". ").replace(" [default: ", ". Default: ").replace(']', "");
@@ -135,5 +139,8 @@ fn findings() {
 
 #[test]
 fn json_schema() {
-    generated::check("docs/plan.schema.json", &format!("{:#}\n", report::json::schema().as_value()));
+    generated::check(
+        "docs/plan.schema.json",
+        &format!("{:#}\n", report::json::schema().as_value()),
+    );
 }

@@ -37,6 +37,12 @@ pub async fn run(args: Args, context: &Context) -> Result<Status> {
         plan::print(&plan, args.output.format)?;
         return Ok(Status::of(&plan));
     }
-    let writing = Writing { context, command: "release", home: job.home(), yes: args.confirm.yes, max_deletes: 0 };
+    let writing = Writing {
+        context,
+        command: "release",
+        home: job.home(),
+        yes: args.confirm.yes,
+        max_deletes: 0,
+    };
     writing.run(async |records| job.plan(records).await).await
 }

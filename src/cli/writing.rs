@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use tokio_util::sync::CancellationToken;
 
-use super::{Context, Error, Home, Result, Status, interrupt, outcome::Tally, progress::Progress, terminal};
+use super::{
+    Context, Error, Home, Result, Status, interrupt, outcome::Tally, progress::Progress, terminal,
+};
 use crate::{
     apply::{Executor, Waiting},
     ledger::Locked,
@@ -72,7 +74,12 @@ impl Writing<'_> {
         status
     }
 
-    async fn carry_out(&self, plan: &Plan, ledger: &Locked, stop: CancellationToken) -> Result<Status> {
+    async fn carry_out(
+        &self,
+        plan: &Plan,
+        ledger: &Locked,
+        stop: CancellationToken,
+    ) -> Result<Status> {
         let progress = Progress::new(plan);
         let executor = Executor {
             performer: &*self.context.provider()?,

@@ -122,7 +122,9 @@ impl Dispatcher {
             match change {
                 Change::Spec(service) => {
                     self.reconsider(&service, now);
-                    for follower in self.term.store().followers(&service).filter(|it| **it != service) {
+                    for follower in
+                        self.term.store().followers(&service).filter(|it| **it != service)
+                    {
                         self.scheduler.edited(follower, now);
                     }
                 }

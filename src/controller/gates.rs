@@ -74,7 +74,9 @@ async fn round(term: &Term, watches: &mut HashMap<Name, Watch>) {
     for waiter in &waiters {
         let answers = waiter.targets.iter().map(|(id, address)| Some((health.get(id)?, address)));
         let answers: Option<Vec<_>> = answers.collect();
-        let (Some(answers), Some(watch)) = (answers, watches.get_mut(&waiter.name)) else { continue };
+        let (Some(answers), Some(watch)) = (answers, watches.get_mut(&waiter.name)) else {
+            continue;
+        };
         let rest = answers.iter().filter_map(|(answer, _)| answer.as_ref().err().copied()).max();
         watch.next = now + rest.unwrap_or(pause_after((now - watch.since) / 2));
         if answers.iter().all(|(answer, at)| answer.as_ref().is_ok_and(|it| it.contains(at))) {

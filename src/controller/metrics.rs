@@ -85,7 +85,9 @@ impl Metrics {
 
     pub(super) fn set_depths(&self, depths: impl IntoIterator<Item = (&'static str, usize)>) {
         for (queue, depth) in depths {
-            self.depths.get_or_create(&[("queue", queue)]).set(depth.try_into().unwrap_or(i64::MAX));
+            self.depths
+                .get_or_create(&[("queue", queue)])
+                .set(depth.try_into().unwrap_or(i64::MAX));
         }
     }
 
@@ -97,7 +99,12 @@ impl Metrics {
         self.drift.inc();
     }
 
-    pub(super) fn reconciled(&self, work: Work, endings: impl Iterator<Item = Ending>, took: Duration) {
+    pub(super) fn reconciled(
+        &self,
+        work: Work,
+        endings: impl Iterator<Item = Ending>,
+        took: Duration,
+    ) {
         let lane = match work {
             Work::Shortcut { .. } | Work::Attempt => "fast",
             Work::Batch => "slow",

@@ -67,7 +67,9 @@ fn stuck(term: &Term) -> Vec<Arc<Service>> {
     let stuck = store.services().filter(|seen| {
         let service = &seen.service;
         let suspect = match driver(service, &term.controller.config) {
-            Some(Driver::InTree) => service.published.is_none() || service.load_balancer_ip.is_some(),
+            Some(Driver::InTree) => {
+                service.published.is_none() || service.load_balancer_ip.is_some()
+            }
             Some(Driver::Lbc) => service.published.is_none(),
             Some(Driver::EksAutoMode) | None => false,
         };
@@ -118,7 +120,9 @@ async fn mend_tags(term: &Term, mut plan: Plan) -> Vec<Notice> {
     });
     let outcomes = execute(term, lock, &mut plan, true).await.unwrap_or_default();
     let told = plan.steps.iter().zip(outcomes).filter_map(|(step, outcome)| match outcome {
-        Outcome::Done => Some(Notice::normal("NodeTagsFixed", format!("{}: {}", step.resource, step.reason))),
+        Outcome::Done => {
+            Some(Notice::normal("NodeTagsFixed", format!("{}: {}", step.resource, step.reason)))
+        }
         Outcome::Failed(failure) => Some(Notice::warning("NodeTagsNotFixed", failure.to_string())),
         Outcome::Deferred(_) | Outcome::Skipped => None,
     });

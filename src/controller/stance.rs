@@ -30,7 +30,8 @@ impl Stance {
         let class = service.class.as_deref().unwrap_or_default();
         let classed = balanced && config.controller.classes.iter().any(|ours| ours == class);
         let held = seen.has_finalizer() && !is_anothers(seen, config);
-        let is_false = |key| service.annotations.get(key).map(|it| it.trim().eq_ignore_ascii_case("false"));
+        let is_false =
+            |key| service.annotations.get(key).map(|it| it.trim().eq_ignore_ascii_case("false"));
         let reclassed = seen.notes.get(CLAIMED_CLASS).is_some_and(|claimed| claimed != class);
 
         if !(classed || recorded || held) {

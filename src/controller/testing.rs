@@ -3,7 +3,11 @@
 use serde_json::{Value, json};
 
 use super::store::Seen;
-use crate::{config::CLASS, model::{Kind, Resource, ServiceId}, plan::{Impact, Patience, Plan, Scope, Section, Step, Verb}};
+use crate::{
+    config::CLASS,
+    model::{Kind, Resource, ServiceId},
+    plan::{Impact, Patience, Plan, Scope, Section, Step, Verb},
+};
 
 pub fn web() -> ServiceId {
     ServiceId::new("shop", "web")

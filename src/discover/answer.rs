@@ -115,7 +115,11 @@ impl<'a> Round<'a, '_> {
             |names| async move { cloud.balancers(Select::Names(&names)).await },
             |seen, _, found| drop(file_balancers(seen, found)),
         );
-        self.each(|seen| &mut seen.all_balancers, |()| cloud.balancers(Select::All), file_balancers);
+        self.each(
+            |seen| &mut seen.all_balancers,
+            |()| cloud.balancers(Select::All),
+            file_balancers,
+        );
         self.each(|seen| &mut seen.balancers_tagged, |tags| tagged(cloud, tags), as_it_is);
         self.batch(
             |seen| &mut seen.balancers_assigned,

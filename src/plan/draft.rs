@@ -88,11 +88,13 @@ impl Draft {
     /// The steps that neither are withheld nor come after one that they cannot do without.
     pub fn runnable(&self) -> impl Iterator<Item = &Step> {
         let mut in_the_way = vec![false; self.steps.len()];
-        self.steps.iter().enumerate().filter_map(move |(place, Drafted { step, dispensable, .. })| {
-            let follows = step.after.iter().any(|&before| in_the_way[before]);
-            in_the_way[place] = follows || (step.withheld.is_some() && !dispensable);
-            (!follows && step.withheld.is_none()).then_some(step)
-        })
+        self.steps.iter().enumerate().filter_map(
+            move |(place, Drafted { step, dispensable, .. })| {
+                let follows = step.after.iter().any(|&before| in_the_way[before]);
+                in_the_way[place] = follows || (step.withheld.is_some() && !dispensable);
+                (!follows && step.withheld.is_none()).then_some(step)
+            },
+        )
     }
 
     /// Has a step that was drafted already record one more edit.

@@ -13,7 +13,8 @@ use serde::{Deserialize, Serialize};
 
 pub use draft::{Builder, Draft, Signal, StepId, Withholding, conflict};
 pub use step::{
-    Action, Impact, PLACEHOLDER_START, Patience, Step, Verb, address_placeholder, is_placeholder, placeholder,
+    Action, Impact, PLACEHOLDER_START, Patience, Step, Verb, address_placeholder, is_placeholder,
+    placeholder,
 };
 
 use crate::model::{Finding, Graph, Holder, Kind, LedgerId, Resource};

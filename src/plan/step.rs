@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use crate::model::{
-    Change, Edit, Facet, Holder, Key, Record, Resource, aws, exoscale, handover::KubeWrite, keywords,
+    Change, Edit, Facet, Holder, Key, Record, Resource, aws, exoscale, handover::KubeWrite,
+    keywords,
 };
 
 keywords! {

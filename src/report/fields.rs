@@ -76,7 +76,9 @@ impl<'a> Fields<'a> {
                 }
                 Some(sign) => {
                     let value = sides(change).into_iter().flatten().last();
-                    fields.lines.push((sign, format!("{} = {}", name(&change.field), shown(value))));
+                    fields
+                        .lines
+                        .push((sign, format!("{} = {}", name(&change.field), shown(value))));
                 }
                 None => fields.compared.push(change),
             }

@@ -51,7 +51,8 @@ impl Tree<'_> {
         let targets = self.fold_targets(&mut children);
         for (place, child) in children.iter().enumerate() {
             let is_last = place + 1 == children.len() && targets.is_none();
-            let (fork, rail) = if is_last { ("└── ", "    ") } else { ("├── ", "│   ") };
+            let (fork, rail) =
+                if is_last { ("└── ", "    ") } else { ("├── ", "│   ") };
             self.text.extend([margin, fork]);
             self.branch(*child, &format!("{margin}{rail}"));
         }

@@ -48,9 +48,8 @@ fn step(step: &Step, maker: Option<String>) -> String {
     why.extend(step.withheld.iter().map(|why| format!("<br>**withheld:** {}", prose(why))));
 
     let Fields { lines, compared } = Fields::of(step);
-    let lines = lines.iter().map(|(sign, text)| {
-        code(&format!("{} {text}", sign.mark())) + sign.remark()
-    });
+    let lines =
+        lines.iter().map(|(sign, text)| code(&format!("{} {text}", sign.mark())) + sign.remark());
     let fields: Vec<_> = lines.chain(compared.into_iter().map(comparison)).collect();
     let cells = [verb, resource, why, fields.join("<br>")].map(|cell| cell.replace('|', "\\|"));
     format!("\n| {} |", cells.join(" | "))

@@ -35,7 +35,9 @@ fn sample() -> Plan {
     let listener = Resource::new(Kind::Listener, 81);
     web.step(Verb::Delete, &listener, "the Service has no such port").after([hidden]).add();
     let scheme = Change::between(Field::setting("scheme"), "internet-facing", "internal");
-    web.find(Finding::blocker(Code::Conflict, &edge(), "it is public", "use another").about(scheme));
+    web.find(
+        Finding::blocker(Code::Conflict, &edge(), "it is public", "use another").about(scheme),
+    );
     assemble([web, draft("api")])
 }
 
@@ -92,7 +94,11 @@ fn text_from_a_service_can_neither_drive_a_terminal_nor_become_markup() {
     let mut web = draft("web");
     let tag = Change::adding(Field::new(Facet::Tag, "note"), odd);
     web.step(Verb::Update, &edge(), odd).changes([tag]).add();
-    web.section.advice.push(Advice { title: "a".into(), language: "hcl".into(), text: "```".into() });
+    web.section.advice.push(Advice {
+        title: "a".into(),
+        language: "hcl".into(),
+        text: "```".into(),
+    });
     let plan = assemble([web]);
     assert!(!text::plan(&plan).contains("\x1b[2J"));
 
@@ -100,7 +106,10 @@ fn text_from_a_service_can_neither_drive_a_terminal_nor_become_markup() {
     let row = markdown.lines().find(|line| line.starts_with("| update")).unwrap();
     let cells: Vec<_> = row.split(" | ").collect();
     assert_eq!(cells.len(), 4, "{row}");
-    assert!(!["<img", "@team", "[a]", "://"].iter().any(|markup| cells[2].contains(markup)), "{row}");
+    assert!(
+        !["<img", "@team", "[a]", "://"].iter().any(|markup| cells[2].contains(markup)),
+        "{row}"
+    );
     assert!(cells[3].starts_with("`` + tag note"), "{row}");
     assert!(markdown.contains("````hcl\n```\n````"), "{markdown}");
 }
@@ -121,7 +130,9 @@ service shop/web
     └── load balancer edge (shared, made by Terraform (aws_lb.edge))
 ";
     assert_eq!(plain(&graph::tree(&[&web])), tree);
-    for (drawing, arrow) in [(graph::dot(&[&web, &api]), "->"), (graph::mermaid(&[&web, &api]), "-->")] {
+    for (drawing, arrow) in
+        [(graph::dot(&[&web, &api]), "->"), (graph::mermaid(&[&web, &api]), "-->")]
+    {
         assert_eq!(drawing.matches("load balancer edge").count(), 1, "{drawing}");
         assert_eq!(drawing.matches(&format!("{arrow} n2")).count(), 2, "{drawing}");
     }

@@ -1,12 +1,22 @@
 //! Events on Services.
 
 use k8s_openapi::jiff::Timestamp;
-use k8s_openapi::{api::core::v1::{Event, ObjectReference}, apimachinery::pkg::apis::meta::v1::Time};
-use kube::{Api, api::{Patch, PostParams}};
+use k8s_openapi::{
+    api::core::v1::{Event, ObjectReference},
+    apimachinery::pkg::apis::meta::v1::Time,
+};
+use kube::{
+    Api,
+    api::{Patch, PostParams},
+};
 use serde_json::json;
 
 use super::{Notice, finalizer};
-use crate::{cluster::{ClusterError, timed}, controller::{store::Seen, term::Term}, model::digest};
+use crate::{
+    cluster::{ClusterError, timed},
+    controller::{store::Seen, term::Term},
+    model::digest,
+};
 
 /// An Event is named after what it tells, so no restart or other replica can make it twice.
 pub async fn emit(term: &Term, seen: &Seen, notice: &Notice) -> Result<(), ClusterError> {

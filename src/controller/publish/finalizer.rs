@@ -42,7 +42,8 @@ pub async fn add(term: &Term, service: &ServiceId) -> Result<(), ClusterError> {
 /// Does nothing in a dry run.
 pub async fn remove(term: &Term, service: &ServiceId) -> Result<(), ClusterError> {
     let Some(seen) = term.seen(service).filter(|_| term.lock().is_some()) else { return Ok(()) };
-    let metadata = json!({"uid": seen.service.uid, "$deleteFromPrimitiveList/finalizers": [FINALIZER]});
+    let metadata =
+        json!({"uid": seen.service.uid, "$deleteFromPrimitiveList/finalizers": [FINALIZER]});
     match patch(term, service, "remove the finalizer from", metadata).await {
         Err(error) if error.is_not_found() => Ok(()),
         outcome => outcome,

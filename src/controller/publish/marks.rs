@@ -46,7 +46,11 @@ pub fn annotations_patch(seen: &Seen, wanted: &Notes) -> Option<Value> {
 }
 
 /// Without an address the published one stays, so that a lost ledger drops no DNS record.
-pub fn status_patch(seen: &Seen, address: Option<&str>, verdict: Option<&Verdict>) -> Option<Value> {
+pub fn status_patch(
+    seen: &Seen,
+    address: Option<&str>,
+    verdict: Option<&Verdict>,
+) -> Option<Value> {
     let mut status = Map::new();
     let address = address.filter(|_| seen.service.kind == ServiceType::LoadBalancer);
     let ingress = address.map(|address| vec![ingress(seen, address, verdict)]);
@@ -123,7 +127,10 @@ mod tests {
         let seen = published(&Verdict::serving("fine".into(), Some("198.51.100.1")));
         for address in [ADDRESS, None] {
             let patch = status_patch(&seen, address, Some(&Verdict::not_ready("Refused", "no")));
-            assert_eq!(patch.unwrap().as_object().unwrap().keys().collect::<Vec<_>>(), ["conditions"]);
+            assert_eq!(
+                patch.unwrap().as_object().unwrap().keys().collect::<Vec<_>>(),
+                ["conditions"]
+            );
         }
     }
 

@@ -103,4 +103,3 @@ async fn write_status(term: &Term, seen: &Seen, status: Option<Value>) -> Result
     let action = format!("write the status of Service {service}");
     timed(action, api.patch_status(&service.name, &params, &patch)).await.map(drop)
 }
-

@@ -39,7 +39,8 @@ impl Verdict {
     }
 
     pub fn paused() -> Self {
-        let message = format!("lbctl changes nothing, not even targets, while {} is set.", marks::PAUSED);
+        let message =
+            format!("lbctl changes nothing, not even targets, while {} is set.", marks::PAUSED);
         Self::not_ready(PAUSED, &message).with([Notice::normal(PAUSED, message)])
     }
 
@@ -71,7 +72,12 @@ pub struct Notice {
 
 impl Notice {
     pub fn normal(reason: &str, message: impl AsRef<str>) -> Self {
-        Self { warning: false, reason: reason.into(), message: shortened(message.as_ref()), subject: None }
+        Self {
+            warning: false,
+            reason: reason.into(),
+            message: shortened(message.as_ref()),
+            subject: None,
+        }
     }
 
     pub fn warning(reason: &str, message: impl AsRef<str>) -> Self {
@@ -85,7 +91,9 @@ impl Notice {
     pub fn of_finding(finding: &Finding) -> Self {
         let mut text = format!("{}: {}", finding.resource, sentence(&finding.message));
         if let Some(change) = &finding.change {
-            let side = |value: &Option<String>| value.as_ref().map_or("none".into(), |it| format!("{it:?}"));
+            let side = |value: &Option<String>| {
+                value.as_ref().map_or("none".into(), |it| format!("{it:?}"))
+            };
             let (observed, desired) = (side(&change.observed), side(&change.desired));
             let _ = write!(text, " Its {} is {observed}; wanted is {desired}.", change.field);
         }

@@ -74,4 +74,3 @@ impl Scheduler {
         self.busy.insert(service.clone());
     }
 }
-

@@ -70,7 +70,10 @@ pub enum Ending {
     /// The cloud has yet to catch up.
     Waiting,
     /// `targets` says that they were left behind too.
-    Troubled { trouble: Trouble, targets: bool },
+    Troubled {
+        trouble: Trouble,
+        targets: bool,
+    },
 }
 
 #[derive(Debug, Default)]
@@ -245,4 +248,3 @@ impl Scheduler {
         self.attempts.push(service, cause, now);
     }
 }
-

@@ -16,8 +16,14 @@ use std::{
 pub use kept::{CLAIMED_BY, CLAIMED_CLASS, Condition, Pod, READY, Seen};
 pub use watch::Watches;
 
+use crate::{
+    model::{
+        Objects, Record, Records, ServiceId,
+        objects::{self, Binding, Node, Slice},
+    },
+    service::forwards_to,
+};
 use links::Links;
-use crate::{model::{Objects, Record, Records, ServiceId, objects::{self, Binding, Node, Slice}}, service::forwards_to};
 
 /// `namespace/name`, or a node's name.
 pub type Name = Arc<str>;
@@ -136,7 +142,8 @@ impl Store {
         objects.bindings.extend(self.bindings.values().cloned());
         for id in services.into_iter().flat_map(|id| self.sources_of(id, records.of(id))) {
             let names = self.slices_of.of(&id);
-            let slices: Vec<_> = names.filter_map(|it| Some(self.slices.get(it)?.1.clone())).collect();
+            let slices: Vec<_> =
+                names.filter_map(|it| Some(self.slices.get(it)?.1.clone())).collect();
             objects.pods.extend(slices.iter().flat_map(|slice| self.pods_in(&id, slice)));
             objects.services.extend(self.service(&id).map(|it| (id.clone(), it.service.clone())));
             if !slices.is_empty() {

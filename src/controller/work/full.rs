@@ -62,7 +62,9 @@ async fn goal(term: &Term, job: &Job, service: &ServiceId) -> Result<Goal, Box<R
     }
     match stance.goal() {
         Some(goal) => Ok(goal),
-        None => Err(finalizer::remove(term, service).await.map_or_else(failed, |()| quietly(Ending::Gone))),
+        None => Err(finalizer::remove(term, service)
+            .await
+            .map_or_else(failed, |()| quietly(Ending::Gone))),
     }
 }
 
@@ -129,10 +131,12 @@ impl Pass<'_> {
     async fn apply(&self, lock: &Locked, mut plan: Plan) -> Option<Vec<Report>> {
         let refused = self.term.stop.run_until_cancelled(self.claim(&plan)).await?;
         if !refused.is_empty() {
-            return Some(self.each(|service| match refused.iter().find(|(id, _)| *id == service) {
-                Some((_, error)) => Report::failed(service, &Problem::of_cluster(error), false),
-                None => Report::quiet(service, Ending::Escalated),
-            }));
+            return Some(self.each(
+                |service| match refused.iter().find(|(id, _)| *id == service) {
+                    Some((_, error)) => Report::failed(service, &Problem::of_cluster(error), false),
+                    None => Report::quiet(service, Ending::Escalated),
+                },
+            ));
         }
         let outcomes = execute(self.term, lock, &mut plan, false).await?;
         let run = Run { plan: &plan, outcomes: &outcomes, alone: self.is_alone() };
@@ -145,9 +149,9 @@ impl Pass<'_> {
     async fn claim(&self, plan: &Plan) -> Vec<(&ServiceId, ClusterError)> {
         let run = self.unapplied(plan);
         let served = self.request.goals.iter().filter(|(_, goal)| **goal == Goal::Serve);
-        let claims = served.filter(|(id, _)| run.has_work(*id)).map(|(id, _)| async move {
-            Some((id, finalizer::add(self.term, id).await.err()?))
-        });
+        let claims = served
+            .filter(|(id, _)| run.has_work(*id))
+            .map(|(id, _)| async move { Some((id, finalizer::add(self.term, id).await.err()?)) });
         join_all(claims).await.into_iter().flatten().collect()
     }
 
@@ -157,8 +161,11 @@ impl Pass<'_> {
             Goal::Serve => self.served(run, service),
             _ => self.left(run, service).await,
         };
-        if let Some(steps) = run.summary(service, |outcome| outcome == Some(&Outcome::Done), drift) {
-            report.notices.push(Notice::normal(if drift { "DriftMended" } else { "Applied" }, steps));
+        if let Some(steps) = run.summary(service, |outcome| outcome == Some(&Outcome::Done), drift)
+        {
+            report
+                .notices
+                .push(Notice::normal(if drift { "DriftMended" } else { "Applied" }, steps));
             if drift {
                 self.term.controller.metrics.mended_drift();
             }

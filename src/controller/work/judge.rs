@@ -73,7 +73,8 @@ impl From<CloudError> for Problem {
                 (Trouble::Passing, "CloudError")
             }
         };
-        let mut problem = Self { subject: error.action.clone(), ..Self::new(trouble, reason, &error) };
+        let mut problem =
+            Self { subject: error.action.clone(), ..Self::new(trouble, reason, &error) };
         if trouble == Trouble::Denied {
             problem.message += " Way out: grant it; `lbctl iam-policy` prints what lbctl needs.";
         }
@@ -109,7 +110,8 @@ impl Run<'_> {
         self.setback(service).unwrap_or_else(|| {
             let unmet = self.grave(service).any(|finding| finding.code == Code::Address);
             let warning = self.grave(service).next().map(Notice::of_finding);
-            let message = warning.map_or("The load balancer is as the Service asks.".into(), |it| it.message);
+            let message =
+                warning.map_or("The load balancer is as the Service asks.".into(), |it| it.message);
             let verdict = Verdict::serving(message, asked_ip.filter(|_| !unmet));
             Report::judged(service, Ending::Done, verdict.with(self.notices(service)))
         })
@@ -130,14 +132,20 @@ impl Run<'_> {
         let pending = self.summary(service, |_| true, true);
         let pending = pending.map(|steps| Notice::normal("DryRun", format!("would {steps}")));
         let verdict = self.of_serving(service, None).verdict;
-        Report { verdict: verdict.map(|it| it.with(pending)), ..Report::quiet(service, Ending::Done) }
+        Report {
+            verdict: verdict.map(|it| it.with(pending)),
+            ..Report::quiet(service, Ending::Done)
+        }
     }
 
     /// Whatever keeps the Service from its goal.
     pub fn setback(&self, service: &ServiceId) -> Option<Report> {
-        let shared = || self.failed(service, Holder::Cluster).or_else(|| self.blocked(service, Holder::Cluster));
+        let shared = || {
+            self.failed(service, Holder::Cluster).or_else(|| self.blocked(service, Holder::Cluster))
+        };
         // Nothing tells which Service of a batch a shared step is for, but planning each alone does.
-        let suspected = |report| if self.alone { report } else { Report::quiet(service, Ending::Suspected) };
+        let suspected =
+            |report| if self.alone { report } else { Report::quiet(service, Ending::Suspected) };
         let mut report = self
             .failed(service, service)
             .or_else(|| self.blocked(service, service))
@@ -159,7 +167,8 @@ impl Run<'_> {
         };
         let steps = self.steps(service).chain(self.steps(Holder::Cluster));
         let steps = steps.filter(|(step, outcome)| told(step) && test(*outcome));
-        let mut lines: Vec<_> = steps.map(|(it, _)| format!("{} {}", it.verb, it.resource)).collect();
+        let mut lines: Vec<_> =
+            steps.map(|(it, _)| format!("{} {}", it.verb, it.resource)).collect();
         lines.dedup();
         (!lines.is_empty()).then(|| folded(lines.iter()))
     }
@@ -170,7 +179,9 @@ impl Run<'_> {
         let withheld = steps.find_map(|(step, _)| Some((step, step.withheld.as_ref()?)));
         match withheld {
             Some((step, why)) => format!("{} {} is withheld: {why}", step.verb, step.resource),
-            None => format!("Something is left. `lbctl plan --destroy --service {service}` says what."),
+            None => {
+                format!("Something is left. `lbctl plan --destroy --service {service}` says what.")
+            }
         }
     }
 
@@ -248,7 +259,10 @@ mod tests {
     #[test]
     fn one_services_failure_is_not_anothers() {
         let both = plan([step("api"), step("web")]);
-        assert_eq!(ending(&both, &[failure(Fault::Denied, ""), Outcome::Done], false), Ending::Done);
+        assert_eq!(
+            ending(&both, &[failure(Fault::Denied, ""), Outcome::Done], false),
+            Ending::Done
+        );
         let denied = Ending::Troubled { trouble: Trouble::Denied, targets: false };
         assert_eq!(ending(&both, &[Outcome::Done, failure(Fault::Denied, "")], false), denied);
     }
@@ -272,7 +286,11 @@ mod tests {
     #[test]
     fn a_denial_is_the_same_notice_whatever_its_request_id() {
         let notices = |message| {
-            let run = Run { plan: &plan([step("web")]), outcomes: &[failure(Fault::Denied, message)], alone: true };
+            let run = Run {
+                plan: &plan([step("web")]),
+                outcomes: &[failure(Fault::Denied, message)],
+                alone: true,
+            };
             run.of_serving(&web(), None).verdict.unwrap().notices
         };
         assert_eq!(notices("request 1")[0].identity(), notices("request 2")[0].identity());

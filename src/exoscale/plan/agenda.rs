@@ -113,7 +113,8 @@ impl<'a> Agenda<'a> {
             }
             _ => None,
         };
-        let arrived = service.zip(passage.as_ref()).map(|(one, passage)| passage.at(one, Stage::Arrived));
+        let arrived =
+            service.zip(passage.as_ref()).map(|(one, passage)| passage.at(one, Stage::Arrived));
         let service = arrived.as_ref().or(service);
         let Some(service) = service.filter(|one| one.kind == ServiceType::LoadBalancer) else {
             return not_a_load_balancer(&of, record.is_some(), adoption.is_some());

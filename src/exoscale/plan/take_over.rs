@@ -84,7 +84,12 @@ pub(super) fn steps(case: Case<'_>, order: &Order<'_>, draft: &mut Draft) {
     draft.end_with(Verb::Record, &of, "sets out").result(Edit::Handover(Some(taking.into()))).add();
     let annotated =
         case.request.objects.services.get(&service).and_then(|one| one.annotations.get(&ID.key()));
-    let move_to = |to| KubeWrite::Move { service: service.clone(), passage: passage.clone(), to, address: found.ip.clone() };
+    let move_to = |to| KubeWrite::Move {
+        service: service.clone(),
+        passage: passage.clone(),
+        to,
+        address: found.ip.clone(),
+    };
     draft
         .end_with(Verb::Adopt, &of, "it is a NodePort until the cloud controller has let go")
         .changes(annotated.map(|id| Change::removing(Field::setting(&ID.key()), id)))

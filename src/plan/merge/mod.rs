@@ -190,7 +190,13 @@ impl<'a> Merge<'a> {
         }
     }
 
-    fn already_so(&self, field: &Field, value: &String, default: Option<&String>, claim: Option<&Claim>) -> Verdict {
+    fn already_so(
+        &self,
+        field: &Field,
+        value: &String,
+        default: Option<&String>,
+        claim: Option<&Claim>,
+    ) -> Verdict {
         let owned = self.entry.ownership.is_owned();
         let prior = match (claim, self.claim_of_another(field, value), field.facet) {
             (Some(claim), ..) if claim.value == *value && !claim.pending => return Verdict::Keep,

@@ -67,7 +67,10 @@ impl Saved {
         let unreadable = |error: toml::de::Error| {
             let line = error.span().map(|span| source.line_at(span.start));
             let message = error.message();
-            source.fault(line, format!("this is not a plan as `lbctl plan --out` saves it: {message}"))
+            source.fault(
+                line,
+                format!("this is not a plan as `lbctl plan --out` saves it: {message}"),
+            )
         };
         match toml::from_str::<Header>(&source.text).map_err(unreadable)?.version {
             VERSION => toml::from_str(&source.text).map_err(unreadable),

@@ -84,7 +84,8 @@ impl fmt::Display for Stale {
 
 impl Outline {
     pub fn of(plan: &Plan) -> Self {
-        let basis = plan.sections.iter().map(|(holder, section)| (holder.clone(), section.basis.clone()));
+        let basis =
+            plan.sections.iter().map(|(holder, section)| (holder.clone(), section.basis.clone()));
         Self {
             scope: plan.scope.clone(),
             steps: plan.steps.iter().filter_map(Line::of).collect(),
@@ -143,8 +144,9 @@ impl Outline {
 
     fn step_differences(&self, now: &Self) -> BTreeSet<String> {
         let [then, now] = [self, now].map(|outline| BTreeSet::from_iter(&outline.steps));
-        let [gone, new] = [(&then, &now), (&now, &then)]
-            .map(|(these, those)| these.difference(those).map(ToString::to_string).collect::<BTreeSet<_>>());
+        let [gone, new] = [(&then, &now), (&now, &then)].map(|(these, those)| {
+            these.difference(those).map(ToString::to_string).collect::<BTreeSet<_>>()
+        });
         let worded = |line: &String| match (gone.contains(line), new.contains(line)) {
             (true, true) => format!("{line} would now be done differently"),
             (true, false) => format!("{line} is no longer planned"),

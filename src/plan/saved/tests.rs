@@ -63,12 +63,17 @@ fn targets_and_waits_may_differ() {
 #[test]
 fn any_other_difference_is_named() {
     let then = plan("one", |_| ());
-    let deleting = plan("one", |web| _ = web.step(Verb::Delete, &Resource::new(Kind::Listener, 80), "").add());
+    let deleting =
+        plan("one", |web| _ = web.step(Verb::Delete, &Resource::new(Kind::Listener, 80), "").add());
     for (then, now, difference) in [
         (&then, &deleting, "shop/web: delete listener 80 was not in the plan"),
         (&deleting, &then, "shop/web: delete listener 80 is no longer planned"),
         (&then, &plan("two", |_| ()), "it was made for ledger one, and this is ledger two"),
-        (&then, &plan("one", |web| web.section.basis.clear()), "shop/web: load balancer edge has changed"),
+        (
+            &then,
+            &plan("one", |web| web.section.basis.clear()),
+            "shop/web: load balancer edge has changed",
+        ),
     ] {
         let expected = format!("the plan is stale, so nothing was changed:\n  {difference}");
         assert_eq!(staleness(then, now), Some(expected));
@@ -79,6 +84,7 @@ fn any_other_difference_is_named() {
 fn a_plan_from_before_its_ledger_fits_only_an_empty_one() {
     let (then, now) = (plan(&LedgerId::unborn(), |_| ()), plan("one", |_| ()));
     assert_eq!(staleness(&then, &now), None);
-    let used = Records { ledger: "one".into(), held: [(Holder::Cluster, Default::default())].into() };
+    let used =
+        Records { ledger: "one".into(), held: [(Holder::Cluster, Default::default())].into() };
     assert!(Outline::of(&then).check(&now, &used).is_err());
 }

@@ -63,7 +63,8 @@ impl Sandbox {
 
     /// Writes `lbctl.toml`, with these lines after the usual ones.
     pub fn configure(&self, more: &str) {
-        let usual = format!("cluster = \"prod\"\nsnapshot = \"{SNAPSHOT}\"\nfiles = [\"app.yaml\"]");
+        let usual =
+            format!("cluster = \"prod\"\nsnapshot = \"{SNAPSHOT}\"\nfiles = [\"app.yaml\"]");
         self.write("lbctl.toml", &format!("{usual}\n{more}"));
     }
 

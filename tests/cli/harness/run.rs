@@ -13,7 +13,8 @@ pub struct Run {
 
 impl Run {
     pub fn new(line: &str, output: Output) -> Self {
-        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        let [stdout, stderr] =
+            [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
         Self { line: line.to_owned(), status: output.status.code(), stdout, stderr }
     }
 

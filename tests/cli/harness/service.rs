@@ -43,7 +43,9 @@ impl Service {
     }
 
     fn slice(&self) -> Value {
-        let Value::String(name) = &self.object["metadata"]["name"] else { panic!("it has no name") };
+        let Value::String(name) = &self.object["metadata"]["name"] else {
+            panic!("it has no name")
+        };
         let port = |port: &Value| json!({ "name": port["name"], "port": port["targetPort"] });
         let endpoint = |address: &String| {
             let node = if address.starts_with("10.0.11.") { "node-a" } else { "node-b" };
