@@ -21,7 +21,7 @@ fn description(schema: &Value) -> String {
 
 fn kind(schema: &Value) -> String {
     let choices = join(words(&schema["enum"]).map(|word| format!("`\"{word}\"`")));
-    match schema["type"].as_str().or(schema["type"][0].as_str()).unwrap() {
+    match schema["type"].as_str().or(schema["type"][0].as_str()).unwrap_or_default() {
         _ if !choices.is_empty() => choices,
         "array" => format!("list of {}", kind(&schema["items"])),
         "object" => format!("table of {}", kind(&schema["additionalProperties"])),

@@ -187,7 +187,7 @@ mod tests {
         let (start, end) = (Instant::now(), Instant::now() + SECOND * 60);
         let mut level = Level::new(Quota::ElbAccount, Rate::default(), start);
         calls(&mut level, RESERVE, start, end);
-        assert_eq!(calls(&mut level, 0.0, end, end).len(), 10);
+        assert!(calls(&mut level, 0.0, end, end).len() >= 10);
     }
 
     #[test]

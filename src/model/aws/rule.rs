@@ -141,20 +141,24 @@ impl FromStr for Rule {
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
         let bad = || ParseError::new(text, "a rule, such as \"tcp 80-443 10.0.0.0/16\"");
-        let (protocol, range, peer) = match text.split(' ').collect::<Vec<_>>()[..] {
-            [protocol, peer] => (protocol, "-1/-1", peer),
-            [protocol, range, peer] => (protocol, range, peer),
-            _ => return Err(bad()),
+        let (protocol, rest) = text.split_once(' ').ok_or_else(bad)?;
+        let (protocol, (range, peer)) =
+            (protocol.parse()?, rest.split_once(' ').unwrap_or(("", rest)));
+        let numbers = match protocol {
+            IpProtocol::All | IpProtocol::Other(_) => range.is_empty().then_some((-1, -1)),
+            IpProtocol::Icmp | IpProtocol::Icmpv6 if range.is_empty() => Some((-1, -1)),
+            IpProtocol::Icmp | IpProtocol::Icmpv6 => pair::<i16>(range, '/'),
+            IpProtocol::Tcp | IpProtocol::Udp => pair::<u16>(range, '-'),
         };
-        let (from, to) =
-            range.split_once('/').or_else(|| range.split_once('-')).unwrap_or((range, range));
-        Ok(Self {
-            protocol: protocol.parse()?,
-            from: from.parse().map_err(|_| bad())?,
-            to: to.parse().map_err(|_| bad())?,
-            peer: peer.parse()?,
-        })
+        let (from, to) = numbers.ok_or_else(bad)?;
+        Ok(Self { protocol, from, to, peer: peer.parse()? })
     }
+}
+
+/// One number stands for both.
+fn pair<T: FromStr + Into<i32>>(text: &str, separator: char) -> Option<(i32, i32)> {
+    let (from, to) = text.split_once(separator).unwrap_or((text, text));
+    Some((from.parse::<T>().ok()?.into(), to.parse::<T>().ok()?.into()))
 }
 
 serde_as_text!(Rule);

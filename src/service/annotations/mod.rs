@@ -110,11 +110,12 @@ pub fn suggestion(key: &str) -> Option<&'static Declaration> {
     if domain.contains("lbctl") {
         return by_name(&name, &all).or_else(|| by_words(&name, &rest));
     }
+    let beta: Vec<_> = rest.into_iter().filter(|it| it.prefix == keys::BETA).collect();
+    let in_beta = || by_name(&name, &beta);
     match after_aws_prefix(&name).or(domain.starts_with("alb.ingress.").then_some(&name)) {
-        Some(name) => by_name(name, &aws).or_else(|| by_words(name, &all)),
+        Some(tail) => by_name(tail, &aws).or_else(|| by_words(tail, &all)).or_else(in_beta),
         None if domain.starts_with("service.") => {
-            let beta: Vec<_> = rest.into_iter().filter(|it| it.prefix == keys::BETA).collect();
-            by_name(&name, &beta).or_else(|| aws.into_iter().find(|it| it.stem() == name))
+            in_beta().or_else(|| aws.into_iter().find(|it| it.stem() == name))
         }
         None => None,
     }

@@ -142,6 +142,7 @@ proptest! {
         let mut name = declared.stem().to_owned();
         name.remove(at.index(name.len()));
         let meant = suggestion(&format!("{}{name}", declared.prefix));
-        prop_assert_eq!(meant.map(Declaration::stem), Some(declared.stem()));
+        // `uhealthy` is as near to `healthy` as to `unhealthy`.
+        prop_assert_eq!(meant.map(|meant| strsim::levenshtein(&name, meant.stem())), Some(1));
     }
 }
