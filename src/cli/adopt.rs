@@ -25,7 +25,7 @@ use crate::{
 #[command(mut_arg("all", |all| all.hide(true).conflicts_with("nlb")))]
 pub struct Args {
     /// The load balancer
-    #[arg(long, value_name = "ARN|NAME", value_parser = NonEmpty::new())]
+    #[arg(long, value_name = "ARN|ID|NAME", value_parser = NonEmpty::new())]
     nlb: String,
     /// Manage all of it. Without this it is shared, and lbctl manages only what it adds
     #[arg(long)]
@@ -89,6 +89,7 @@ async fn check_arn(text: &str, context: &Context) -> Result<()> {
     if !text.starts_with("arn:") {
         return Ok(());
     }
+    context.needs_aws("an ARN")?;
     let arn = Arn::from(text);
     let what = match arn.kind() {
         Some(ArnKind::NetworkBalancer) => return check_place(&arn, context).await,

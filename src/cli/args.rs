@@ -11,7 +11,7 @@ use clap::{
 };
 
 use crate::{
-    config::{Config, Rate},
+    config::{Config, ProviderKind, Rate},
     model::{Options, ParseError, ServiceId},
 };
 
@@ -24,13 +24,17 @@ pub struct Global {
     /// Settings file [default: lbctl.toml, if there is one]
     #[arg(long, global = true, env = "LBCTL_CONFIG", value_name = "FILE")]
     pub config: Option<PathBuf>,
+    /// The cloud that the load balancers are in [default: aws]
+    #[arg(long, global = true, env = "LBCTL_PROVIDER", value_name = "CLOUD")]
+    #[arg(value_parser = keyword(ProviderKind::ALL, ProviderKind::as_str))]
+    pub provider: Option<ProviderKind>,
     /// The cluster's name, as it stands in tags
     #[arg(long, global = true, env = "LBCTL_CLUSTER", value_name = "NAME")]
     pub cluster: Option<String>,
     /// The VPC [default: that of the load balancer, nodes or subnets]
     #[arg(long, global = true, env = "LBCTL_VPC", value_name = "ID", value_parser = NonEmpty::new())]
     pub vpc: Option<String>,
-    /// AWS region [default: from AWS's own settings]
+    /// AWS region or Exoscale zone [default: from the cloud's own settings]
     #[arg(long, global = true, env = "LBCTL_REGION", value_parser = NonEmpty::new())]
     pub region: Option<String>,
     /// AWS profile [default: from AWS's own settings]
@@ -46,7 +50,7 @@ pub struct Global {
     #[arg(long, global = true, env = "LBCTL_LEDGER_NAMESPACE", value_name = "NAMESPACE")]
     #[arg(value_parser = NonEmpty::new())]
     pub ledger_namespace: Option<String>,
-    /// Put a recorded estate in AWS's place. Writes are rehearsed on a copy
+    /// Put a recorded estate in the cloud's place. Writes are rehearsed on a copy
     #[arg(long, global = true, env = "LBCTL_SNAPSHOT", value_name = "FILE")]
     pub snapshot: Option<PathBuf>,
     /// How much of AWS's default rate limits to use: 0.5 leaves half to other tools [default: 1]
@@ -59,6 +63,7 @@ impl Global {
     pub fn over(self, mut file: Config) -> Config {
         file.aws.rate = self.rate.unwrap_or(file.aws.rate);
         Config {
+            provider: self.provider.unwrap_or(file.provider),
             cluster: self.cluster.unwrap_or(file.cluster),
             vpc: self.vpc.map(Into::into).or(file.vpc),
             region: self.region.or(file.region),

@@ -12,7 +12,8 @@ use super::{Error, Result, args::Global, rehearsal::Rehearsal, terminal};
 use crate::{
     cloud::{self, Cloud, Observer},
     cluster::Cluster,
-    config::{self, Config},
+    config::{self, Config, ProviderKind},
+    exoscale::Exoscale,
     ledger::{Claimant, Ledger, Locked},
     model::Records,
     provider::{self, Provider},
@@ -77,7 +78,28 @@ impl Context {
         self.rehearsal.as_ref()
     }
 
+    /// Fails on another cloud. `what` is a command or a flag.
+    pub fn needs_aws(&self, what: &str) -> Result<()> {
+        match self.config.provider {
+            ProviderKind::Aws => Ok(()),
+            other => Err(Error::new(format!("{what} is for AWS, and the provider is {other}"))
+                .hint("for AWS, pass --provider aws")),
+        }
+    }
+
+    /// Present if it is the provider.
+    pub fn exoscale(&self) -> Result<Option<Exoscale>> {
+        Ok(match (self.config.provider, &self.rehearsal) {
+            (ProviderKind::Aws, _) => None,
+            (ProviderKind::Exoscale, None) => Some(Exoscale::new(self.config())),
+            (ProviderKind::Exoscale, Some(rehearsal)) => {
+                Some(Exoscale::offline(rehearsal.exoscale()?, self.config()))
+            }
+        })
+    }
+
     pub fn cloud(&self) -> Result<Arc<dyn Cloud>> {
+        self.needs_aws("this command")?;
         Ok(match &self.rehearsal {
             Some(rehearsal) => Arc::new(rehearsal.cloud()?),
             None => self.aws.get_or_init(|| Arc::new(cloud::Aws::new(&self.config, None))).clone(),
@@ -85,6 +107,9 @@ impl Context {
     }
 
     pub fn provider(&self) -> Result<Arc<dyn Provider>> {
+        if let Some(exoscale) = self.exoscale()? {
+            return Ok(Arc::new(exoscale));
+        }
         Err(Error::new("no provider is built in yet"))
     }
 

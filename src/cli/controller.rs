@@ -72,6 +72,9 @@ pub async fn run(args: Args, context: &Context) -> Result<Status> {
         )
         .hint("add --dry-run, or leave the snapshot out"));
     }
+    if args.explain || args.fix_node_tags {
+        context.needs_aws("the sidecar")?;
+    }
     start_log(args.log_format)?;
     let stop = stop_on_signal()?;
     let metrics = Arc::new(Metrics::default());

@@ -41,7 +41,7 @@ impl<E: std::error::Error + 'static> From<E> for Error {
 }
 
 pub fn cloud_hint(error: &CloudError) -> Option<&'static str> {
-    match error.fault {
+    error.hint.or(match error.fault {
         Fault::Credentials => Some(
             "choose an account with --profile and --region, or work without one with --snapshot FILE",
         ),
@@ -49,7 +49,7 @@ pub fn cloud_hint(error: &CloudError) -> Option<&'static str> {
         Fault::Throttled => Some("the account's rate limit is used up; try again in a minute"),
         Fault::Unsure => Some("check the network; running the command again is safe"),
         Fault::NotFound | Fault::Duplicate | Fault::InUse | Fault::Refused => None,
-    }
+    })
 }
 
 impl fmt::Display for Error {

@@ -15,6 +15,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, context: &Context) -> Result<Status> {
+    context.needs_aws("iam-policy")?;
     let policy = if args.read_only { Policy::read_only() } else { Policy::new(&context.config()) };
     terminal::print(serde_json::to_string_pretty(&policy)? + "\n")?;
     Ok(Status::Done)

@@ -4,7 +4,7 @@
 use std::path::{Path, PathBuf};
 
 use super::Result;
-use crate::{cloud::Snapshot, ledger::Ledger, model::digest, source::Source};
+use crate::{cloud::Snapshot, exoscale, ledger::Ledger, model::digest, source::Source};
 
 const ESTATE: &str = "snapshot.toml";
 
@@ -21,8 +21,19 @@ impl Rehearsal {
     }
 
     pub fn cloud(&self) -> Result<Snapshot> {
-        let copy = self.directory.join(ESTATE);
-        Ok(Snapshot::open(if copy.exists() { &copy } else { &self.recording })?.saving_to(copy))
+        Ok(Snapshot::open(&self.latest())?.saving_to(self.copy()))
+    }
+
+    pub fn exoscale(&self) -> Result<exoscale::Snapshot> {
+        Ok(exoscale::Snapshot::open(&self.latest())?.saving_to(self.copy()))
+    }
+
+    fn copy(&self) -> PathBuf {
+        self.directory.join(ESTATE)
+    }
+
+    fn latest(&self) -> PathBuf {
+        Some(self.copy()).filter(|copy| copy.exists()).unwrap_or_else(|| self.recording.clone())
     }
 
     /// The copy of the ledger, once the rehearsal has begun.
@@ -40,7 +51,7 @@ impl Rehearsal {
     /// Tells the operator that what they see is not the cloud.
     pub fn notice(&self) -> String {
         let (recording, directory) = (self.recording.display(), self.directory.display());
-        if self.directory.join(ESTATE).exists() {
+        if self.copy().exists() {
             format!("Rehearsing on a copy of {recording}; delete {directory} to start again")
         } else {
             format!("Reading {recording} in place of the cloud")

@@ -17,15 +17,23 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<Status> {
-    let estate = capture(&*context.cloud()?).await?;
+    let (text, balancers, place) = match context.exoscale()? {
+        Some(exoscale) => {
+            let estate = exoscale.capture().await?;
+            (toml::to_string(&estate)?, estate.balancers.len(), estate.zone)
+        }
+        None => {
+            let estate = capture(&*context.cloud()?).await?;
+            (estate.to_toml()?, estate.load_balancers.len(), estate.region)
+        }
+    };
     match &args.out {
-        Some(path) => terminal::save(path, &estate.to_toml()?)?,
-        None => terminal::print(estate.to_toml()?)?,
+        Some(path) => terminal::save(path, &text)?,
+        None => terminal::print(text)?,
     }
     terminal::note(format!(
-        "Recorded {} in {}. A snapshot holds names, addresses, tags and rules: read it before you share it.",
-        counted(estate.load_balancers.len(), "load balancer"),
-        estate.region,
+        "Recorded {} in {place}. A snapshot holds names, addresses, tags and rules: read it before you share it.",
+        counted(balancers, "load balancer"),
     ));
     Ok(Status::Done)
 }

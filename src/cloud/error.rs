@@ -29,17 +29,23 @@ pub struct CloudError {
     pub action: String,
     /// The cloud's own code and words.
     pub message: String,
+    /// The way out, where it is not the usual one for the fault on AWS.
+    pub hint: Option<&'static str>,
 }
 
 impl CloudError {
     pub fn new(fault: Fault, action: impl Into<String>, message: impl Into<String>) -> Self {
-        Self { fault, action: action.into(), message: message.into() }
+        Self { fault, action: action.into(), message: message.into(), hint: None }
+    }
+
+    pub fn hint(self, hint: &'static str) -> Self {
+        Self { hint: Some(hint), ..self }
     }
 }
 
 impl fmt::Display for CloudError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { fault, action, message } = self;
+        let Self { fault, action, message, .. } = self;
         match fault {
             Fault::Credentials => f.write_str(message),
             Fault::Denied => write!(f, "the permission {action} is missing: {message}"),

@@ -76,7 +76,8 @@ impl From<CloudError> for Problem {
         let mut problem =
             Self { subject: error.action.clone(), ..Self::new(trouble, reason, &error) };
         if trouble == Trouble::Denied {
-            problem.message += " Way out: grant it; `lbctl iam-policy` prints what lbctl needs.";
+            let grant = "grant it; `lbctl iam-policy` prints what lbctl needs";
+            problem.message += &format!(" Way out: {}.", error.hint.unwrap_or(grant));
         }
         problem
     }

@@ -10,7 +10,7 @@ use reqwest::{
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{credentials::Source, unusable};
+use super::{credentials::Source, failure, unusable};
 use crate::cloud::{CloudError, Fault, Result};
 
 const ATTEMPTS: u32 = 6;
@@ -57,7 +57,7 @@ impl Http {
     }
 
     pub async fn send<T: DeserializeOwned>(&self, request: &Request<'_>) -> Result<T> {
-        let fail = |fault, message| CloudError::new(fault, request.operation, message);
+        let fail = |fault, message| failure(fault, request.operation, message);
         let mut attempt = 1;
         let reply = loop {
             let miss = match receive(self.build(request)?).await {
@@ -133,11 +133,7 @@ async fn receive(request: reqwest::RequestBuilder) -> std::result::Result<String
         return Ok(text);
     }
     let fault = fault(status);
-    let mut message = format!("{} (HTTP {})", explanation(status, &text), status.as_u16());
-    if fault == Fault::Denied {
-        // Exoscale answers 403 to all three.
-        message.push_str("; check the key's IAM role, its secret and this machine's clock");
-    }
+    let message = format!("{} (HTTP {})", explanation(status, &text), status.as_u16());
     Err(Miss { fault, message, unheard: fault == Fault::Throttled, retry_after })
 }
 

@@ -219,5 +219,17 @@ fn below(endpoint: &Url, path: &[&str]) -> Url {
 }
 
 fn unusable(message: impl Into<String>) -> CloudError {
-    CloudError::new(Fault::Credentials, "connect", message)
+    failure(Fault::Credentials, "connect", message.into())
+}
+
+fn failure(fault: Fault, operation: &str, message: String) -> CloudError {
+    let error = CloudError::new(fault, operation, message);
+    match fault {
+        Fault::Credentials => error.hint("--snapshot FILE plans without credentials"),
+        // Exoscale answers 403 to all three.
+        Fault::Denied => {
+            error.hint("check the key's IAM role, its secret and this machine's clock")
+        }
+        _ => error,
+    }
 }

@@ -2,8 +2,9 @@
 
 use serde::Deserialize;
 
+use super::failure;
 use crate::{
-    cloud::{CloudError, Fault, Result},
+    cloud::{Fault, Result},
     exoscale::api::Ended,
 };
 
@@ -31,7 +32,7 @@ impl Operation {
             // A timeout, a fault or an interruption may have left some of the work done.
             _ => Fault::Unsure,
         };
-        Some(Err(CloudError::new(fault, action, self.account())))
+        Some(Err(failure(fault, action, self.account())))
     }
 
     fn account(&self) -> String {

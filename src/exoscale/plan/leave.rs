@@ -101,7 +101,7 @@ fn close(case: Case<'_>, draft: &mut Draft) {
 
 /// Drops the entry of a resource that is not there, unless its create may still be on its way.
 fn forget(case: Case<'_>, of: &Resource, key: &Key, entry: &Entry, why: &str, draft: &mut Draft) {
-    if entry.sent.is_some_and(|sent| case.request.now - sent < IN_FLIGHT) {
+    if entry.id.is_none() && entry.sent.is_some_and(|sent| case.request.now - sent < IN_FLIGHT) {
         let message = "lbctl has just asked for it, and it may yet appear";
         draft.find(Finding::warning(Code::Waiting, of, message, "run again in two minutes"));
         draft.step(Verb::Release, of, why).withheld("it may yet appear").add();

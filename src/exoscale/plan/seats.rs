@@ -86,7 +86,7 @@ pub fn hold_balancer<'a>(
 }
 
 fn landed(pending: &Entry, id: &str) -> Entry {
-    Entry { id: Some(id.to_owned()), sent: None, ..pending.clone() }
+    Entry { id: Some(id.to_owned()), ..pending.clone() }
 }
 
 fn labelled_ownership(balancer: &Balancer) -> Ownership {
