@@ -13,6 +13,7 @@ mod iam_policy;
 mod interrupt;
 mod job;
 mod outcome;
+mod performer;
 mod plan;
 mod progress;
 #[cfg(test)]

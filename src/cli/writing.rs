@@ -5,7 +5,8 @@ use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Context, Error, Home, Result, Status, interrupt, outcome::Tally, progress::Progress, terminal,
+    Context, Error, Home, Result, Status, interrupt, outcome::Tally, performer::Hands,
+    progress::Progress, terminal,
 };
 use crate::{
     apply::{Executor, Waiting},
@@ -80,9 +81,10 @@ impl Writing<'_> {
         ledger: &Locked,
         stop: CancellationToken,
     ) -> Result<Status> {
+        let hands = Hands::for_plan(plan, self.context).await?;
         let progress = Progress::new(plan);
         let executor = Executor {
-            performer: &*self.context.provider()?,
+            performer: &hands,
             journal: ledger,
             waiting: Waiting::Poll(FIRST_PAUSE),
             stop,

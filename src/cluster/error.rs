@@ -18,6 +18,9 @@ pub enum ClusterError {
          Check that `kubectl version` reaches it with the same context"
     )]
     Unanswered { action: String, cause: String },
+    /// Someone else is writing the same object.
+    #[error("cannot {action}: {why}")]
+    Overtaken { action: String, why: String },
 }
 
 impl ClusterError {
@@ -48,7 +51,8 @@ impl ClusterError {
 
     /// Whether the call is worth making again. A write that fails so may still have landed.
     pub fn is_transient(&self) -> bool {
-        self.code().is_none_or(|code| code == 429 || code >= 500)
+        !matches!(self, Self::Overtaken { .. })
+            && self.code().is_none_or(|code| code == 429 || code >= 500)
     }
 }
 

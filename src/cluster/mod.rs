@@ -4,15 +4,19 @@ mod error;
 #[cfg(test)]
 pub mod lab;
 pub mod lease;
+mod moves;
 mod objects;
 #[cfg(test)]
 mod tests;
+mod unbind;
 
 use std::{fmt::Debug, time::Duration};
 
 use k8s_openapi::api::core::v1::Namespace;
 use kube::{
-    Api, Client, Config, Resource, ResourceExt, api::ListParams, config::KubeConfigOptions,
+    Api, Client, Config, Resource, ResourceExt,
+    api::{ListParams, PatchParams},
+    config::KubeConfigOptions,
 };
 use serde::de::DeserializeOwned;
 
@@ -60,6 +64,10 @@ impl Cluster {
             ClusterError::Unanswered { action: ACTION.into(), cause: "it has no UID".into() }
         })
     }
+}
+
+pub fn patch_params() -> PatchParams {
+    PatchParams { field_manager: Some("lbctl".into()), ..PatchParams::default() }
 }
 
 /// Lists every page, holding on only to what `keep` makes of each object. `what` is a plural.

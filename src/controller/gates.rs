@@ -14,7 +14,7 @@ use kube::{Api, api::Patch};
 use serde_json::json;
 
 use super::{
-    publish::{Notice, finalizer::params},
+    publish::Notice,
     schedule::{Trouble, pause_after},
     stance::Stance,
     store::Name,
@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     cloud::{Fault, Priority},
-    cluster::{ClusterError, timed},
+    cluster::{ClusterError, patch_params, timed},
     model::{ServiceId, aws::TargetType},
     service::convert::READINESS_GATE,
 };
@@ -134,7 +134,7 @@ async fn pass(term: &Term, waiter: &Waiter) -> Result<(), ClusterError> {
     let patch = json!({"metadata": {"uid": waiter.uid}, "status": {"conditions": [condition]}});
     let api = Api::<Pod>::namespaced(term.controller.cluster.client(), namespace);
     let action = format!("pass the readiness gate of Pod {}", waiter.name);
-    timed(action, api.patch_status(name, &params(), &Patch::Strategic(patch))).await?;
+    timed(action, api.patch_status(name, &patch_params(), &Patch::Strategic(patch))).await?;
     tracing::info!(pod = &*waiter.name, "its targets are healthy");
     Ok(())
 }

@@ -11,9 +11,9 @@ use kube::{
 };
 use serde_json::json;
 
-use super::{Notice, finalizer};
+use super::Notice;
 use crate::{
-    cluster::{ClusterError, timed},
+    cluster::{ClusterError, patch_params, timed},
     controller::{store::Seen, term::Term},
     model::digest,
 };
@@ -48,7 +48,7 @@ pub async fn emit(term: &Term, seen: &Seen, notice: &Notice) -> Result<(), Clust
     match timed(&action, api.create(&PostParams::default(), &event)).await {
         Err(error) if error.is_conflict() => {
             let again = Patch::Merge(json!({"lastTimestamp": now, "message": notice.message}));
-            timed(action, api.patch(&name, &finalizer::params(), &again)).await.map(drop)
+            timed(action, api.patch(&name, &patch_params(), &again)).await.map(drop)
         }
         outcome => outcome.map(drop),
     }

@@ -1,15 +1,12 @@
 //! The finalizer, which goes on before the first write for a Service and comes off after the last.
 
 use k8s_openapi::api::core::v1::Service;
-use kube::{
-    Api,
-    api::{Patch, PatchParams},
-};
+use kube::{Api, api::Patch};
 use serde_json::{Value, json};
 
 use super::marks::claim;
 use crate::{
-    cluster::{ClusterError, timed},
+    cluster::{ClusterError, patch_params, timed},
     controller::{store::Seen, term::Term},
     model::{ServiceId, marks::FINALIZER, objects::ServiceType},
 };
@@ -59,9 +56,5 @@ pub(super) async fn patch(
 ) -> Result<(), ClusterError> {
     let (api, patch) = (api(term, service), Patch::Strategic(json!({"metadata": metadata})));
     let action = format!("{verb} Service {service}");
-    timed(action, api.patch(&service.name, &params(), &patch)).await.map(drop)
-}
-
-pub fn params() -> PatchParams {
-    PatchParams { field_manager: Some("lbctl".into()), ..PatchParams::default() }
+    timed(action, api.patch(&service.name, &patch_params(), &patch)).await.map(drop)
 }

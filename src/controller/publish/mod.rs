@@ -22,7 +22,7 @@ use super::{
     term::Term,
 };
 use crate::{
-    cluster::{ClusterError, timed},
+    cluster::{ClusterError, patch_params, timed},
     model::ServiceId,
     service::driver,
 };
@@ -99,7 +99,7 @@ async fn write_status(term: &Term, seen: &Seen, status: Option<Value>) -> Result
     let Some(status) = status else { return Ok(()) };
     let service = &seen.service.id;
     let patch = Patch::Strategic(json!({"metadata": {"uid": seen.service.uid}, "status": status}));
-    let (api, params) = (finalizer::api(term, service), finalizer::params());
+    let (api, params) = (finalizer::api(term, service), patch_params());
     let action = format!("write the status of Service {service}");
     timed(action, api.patch_status(&service.name, &params, &patch)).await.map(drop)
 }
