@@ -8,6 +8,7 @@ use super::{
     terminal,
 };
 use crate::{
+    config::ProviderKind,
     model::{
         Consent, Goal, Makers, Objects, Options, Records, Request, ServiceId,
         objects::{Service, ServiceType},
@@ -93,6 +94,7 @@ impl<'a> Job<'a> {
         } else {
             self.context.cluster_name()?;
         }
+        same_cloud(records, self.context.config().provider)?;
         Ok(self.context.provider()?.plan(request, records).await?)
     }
 
@@ -170,6 +172,21 @@ impl<'a> Job<'a> {
         };
         Error::new(format!("Service {id} is neither in {place} nor in the ledger")).hint(hint)
     }
+}
+
+/// In the wrong cloud, all that the ledger holds would seem to have vanished.
+fn same_cloud(records: &Records, provider: ProviderKind) -> Result<()> {
+    let mut ids = records.held.values().filter_map(|record| record.balancer()?.id.as_deref());
+    let recorded = match ids.next() {
+        Some(id) if id.starts_with("arn:") => ProviderKind::Aws,
+        Some(_) => ProviderKind::Exoscale,
+        None => provider,
+    };
+    if recorded == provider {
+        return Ok(());
+    }
+    Err(Error::new(format!("the ledger is for {recorded}, and the provider is {provider}"))
+        .hint(format!("pass --provider {recorded}, or use another ledger")))
 }
 
 fn or_configured(given: Vec<PathBuf>, configured: &[PathBuf]) -> Vec<PathBuf> {

@@ -23,6 +23,8 @@ use crate::{
 /// How often a write is tried while someone else keeps undoing it or writing first.
 pub(super) const ROUNDS: usize = 30;
 const LOOK_EVERY: Duration = Duration::from_millis(200);
+/// A parked Service has no `healthCheckNodePort`, so its health checks may be failing.
+const LONGEST_PARKED: Duration = Duration::from_secs(10);
 
 impl Cluster {
     pub async fn carry_out(&self, write: &KubeWrite) -> Result<(), ClusterError> {
@@ -63,11 +65,25 @@ impl Handle<'_> {
             };
             let now = convert::service(&object);
             let Some(next) = passage.next(&now, to) else {
-                return self.publish(&now, address).await;
+                return match passage.finalizer.as_ref().filter(|_| to == Stage::Parked) {
+                    Some(finalizer) => self.await_removal(finalizer).await,
+                    None => self.publish(&now, address).await,
+                };
             };
             self.patch(&object, &now, &next).await?;
         }
         Err(self.overtaken("something keeps changing it back; pause whatever applies its manifest"))
+    }
+
+    /// Its owner may not be running, so running out of patience is no failure.
+    async fn await_removal(&self, finalizer: &String) -> Result<(), ClusterError> {
+        let began = Instant::now();
+        while began.elapsed() < LONGEST_PARKED
+            && self.fetch().await?.is_some_and(|it| it.finalizers().contains(finalizer))
+        {
+            tokio::time::sleep(LOOK_EVERY).await;
+        }
+        Ok(())
     }
 
     async fn keep_off(&self, finalizer: &str, quiet: Duration) -> Result<(), ClusterError> {

@@ -6,6 +6,8 @@ mod dialect;
 mod perform;
 mod plan;
 mod snapshot;
+#[cfg(test)]
+mod testing;
 
 use std::{sync::Arc, time::Duration};
 

@@ -142,6 +142,8 @@ impl Hop {
 keywords! {
     /// How far along its passage a Service is to go.
     Stage {
+        /// Halfway through a hop, where the old controller is left to remove its own finalizer.
+        Parked = "parked",
         /// Out of the old controller's hands, with the annotations for the way.
         Away = "away",
         Arrived = "arrived",
@@ -166,18 +168,19 @@ impl Passage {
     /// together here must change in one patch: a controller acts on every state in between.
     pub fn next(&self, service: &Service, stage: Stage) -> Option<Service> {
         let mut next = service.clone();
-        next.finalizers.retain(|finalizer| Some(finalizer) != self.finalizer.as_ref());
+        let dropped = self.finalizer.as_ref().filter(|_| stage != Stage::Parked);
+        next.finalizers.retain(|finalizer| Some(finalizer) != dropped);
         let mut stage = stage;
         match self.hop.as_ref().filter(|hop| !hop.has_landed(service)) {
             Some(_) if service.kind == ServiceType::LoadBalancer => {
                 Hop::leave(&mut next);
                 stage = Stage::Away;
             }
-            Some(hop) => hop.land(&mut next),
-            None => {}
+            Some(hop) if stage != Stage::Parked => hop.land(&mut next),
+            _ => {}
         }
         match stage {
-            Stage::Away => self.meanwhile.apply(&mut next.annotations),
+            Stage::Parked | Stage::Away => self.meanwhile.apply(&mut next.annotations),
             Stage::Arrived => self.finally.apply(&mut next.annotations),
         }
         (next != *service).then_some(next)

@@ -6,6 +6,8 @@ mod tests;
 
 use std::fmt::Display;
 
+#[cfg(test)]
+pub use annotations::PREFIX;
 use annotations::{
     ALL, Annotation, DESCRIPTION, Form, HEALTH_PORT, HEALTH_TIMEOUT, HEALTH_URI,
     LISTENER_DESCRIPTION, LISTENER_NAME, SKS_CLUSTER,

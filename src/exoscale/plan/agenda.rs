@@ -9,7 +9,7 @@ use crate::{
     model::{
         Adoption, Code, Finding, Goal, Record, Records, Request, Resource, ServiceId,
         exoscale::{Estate, Intent, PoolSource, labels},
-        handover::{Passage, Stage},
+        handover::Passage,
         objects::{Service, ServiceType},
     },
     plan::{Draft, Plan, Scope},
@@ -114,7 +114,7 @@ impl<'a> Agenda<'a> {
             _ => None,
         };
         let arrived =
-            service.zip(passage.as_ref()).map(|(one, passage)| passage.at(one, Stage::Arrived));
+            service.zip(passage.as_ref()).map(|(one, passage)| take_over::arrival(one, passage));
         let service = arrived.as_ref().or(service);
         let Some(service) = service.filter(|one| one.kind == ServiceType::LoadBalancer) else {
             return not_a_load_balancer(&of, record.is_some(), adoption.is_some());

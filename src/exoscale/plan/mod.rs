@@ -6,6 +6,8 @@ mod leave;
 mod listeners;
 mod locate;
 mod pools;
+#[cfg(test)]
+mod rig;
 mod seats;
 mod serve;
 mod take_over;

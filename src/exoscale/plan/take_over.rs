@@ -53,9 +53,18 @@ pub fn passage(service: &Service, record: Option<&Record>, driven: bool) -> Opti
                 ..Passage::default()
             };
             passage.meanwhile.put(&ID.key(), None::<&str>);
+            passage.finally.put(&ID.key(), None::<&str>);
             passage
         }),
     }
+}
+
+/// The Service as it will arrive, but still with the id that `--nlb` has to agree with.
+pub fn arrival(service: &Service, passage: &Passage) -> Service {
+    let mut arrived = passage.at(service, Stage::Arrived);
+    let id = service.annotations.get_key_value(&ID.key());
+    arrived.annotations.extend(id.map(|(key, id)| (key.clone(), id.clone())));
+    arrived
 }
 
 /// Follows the adoption, so that the ledger has the load balancer before the Service forgets it.
@@ -95,7 +104,7 @@ pub(super) fn steps(case: Case<'_>, order: &Order<'_>, draft: &mut Draft) {
         .changes(annotated.map(|id| Change::removing(Field::setting(&ID.key()), id)))
         .changes([Change::adding(Field::setting("loadBalancerClass"), CLASS)])
         .impact(Impact::Disruptive)
-        .act(move_to(Stage::Away))
+        .act(move_to(Stage::Parked))
         .add();
     draft
         .end_with(Verb::Record, &of, "arrives")

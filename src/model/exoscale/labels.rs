@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::Tags;
+use crate::model::{Tags, tags};
 
 pub type Labels = BTreeMap<String, String>;
 
@@ -21,8 +21,12 @@ pub fn key(tag: &str) -> String {
     tag.replacen(TAG_PREFIX, LABEL_PREFIX, 1)
 }
 
-fn value(text: &str) -> String {
-    let lead = text.starts_with(|c: char| c.is_ascii_digit()).then_some(LEAD);
+fn needs_lead(text: &str) -> bool {
+    text.starts_with(|c: char| c.is_ascii_digit())
+}
+
+fn value(text: &str, leads: bool) -> String {
+    let lead = leads.then_some(LEAD);
     let swap = |c| STAND_INS.iter().find(|(plain, _)| *plain == c).map_or(c, |pair| pair.1);
     lead.into_iter().chain(text.chars().map(swap)).collect()
 }
@@ -35,13 +39,13 @@ fn text(value: &str) -> String {
 /// Whether a label can hold this text and give it back unchanged.
 pub fn can_hold(text: &str) -> bool {
     text.chars().all(|c| c.is_ascii_alphanumeric() || "-_/. ".contains(c))
-        && value(text).len() <= LONGEST_VALUE
+        && value(text, needs_lead(text)).len() <= LONGEST_VALUE
 }
 
 /// Whether a label can have this value as it stands.
 pub fn is_value(value: &str) -> bool {
     value.chars().all(|c| c.is_ascii_alphanumeric() || "*+!-_?".contains(c))
-        && !value.starts_with(|c: char| c.is_ascii_digit())
+        && !needs_lead(value)
         && value.len() <= LONGEST_VALUE
 }
 
@@ -51,7 +55,9 @@ pub fn is_reserved(key: &str) -> bool {
 }
 
 pub fn from_tags(tags: &Tags) -> Labels {
-    tags.iter().map(|(tag, text)| (key(tag), value(text))).collect()
+    // A plan saved before its ledger had an id must differ in the id alone, whatever it begins with.
+    let leads = |tag: &str, text: &str| tag == tags::LEDGER || needs_lead(text);
+    tags.iter().map(|(tag, text)| (key(tag), value(text, leads(tag, text)))).collect()
 }
 
 /// The labels as the rest of lbctl reads tags. Those of other tools come through unchanged.
@@ -66,7 +72,6 @@ pub fn to_tags(labels: &Labels) -> Tags {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::tags;
 
     #[test]
     fn tags_survive_the_trip_through_labels() {
@@ -77,6 +82,14 @@ mod tests {
             let labels = from_tags(&tags);
             assert!(is_value(&labels["lbctl-service"]), "{labels:?}");
             assert_eq!(to_tags(&labels), tags);
+        }
+    }
+
+    #[test]
+    fn every_ledger_id_is_spelled_alike() {
+        for id in ["9f1c", "f91c"] {
+            let labels = from_tags(&Tags::from([(tags::LEDGER.to_owned(), id.to_owned())]));
+            assert_eq!(labels["lbctl-ledger"], format!("?{id}"));
         }
     }
 

@@ -1,0 +1,31 @@
+//! Manifests for the tests of the dialect and the planner.
+
+use super::dialect::PREFIX;
+use crate::{model::Objects, service::manifest};
+
+pub const HTTP: &str = "ports: [{port: 80, nodePort: 30080}]";
+
+/// A Service in `shop`. An annotation's key without a `/` gets Exoscale's prefix.
+pub fn service(name: &str, annotations: &[&str], spec: &str) -> String {
+    let line = |text: &&str| {
+        let prefix = if text.split(':').next().unwrap().contains('/') { "" } else { PREFIX };
+        format!("    {prefix}{text}\n")
+    };
+    let annotations: String = annotations.iter().map(line).collect();
+    format!(
+        "apiVersion: v1\nkind: Service\nmetadata:\n  name: {name}\n  namespace: shop\n  \
+         annotations:\n{annotations}spec: {{type: LoadBalancer, {spec}}}"
+    )
+}
+
+/// The Services, with a Node for each instance.
+pub fn objects(services: &[String], instances: &[&str]) -> Objects {
+    let node = |id: &&str| {
+        format!(
+            "{{apiVersion: v1, kind: Node, metadata: {{name: {id}}}, \
+             status: {{nodeInfo: {{systemUUID: {id}}}}}}}"
+        )
+    };
+    let documents: Vec<_> = services.iter().cloned().chain(instances.iter().map(node)).collect();
+    manifest::parse(&documents.join("\n---\n")).unwrap()
+}
