@@ -5,6 +5,8 @@ import pytest
 from apiserver import Tidy
 from controller import furnish
 from estate import Cluster, control
+from exoscale_api import Api, serve
+from exoscale_site import Site
 from runner import Runner
 
 
@@ -43,3 +45,21 @@ def lbctl(tmp_path):
     runner = Runner(tmp_path)
     yield runner
     runner.close()
+
+
+@pytest.fixture
+def exoscale():
+    """An empty Exoscale zone. A request or reply that breaks the API's description fails the test."""
+    api = Api()
+    with serve(api) as server:
+        yield api
+        server.shutdown()
+    assert api.violations == []
+
+
+@pytest.fixture
+def prod(exoscale, tmp_path):
+    """The cluster `prod` in that zone."""
+    site = Site(exoscale, "prod", tmp_path / "prod")
+    yield site
+    site.runner.close()
