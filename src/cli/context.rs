@@ -110,7 +110,7 @@ impl Context {
         if let Some(exoscale) = self.exoscale()? {
             return Ok(Arc::new(exoscale));
         }
-        Err(Error::new("no provider is built in yet"))
+        Ok(Arc::new(provider::Aws::new(self.cloud()?, self.config())))
     }
 
     /// Like `provider`, with every call counted. It must be the first use of the cloud.

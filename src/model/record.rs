@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     ops::Not,
+    str::FromStr,
     sync::Arc,
 };
 
@@ -10,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     Facet, Field, Holder, Key, Kind, LedgerId, ServiceId,
-    aws::{Backing, Opening},
+    aws::{Backing, Opening, Target},
     handover::Handover,
     keywords,
 };
@@ -149,6 +150,15 @@ impl Entry {
     /// Whether it is a target group behind the listener on this port.
     pub fn stands_behind(&self, port: u16) -> bool {
         self.backing.as_ref().is_some_and(|backing| backing.listener == port)
+    }
+
+    /// The members of a set that lbctl claims.
+    pub fn members<T: FromStr>(&self, facet: Facet) -> impl Iterator<Item = T> {
+        self.claimed(facet).filter_map(|(member, _)| member.parse().ok())
+    }
+
+    pub fn targets(&self) -> BTreeSet<Target> {
+        self.members(Facet::Target).collect()
     }
 
     /// The claims on one facet, by the field's name.

@@ -42,6 +42,11 @@ pub fn include(tags: &Tags, wanted: &Tags) -> bool {
     wanted.iter().all(|(key, value)| has(key, value))
 }
 
+/// As `key=value, key=value`.
+pub fn describe(tags: &Tags) -> String {
+    super::join(tags.iter().map(|(key, value)| format!("{key}={value}")))
+}
+
 /// The same test as a filter for the cloud.
 pub fn filter(wanted: &Tags) -> BTreeMap<String, BTreeSet<String>> {
     let values = |value: &String| Some(value.clone()).into_iter().filter(|v| !v.is_empty());

@@ -1,5 +1,6 @@
 //! The three-way plan. Pure and synchronous: every choice is made here.
 
+pub mod aws;
 mod draft;
 pub mod merge;
 mod order;

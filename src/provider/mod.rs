@@ -1,9 +1,12 @@
 //! A cloud as the front ends see it: discovery, planning and the performing of steps.
 
+mod aws;
+
 use std::{collections::BTreeSet, net::IpAddr};
 
 use async_trait::async_trait;
 
+pub use self::aws::Aws;
 use crate::{
     apply::Performer,
     cloud::CloudError,

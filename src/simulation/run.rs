@@ -40,7 +40,7 @@ impl Process {
             mishaps: Mutex::new(Mishaps::new(run.mishap, run.order)),
         });
         let config = gateway.world().clusters[gateway.cluster].config.clone();
-        Self { run, provider: stub(config), gateway }
+        Self { run, provider: Box::new(provider::Aws::new(gateway.clone(), config)), gateway }
     }
 
     pub fn plan(&self, goals: &BTreeMap<ServiceId, Goal>) -> Result<Plan, CloudError> {
@@ -141,7 +141,4 @@ fn outline(plan: &Plan) -> String {
     });
     let lines: Vec<_> = findings.chain(steps).collect();
     if lines.is_empty() { "    an empty plan".to_owned() } else { lines.join("\n") }
-}
-fn stub<T>(_: T) -> Box<dyn Provider> {
-    todo!()
 }

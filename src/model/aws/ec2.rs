@@ -60,6 +60,13 @@ pub struct Subnet {
     pub tags: Tags,
 }
 
+impl Subnet {
+    pub fn holds(&self, address: IpAddr) -> bool {
+        let cidrs = [self.cidr.map(IpNet::V4), self.ipv6_cidr.map(IpNet::V6)];
+        cidrs.iter().flatten().any(|cidr| cidr.contains(&address))
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct SecurityGroup {
@@ -107,6 +114,12 @@ pub struct Interface {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub prefixes: Vec<IpNet>,
     pub groups: BTreeSet<GroupId>,
+}
+
+impl Interface {
+    pub fn holds(&self, address: IpAddr) -> bool {
+        self.addresses.contains(&address) || self.prefixes.iter().any(|it| it.contains(&address))
+    }
 }
 
 /// A PrivateLink endpoint service.

@@ -10,7 +10,7 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use super::{AllocationId, Arn, GroupId, InstanceId, SubnetId, VpcId};
+use super::{AllocationId, Arn, GroupId, InstanceId, IpProtocol, Subnet, SubnetId, VpcId};
 use crate::model::{ParseError, keywords, objects::Family, serde_as_text};
 
 pub type Attributes = BTreeMap<String, String>;
@@ -71,6 +71,14 @@ pub struct Balancer {
 }
 
 impl Balancer {
+    pub fn stands_in(&self, subnet: &Subnet) -> bool {
+        self.zones.values().any(|zone| zone.subnet == subnet.id)
+    }
+
+    pub fn has_allocation(&self, allocation: &AllocationId) -> bool {
+        self.zones.values().any(|zone| zone.allocation.as_ref() == Some(allocation))
+    }
+
     pub fn has_address(&self, address: IpAddr) -> bool {
         self.zones.values().any(|zone| match address {
             IpAddr::V4(v4) => [zone.public_ip, zone.private_ipv4].contains(&Some(v4)),
@@ -140,6 +148,12 @@ impl Protocol {
 
     pub fn carries_udp(self) -> bool {
         !matches!(self, Self::Tcp | Self::Tls)
+    }
+
+    /// What a security group must admit for it.
+    pub fn transports(self) -> impl Iterator<Item = IpProtocol> {
+        let tcp = self.carries_tcp().then_some(IpProtocol::Tcp);
+        tcp.into_iter().chain(self.carries_udp().then_some(IpProtocol::Udp))
     }
 
     pub fn is_quic(self) -> bool {

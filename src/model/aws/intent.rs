@@ -144,6 +144,12 @@ pub enum Destination {
     Group(Arn),
 }
 
+impl Destination {
+    pub fn group(&self) -> Option<&Arn> {
+        if let Self::Group(arn) = self { Some(arn) } else { None }
+    }
+}
+
 impl Port {
     pub fn backends(&self) -> impl Iterator<Item = &Backend> {
         self.routes.iter().filter_map(|route| match &route.to {

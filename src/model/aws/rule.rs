@@ -2,7 +2,7 @@
 
 use std::{fmt, ops::Not, str::FromStr};
 
-use ipnet::IpNet;
+use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 use serde::{Deserialize, Serialize};
 
 use super::GroupId;
@@ -57,6 +57,15 @@ pub enum Peer {
 }
 
 impl Peer {
+    /// Every IPv4 and every IPv6 address.
+    pub fn anyone() -> [Self; 2] {
+        [Self::Cidr(Ipv4Net::default().into()), Self::Cidr(Ipv6Net::default().into())]
+    }
+
+    pub fn is_ipv6(&self) -> bool {
+        matches!(self, Self::Cidr(IpNet::V6(_)))
+    }
+
     pub fn covers(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Cidr(wide), Self::Cidr(narrow)) => wide.contains(narrow),
@@ -116,6 +125,16 @@ impl Rule {
             IpProtocol::Tcp | IpProtocol::Udp => self.from <= other.from && other.to <= self.to,
             _ => [-1, other.from].contains(&self.from) && [-1, other.to].contains(&self.to),
         }
+    }
+
+    pub fn spans_port(&self, protocol: IpProtocol, port: u16) -> bool {
+        self.spans(&Self::port(protocol, port, self.peer.clone()))
+    }
+
+    /// Its port, if it is for one port of TCP or UDP.
+    pub fn single_port(&self) -> Option<u16> {
+        let has_ports = matches!(self.protocol, IpProtocol::Tcp | IpProtocol::Udp);
+        self.from.try_into().ok().filter(|_| has_ports && self.from == self.to)
     }
 
     /// Whether it admits all that the other rule does.

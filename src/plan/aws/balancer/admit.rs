@@ -1,0 +1,194 @@
+//! Who may connect: the rules on a load balancer's own security groups.
+
+use std::collections::BTreeSet;
+
+use ipnet::IpNet;
+
+use super::{Nlb, groups::Door};
+use crate::{
+    model::{
+        Change, Code, Edit, Entry, Facet, Field, Finding, Key,
+        aws::{AddressType, Intent, IpProtocol, Peer, Protocol, Rule, SecurityGroup},
+        join,
+    },
+    plan::{
+        Verb,
+        aws::{Held, Planned, Planner, signal},
+        is_placeholder,
+        merge::{Decision, Note},
+    },
+};
+
+/// Those whom the Service asks for, of the families that the load balancer has.
+fn clients(nlb: &Nlb, intent: &Intent) -> Vec<Peer> {
+    let all = intent.security.sources.clone().unwrap_or_else(|| Peer::anyone().into());
+    all.into_iter().filter(|peer| has_family(nlb, peer)).collect()
+}
+
+fn has_family(nlb: &Nlb, peer: &Peer) -> bool {
+    nlb.after.address_type == AddressType::Dualstack || !peer.is_ipv6()
+}
+
+/// "Fragmentation needed" and "packet too big".
+fn path_mtu(peer: &Peer) -> Option<Rule> {
+    let (protocol, from, to) = match peer {
+        Peer::Cidr(IpNet::V4(_)) => (IpProtocol::Icmp, 3, 4),
+        Peer::Cidr(IpNet::V6(_)) => (IpProtocol::Icmpv6, 2, 0),
+        Peer::Group(_) | Peer::PrefixList(_) => return None,
+    };
+    Some(Rule { protocol, from, to, peer: peer.clone() })
+}
+
+impl<'a> Planner<'a> {
+    pub(in crate::plan::aws) fn front_groups(&self, nlb: &Nlb) -> Vec<&'a SecurityGroup> {
+        self.seen.groups(nlb.front.groups.iter().filter(|id| !is_placeholder(id)))
+    }
+
+    /// Blocks a port whose source ranges a rule of someone else's would undo.
+    pub(in crate::plan::aws) fn check_door(
+        &mut self,
+        nlb: &Nlb,
+        intent: &Intent,
+        port: u16,
+        protocol: Protocol,
+    ) -> Planned {
+        let groups = self.front_groups(nlb);
+        let sources = intent.security.sources.as_ref();
+        let opens =
+            !matches!((&nlb.front.door, sources), (Some(Door::Shared(_)), None) | (None, _));
+        for transport in protocol.transports() {
+            let rules =
+                groups.iter().flat_map(|group| group.ingress.keys().map(move |it| (*group, it)));
+            let open: Vec<_> = rules.filter(|(_, rule)| rule.spans_port(transport, port)).collect();
+            let stays_open = open.iter().any(|(group, rule)| !self.is_our_rule(nlb, group, rule));
+            if let Some(group) = groups.first().filter(|_| !stays_open && !opens) {
+                let message =
+                    format!("none of the load balancer's groups admits {transport} {port}");
+                let remedy = "add a rule there; on a group that the Service does not name, lbctl \
+                              adds the loadBalancerSourceRanges that it states";
+                self.draft.find(Finding::warning(
+                    Code::PathClosed,
+                    &self.name_of_group(group),
+                    message,
+                    remedy,
+                ));
+            }
+            let Some(sources) = sources else { continue };
+            for (group, rule) in open.into_iter().filter(|(_, rule)| has_family(nlb, &rule.peer)) {
+                if !sources.iter().any(|it| it.covers(&rule.peer))
+                    && !self.is_our_rule(nlb, group, rule)
+                {
+                    let message = format!(
+                        "its rule {rule} admits more on {port} than the Service's source ranges"
+                    );
+                    let remedy = "narrow or remove that rule, or add it to the Service's ranges";
+                    let change =
+                        Change::between(Field::setting("source-ranges"), &rule.peer, join(sources));
+                    let blocker = Finding::blocker(
+                        Code::SourceRanges,
+                        &self.name_of_group(group),
+                        message,
+                        remedy,
+                    );
+                    return Err(blocker.about(change).into());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Whether this plan takes the rule away if it is not wanted.
+    fn is_our_rule(&self, nlb: &Nlb, group: &SecurityGroup, rule: &Rule) -> bool {
+        let field = Field::new(Facet::Rule, rule);
+        let claims = |entry: &Entry| entry.claims.contains_key(&field);
+        let entry = match &nlb.front.door {
+            Some(Door::Own(held)) if *held.id == *group.id => Some(&held.entry),
+            Some(Door::Joined(id) | Door::Shared(id)) if *id == group.id => self.entry_with_id(id),
+            _ => None,
+        };
+        entry.is_some_and(claims) && !self.others_at(&group.id).any(|(_, entry)| claims(entry))
+    }
+
+    /// Opens the ports that are served. A blocked port's rules stay as they are.
+    pub(in crate::plan::aws) fn admit(
+        &mut self,
+        nlb: &Nlb,
+        intent: &Intent,
+        blocked: &BTreeSet<u16>,
+    ) -> Planned {
+        let (mut held, asks) = match &nlb.front.door {
+            None => return Ok(()),
+            Some(Door::Own(held)) => (Held::clone(held), true),
+            Some(Door::Joined(id)) => (self.guest_in(id), true),
+            Some(Door::Shared(id)) => (self.guest_in(id), intent.security.sources.is_some()),
+        };
+        let clients = if asks { clients(nlb, intent) } else { Vec::new() };
+        let is_moved = |port: u16| {
+            !self.is_taking_back(port)
+                && self.entry(&Key::listener(port)).is_some_and(|it| it.moved_to.is_some())
+        };
+        let mut desired = BTreeSet::new();
+        for (&port, wish) in
+            intent.ports.iter().filter(|(port, _)| !blocked.contains(port) && !is_moved(**port))
+        {
+            for transport in wish.protocol.transports() {
+                desired
+                    .extend(clients.iter().map(|peer| Rule::port(transport, port, peer.clone())));
+            }
+        }
+        if !held.entry.ownership.is_owned() {
+            let rules = self.front_groups(nlb).into_iter().flat_map(|group| &group.ingress);
+            let foreign: Vec<_> =
+                rules.filter(|(_, description)| !self.is_our_description(description)).collect();
+            desired.retain(|rule| !foreign.iter().any(|(wide, _)| wide.covers(rule)));
+        } else if intent.security.path_mtu {
+            desired.extend(clients.iter().filter_map(path_mtu));
+        }
+        let observed = self.ingress(&held);
+        let stays = |rule: &Rule| {
+            rule.single_port().is_some_and(|it| blocked.contains(&it))
+                && observed.contains_key(rule)
+        };
+        desired.extend(held.entry.members(Facet::Rule).filter(stays));
+        let listeners = self.listeners(nlb).iter();
+        let given_up =
+            listeners.filter(|it| !intent.ports.contains_key(&it.port) || is_moved(it.port));
+        let left = self.ports_left_open(&nlb.now, given_up);
+
+        if self.entry(&held.key).is_none() && held.ready.is_none() {
+            if desired.is_empty() {
+                return Ok(());
+            }
+            let step =
+                self.draft.step(Verb::Record, &held.resource, "admits the Service's clients");
+            held.ready = Some(step.result(Edit::put(&held.key, held.entry.clone())).add());
+        }
+        self.kept.insert(held.key.clone());
+        self.check_quota(&held.resource, observed, &desired)?;
+        self.sync_door(&held, &desired, &left);
+        Ok(())
+    }
+
+    /// Adds before it removes. Rules for the ports in `left` are forgotten and not revoked.
+    pub(in crate::plan::aws) fn sync_door(
+        &mut self,
+        held: &Held,
+        desired: &BTreeSet<Rule>,
+        left: &BTreeSet<u16>,
+    ) {
+        let mut merged =
+            self.merge(held, |merge| merge.set(Facet::Rule, desired, self.ingress(held).keys()));
+        let is_left = |it: &mut Decision<Rule>| {
+            it.removes() && it.key.single_port().is_some_and(|it| left.contains(&it))
+        };
+        let forgotten = merged.writes.extract_if(.., is_left);
+        merged.notes.extend(forgotten.map(|it| Note { change: it.change, claim: None }));
+        let writes = self.draft.settle_after(held.ready, &held.resource, &held.key, merged);
+        let (gone, new): (Vec<_>, Vec<_>) = writes.into_iter().partition(Decision::removes);
+        let admitted = signal::admitted(&self.mark.holder);
+        let authorized = self.authorize(held, &new).map(|step| step.emits(admitted.clone()).add());
+        let relying_on = new.into_iter().map(|decision| decision.key);
+        self.revoke(held, &gone, relying_on)
+            .map(|step| step.after(authorized).emits(admitted).add());
+    }
+}

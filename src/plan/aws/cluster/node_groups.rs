@@ -1,0 +1,168 @@
+//! Which security group of a node or pod gets its rules.
+
+use std::{cmp::Reverse, collections::BTreeSet};
+
+use crate::{
+    discover::Unread,
+    model::{
+        Code, Finding, Kind, Resource,
+        aws::{
+            GroupId, GroupShape, Host, Interface, Member, SecurityGroup, Selection, Target,
+            TargetType, VpcId,
+        },
+        join,
+    },
+    plan::aws::{Held, Planned, Planner},
+    service,
+};
+
+/// EKS puts this on the cluster security group that it makes.
+const EKS_TAG: &str = "aws:eks:cluster-name";
+
+pub fn is_eks_own(group: &SecurityGroup) -> bool {
+    group.tags.contains_key(EKS_TAG) || group.name.starts_with("eks-cluster-sg-")
+}
+
+impl<'a> Planner<'a> {
+    /// The network interface at which a target is reached.
+    pub(in crate::plan::aws) fn interface(
+        &self,
+        target: &Target,
+        member: &Member,
+        vpc: Option<&VpcId>,
+    ) -> Option<&'a Interface> {
+        let address = match &target.host {
+            Host::Instance(instance) => {
+                return self.seen.interfaces_of(instance).iter().find(|it| it.primary);
+            }
+            Host::Ip(address) => *address,
+        };
+        // Its node's interfaces come first: only they show addresses from delegated prefixes.
+        let on_node = self.seen.whole(|| {
+            let mut interfaces =
+                member.instance.iter().flat_map(|instance| self.seen.interfaces_of(instance));
+            Ok::<_, Unread>(interfaces.find(|it| it.holds(address)))
+        });
+        let elsewhere = || {
+            self.seen
+                .interfaces_with(address)
+                .iter()
+                .find(|it| vpc.is_none_or(|vpc| it.vpc == *vpc))
+        };
+        on_node.ok()?.or_else(elsewhere)
+    }
+
+    /// While some target's group is not known, those that were in use stay in use.
+    pub(in crate::plan::aws) fn groups_of_targets(
+        &mut self,
+        held: &Held,
+        shape: &GroupShape,
+        selection: Option<&Selection>,
+    ) -> Planned<BTreeSet<GroupId>> {
+        let wanted = selection.into_iter().flat_map(|selection| &selection.wanted);
+        let interfaces: Vec<_> = wanted
+            .map(|(target, member)| self.interface(target, member, Some(&shape.vpc)))
+            .collect();
+        if let Some(stray) = interfaces
+            .iter()
+            .flatten()
+            .find(|it| it.vpc != shape.vpc && shape.target_type != TargetType::Ip)
+        {
+            let message = format!("it is in {}, and the nodes are in {}", shape.vpc, stray.vpc);
+            let remedy = "use a load balancer in the nodes' VPC, or ip targets";
+            return Err(Finding::blocker(Code::Unusable, &held.resource, message, remedy).into());
+        }
+        let sets: BTreeSet<_> = interfaces
+            .iter()
+            .flatten()
+            .filter(|it| it.vpc == shape.vpc)
+            .map(|it| &it.groups)
+            .collect();
+        let mut groups: BTreeSet<GroupId> =
+            sets.into_iter().filter_map(|set| self.node_group(set)).collect();
+        if interfaces.is_empty() || interfaces.iter().any(Option::is_none) {
+            let used = self.seen.groups(held.entry.openings.iter().map(|opening| &opening.group));
+            groups.extend(used.into_iter().map(|group| group.id.clone()));
+        }
+        Ok(groups)
+    }
+
+    fn node_group(&mut self, of_interface: &BTreeSet<GroupId>) -> Option<GroupId> {
+        let groups = self.seen.groups(of_interface);
+        let tagged: Vec<_> =
+            groups.iter().copied().filter(|it| self.has_cluster_tag(&it.tags)).collect();
+        let is_known = |it: &&SecurityGroup| {
+            self.config.security_groups.nodes.contains(&it.id)
+                || self.neighbours.uses_node_group(&it.id)
+        };
+        let candidates = groups
+            .iter()
+            .copied()
+            .filter(|it| groups.len() == 1 || is_known(it) || tagged.contains(it));
+        let Some((chosen, why)) = self.choose(candidates.collect()) else {
+            let of = Resource::new(Kind::SecurityGroup, join(of_interface));
+            let message = format!(
+                "none of a target's groups is tagged {}, so it gets no node rule",
+                self.cluster_tag()
+            );
+            let remedy = "tag one of them, or name one in security-groups.nodes in lbctl.toml";
+            self.draft.find(Finding::warning(Code::NoNodeGroup, &of, message, remedy));
+            return None;
+        };
+        if tagged.len() > 1 {
+            let ids = join(tagged.iter().map(|group| &group.id));
+            let message = format!(
+                "{ids} are on one node and all tagged {}; this one gets the rules: {why}",
+                self.cluster_tag()
+            );
+            let remedy = "other controllers stop at this, and changing `owned` to `shared` does not help: \
+                          --fix-tags removes the surplus tag";
+            self.draft.find(Finding::warning(
+                Code::SeveralNodeGroups,
+                &self.name_of_group(chosen),
+                message,
+                remedy,
+            ));
+        }
+        Some(chosen.id.clone())
+    }
+
+    /// The group that wins, and the first rule by which it does.
+    pub(super) fn choose(
+        &self,
+        mut groups: Vec<&'a SecurityGroup>,
+    ) -> Option<(&'a SecurityGroup, &'static str)> {
+        let rules: [(&dyn Fn(&SecurityGroup) -> usize, _); 4] = [
+            (&|it| self.config.security_groups.nodes.contains(&it.id).into(), "it is configured"),
+            (&|it| self.neighbours.uses_node_group(&it.id).into(), "it was used last"),
+            (&|it| is_eks_own(it).into(), "it is EKS's own cluster group"),
+            (&|it| self.nodes_in(&it.id), "it is on the most nodes"),
+        ];
+        let mut why = "it is the only one";
+        for (score, reason) in rules {
+            if groups.len() > 1 {
+                groups.sort_by_cached_key(|group| (Reverse(score(group)), &group.id));
+                let best = score(groups[0]);
+                groups.retain(|group| score(group) == best);
+                why = if groups.len() == 1 { reason } else { "it has the lowest id" };
+            }
+        }
+        groups.first().map(|group| (*group, why))
+    }
+
+    fn nodes_in(&self, group: &GroupId) -> usize {
+        let nodes = &self.request.objects.nodes;
+        if nodes.is_empty() {
+            return self
+                .seen
+                .interfaces_in(group)
+                .iter()
+                .filter(|interface| interface.primary)
+                .count();
+        }
+        let instances = nodes.values().filter_map(service::instance);
+        instances
+            .filter(|it| self.seen.interfaces_of(it).iter().any(|it| it.groups.contains(group)))
+            .count()
+    }
+}

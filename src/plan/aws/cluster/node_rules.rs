@@ -1,0 +1,242 @@
+//! The rules in nodes' and pods' security groups. They belong to the cluster, so that they have one
+//! writer, and stay for as long as any Service needs them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::{
+    discover::Unread,
+    model::{
+        Change, Claim, Edit, Facet, Field, Holder, Key, Kind,
+        aws::{GroupId, Peer, Rule, SecurityGroup, Write},
+        tags::Mark,
+    },
+    plan::{
+        StepId, Verb,
+        aws::{Held, Planner, signal},
+        is_placeholder,
+        merge::{Decision, Merge},
+    },
+};
+
+/// How LBC describes its node rules, which it revokes once no binding needs them.
+const LBC_DESCRIPTION: &str = "elbv2.k8s.aws/targetGroupBinding=shared";
+/// How the in-tree provider's descriptions begin.
+const IN_TREE_DESCRIPTION: &str = "kubernetes.io/rule/nlb/";
+
+/// Rules that name a group become one range for each protocol, so that any number of Services fit
+/// the quota. Only load balancers have that group. A range of addresses gets no such leeway.
+fn into_ranges(rules: impl IntoIterator<Item = Rule>, restrict_ports: bool) -> BTreeSet<Rule> {
+    let (mut ranges, mut exact) = (BTreeMap::new(), BTreeSet::new());
+    for rule in rules {
+        if rule.peer.group().is_none() {
+            exact.insert(rule);
+            continue;
+        }
+        let (from, to) = if restrict_ports { (rule.from, rule.to) } else { (0, u16::MAX.into()) };
+        let range = ranges.entry((rule.peer.clone(), rule.protocol)).or_insert(rule);
+        (range.from, range.to) = (range.from.min(from), range.to.max(to));
+    }
+    exact.into_iter().chain(ranges.into_values()).collect()
+}
+
+fn by_peer(decisions: Vec<Decision<Rule>>) -> BTreeMap<Peer, Vec<Decision<Rule>>> {
+    let mut batches = BTreeMap::<_, Vec<_>>::new();
+    for decision in decisions {
+        batches.entry(decision.key.peer.clone()).or_default().push(decision);
+    }
+    batches
+}
+
+impl Planner<'_> {
+    pub(in crate::plan::aws) fn cluster_claims(&self, group: &GroupId, rule: &Rule) -> bool {
+        let record = self.neighbours.record(&Holder::Cluster);
+        let entry = record.and_then(|it| it.resources.get(&Key::new(Kind::SecurityGroup, group)));
+        entry.is_some_and(|entry| entry.claims.contains_key(&Field::new(Facet::Rule, rule)))
+    }
+
+    /// The rules that lbctl wants in a node group, if `more` are needed too. Someone else's rule
+    /// will do, unless its writer may take it away at any time.
+    pub(in crate::plan::aws) fn node_rules(
+        &self,
+        group: &SecurityGroup,
+        more: impl Iterator<Item = Rule>,
+    ) -> BTreeSet<Rule> {
+        let lasts = |description: &str| {
+            let is_other_ledgers = Mark::from_description(description).is_some()
+                && !self.is_our_description(description);
+            !is_other_ledgers
+                && description != LBC_DESCRIPTION
+                && !description.starts_with(IN_TREE_DESCRIPTION)
+        };
+        let foreign: Vec<&Rule> = group
+            .ingress
+            .iter()
+            .filter(|(rule, text)| lasts(text) && !self.cluster_claims(&group.id, rule))
+            .map(|it| it.0)
+            .collect();
+        let needed = self.neighbours.needed(&group.id).into_iter().chain(more);
+        let mut rules = into_ranges(needed, self.config.security_groups.restrict_ports);
+        rules.retain(|rule| !foreign.iter().any(|wide| wide.covers(rule)));
+        rules
+    }
+
+    /// `backend` is the backend group if it is to be deleted. Unless it `tidies`, it only adds.
+    pub(super) fn sync_node_rules(
+        &mut self,
+        backend: Option<GroupId>,
+        tidies: bool,
+    ) -> Result<(), Unread> {
+        let deleted = self.neighbours.deleted.iter().filter(|id| id.starts_with("sg-"));
+        let doomed: BTreeSet<GroupId> =
+            deleted.map(|id| id.as_str().into()).chain(backend).collect();
+        let recorded = self
+            .entries(Kind::SecurityGroup)
+            .filter(|(key, entry)| entry.id.as_deref() == Some(&key.name));
+        let mut ids: BTreeSet<GroupId> = recorded.map(|(key, _)| (*key.name).into()).collect();
+        ids.extend(self.neighbours.node_groups().cloned());
+        ids.extend(
+            doomed.iter().flat_map(|id| self.seen.groups_naming(id)).map(|group| group.id.clone()),
+        );
+        let groups: Vec<_> = ids.iter().map(|id| (id, self.seen.group(id))).collect();
+        self.seen.so_far()?;
+        for (id, group) in groups {
+            let held = self.guest_in(id);
+            match group {
+                Some(group) => self.sync_node_group(held, group, &doomed, tidies),
+                None if self.entry(&held.key).is_some() => {
+                    let step = self.draft.step(Verb::Record, &held.resource, "is gone");
+                    step.result(Edit::drop(&held.key)).emits(signal::tidied()).add();
+                }
+                None => {}
+            }
+        }
+        self.seen.so_far()
+    }
+
+    fn sync_node_group(
+        &mut self,
+        mut held: Held,
+        group: &SecurityGroup,
+        doomed: &BTreeSet<GroupId>,
+        tidies: bool,
+    ) {
+        let mut desired = self.node_rules(group, std::iter::empty());
+        // A rule cannot name a group that is gone, and trying would fail for all its neighbours.
+        desired.retain(|rule| rule.peer.group().is_none_or(|id| self.is_or_will_be_there(id)));
+        // The ledger that wrote a rule may have been lost, but a group cannot go while one names it.
+        let is_lbctls = |text: &str| {
+            Mark::from_description(text).is_some_and(|it| self.config.is_cluster(&it.cluster))
+        };
+        for (rule, _) in group.ingress.iter().filter(|(rule, text)| {
+            is_lbctls(text) && rule.peer.group().is_some_and(|it| doomed.contains(it))
+        }) {
+            held.entry.claims.entry(Field::new(Facet::Rule, rule)).or_default();
+        }
+        let taken = self.rules_to_take_over(group, &desired);
+        let mut merged = Merge::new(&held.entry).set(Facet::Rule, &desired, group.ingress.keys());
+        merged.writes.retain(|decision| tidies || !decision.removes());
+        let first = self.draft.next();
+        if self.entry(&held.key).is_none() {
+            if merged.writes.is_empty() && taken.is_empty() {
+                return;
+            }
+            let step = self.draft.step(Verb::Record, &held.resource, "gets node rules");
+            held.ready = Some(step.result(Edit::put(&held.key, held.entry.clone())).add());
+        }
+        let writes = self.draft.settle_after(held.ready, &held.resource, &held.key, merged);
+        let (gone, new): (Vec<_>, Vec<_>) = writes.into_iter().partition(Decision::removes);
+        self.take_over_rules(&held, taken);
+
+        // One call for each peer, so that one Service's bad rule fails no other's.
+        let mut authorized = Vec::new();
+        for (peer, batch) in by_peer(new) {
+            let made = peer.group().into_iter().flat_map(signal::made);
+            let step = self
+                .authorize(&held, &batch)
+                .map(|it| it.awaits(made).emits(signal::opened(&group.id, &peer)).add());
+            authorized.extend(step.map(|step| (peer, step)));
+        }
+        for (peer, batch) in by_peer(gone) {
+            let replaces = |rule: &&Rule| {
+                batch
+                    .iter()
+                    .any(|old| old.key.peer.covers(&rule.peer) || rule.peer.covers(&old.key.peer))
+            };
+            let relying_on: Vec<Rule> = desired.iter().filter(replaces).cloned().collect();
+            let before =
+                authorized.iter().filter(|(it, _)| relying_on.iter().any(|rule| rule.peer == *it));
+            let before: Vec<StepId> = before.map(|(_, step)| *step).collect();
+            let revoked = peer.group().into_iter().flat_map(signal::revoked);
+            self.revoke(&held, &batch, relying_on).map(|step| {
+                step.after(before)
+                    .awaits(signal::closed(&group.id, &peer))
+                    .emits(revoked)
+                    .emits(signal::tidied())
+                    .add()
+            });
+        }
+        if tidies && desired.is_empty() && self.config.capabilities.node_rules {
+            self.forget(&held, first).emits(signal::tidied()).add();
+        }
+    }
+
+    fn is_or_will_be_there(&self, group: &GroupId) -> bool {
+        is_placeholder(group) || self.seen.group(group).is_some()
+    }
+
+    /// Rules that the old controller would revoke, and that cannot be added a second time.
+    fn rules_to_take_over(&self, group: &SecurityGroup, desired: &BTreeSet<Rule>) -> Vec<Rule> {
+        let takes_over = self.inputs.takes_over();
+        let is_controllers =
+            |text: &String| text == LBC_DESCRIPTION || text.starts_with(IN_TREE_DESCRIPTION);
+        desired
+            .iter()
+            .filter(|rule| takes_over && group.ingress.get(rule).is_some_and(is_controllers))
+            .cloned()
+            .collect()
+    }
+
+    fn take_over_rules(&mut self, held: &Held, rules: Vec<Rule>) {
+        if rules.is_empty() {
+            return;
+        }
+        let fields: Vec<Field> = rules.iter().map(|rule| Field::new(Facet::Rule, rule)).collect();
+        let write = Write::Redescribe { group: held.group(), rules: self.described(rules) };
+        let mut step = self
+            .draft
+            .step(Verb::Update, &held.resource, "its node rules become lbctl's")
+            .after(held.ready);
+        for field in fields {
+            step =
+                step.changes([Change::between(field.clone(), "another controller's", "lbctl's")]);
+            step = step.intent(Edit::Claim(held.key.clone(), field, Some(Claim::default())));
+        }
+        step.act(write).add();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn merged(rules: &[&str], restrict_ports: bool) -> Vec<String> {
+        let rules = rules.iter().map(|rule| rule.parse().unwrap());
+        into_ranges(rules, restrict_ports).iter().map(ToString::to_string).collect()
+    }
+
+    #[test]
+    fn only_rules_that_name_a_group_merge_into_ranges() {
+        let rules = [
+            "tcp 80 sg-a",
+            "tcp 9000 sg-a",
+            "udp 53 sg-a",
+            "tcp 81 10.0.0.0/8",
+            "tcp 83 10.0.0.0/8",
+        ];
+        assert_eq!(
+            merged(&rules, true),
+            ["tcp 80-9000 sg-a", "tcp 81 10.0.0.0/8", "tcp 83 10.0.0.0/8", "udp 53 sg-a"]
+        );
+        assert_eq!(merged(&rules[..1], false), ["tcp 0-65535 sg-a"]);
+    }
+}

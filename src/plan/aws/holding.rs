@@ -1,0 +1,212 @@
+//! How a resource gets into a record: by adoption, by recovery from its tags, or by creation.
+
+use super::{Held, Planned, Planner};
+use crate::{
+    model::{
+        Change, Claim, Code, Edit, Entry, Facet, Field, Finding, Key, OnDelete, Ownership,
+        Resource, Tags,
+        aws::{Balancer, SecurityGroup, TargetGroup, Write},
+        tags::{self, Mark},
+    },
+    plan::{Builder, Verb, placeholder},
+};
+
+/// How long AWS may take to show what it has created, in seconds.
+const UNSEEN: i64 = 30;
+
+/// What a resource's lbctl tags say to one holder.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Marked {
+    Not,
+    Ours(Ownership),
+    /// For this cluster and holder, by another ledger.
+    OtherLedger(Ownership, Mark),
+    Theirs(Mark),
+}
+
+pub fn ledger_field() -> Field {
+    Field::new(Facet::Tag, tags::LEDGER)
+}
+
+impl<'a> Planner<'a> {
+    pub(super) fn marked(&self, tags: &Tags) -> Marked {
+        let Some(mark) = Mark::from_tags(tags) else { return Marked::Not };
+        let ownership = match tags.get(tags::ADOPTED) {
+            Some(fate) => Ownership::Adopted(fate.parse().unwrap_or(OnDelete::Retain)),
+            None => Ownership::Created(OnDelete::Delete),
+        };
+        if !self.is_of_holder(&mark) {
+            Marked::Theirs(mark)
+        } else if mark.ledger == self.mark.ledger {
+            Marked::Ours(ownership)
+        } else {
+            Marked::OtherLedger(ownership, mark)
+        }
+    }
+
+    /// Whether it names this cluster and holder, by whichever ledger.
+    pub(super) fn is_of_holder(&self, mark: &Mark) -> bool {
+        self.config.is_cluster(&mark.cluster) && mark.holder == self.mark.holder
+    }
+
+    pub(super) fn is_ours(&self, tags: &Tags) -> bool {
+        matches!(self.marked(tags), Marked::Ours(_))
+    }
+
+    /// Like the next two: by its id or, if the create's reply was lost, by its name and tags.
+    pub(super) fn find_balancer(&self, entry: &Entry) -> Option<&'a Balancer> {
+        let is_ours = |it: &&Balancer| self.is_ours(self.seen.tags(&it.arn));
+        match &entry.id {
+            Some(id) => self.seen.balancer(&id.as_str().into()),
+            None => self.seen.balancer_named(&entry.name).filter(is_ours),
+        }
+    }
+
+    pub(super) fn find_target_group(&self, entry: &Entry) -> Option<&'a TargetGroup> {
+        let is_ours = |it: &&TargetGroup| self.is_ours(self.seen.tags(&it.arn));
+        match &entry.id {
+            Some(id) => self.seen.target_group(&id.as_str().into()),
+            None => self.seen.target_group_named(&entry.name).filter(is_ours),
+        }
+    }
+
+    pub(super) fn find_group(&self, entry: &Entry) -> Option<&'a SecurityGroup> {
+        match &entry.id {
+            Some(id) => self.seen.group(&id.as_str().into()),
+            None => {
+                self.seen.groups_named(&entry.name).into_iter().find(|it| self.is_ours(&it.tags))
+            }
+        }
+    }
+
+    /// The ownership that its tags give back. Only `adopt` takes it from another ledger.
+    pub(super) fn ownership_by_tags(
+        &self,
+        key: &Key,
+        of: &Resource,
+        tags: &Tags,
+    ) -> Planned<Option<Ownership>> {
+        let transferring = |entry: &Entry| entry.claims.contains_key(&ledger_field());
+        match self.marked(tags) {
+            Marked::Not | Marked::Theirs(_) => Ok(None),
+            Marked::Ours(ownership) => Ok(Some(ownership)),
+            Marked::OtherLedger(ownership, _)
+                if self.adoption.is_some() || self.entry(key).is_some_and(transferring) =>
+            {
+                Ok(Some(ownership))
+            }
+            Marked::OtherLedger(_, mark) => {
+                let message = "another ledger manages it for this Service: a second state \
+                               directory, a rebuilt cluster, or one that was lost";
+                let balancer = self.draft.section.balancer.as_ref().unwrap_or(of);
+                let command = self.adopt_command(&balancer.name);
+                let remedy = format!("use that ledger, or transfer it to this one with {command}");
+                let change = Change::between(ledger_field(), mark.ledger, &self.mark.ledger);
+                Err(Finding::blocker(Code::OtherLedger, of, message, remedy).about(change).into())
+            }
+        }
+    }
+
+    /// The ownership of an existing resource, by the record, its tags and `--owned`.
+    pub(super) fn ownership(&self, key: &Key, of: &Resource, tags: &Tags) -> Planned<Ownership> {
+        let by_tags = self.ownership_by_tags(key, of, tags)?;
+        let recorded = self.entry(key).filter(|entry| entry.id == of.id);
+        let had = recorded.map(|entry| entry.ownership).or(by_tags);
+        let given = self.adoption.and_then(|adoption| adoption.owned);
+        Ok(match (had, given, self.marked(tags)) {
+            (Some(created @ Ownership::Created(_)), ..) => created,
+            (had, None, _) | (had, _, Marked::Theirs(_)) => had.unwrap_or(Ownership::Shared),
+            (_, Some(fate), _) => Ownership::Adopted(fate),
+        })
+    }
+
+    /// A draft of the entry for an existing resource: the recorded one, or a new one.
+    pub(super) fn entry_for(&self, key: &Key, of: &Resource, ownership: Ownership) -> Entry {
+        let same = |entry: &&Entry| {
+            entry.id == of.id || (entry.ownership.is_created() && ownership.is_created())
+        };
+        let new = || Entry::new(&of.name, None, ownership);
+        let entry = self.entry(key).filter(same).cloned().unwrap_or_else(new);
+        Entry { id: of.id.clone(), ownership, ..entry }
+    }
+
+    /// Holds an existing resource under this entry, with a step if the record has another.
+    pub(super) fn hold(
+        &mut self,
+        key: Key,
+        resource: Resource,
+        mut entry: Entry,
+        tags: &Tags,
+    ) -> Held {
+        let marked = self.marked(tags);
+        if matches!(marked, Marked::OtherLedger(..)) && entry.ownership.is_owned() {
+            // Until the tag is rewritten, this tells a transfer to us from one away from us.
+            let claim = Claim { pending: true, ..Claim::new(&*self.mark.ledger, None) };
+            entry.claims.insert(ledger_field(), claim);
+        }
+        let was = self.entry(&key);
+        let ready = (was != Some(&entry)).then(|| {
+            let (verb, reason) = match (was, marked) {
+                (_, Marked::OtherLedger(..)) => (Verb::Adopt, "transferred from another ledger"),
+                (Some(was), _) if is_bookkeeping(was, &entry) => (Verb::Record, "is there"),
+                (None, Marked::Ours(_)) => (Verb::Adopt, "recovered from its tags"),
+                _ => (Verb::Adopt, adopted_as(entry.ownership)),
+            };
+            self.draft.step(verb, &resource, reason).result(Edit::put(&key, entry.clone())).add()
+        });
+        self.kept.insert(key.clone());
+        Held { ready, ..Held::recorded(&key, &entry, resource) }
+    }
+
+    /// Drafts a create. `finish` gives the step its fields and what it runs after.
+    pub(super) fn create(
+        &mut self,
+        key: Key,
+        resource: Resource,
+        mut entry: Entry,
+        write: Write,
+        finish: impl FnOnce(Builder<'_>) -> Builder<'_>,
+    ) -> Held {
+        let was = self.entry(&key);
+        let reason = match was.map(|was| &was.id) {
+            None => "the Service needs it",
+            Some(None) => "an earlier attempt was cut off",
+            Some(Some(_)) => "drift: it is gone",
+        };
+        // It may only be out of sight. Then AWS returns it, with all that lbctl put in it.
+        if let Some(was) = was.filter(|was| was.ownership.is_created()) {
+            let members = was.claims.iter().filter(|(field, _)| field.facet.has_members());
+            entry.claims.extend(members.map(|(field, claim)| (field.clone(), claim.clone())));
+            entry.openings.clone_from(&was.openings);
+        }
+        let step = self.draft.step(Verb::Create, &resource, reason);
+        let ready = Some(finish(step.creating(&key, entry.clone()).act(write)).add());
+        self.kept.insert(key.clone());
+        Held { id: placeholder(&self.mark.holder, &key), key, resource, entry, ready, is_new: true }
+    }
+
+    /// Whether its create was sent so lately that it may exist without being seen.
+    pub(super) fn may_be_unseen(&self, entry: &Entry) -> bool {
+        entry.sent.is_some_and(|sent| self.request.now - sent < UNSEEN)
+    }
+}
+
+/// The entry of a resource that is about to be created.
+pub fn new_entry(name: &str) -> Entry {
+    Entry::new(name, None, Ownership::Created(OnDelete::Delete))
+}
+
+/// Whether the new entry gives lbctl no more say than the old one did.
+fn is_bookkeeping(was: &Entry, entry: &Entry) -> bool {
+    let both_created = was.ownership.is_created() && entry.ownership.is_created();
+    let same_say = both_created || (was.ownership == entry.ownership && was.id == entry.id);
+    same_say && was.moved_to == entry.moved_to && was.claims == entry.claims
+}
+
+fn adopted_as(ownership: Ownership) -> &'static str {
+    match ownership {
+        Ownership::Shared => "as shared: lbctl manages only what it adds",
+        Ownership::Adopted(OnDelete::Retain) => "as owned; kept when the Service goes",
+        _ => "as owned; deleted when the Service goes",
+    }
+}

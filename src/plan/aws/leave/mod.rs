@@ -1,0 +1,212 @@
+//! A Service that goes: what lbctl made is deleted, what it changed is put back, and what others
+//! still use stays.
+
+mod release;
+mod retire;
+mod security_groups;
+
+pub use self::release::pin_key;
+use self::retire::{Fate, Retirement};
+use super::{Held, Planned, Planner, attributes::protected, planner::Repointed, signal};
+use crate::{
+    model::{
+        Code, Edit, Entry, Finding, Key, Kind, OnDelete, Ownership, Resource, Severity,
+        aws::{Attributes, Balancer, DELETION_PROTECTION, Listener, Write},
+        objects::Service,
+        tags,
+    },
+    plan::{StepId, Verb},
+    service::keys,
+};
+
+impl Planner<'_> {
+    pub(super) fn destroy(&mut self, service: Option<&Service>) -> Planned {
+        if self.record.is_empty() {
+            return Ok(());
+        }
+        self.prefetch();
+        let entry = self.record.balancer();
+        let balancer = entry.and_then(|entry| self.find_balancer(entry));
+        self.seen.so_far()?;
+        let of = self.recorded_balancer_name(balancer);
+        self.draft.section.balancer = entry.map(|_| of.clone());
+        if let Some(waiting) = self.unconfirmed(balancer) {
+            return Err(Finding { severity: Severity::Blocker, ..waiting }.into());
+        }
+        // The annotation is a way out even for a Service that is being deleted already.
+        let annotation = service.and_then(|it| it.annotations.get(&keys::ON_DELETE.to_string()));
+        let is_spared = annotation.is_some_and(|it| it.trim() == OnDelete::Retain.as_str());
+        let retains = entry.is_some_and(|it| match it.ownership {
+            Ownership::Created(fate) => is_spared || fate == OnDelete::Retain,
+            ownership => is_spared && ownership.is_owned(),
+        });
+        let mut retirement =
+            Retirement { balancer, retains, is_leaving: true, ..Retirement::default() };
+        let stays = match entry.zip(balancer) {
+            Some((entry, balancer)) => {
+                self.leave_balancer(entry, balancer, &of, &mut retirement)?
+            }
+            None => {
+                let gone = entry.and_then(|entry| self.delete_unseen(&Key::balancer(), entry, &[]));
+                gone.inspect(|gone| self.note_deleted(*gone, &mut retirement));
+                false
+            }
+        };
+        self.retire_all(&retirement)?;
+        if let Some(balancer) = balancer.filter(|_| stays) {
+            // The cluster's tag tells others that it is here, so that goes after all the rest.
+            if let Some(held) = &retirement.untag_last {
+                let left = self.draft.end_with(Verb::Record, &of, "is left").add();
+                self.restore_tags(
+                    &Held { ready: Some(left), ..held.clone() },
+                    self.seen.tags(&balancer.arn),
+                );
+            }
+            self.draft
+                .end_with(Verb::Record, &of, "is vacated")
+                .emits(signal::vacated(&balancer.arn))
+                .add();
+        }
+        // The record goes last, so that a run that is cut off before is run again.
+        let (verb, reason) =
+            if stays { (Verb::Release, "it stays") } else { (Verb::Record, "is gone") };
+        self.draft.end_with(verb, &of, reason).awaits(signal::tidied()).result(Edit::Close).add();
+        Ok(())
+    }
+
+    fn recorded_balancer_name(&self, balancer: Option<&Balancer>) -> Resource {
+        match (balancer, self.record.balancer()) {
+            (Some(balancer), _) => self.name_of(Kind::LoadBalancer, &balancer.arn),
+            (None, Some(entry)) => Resource::new(Kind::LoadBalancer, &entry.name),
+            (None, None) => self.subject(),
+        }
+    }
+
+    /// Says whether it stays.
+    fn leave_balancer(
+        &mut self,
+        entry: &Entry,
+        balancer: &Balancer,
+        of: &Resource,
+        retirement: &mut Retirement<'_>,
+    ) -> Planned<bool> {
+        let (key, tags) = (Key::balancer(), self.seen.tags(&balancer.arn));
+        self.ownership_by_tags(&key, of, tags)?;
+        let held = Held::recorded(&key, entry, of.clone());
+        let is_used = |planner: &Self| planner.has_other_users(balancer);
+        let mut fate = self.fate(&held, tags, retirement.retains, is_used);
+        self.seen.so_far()?;
+        if fate == Fate::Delete
+            && let Some(obstacle) = self.obstacle(&held, balancer)
+        {
+            if entry.ownership.is_owned() {
+                return Err(obstacle.into());
+            }
+            fate = Fate::Restore;
+        }
+        match fate {
+            Fate::Delete => {
+                let gone = self.delete_balancer(&held, balancer, retirement);
+                self.note_deleted(gone, retirement);
+                return Ok(false);
+            }
+            Fate::Orphan => self.orphan(&held, tags),
+            Fate::Keep if self.leaves_untagged(&held) => {}
+            Fate::Keep => {
+                let outlives = [(self.cluster_tag(), tags::SHARED.to_owned())].into();
+                self.set_tags(&held, tags, outlives, "so that it outlives the cluster");
+            }
+            Fate::Restore => {
+                self.sync_attributes(&held, &Attributes::new(), &Attributes::new())?;
+                self.sync_capacity(&held, None);
+                self.restore_groups(&held, balancer);
+                retirement.untag_last = Some(held);
+            }
+        }
+        retirement.attached.clone_from(&balancer.security_groups);
+        Ok(true)
+    }
+
+    /// Another Service, another cluster, or a listener that is not this Service's to delete.
+    fn has_other_users(&self, balancer: &Balancer) -> bool {
+        let stays = |listener: &&Listener| {
+            !self.neighbours.deleted.contains(&*listener.arn)
+                && self.fate_of_listener(listener, false) != Some(Fate::Delete)
+        };
+        let staying = self.seen.listeners(&balancer.arn).iter().filter(stays).count();
+        staying > 0
+            || self.others_at(&balancer.arn).next().is_some()
+            || self.has_other_cluster(balancer)
+    }
+
+    /// Whether its tags say that another cluster shares it. One that orphaned it has left.
+    fn has_other_cluster(&self, balancer: &Balancer) -> bool {
+        let tags = self.seen.tags(&balancer.arn);
+        let left = tags.get(tags::CLUSTER).filter(|_| tags.contains_key(tags::ORPHANED));
+        let mut clusters =
+            tags.keys().filter_map(|key| key.strip_prefix(tags::KUBERNETES_CLUSTER_PREFIX));
+        clusters.any(|name| !self.config.is_cluster(name) && left.is_none_or(|left| left != name))
+    }
+
+    /// What would make the deletion fail halfway. It is found before any listener is removed.
+    fn obstacle(&self, held: &Held, balancer: &Balancer) -> Option<Finding> {
+        let is_protected = self
+            .seen
+            .attributes(&balancer.arn)
+            .get(DELETION_PROTECTION)
+            .is_some_and(|it| it == "true");
+        let service =
+            self.seen.endpoint_services().iter().find(|it| it.balancers.contains(&balancer.arn));
+        let endpoint = service.map(|service| {
+            let remedy = "remove it from that service; or keep it, with lbctl.io/on-delete: retain or `lbctl release`";
+            Finding::blocker(Code::InUse, &held.resource, format!("the endpoint service {} uses it", service.id), remedy)
+        });
+        let own =
+            self.entries(Kind::SecurityGroup).filter(|(_, entry)| entry.ownership.is_deletable());
+        let held_group = own
+            .filter_map(|(_, entry)| self.find_group(entry))
+            .find_map(|it| self.held_by_rule(it));
+        is_protected.then(|| protected(held)).or(endpoint).or(held_group)
+    }
+
+    /// It takes its listeners with it.
+    fn delete_balancer(
+        &mut self,
+        held: &Held,
+        balancer: &Balancer,
+        retirement: &mut Retirement<'_>,
+    ) -> StepId {
+        // Once it is gone, nothing else says which groups were orphaned along with it.
+        let groups = self.seen.groups(&balancer.security_groups);
+        let orphans = groups
+            .iter()
+            .filter(|it| self.is_orphan(&it.id, &it.tags) && self.entry_with_id(&it.id).is_none());
+        retirement.orphans = orphans.map(|group| self.guest_in(&group.id)).collect();
+        let reason = if held.entry.ownership.is_owned() {
+            "its Service goes"
+        } else {
+            "it is orphaned, and its last user goes"
+        };
+        let mut step = self
+            .draft
+            .step(Verb::Delete, &held.resource, reason)
+            .awaits(signal::vacated(&balancer.arn));
+        for orphan in &retirement.orphans {
+            step = step.intent(Edit::put(&orphan.key, orphan.entry.clone()));
+        }
+        let detached = balancer.security_groups.iter().flat_map(signal::detached);
+        step.emits(detached).act(Write::Delete(held.arn())).add()
+    }
+
+    fn note_deleted(&mut self, by: StepId, retirement: &mut Retirement<'_>) {
+        retirement.gone = Some(by);
+        let recorded = self.entries(Kind::Listener).filter_map(|(key, _)| key.name.parse().ok());
+        let seen = retirement
+            .balancer
+            .into_iter()
+            .flat_map(|it| self.seen.listeners(&it.arn))
+            .map(|it| it.port);
+        self.repointed
+            .extend(recorded.chain(seen).map(|port| (port, Repointed { by, to: [].into() })));
+    }
+}

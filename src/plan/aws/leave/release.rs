@@ -1,0 +1,88 @@
+//! Letting go: only labels change, and everything goes on serving.
+
+use std::collections::BTreeSet;
+
+use crate::{
+    model::{
+        Edit, Entry, Finding, Holder, Key, Kind, Ownership, ServiceId, Severity, Tags,
+        aws::Arn,
+        tags::{self, OWNED, SHARED},
+    },
+    plan::{
+        Verb,
+        aws::{Held, Planned, Planner, holding::Marked},
+    },
+};
+
+/// Where the cluster's record keeps a released Service's node rules.
+pub fn pin_key(service: &ServiceId) -> Key {
+    Key::new(Kind::LoadBalancer, service)
+}
+
+impl Planner<'_> {
+    pub(in crate::plan::aws) fn release(&mut self, service: &ServiceId) -> Planned {
+        if self.record.is_empty() {
+            return Ok(());
+        }
+        self.prefetch();
+        let balancer = self.record.balancer().and_then(|entry| self.find_balancer(entry));
+        self.seen.so_far()?;
+        let of = self.recorded_balancer_name(balancer);
+        self.draft.section.balancer = Some(of.clone());
+        if let Some(waiting) = self.unconfirmed(balancer) {
+            return Err(Finding { severity: Severity::Blocker, ..waiting }.into());
+        }
+        for (key, entry) in
+            self.record.resources.iter().filter(|(_, entry)| entry.moved_to.is_none())
+        {
+            let elb = |arn: &Arn| (arn.to_string(), self.seen.tags(arn));
+            let found = match key.kind {
+                Kind::LoadBalancer => balancer.map(|it| elb(&it.arn)),
+                Kind::Listener => self.find_listener(key, entry, balancer).map(|it| elb(&it.arn)),
+                Kind::TargetGroup => self.find_target_group(entry).map(|it| elb(&it.arn)),
+                _ => self.find_group(entry).map(|it| (it.id.to_string(), &it.tags)),
+            };
+            let Some((id, tags)) = found else { continue };
+            let held =
+                Held::recorded(key, entry, self.named(key.kind, entry.title(key), &id, tags));
+            match entry.ownership {
+                Ownership::Shared => self.restore_tags(&held, tags),
+                _ => self.disown(&held, tags),
+            }
+        }
+        let pinned = self
+            .neighbours
+            .record(&Holder::Cluster)
+            .and_then(|it| it.resources.get(&pin_key(service)));
+        let entries = self.record.resources.values().chain(pinned);
+        let openings: BTreeSet<_> = entries.flat_map(|entry| entry.openings.clone()).collect();
+        if let Some(balancer) = balancer.filter(|_| !openings.is_empty()) {
+            let pin =
+                Entry { openings, ..Entry::new(&of.name, Some(&balancer.arn), Ownership::Shared) };
+            let step = self
+                .draft
+                .step(Verb::Record, &of, "keeps its node rules")
+                .on_behalf_of(Holder::Cluster);
+            step.result(Edit::put(&pin_key(service), pin)).add();
+        }
+        self.draft
+            .end_with(Verb::Release, &of, "it stays, and goes on serving")
+            .result(Edit::Close)
+            .add();
+        Ok(())
+    }
+
+    /// Takes lbctl's tags off what it owned, unless another ledger has it by now.
+    pub(super) fn disown(&mut self, held: &Held, observed: &Tags) {
+        if !matches!(self.marked(observed), Marked::Ours(_)) {
+            return;
+        }
+        let mut held = held.clone();
+        if observed.get(&self.cluster_tag()).is_some_and(|value| value == OWNED) {
+            let outlives = [(self.cluster_tag(), SHARED.to_owned())].into();
+            held.ready =
+                self.set_tags(&held, observed, outlives, "so that it outlives the cluster");
+        }
+        self.remove_tags(&held, observed, tags::OWNERSHIP.map(str::to_owned), "no longer lbctl's");
+    }
+}

@@ -1,0 +1,342 @@
+//! Listeners and target groups that a Service no longer uses.
+
+use std::collections::BTreeSet;
+
+use crate::{
+    model::{
+        Code, Edit, Entry, Finding, Key, Kind, Ownership, Resource, Tags,
+        aws::{Attributes, Balancer, Condition, GroupId, Listener, TargetGroup, Write},
+    },
+    plan::{
+        Builder, Patience, StepId, Verb,
+        aws::{
+            Held, Planned, Planner, balancer::Nlb, planner::Repointed, port::registered, signal,
+        },
+    },
+};
+
+/// What becomes of a resource that leaves a record.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Fate {
+    Delete,
+    /// It would be deleted, but someone else uses it.
+    Orphan,
+    /// Owned, and retained as it is.
+    Keep,
+    /// Shared: what lbctl set is taken back.
+    Restore,
+}
+
+/// The circumstances in which entries are retired.
+#[derive(Default)]
+pub struct Retirement<'a> {
+    /// As observed, if it was.
+    pub balancer: Option<&'a Balancer>,
+    /// The security groups that it has afterwards.
+    pub attached: BTreeSet<GroupId>,
+    /// The step that deletes it.
+    pub gone: Option<StepId>,
+    /// The whole Service goes.
+    pub is_leaving: bool,
+    /// Nothing owned is deleted.
+    pub retains: bool,
+    /// Security groups that were left for the load balancer's last user to delete.
+    pub orphans: Vec<Held>,
+    /// The load balancer, if its tags are to be restored.
+    pub untag_last: Option<Held>,
+}
+
+impl Retirement<'_> {
+    pub fn reason(&self) -> &'static str {
+        if self.is_leaving { "its Service goes" } else { "the Service no longer needs it" }
+    }
+}
+
+impl<'a> Planner<'a> {
+    /// For a Service that stays.
+    pub(in crate::plan::aws) fn retire(&mut self, nlb: &Nlb) -> Planned {
+        let balancer = Some(&nlb.now).filter(|_| !nlb.held.is_new);
+        if let Some(waiting) = self.unconfirmed(balancer) {
+            self.draft.find(waiting);
+            return Ok(());
+        }
+        self.retire_all(&Retirement {
+            balancer,
+            attached: nlb.front.groups.clone(),
+            ..Retirement::default()
+        })
+    }
+
+    pub(super) fn unkept(&self, kind: Kind) -> Vec<(&'a Key, &'a Entry)> {
+        self.entries(kind).filter(|(key, _)| !self.kept.contains(key)).collect()
+    }
+
+    pub(super) fn retire_all(&mut self, retirement: &Retirement<'_>) -> Planned {
+        for (key, entry) in self.unkept(Kind::Listener) {
+            self.retire_listener(key, entry, retirement)?;
+        }
+        for (key, entry) in self.unkept(Kind::TargetGroup) {
+            self.retire_group(key, entry, retirement)?;
+        }
+        self.retire_security_groups(retirement)
+    }
+
+    /// A create whose reply was lost may have made something that AWS does not show yet.
+    pub(super) fn unconfirmed(&self, balancer: Option<&Balancer>) -> Option<Finding> {
+        let is_missing = |key: &Key, entry: &Entry| match key.kind {
+            Kind::LoadBalancer => balancer.is_none(),
+            Kind::Listener => self.find_listener(key, entry, balancer).is_none(),
+            Kind::TargetGroup => self.find_target_group(entry).is_none(),
+            _ => self.find_group(entry).is_none(),
+        };
+        let mut entries = self.record.resources.iter().filter(|(key, _)| !self.kept.contains(key));
+        let (key, entry) = entries
+            .find(|(key, it)| it.id.is_none() && self.may_be_unseen(it) && is_missing(key, it))?;
+        let message = "its create was sent a moment ago, and it may exist without being seen";
+        Some(Finding::warning(
+            Code::Waiting,
+            &Resource::new(key.kind, entry.title(key)),
+            message,
+            "run again in half a minute",
+        ))
+    }
+
+    pub(super) fn find_listener(
+        &self,
+        key: &Key,
+        entry: &Entry,
+        balancer: Option<&Balancer>,
+    ) -> Option<&'a Listener> {
+        let mut listeners = self.seen.listeners(&balancer?.arn).iter();
+        match &entry.id {
+            Some(id) => listeners.find(|listener| *listener.arn == **id),
+            None => listeners.find(|it| {
+                it.port.to_string() == *key.name && self.is_ours(self.seen.tags(&it.arn))
+            }),
+        }
+    }
+
+    /// `is_used` is asked only where it matters, since it reads.
+    pub(super) fn fate(
+        &self,
+        held: &Held,
+        tags: &Tags,
+        retains: bool,
+        is_used: impl Fn(&Self) -> bool,
+    ) -> Fate {
+        match held.entry.ownership {
+            Ownership::Shared if self.is_orphan(&held.id, tags) && !is_used(self) => Fate::Delete,
+            Ownership::Shared => Fate::Restore,
+            ownership if retains || !ownership.is_deletable() => Fate::Keep,
+            _ if is_used(self) => Fate::Orphan,
+            _ => Fate::Delete,
+        }
+    }
+
+    /// `None` if it is not this Service's.
+    pub(super) fn fate_of_listener(&self, listener: &Listener, retains: bool) -> Option<Fate> {
+        let held = self.held_listener(listener)?;
+        Some(
+            self.fate(&held, self.seen.tags(&listener.arn), retains, |it| {
+                it.serves_others(listener)
+            }),
+        )
+    }
+
+    fn held_listener(&self, listener: &Listener) -> Option<Held> {
+        let (key, tags) = (Key::listener(listener.port), self.seen.tags(&listener.arn));
+        let is_it = |entry: &&Entry| {
+            entry.id.as_ref().map_or_else(|| self.is_ours(tags), |id| **id == *listener.arn)
+        };
+        let entry = self.entry(&key).filter(is_it).filter(|entry| entry.moved_to.is_none())?;
+        Some(Held::recorded(
+            &key,
+            entry,
+            self.named(Kind::Listener, listener.port, &listener.arn, tags),
+        ))
+    }
+
+    fn retire_listener(
+        &mut self,
+        key: &Key,
+        entry: &Entry,
+        retirement: &Retirement<'_>,
+    ) -> Planned {
+        let listener = self
+            .find_listener(key, entry, retirement.balancer)
+            .filter(|_| retirement.gone.is_none());
+        let Some((listener, held)) = listener.and_then(|it| Some((it, self.held_listener(it)?)))
+        else {
+            let by = retirement.gone.or_else(|| self.delete_unseen(key, entry, &[]));
+            self.repointed.extend(
+                key.name
+                    .parse()
+                    .ok()
+                    .zip(by)
+                    .map(|(port, by)| (port, Repointed { by, to: [].into() })),
+            );
+            self.drop_entry(key, entry).after(by).add();
+            return Ok(());
+        };
+        let (tags, first) = (self.seen.tags(&listener.arn), self.draft.next());
+        self.ownership_by_tags(key, &held.resource, tags)?;
+        match self.fate(&held, tags, retirement.retains, |it| it.serves_others(listener)) {
+            Fate::Delete => {
+                let step = self.draft.step(Verb::Delete, &held.resource, retirement.reason());
+                let by = step.act(Write::Delete(held.arn())).add();
+                self.repointed.insert(listener.port, Repointed { by, to: [].into() });
+            }
+            Fate::Orphan => self.orphan(&held, tags),
+            Fate::Keep if retirement.is_leaving => {}
+            Fate::Keep => self.disown(&held, tags),
+            Fate::Restore => {
+                self.restore_listener(&held, listener);
+                self.sync_attributes(&held, &Attributes::new(), &Attributes::new())?;
+            }
+        }
+        self.forget(&held, first).add();
+        Ok(())
+    }
+
+    /// The steps after which no listener uses the group, or `None` if one goes on using it.
+    fn detachment(
+        &self,
+        group: &TargetGroup,
+        entry: &Entry,
+        balancer: Option<&Balancer>,
+    ) -> Option<Vec<StepId>> {
+        let ours =
+            balancer.map(|it| &*it.arn).or(self.record.balancer().and_then(|it| it.id.as_deref()));
+        if group.balancer.as_deref().is_some_and(|it| Some(it) != ours) {
+            return None;
+        }
+        let listeners =
+            balancer.into_iter().flat_map(|balancer| self.seen.listeners(&balancer.arn));
+        let users = listeners.filter(|it| {
+            it.settings.forward.contains_key(&group.arn)
+                && !self.neighbours.deleted.contains(&*it.arn)
+        });
+        let detached = |port| {
+            self.repointed.get(&port).filter(|it| !it.to.contains(&group.arn)).map(|it| it.by)
+        };
+        let own = entry.backing.as_ref().and_then(|backing| detached(backing.listener));
+        users.map(|listener| detached(listener.port)).chain(own.map(Some)).collect()
+    }
+
+    fn retire_group(&mut self, key: &Key, entry: &Entry, retirement: &Retirement<'_>) -> Planned {
+        let port = entry.backing.as_ref().map(|backing| backing.listener);
+        let Some(group) = self.find_target_group(entry) else {
+            let after = port.and_then(|port| self.repointed.get(&port)).map(|it| it.by);
+            self.forget_missing(key, entry, Vec::from_iter(after));
+            return Ok(());
+        };
+        let (tags, first) = (self.seen.tags(&group.arn), self.draft.next());
+        let mut held = Held::recorded(key, entry, self.name_of(Kind::TargetGroup, &group.arn));
+        self.ownership_by_tags(key, &held.resource, tags)?;
+        let detachment = self.detachment(group, entry, retirement.balancer);
+        let is_used =
+            |it: &Self| !it.foreign_targets(&group.arn).is_empty() || detachment.is_none();
+        let fate = self.fate(&held, tags, retirement.retains, is_used);
+        let mut present: BTreeSet<_> = registered(self.seen.targets(&group.arn)).cloned().collect();
+
+        // One that is being replaced serves until the last moment, which may never come.
+        let is_replaced = port.is_some_and(|port| self.kept.contains(&Key::listener(port)))
+            && group.balancer.is_some();
+        let mut after = Vec::new();
+        if is_replaced {
+            after = self.follow(key, entry)?;
+            after.extend(detachment.iter().flatten());
+            held.entry = self.foreseen().resources.remove(key).unwrap_or(held.entry);
+            present = held.entry.targets();
+        }
+        let emptied =
+            port.filter(|_| !is_replaced).map(|port| signal::emptied(&self.mark.holder, port));
+        if is_replaced || fate != Fate::Delete {
+            let step = self.empty(&held, group, &present);
+            after = step
+                .map(|it| vec![it.after(after.clone()).emits(emptied.into_iter().flatten()).add()])
+                .unwrap_or(after);
+        }
+        match fate {
+            Fate::Delete => {
+                if is_replaced && !present.is_empty() {
+                    let patience = Patience::ProceedAfter { seconds: self.config.timeouts.drain };
+                    let step = self.draft.step(
+                        Verb::Wait,
+                        &held.resource,
+                        "until its connections have finished",
+                    );
+                    after = vec![
+                        step.after(after)
+                            .patience(patience)
+                            .act(Condition::Drained(held.arn()))
+                            .add(),
+                    ];
+                }
+                let step = self.draft.step(Verb::Delete, &held.resource, retirement.reason());
+                step.after(after)
+                    .after(detachment.into_iter().flatten())
+                    .act(Write::Delete(held.arn()))
+                    .add();
+            }
+            Fate::Orphan => self.orphan(&held, tags),
+            Fate::Keep if retirement.is_leaving => {}
+            Fate::Keep => self.disown(&held, tags),
+            Fate::Restore => {
+                self.restore_health(&held, group, &after);
+                let attributes =
+                    self.merge_attributes(&held, &Attributes::new(), &Attributes::new())?;
+                self.write_attributes(&held, &attributes, &after);
+            }
+        }
+        let repointed = port.and_then(|port| self.repointed.get(&port)).map(|it| it.by);
+        self.forget(&held, first).after(repointed).add();
+        Ok(())
+    }
+
+    fn drop_entry(&mut self, key: &Key, entry: &Entry) -> Builder<'_> {
+        let step = self.draft.step(
+            Verb::Record,
+            &Resource::new(key.kind, entry.title(key)),
+            "leaves the record",
+        );
+        step.result(Edit::drop(key)).emits(signal::closing(&entry.openings))
+    }
+
+    /// Drops its entry after every step from `first` on.
+    pub(in crate::plan::aws) fn forget(&mut self, held: &Held, first: StepId) -> Builder<'_> {
+        let steps = self.draft.since(first);
+        self.drop_entry(&held.key, &held.entry).after(steps)
+    }
+
+    pub(in crate::plan::aws) fn forget_missing(
+        &mut self,
+        key: &Key,
+        entry: &Entry,
+        after: Vec<StepId>,
+    ) {
+        let deleted = self.delete_unseen(key, entry, &after);
+        self.drop_entry(key, entry).after(after).after(deleted).add();
+    }
+
+    /// What was created a moment ago and is not seen may be there all the same.
+    pub(super) fn delete_unseen(
+        &mut self,
+        key: &Key,
+        entry: &Entry,
+        after: &[StepId],
+    ) -> Option<StepId> {
+        let is_ours = entry.ownership.is_deletable() && entry.moved_to.is_none();
+        let id = entry.id.as_deref().filter(|_| is_ours && self.may_be_unseen(entry))?;
+        let of = Resource::existing(key.kind, entry.title(key), id, None);
+        let step =
+            self.draft.step(Verb::Delete, &of, "not seen, but too new to be sure that it is gone");
+        let step = match key.kind {
+            Kind::SecurityGroup => {
+                step.awaits(signal::revoked(&id.into())).act(Write::DeleteGroup(id.into()))
+            }
+            _ => step.act(Write::Delete(id.into())),
+        };
+        Some(step.after(after.iter().copied()).add())
+    }
+}

@@ -1,0 +1,195 @@
+//! Every record as the drafts so far leave it, indexed so that no Service has to search them all.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet},
+    sync::Arc,
+};
+
+use crate::{
+    model::{
+        Entry, Facet, Holder, Key, Kind, Record, Records,
+        aws::{GroupId, IpProtocol, Opening, Peer, Rule, VpcId, Write},
+        tags,
+    },
+    plan::{Action, Draft},
+};
+
+/// For one group and peer: by protocol and port, who needs it and whether that restricts.
+type Ports = BTreeMap<(IpProtocol, i32), BTreeMap<Holder, bool>>;
+
+#[derive(Default)]
+pub struct Neighbours {
+    records: HashMap<Holder, Arc<Record>>,
+    /// By resource id, [`name_handle`] and [`port_handle`].
+    holders: HashMap<String, BTreeSet<(Holder, Key)>>,
+    needs: BTreeMap<GroupId, BTreeMap<Peer, Ports>>,
+    /// Who has given each security group to its load balancer.
+    attached: HashMap<String, BTreeSet<Holder>>,
+    /// The ids of what this plan deletes, and of what it marks as orphaned.
+    pub deleted: BTreeSet<String>,
+    pub orphaned: HashSet<String>,
+    /// The security groups of the load balancers to which this plan gives others.
+    pub regrouped: HashMap<String, BTreeSet<GroupId>>,
+    pub backend_vpc: Option<VpcId>,
+}
+
+impl Neighbours {
+    pub fn new(records: &Records) -> Self {
+        let mut neighbours = Self::default();
+        for (holder, record) in &records.held {
+            neighbours.index(holder, record.clone());
+        }
+        neighbours
+    }
+
+    /// Takes the draft as applied.
+    pub fn absorb(&mut self, draft: &Draft) {
+        let mut changed: BTreeMap<&Holder, Record> = BTreeMap::new();
+        for step in draft.runnable() {
+            let was = || self.record(&step.holder).cloned().unwrap_or_default();
+            step.foresee(changed.entry(&step.holder).or_insert_with(was));
+            let Some(Action::Aws(write)) = &step.action else { continue };
+            match write {
+                Write::Delete(arn) => self.deleted.extend([arn.to_string()]),
+                Write::DeleteGroup(id) => self.deleted.extend([id.to_string()]),
+                Write::AddTags { to, tags } if tags.contains_key(tags::ORPHANED) => {
+                    self.orphaned.insert(to.id().to_owned());
+                }
+                Write::SetSecurityGroups { balancer, groups, .. } => {
+                    self.regrouped.insert(balancer.to_string(), groups.clone());
+                }
+                _ => {}
+            }
+        }
+        for (holder, record) in changed {
+            self.forget(holder);
+            self.index(holder, record.into());
+        }
+    }
+
+    fn index(&mut self, holder: &Holder, record: Arc<Record>) {
+        for (key, entry) in &record.resources {
+            for handle in handles(key, entry) {
+                self.holders.entry(handle).or_default().insert((holder.clone(), key.clone()));
+            }
+            for (group, _) in entry.claimed(Facet::SecurityGroup) {
+                self.attached.entry(group.to_owned()).or_default().insert(holder.clone());
+            }
+            for Opening { group, rule, restricts } in &entry.openings {
+                let peers = self.needs.entry(group.clone()).or_default();
+                let ports = peers.entry(rule.peer.clone()).or_default();
+                let users = ports.entry((rule.protocol, rule.from)).or_default();
+                *users.entry(holder.clone()).or_default() |= restricts;
+            }
+        }
+        self.records.insert(holder.clone(), record);
+    }
+
+    fn forget(&mut self, holder: &Holder) {
+        let Some(record) = self.records.remove(holder) else { return };
+        for (key, entry) in &record.resources {
+            for handle in handles(key, entry) {
+                self.holders.entry(handle).or_default().remove(&(holder.clone(), key.clone()));
+            }
+            for (group, _) in entry.claimed(Facet::SecurityGroup) {
+                self.attached.entry(group.to_owned()).or_default().remove(holder);
+            }
+            for Opening { group, rule, .. } in &entry.openings {
+                let Some(peers) = self.needs.get_mut(group) else { continue };
+                let Some(ports) = peers.get_mut(&rule.peer) else { continue };
+                let port = (rule.protocol, rule.from);
+                let users = ports.entry(port).or_default();
+                users.remove(holder);
+                if users.is_empty() {
+                    ports.remove(&port);
+                }
+                if ports.is_empty() {
+                    peers.remove(&rule.peer);
+                }
+                if peers.is_empty() {
+                    self.needs.remove(group);
+                }
+            }
+        }
+    }
+
+    pub fn record(&self, holder: &Holder) -> Option<&Record> {
+        self.records.get(holder).map(Arc::as_ref)
+    }
+
+    pub fn entries_for<'a>(
+        &'a self,
+        handle: &str,
+        but: &Holder,
+    ) -> impl Iterator<Item = (&'a Holder, &'a Entry)> + use<'a> {
+        let (holders, but) = (self.holders.get(handle).into_iter().flatten(), but.clone());
+        holders
+            .filter(move |(holder, _)| *holder != but && *holder != Holder::Cluster)
+            .filter_map(|(holder, key)| Some((holder, self.record(holder)?.resources.get(key)?)))
+    }
+
+    pub fn is_attached(&self, group: &str) -> bool {
+        self.attached.get(group).is_some_and(|holders| !holders.is_empty())
+    }
+
+    /// The node groups in which some Service needs a rule.
+    pub fn node_groups(&self) -> impl Iterator<Item = &GroupId> {
+        self.needs.keys()
+    }
+
+    pub fn uses_node_group(&self, group: &GroupId) -> bool {
+        self.needs.contains_key(group)
+    }
+
+    pub fn needs_peer(&self, peer: &Peer) -> bool {
+        self.needs.values().any(|peers| peers.contains_key(peer))
+    }
+
+    /// The rules needed in a node group. Of those that name a group, and so merge into a range,
+    /// only the lowest and highest port.
+    pub fn needed(&self, group: &GroupId) -> Vec<Rule> {
+        let mut rules = Vec::new();
+        for (peer, ports) in self.needs.get(group).into_iter().flatten() {
+            for protocol in [IpProtocol::Tcp, IpProtocol::Udp] {
+                let mut ports = ports.range((protocol, 0)..=(protocol, i32::MAX));
+                let ports: Vec<_> = match peer {
+                    Peer::Group(_) => ports.next().into_iter().chain(ports.next_back()).collect(),
+                    _ => ports.collect(),
+                };
+                let rule = |port| Rule { protocol, from: port, to: port, peer: peer.clone() };
+                rules.extend(ports.into_iter().map(|((_, port), _)| rule(*port)));
+            }
+        }
+        rules
+    }
+
+    /// Who needs this opening's port of its group, from which addresses, and whether that restricts.
+    pub fn on_port(&self, of: &Opening) -> impl Iterator<Item = (&Holder, &Peer, bool)> + use<'_> {
+        let port = (of.rule.protocol, of.rule.from);
+        let peers = self.needs.get(&of.group).into_iter().flatten();
+        peers.filter(|(peer, _)| peer.group().is_none()).flat_map(move |(peer, ports)| {
+            let users = ports.get(&port).into_iter().flatten();
+            users.map(move |(holder, restricts)| (holder, peer, *restricts))
+        })
+    }
+}
+
+/// Finds whoever has, or is about to create, the load balancer of this name.
+pub fn name_handle(name: &str) -> String {
+    format!("named {name}")
+}
+
+/// Finds whoever has, or is about to create, a listener on this port.
+pub fn port_handle(balancer: &str, port: impl std::fmt::Display) -> String {
+    format!("port {port} of {balancer}")
+}
+
+/// A listener's entry has the name of its load balancer.
+fn handles(key: &Key, entry: &Entry) -> impl Iterator<Item = String> + use<> {
+    let second = match key.kind {
+        Kind::LoadBalancer => Some(name_handle(&entry.name)),
+        Kind::Listener => Some(port_handle(&entry.name, &key.name)),
+        _ => None,
+    };
+    entry.id.clone().into_iter().chain(second)
+}

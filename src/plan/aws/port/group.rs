@@ -1,0 +1,332 @@
+//! Which target group stands behind a port: the recorded one, one that is there, or a new one.
+
+use super::{Leg, health, listener::FORWARD};
+use crate::{
+    model::{
+        Change, Claim, Code, Entry, Facet, Field, Finding, Key, Kind, Resource, Severity,
+        aws::{
+            Arn, Backend, Backing, Feed, GroupShape, Intent, Listener, Port, Protocol, TargetGroup,
+            TargetType, Write,
+        },
+        tags,
+    },
+    plan::{
+        aws::{
+            Held, Planned, Planner,
+            balancer::Nlb,
+            holding::{Marked, new_entry},
+            names,
+        },
+        conflict,
+    },
+};
+
+use super::targets::registered;
+
+const TARGET_TYPE: &str = "target-type";
+
+/// The field in which a target group cannot serve the backend, if there is one.
+fn misfit(
+    shape: &GroupShape,
+    listener: Protocol,
+    backend: &Backend,
+    any_type: bool,
+) -> Option<Change> {
+    let differs = |name, observed: &dyn ToString, desired: &dyn ToString| {
+        Some(Change::between(Field::setting(name), observed.to_string(), desired.to_string()))
+    };
+    let same_encryption = (shape.protocol == Protocol::Tls) == (backend.protocol == Protocol::Tls);
+    if shape.target_type == TargetType::Alb
+        || !(any_type || shape.target_type == backend.feed.target_type)
+    {
+        differs(TARGET_TYPE, &shape.target_type, &backend.feed.target_type)
+    } else if !listener.forwards_to(shape.protocol) || !same_encryption {
+        differs("protocol", &shape.protocol, &backend.protocol)
+    } else if shape.family != backend.feed.family {
+        differs("ip-address-type", &shape.family, &backend.feed.family)
+    } else {
+        None
+    }
+}
+
+fn key_of(name: &str) -> Key {
+    Key::new(Kind::TargetGroup, name)
+}
+
+impl<'a> Planner<'a> {
+    pub(super) fn target_group(
+        &mut self,
+        nlb: &Nlb,
+        intent: &Intent,
+        (port, wish): (u16, &Port),
+        backend: &Backend,
+        listener: Option<(&Held, &Listener)>,
+    ) -> Planned<(Held, TargetGroup)> {
+        let backing =
+            Backing { listener: port, protocol: backend.protocol, feed: backend.feed.clone() };
+        let name = names::target_group(
+            &self.config.cluster,
+            &self.mark.holder,
+            &nlb.held.entry.name,
+            &backing,
+        );
+        let mut found = self.recorded_group(nlb, (port, wish), backend, listener.map(|it| it.1));
+        self.seen.so_far()?;
+        if let Some((held, listener)) = listener.filter(|_| found.is_none()) {
+            found = self.forwarded_group(nlb, wish, backend, held, listener)?;
+        }
+        let found = match found {
+            Some(found) => Some(found),
+            None => self.group_named(nlb, &name)?,
+        };
+        match found {
+            Some(group) => Ok((self.hold_target_group(group, backend, backing)?, group.clone())),
+            None => Ok(self.create_group(nlb, intent, backend, name, backing)),
+        }
+    }
+
+    fn recorded_group(
+        &self,
+        nlb: &Nlb,
+        (port, wish): (u16, &Port),
+        backend: &Backend,
+        listener: Option<&Listener>,
+    ) -> Option<&'a TargetGroup> {
+        let source = |feed: &Feed| (feed.service.clone(), feed.port);
+        let fits = |(key, entry): (&Key, &Entry)| {
+            let backing = entry
+                .backing
+                .as_ref()
+                .filter(|it| it.listener == port && !self.kept.contains(key))?;
+            let group = self
+                .find_target_group(entry)
+                .filter(|_| source(&backing.feed) == source(&backend.feed))?;
+            // A type that the Service stated and then dropped goes back to the default.
+            let any_type = !backend.target_type_stated
+                && !entry.claims.contains_key(&Field::setting(TARGET_TYPE));
+            let usable = group.shape.vpc == nlb.now.vpc
+                && group.balancer.as_ref().is_none_or(|it| *it == nlb.now.arn || nlb.held.is_new);
+            let is_used = listener.is_none_or(|it| it.settings.forward.contains_key(&group.arn));
+            let is_free =
+                entry.ownership.is_owned() || is_used || self.request.options.force_conflicts;
+            (usable && is_free && misfit(&group.shape, wish.protocol, backend, any_type).is_none())
+                .then_some(group)
+        };
+        let weight = |group: &&TargetGroup| {
+            listener.and_then(|it| it.settings.forward.get(&group.arn)).copied()
+        };
+        self.entries(Kind::TargetGroup).filter_map(fits).max_by_key(weight)
+    }
+
+    /// A group that fits is adopted with its listener, whatever its name.
+    fn forwarded_group(
+        &self,
+        nlb: &Nlb,
+        wish: &Port,
+        backend: &Backend,
+        held: &Held,
+        listener: &Listener,
+    ) -> Planned<Option<&'a TargetGroup>> {
+        let is_shared = !held.entry.ownership.is_owned()
+            && !held.entry.claims.contains_key(&Field::setting(FORWARD));
+        let is_new_to_us = self.entry(&held.key).is_none_or(|entry| entry.id != held.entry.id);
+        if !(is_shared || is_new_to_us) || self.giver(nlb, listener.port).is_some() {
+            return Ok(None);
+        }
+        let is_routed = |arn: &Arn| wish.routes.iter().any(|it| it.to.group() == Some(arn));
+        let groups = listener
+            .settings
+            .forward
+            .keys()
+            .filter(|arn| !is_routed(arn) && !self.kept.contains(&key_of(arn.name())));
+        let groups: Vec<_> = groups.filter_map(|arn| self.seen.target_group(arn)).collect();
+        let misfit = |group: &TargetGroup| {
+            misfit(&group.shape, wish.protocol, backend, !backend.target_type_stated)
+        };
+        // Among weighted groups, LBC's tag names the Service that feeds each.
+        let prefix = format!("{}:", backend.feed.service);
+        let likeness = |group: &&TargetGroup| {
+            let is_named = self
+                .seen
+                .tags(&group.arn)
+                .get(tags::LBC_RESOURCE)
+                .is_some_and(|it| it.contains(&prefix));
+            (
+                is_named,
+                Some(group.shape.port) == backend.port,
+                listener.settings.forward.get(&group.arn),
+            )
+        };
+        let fitting =
+            groups.iter().copied().filter(|group| misfit(group).is_none()).max_by_key(likeness);
+        if let (None, Some(group), true) =
+            (fitting, groups.first(), is_shared && !self.request.options.force_conflicts)
+            && let Some(change) = misfit(group)
+        {
+            return Err(conflict(
+                &self.name_of(Kind::TargetGroup, &group.arn),
+                change,
+                Severity::Blocker,
+            )
+            .into());
+        }
+        if !is_shared || fitting.is_none() || self.has_operator() || is_new_to_us {
+            return Ok(fitting);
+        }
+        let message = "it now forwards to a target group that lbctl was not given";
+        let remedy = format!("if that is meant, run {}", self.adopt_command(&nlb.held.entry.name));
+        Err(Finding::blocker(Code::NoConsent, &held.resource, message, remedy).into())
+    }
+
+    /// AWS would return a group that has the name, whoever's it is, so it is looked for first.
+    fn group_named(&self, nlb: &Nlb, name: &str) -> Planned<Option<&'a TargetGroup>> {
+        let group = self.seen.target_group_named(name);
+        let tags = group.map(|group| self.seen.tags(&group.arn));
+        self.seen.so_far()?;
+        let Some((group, tags)) = group.zip(tags) else { return Ok(None) };
+        let is_ours = matches!(self.marked(tags), Marked::Ours(_) | Marked::OtherLedger(..))
+            || self.entry_with_id(&group.arn).is_some();
+        if is_ours && group.shape.vpc == nlb.now.vpc {
+            return Ok(Some(group));
+        }
+        let message =
+            "it has the name that lbctl gives the Service's target group, and is not tagged for it";
+        let remedy = "delete it; or, if it was released, adopt the load balancer that uses it";
+        Err(Finding::blocker(
+            Code::NameTaken,
+            &self.name_of(Kind::TargetGroup, &group.arn),
+            message,
+            remedy,
+        )
+        .into())
+    }
+
+    fn hold_target_group(
+        &mut self,
+        group: &TargetGroup,
+        backend: &Backend,
+        mut backing: Backing,
+    ) -> Planned<Held> {
+        let (key, tags) = (key_of(group.arn.name()), self.seen.tags(&group.arn));
+        let resource = self.name_of(Kind::TargetGroup, &group.arn);
+        if let Some((holder, _)) = self.others_at(&group.arn).next() {
+            let remedy = "give each Service a target group of its own";
+            return Err(Finding::blocker(
+                Code::InUse,
+                &resource,
+                format!("{holder} feeds it"),
+                remedy,
+            )
+            .into());
+        }
+        let binds = |it: &str| it == &*group.arn || it == group.arn.name();
+        let binding = self
+            .request
+            .objects
+            .bindings
+            .iter()
+            .find(|it| binds(&it.target_group) && !it.multi_cluster);
+        if let Some(binding) = binding.filter(|_| !self.takes_over()) {
+            let name = format!("{}/{}", binding.service.namespace, binding.name);
+            let message =
+                format!("TargetGroupBinding {name} feeds it, and would deregister lbctl's targets");
+            let remedy = "take the binding over too: add --take-over to `lbctl adopt`";
+            return Err(Finding::blocker(Code::OtherController, &resource, message, remedy).into());
+        }
+        backing.feed.target_type = group.shape.target_type;
+        let entry = self.entry_for(&key, &resource, self.ownership(&key, &resource, tags)?);
+        let mut entry = Entry { backing: Some(backing), ..entry };
+        if self.takes_over() && !backend.multi_cluster {
+            for target in registered(self.seen.targets(&group.arn)) {
+                entry.claims.entry(Field::new(Facet::Target, target)).or_default();
+            }
+        }
+        Ok(self.hold(key, resource, entry, tags))
+    }
+
+    fn create_group(
+        &mut self,
+        nlb: &Nlb,
+        intent: &Intent,
+        backend: &Backend,
+        name: String,
+        backing: Backing,
+    ) -> (Held, TargetGroup) {
+        let (key, resource, feed) =
+            (key_of(&name), Resource::new(Kind::TargetGroup, &name), &backend.feed);
+        let shape = GroupShape {
+            protocol: backend.protocol,
+            port: backend.port.unwrap_or(feed.port),
+            vpc: nlb.now.vpc.clone(),
+            target_type: feed.target_type,
+            family: feed.family,
+        };
+        let health = health::first(backend);
+        let mut entry = Entry { backing: Some(backing), ..new_entry(&name) };
+        if backend.target_type_stated {
+            entry
+                .claims
+                .insert(Field::setting(TARGET_TYPE), Claim::new(feed.target_type.as_str(), None));
+        }
+        let port = backend.port.map_or("not yet known".to_owned(), |port| port.to_string());
+        let shown = [
+            Change::adding(Field::setting(TARGET_TYPE), shape.target_type),
+            Change::adding(Field::setting("protocol"), shape.protocol),
+            Change::adding(Field::setting("port"), port),
+            Change::adding(Field::setting("health-check"), health::describe(&health)),
+        ];
+        let tags = self.first_tags(&key, entry.ownership, &intent.tags);
+        let write =
+            Write::CreateTargetGroup { name, shape: shape.clone(), health: health.clone(), tags };
+        // After the load balancer's entry, so that nothing is made for one that AWS refuses.
+        let held = self
+            .create(key, resource, entry, write, |step| step.after(nlb.held.ready).changes(shown));
+        let group = TargetGroup { arn: held.arn(), balancer: None, shape, health };
+        (held, group)
+    }
+
+    /// A target group that the Service names, and someone else feeds.
+    pub(super) fn foreign_leg(
+        &self,
+        nlb: &Nlb,
+        arn: &Arn,
+        listener: Option<&Listener>,
+    ) -> Planned<Leg> {
+        let Some(group) = self.seen.target_group(arn) else {
+            let of = Resource::new(Kind::TargetGroup, arn);
+            return Err(Finding::blocker(
+                Code::NotFound,
+                &of,
+                "there is none",
+                "correct the Service's action",
+            )
+            .into());
+        };
+        let resource = self.name_of(Kind::TargetGroup, arn);
+        if group.shape.vpc != nlb.now.vpc
+            || group.balancer.as_ref().is_some_and(|it| *it != nlb.now.arn)
+        {
+            let message = "it is in another VPC, or another load balancer uses it";
+            return Err(Finding::blocker(Code::Unusable, &resource, message, "name another").into());
+        }
+        let is_used = listener.is_some_and(|listener| listener.settings.forward.contains_key(arn));
+        if !(is_used || self.has_operator() || self.tag_allows(self.seen.tags(arn))) {
+            let (service, cluster) = (&self.mark.holder, &self.config.cluster);
+            let remedy = format!(
+                "its owner can tag it {}={cluster}/{service}; or an operator can apply the Service by name",
+                tags::ALLOW
+            );
+            let message = format!("nothing allows {service} to forward to it");
+            return Err(Finding::blocker(Code::NoConsent, &resource, message, remedy).into());
+        }
+        let targets = registered(self.seen.targets(arn)).cloned().collect();
+        Ok(Leg {
+            arn: arn.clone(),
+            name: resource.name,
+            shape: group.shape.clone(),
+            weight: 1,
+            ready: Vec::new(),
+            targets,
+        })
+    }
+}

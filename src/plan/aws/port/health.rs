@@ -1,0 +1,156 @@
+//! A target group's health check.
+
+use crate::{
+    model::{
+        Facet,
+        aws::{Backend, HealthCheck, HealthPort, HealthProtocol, HealthWish, TargetGroup, Write},
+    },
+    plan::{
+        StepId, Verb,
+        aws::{Held, Planner},
+        merge::{self, Decision, Sides},
+    },
+};
+
+/// A health check once some decisions have been written.
+pub struct Outcome {
+    pub health: HealthCheck,
+    decisions: Vec<Decision<&'static str>>,
+}
+
+/// What AWS accepts: no path or codes for TCP, and a timeout within the interval.
+fn valid(mut health: HealthCheck) -> HealthCheck {
+    if health.protocol == HealthProtocol::Tcp {
+        (health.path, health.success_codes) = (None, None);
+    }
+    health.timeout = health.timeout.min(health.interval);
+    health
+}
+
+/// Of a new target group.
+pub fn first(backend: &Backend) -> HealthCheck {
+    let (wish, default) = (backend.health.clone(), backend.default_health.clone());
+    valid(HealthCheck {
+        protocol: wish.protocol.unwrap_or(default.protocol),
+        port: wish.port.unwrap_or(default.port),
+        path: wish.path.or(default.path),
+        success_codes: wish.success_codes.or(default.success_codes),
+        interval: wish.interval.unwrap_or(default.interval),
+        timeout: wish.timeout.unwrap_or(default.timeout),
+        healthy_threshold: wish.healthy_threshold.unwrap_or(default.healthy_threshold),
+        unhealthy_threshold: wish.unhealthy_threshold.unwrap_or(default.unhealthy_threshold),
+    })
+}
+
+pub fn describe(health: &HealthCheck) -> String {
+    let HealthCheck { protocol, port, path, interval, .. } = health;
+    format!(
+        "{protocol} on {port}{} every {interval} s",
+        path.as_ref().map_or(String::new(), |it| format!(" {it}"))
+    )
+}
+
+impl Planner<'_> {
+    pub(super) fn merge_health_of(
+        &mut self,
+        held: &Held,
+        group: &TargetGroup,
+        backend: &Backend,
+    ) -> Outcome {
+        let mut wish = backend.health.clone();
+        // What the traffic policy implies for nodes would fail on the pods of an adopted group.
+        let service = self.request.objects.services.get(&backend.feed.service);
+        let node_port = service.and_then(|it| it.health_check_node_port).map(HealthPort::Fixed);
+        if group.shape.target_type != backend.feed.target_type
+            && wish.port.is_some()
+            && wish.port == node_port
+        {
+            (wish.protocol, wish.port, wish.path) = (None, None, None);
+        }
+        self.merge_health(held, &group.health, &wish, &backend.default_health)
+    }
+
+    /// Takes back what lbctl set on someone else's group.
+    pub(in crate::plan::aws) fn restore_health(
+        &mut self,
+        held: &Held,
+        group: &TargetGroup,
+        after: &[StepId],
+    ) {
+        let outcome = self.merge_health(held, &group.health, &HealthWish::default(), &group.health);
+        self.write_health(held, &outcome, after);
+    }
+
+    fn merge_health(
+        &mut self,
+        held: &Held,
+        now: &HealthCheck,
+        wish: &HealthWish,
+        default: &HealthCheck,
+    ) -> Outcome {
+        let mut decisions = Vec::new();
+        let mut decide = |name: &'static str, sides: Sides| {
+            let merged =
+                self.merge(held, |merge| merge.fields(Facet::HealthCheck, [(name, sides)]));
+            let writes = self.draft.settle_after(held.ready, &held.resource, &held.key, merged);
+            let value = writes.first().and_then(|write| write.change.desired.clone());
+            decisions.extend(writes);
+            value
+        };
+        macro_rules! field {
+            ($name:literal, $field:ident, $wish:expr) => {
+                decide($name, Sides::new($wish, now.$field).or_back_to(default.$field))
+                    .and_then(|value| value.parse().ok())
+                    .unwrap_or(now.$field)
+            };
+        }
+        let mut health = HealthCheck {
+            protocol: field!("protocol", protocol, wish.protocol),
+            port: field!("port", port, wish.port),
+            interval: field!("interval", interval, wish.interval),
+            healthy_threshold: field!(
+                "healthy-threshold",
+                healthy_threshold,
+                wish.healthy_threshold
+            ),
+            unhealthy_threshold: field!(
+                "unhealthy-threshold",
+                unhealthy_threshold,
+                wish.unhealthy_threshold
+            ),
+            ..now.clone()
+        };
+        health.timeout = field!("timeout", timeout, wish.timeout.map(|it| it.min(health.interval)));
+        let is_http = health.protocol != HealthProtocol::Tcp;
+        let mut text =
+            |name, wish: &Option<String>, now: &Option<String>, default: &Option<String>| {
+                let (desired, observed) =
+                    (wish.clone().filter(|_| is_http), now.clone().filter(|_| is_http));
+                decide(name, Sides { desired, observed, default: default.clone() })
+                    .or(now.clone())
+                    .or(default.clone())
+            };
+        health.path = text("path", &wish.path, &now.path, &default.path);
+        health.success_codes =
+            text("success-codes", &wish.success_codes, &now.success_codes, &default.success_codes);
+        Outcome { health: valid(health), decisions }
+    }
+
+    pub(super) fn write_health(
+        &mut self,
+        held: &Held,
+        outcome: &Outcome,
+        after: &[StepId],
+    ) -> Option<StepId> {
+        let Outcome { health, decisions } = outcome;
+        (!decisions.is_empty()).then(|| {
+            let step = self.draft.step(Verb::Update, &held.resource, merge::reason(decisions));
+            let write = Write::SetHealthCheck { group: held.arn(), health: health.clone() };
+            step.after(held.ready)
+                .after(after.iter().copied())
+                .writing(&held.key, decisions)
+                .act(write)
+                .add()
+        })
+    }
+}

@@ -1,0 +1,319 @@
+//! A listener's own settings and certificates.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::Leg;
+use crate::{
+    config::DEFAULT_SSL_POLICY,
+    model::{
+        Change, Entry, Facet, Key, Kind, Resource, Severity,
+        aws::{Alpn, Arn, Intent, Listener, ListenerSettings, Port, Protocol, Tls, Write},
+        join,
+    },
+    plan::{
+        StepId, Verb,
+        aws::{
+            Held, Planned, Planner, balancer::Nlb, holding::new_entry, planner::Repointed, signal,
+        },
+        conflict,
+        merge::{self, Decision, Merged, Sides, outcome},
+    },
+};
+
+pub const FORWARD: &str = "forward";
+const PROTOCOL: &str = "protocol";
+const CERTIFICATE: &str = "certificate";
+const POLICY: &str = "ssl-policy";
+const ALPN: &str = "alpn";
+const STICKY: &str = "sticky";
+
+pub type Setting = Decision<&'static str>;
+
+/// By name, since a group that is yet to be created has no ARN: `web`, or `blue=90, green=10`.
+pub fn forward_text<'n>(groups: impl IntoIterator<Item = (&'n str, u16)>) -> String {
+    let groups: BTreeMap<_, _> = groups.into_iter().collect();
+    match groups.len() {
+        1 => join(groups.keys()),
+        _ => join(groups.iter().map(|(name, weight)| format!("{name}={weight}"))),
+    }
+}
+
+fn wanted_forward(legs: &[Leg]) -> String {
+    forward_text(legs.iter().map(|leg| (&*leg.name, leg.weight)))
+}
+
+/// Each setting's sides. Without a wish, nothing is desired. What a plain listener lacks is empty.
+fn sides(
+    now: &ListenerSettings,
+    forward: String,
+    wish: Option<(&Port, &[Leg])>,
+) -> [(&'static str, Sides); 6] {
+    let (port, has) = (wish.map(|it| it.0), now.tls.as_ref());
+    let tls = port.and_then(|port| port.tls.as_ref());
+    // Giving up TLS takes these with it, and their prior values have to be remembered.
+    let drops_tls = port.is_some() && tls.is_none() && has.is_some();
+    let policy = tls.and_then(|it| it.policy.stated.clone()).or(drops_tls.then(String::new));
+    let alpn = tls.and_then(|it| it.alpn).or(drops_tls.then_some(Alpn::None));
+    let certificate = port.map(|_| tls.map_or("", |it| &it.certificate));
+    [
+        (PROTOCOL, Sides::new(port.map(|port| port.protocol), now.protocol)),
+        (CERTIFICATE, Sides::new(certificate, has.map_or("", |it| &it.certificate)).or_back_to("")),
+        (
+            POLICY,
+            Sides::new(policy.as_deref(), has.map_or("", |it| &it.policy))
+                .or_back_to(tls.map_or("", |it| &it.policy.default)),
+        ),
+        (ALPN, Sides::new(alpn, has.map_or(Alpn::None, |it| it.alpn)).or_back_to(Alpn::None)),
+        (
+            STICKY,
+            Sides::new(port.map(|it| it.sticky).filter(|it| *it), now.sticky).or_back_to(false),
+        ),
+        (FORWARD, Sides::new(wish.map(|it| wanted_forward(it.1)), forward)),
+    ]
+}
+
+/// The settings once the decisions are written, but for where it forwards to.
+fn decided(now: &ListenerSettings, writes: &[Setting], default_policy: &str) -> ListenerSettings {
+    let protocol = outcome(writes, &PROTOCOL, now.protocol);
+    let has = now.tls.as_ref();
+    let policy = outcome(writes, &POLICY, has.map_or(String::new(), |it| it.policy.clone()));
+    let tls = (protocol == Protocol::Tls).then(|| Tls {
+        certificate: outcome(
+            writes,
+            &CERTIFICATE,
+            has.map_or(String::new(), |it| it.certificate.to_string()),
+        )
+        .into(),
+        policy: if policy.is_empty() { default_policy.to_owned() } else { policy },
+        alpn: outcome(writes, &ALPN, has.map_or(Alpn::None, |it| it.alpn)),
+    });
+    ListenerSettings {
+        protocol,
+        forward: now.forward.clone(),
+        sticky: outcome(writes, &STICKY, now.sticky),
+        tls,
+    }
+}
+
+fn forward_to(legs: &[Leg]) -> BTreeMap<Arn, u16> {
+    legs.iter().map(|leg| (leg.arn.clone(), leg.weight)).collect()
+}
+
+impl Planner<'_> {
+    pub(super) fn create_listener(
+        &mut self,
+        nlb: &Nlb,
+        intent: &Intent,
+        port: u16,
+        wish: &Port,
+        legs: &[Leg],
+    ) -> Held {
+        let tls = wish.tls.as_ref().map(|tls| Tls {
+            certificate: tls.certificate.clone(),
+            policy: tls.policy.or_default(),
+            alpn: tls.alpn.unwrap_or(Alpn::None),
+        });
+        let settings = ListenerSettings {
+            protocol: wish.protocol,
+            forward: forward_to(legs),
+            sticky: wish.sticky,
+            tls,
+        };
+        let (key, mut entry) = (Key::listener(port), new_entry(&nlb.held.entry.name));
+        let fields = sides(&settings, wanted_forward(legs), Some((wish, legs)));
+        let claims = merge::Merge::new(&entry).fields(Facet::Setting, fields).notes;
+        let shown: Vec<_> =
+            claims.iter().map(|it| Change { observed: None, ..it.change.clone() }).collect();
+        entry.claims.extend(claims.into_iter().filter_map(|it| Some((it.change.field, it.claim?))));
+
+        let tags = self.first_tags(&key, entry.ownership, &intent.tags);
+        let write = Write::CreateListener { balancer: nlb.held.arn(), port, settings, tags };
+        let (admitted, moved) =
+            (signal::admitted(&self.mark.holder), signal::moved(&self.mark.holder));
+        let held = self.create(key, Resource::new(Kind::Listener, port), entry, write, |step| {
+            let step =
+                step.after(nlb.held.ready).after(nlb.readdressed).awaits(admitted).awaits(moved);
+            step.after(legs.iter().flat_map(|leg| leg.ready.clone())).changes(shown)
+        });
+        let certificates =
+            self.merge_certificates(&held, wish.tls.as_ref().map(|tls| &tls.sni), false);
+        self.write_certificates(&held, &certificates, None);
+        held
+    }
+
+    fn merge_settings(
+        &self,
+        held: &Held,
+        listener: &Listener,
+        wish: Option<(&Port, &[Leg])>,
+    ) -> Merged<&'static str> {
+        let now = &listener.settings;
+        let forward = forward_text(now.forward.iter().map(|(arn, weight)| (arn.name(), *weight)));
+        // The only other claimant is a Service that gave the port up.
+        merge::Merge::new(&held.entry)
+            .forced(self.request.options.force_conflicts)
+            .fields(Facet::Setting, sides(now, forward, wish))
+    }
+
+    pub(super) fn sync_listener(
+        &mut self,
+        nlb: &Nlb,
+        held: &Held,
+        listener: &Listener,
+        wish: &Port,
+        legs: &[Leg],
+    ) -> Planned {
+        let mut merged = self.merge_settings(held, listener, Some((wish, legs)));
+        if let Some(at) =
+            merged.conflicts.iter().position(|it| ![ALPN, STICKY].contains(&&*it.field.name))
+        {
+            return Err(conflict(
+                &held.resource,
+                merged.conflicts.swap_remove(at),
+                Severity::Blocker,
+            )
+            .into());
+        }
+        let writes = self.draft.settle_after(held.ready, &held.resource, &held.key, merged);
+        let (now, tls) = (&listener.settings, wish.tls.as_ref());
+        let mut settings =
+            decided(now, &writes, tls.map_or(DEFAULT_SSL_POLICY, |it| &it.policy.default));
+        settings.forward = forward_to(legs);
+
+        // LBC lists the default certificate too. On someone else's listener that would be a change.
+        let is_needed = |arn: &&Arn| {
+            held.entry.ownership.is_created() || tls.is_some_and(|it| it.certificate != **arn)
+        };
+        let sni: Option<BTreeSet<Arn>> =
+            tls.map(|tls| tls.sni.iter().filter(is_needed).cloned().collect());
+        let certificates =
+            self.merge_certificates(held, sni.as_ref(), now.tls.is_some() && tls.is_some());
+        let (mut later, first): (Vec<_>, Vec<_>) =
+            certificates.into_iter().partition(|it| it.removes() || now.tls.is_none());
+        // The default certificate cannot leave the list for as long as it is the default.
+        later.retain(|it| !it.removes() || tls.is_none_or(|tls| tls.certificate != it.key));
+        let mut after = self.write_certificates(held, &first, None);
+
+        let repoints = writes.iter().find(|write| write.key == FORWARD);
+        let mut cuts = settings.protocol != now.protocol;
+        if let Some(forward) = repoints {
+            let prepared = self.prepare_swap(nlb, held, listener, legs, forward)?;
+            cuts |= prepared.cuts;
+            after.extend(prepared.steps);
+        }
+        let modified = (!writes.is_empty()).then(|| {
+            let (holder, to) =
+                (self.mark.holder.clone(), settings.forward.keys().cloned().collect());
+            let verb = if repoints.is_some() { Verb::Replace } else { Verb::Update };
+            let step = self
+                .draft
+                .step(verb, &held.resource, merge::reason(&writes))
+                .after(held.ready)
+                .after(after);
+            let step =
+                step.awaits(signal::admitted(&holder)).disruptive(cuts).writing(&held.key, &writes);
+            let step = if repoints.is_some() {
+                step
+            } else {
+                step.emits(signal::secured(&holder, listener.port))
+            };
+            let by = step.act(Write::ModifyListener { listener: held.arn(), settings }).add();
+            self.repointed.insert(listener.port, Repointed { by, to });
+            by
+        });
+        self.write_certificates(held, &later, modified);
+        Ok(())
+    }
+
+    /// Takes back what lbctl set on a listener that stays, once the Service's targets have left.
+    pub(in crate::plan::aws) fn restore_listener(&mut self, held: &Held, listener: &Listener) {
+        let mut writes = self.merge_settings(held, listener, None).writes;
+        let mut settings = decided(&listener.settings, &writes, DEFAULT_SSL_POLICY);
+        if let Some(prior) =
+            writes.iter().find(|it| it.key == FORWARD).and_then(|it| it.change.desired.as_ref())
+        {
+            let group = |part: &str| {
+                let (name, weight) = part.split_once('=').unwrap_or((part, "1"));
+                let group = self
+                    .seen
+                    .target_group_named(name)
+                    .filter(|it| !self.neighbours.deleted.contains(&*it.arn))?;
+                Some((group.arn.clone(), weight.parse().ok()?))
+            };
+            settings.forward =
+                prior.split(", ").map(group).collect::<Option<_>>().unwrap_or_default();
+        }
+        let fits = |arn| {
+            self.seen
+                .target_group(arn)
+                .is_some_and(|it| settings.protocol.forwards_to(it.shape.protocol))
+        };
+        let is_whole = settings.tls.as_ref().is_none_or(|tls| !tls.certificate.is_empty());
+        if settings.forward.is_empty() || !settings.forward.keys().all(fits) || !is_whole {
+            // What it was cannot be put back, so it stays as it is.
+            writes.clear();
+            settings = listener.settings.clone();
+        }
+        let stays_tls = listener.settings.tls.is_some() && settings.tls.is_some();
+        let mut certificates = self.merge_certificates(held, None, stays_tls);
+        certificates.retain(|it| settings.tls.as_ref().is_none_or(|tls| tls.certificate != it.key));
+        let restored = (!writes.is_empty()).then(|| {
+            let (emptied, to) = (
+                signal::emptied(&self.mark.holder, listener.port),
+                settings.forward.keys().cloned().collect(),
+            );
+            let step = self
+                .draft
+                .step(Verb::Update, &held.resource, "back to what it was")
+                .awaits(emptied);
+            let by = step
+                .writing(&held.key, &writes)
+                .act(Write::ModifyListener { listener: held.arn(), settings })
+                .add();
+            self.repointed.insert(listener.port, Repointed { by, to });
+            by
+        });
+        self.write_certificates(held, &certificates, restored);
+    }
+
+    /// The list is read only if it can hold anything, and the Service or the record has an opinion.
+    fn merge_certificates(
+        &mut self,
+        held: &Held,
+        desired: Option<&BTreeSet<Arn>>,
+        has_list: bool,
+    ) -> Vec<Decision<Arn>> {
+        let has_opinion = |entry: &Entry| {
+            desired.is_some_and(|it| !it.is_empty())
+                || entry.claimed(Facet::Certificate).next().is_some()
+        };
+        let observed =
+            (has_list && has_opinion(&held.entry)).then(|| self.seen.certificates(&held.arn()));
+        let merge = merge::Merge::new(&held.entry);
+        let merged = merge.set(
+            Facet::Certificate,
+            desired.into_iter().flatten(),
+            observed.into_iter().flatten(),
+        );
+        self.draft.settle_after(held.ready, &held.resource, &held.key, merged)
+    }
+
+    /// AWS takes one certificate in a call.
+    fn write_certificates(
+        &mut self,
+        held: &Held,
+        decisions: &[Decision<Arn>],
+        after: Option<StepId>,
+    ) -> Vec<StepId> {
+        let step = |one: &[Decision<Arn>]| {
+            let (listener, certificate) = (held.arn(), one[0].key.clone());
+            let write = match one[0].removes() {
+                true => Write::RemoveCertificate { listener, certificate },
+                false => Write::AddCertificate { listener, certificate },
+            };
+            let step = self.draft.step(Verb::Update, &held.resource, merge::reason(one));
+            step.after(held.ready).after(after).writing(&held.key, one).act(write).add()
+        };
+        decisions.chunks(1).map(step).collect()
+    }
+}

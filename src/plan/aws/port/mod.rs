@@ -1,0 +1,71 @@
+//! One port of a Service: its listener, the target groups behind it, and their targets.
+
+mod feed;
+mod group;
+mod health;
+mod listener;
+mod openings;
+mod seat;
+mod swap;
+mod targets;
+
+use std::collections::BTreeSet;
+
+use self::seat::Seat;
+pub use self::targets::registered;
+use super::{Planned, Planner, balancer::Nlb};
+use crate::{
+    model::aws::{Arn, Destination, GroupShape, Intent, Port, Target, default_listener_attributes},
+    plan::StepId,
+};
+
+/// A target group that a listener is to forward to.
+struct Leg {
+    arn: Arn,
+    name: String,
+    shape: GroupShape,
+    weight: u16,
+    /// Once these have run, it can take traffic.
+    ready: Vec<StepId>,
+    /// Those of its targets that are meant to serve.
+    targets: BTreeSet<Target>,
+}
+
+impl Planner<'_> {
+    pub(super) fn serve_port(
+        &mut self,
+        nlb: &Nlb,
+        intent: &Intent,
+        port: u16,
+        wish: &Port,
+    ) -> Planned {
+        let taken = match self.seat(nlb, port)? {
+            Seat::Moved => return Ok(self.keep_serving(|listener| listener == port)?),
+            Seat::Free => None,
+            Seat::Taken(held, listener) => Some((*held, listener)),
+        };
+        self.check_door(nlb, intent, port, wish.protocol)?;
+        let mut legs = Vec::new();
+        for route in &wish.routes {
+            let taken = taken.as_ref().map(|(held, listener)| (held, *listener));
+            let leg = match &route.to {
+                Destination::Group(arn) => self.foreign_leg(nlb, arn, taken.map(|it| it.1))?,
+                Destination::Backend(backend) => {
+                    let (held, group) =
+                        self.target_group(nlb, intent, (port, wish), backend, taken)?;
+                    self.feed(nlb, intent, backend, &held, &group)?
+                }
+            };
+            legs.push(Leg { weight: if wish.routes.len() == 1 { 1 } else { route.weight }, ..leg });
+        }
+        let held = match taken {
+            Some((held, listener)) => {
+                self.sync_listener(nlb, &held, listener, wish, &legs)?;
+                held
+            }
+            None => self.create_listener(nlb, intent, port, wish, &legs),
+        };
+        self.sync_elb_tags(&held, &intent.tags);
+        self.sync_attributes(&held, &wish.attributes, &default_listener_attributes())
+    }
+}

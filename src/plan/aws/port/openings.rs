@@ -1,0 +1,312 @@
+//! What nodes and pods must admit for a target group. The cluster's plan writes the rules.
+
+use std::collections::BTreeSet;
+
+use ipnet::IpNet;
+
+use crate::{
+    model::{
+        Change, Code, Edit, Field, Finding,
+        aws::{
+            Backend, Dialect, GroupId, GroupShape, HealthPort, Intent, IpProtocol, Opening, Peer,
+            Rule, Scheme, Selection, Subnet,
+        },
+        join,
+        objects::Family,
+    },
+    plan::{
+        StepId, Verb,
+        aws::{Held, Planned, Planner, balancer::Nlb, signal},
+    },
+};
+
+/// A named `targetPort` gives a target group this port, which no target has.
+const NO_PORT: u16 = 1;
+
+type Openings = BTreeSet<Opening>;
+
+/// How traffic and health checks get to a group's targets.
+pub struct Route<'r> {
+    pub backend: &'r Backend,
+    pub shape: &'r GroupShape,
+    pub health: HealthPort,
+    /// Packets keep their client's address.
+    pub shows_clients: bool,
+}
+
+fn cidr(subnet: &Subnet, family: Family) -> Option<Peer> {
+    match family {
+        Family::Ipv4 => subnet.cidr.map(IpNet::V4),
+        Family::Ipv6 => subnet.ipv6_cidr.map(IpNet::V6),
+    }
+    .map(Peer::Cidr)
+}
+
+impl Planner<'_> {
+    pub(super) fn openings(
+        &mut self,
+        nlb: &Nlb,
+        intent: &Intent,
+        held: &Held,
+        route: &Route<'_>,
+        selection: Option<&Selection>,
+    ) -> Planned<Openings> {
+        let by_address = nlb.front.peer.is_none() && nlb.front.groups.is_empty();
+        let restricts = by_address && intent.security.sources.is_some();
+        if restricts && !(route.shows_clients && intent.security.node_rules) {
+            let message = "it has no security groups, so only node rules that see clients' addresses could enforce source ranges";
+            let remedy = "set the target group attribute preserve_client_ip.enabled=true and let lbctl write node rules, or drop the ranges";
+            return Err(
+                Finding::blocker(Code::SourceRanges, &nlb.held.resource, message, remedy).into()
+            );
+        }
+        let mut ports: BTreeSet<u16> = match selection {
+            Some(selection) => selection.wanted.keys().map(|target| target.port).collect(),
+            None => held.entry.targets().iter().map(|target| target.port).collect(),
+        };
+        if ports.is_empty() && route.shape.target_type == route.backend.feed.target_type {
+            ports.extend(route.backend.port.filter(|port| *port != NO_PORT));
+        }
+        self.check_egress(nlb, route, &ports);
+        if self.adoption.is_some() && !self.takes_over() {
+            return Ok(held.entry.openings.clone());
+        }
+        if !intent.security.node_rules {
+            return Ok(Openings::new());
+        }
+        let (clients, probes) = match &nlb.front.peer {
+            Some(group) => (vec![Peer::Group(group.clone())], vec![Peer::Group(group.clone())]),
+            None => self.peers_by_address(nlb, intent, route),
+        };
+        let mut rules = Vec::new();
+        for (&port, transport) in ports
+            .iter()
+            .flat_map(|port| route.backend.protocol.transports().map(move |it| (port, it)))
+        {
+            rules.extend(
+                clients.iter().map(|peer| (Rule::port(transport, port, peer.clone()), restricts)),
+            );
+        }
+        for (port, peer) in
+            ports.iter().flat_map(|port| probes.iter().map(move |peer| (*port, peer)))
+        {
+            let port = if let HealthPort::Fixed(fixed) = route.health { fixed } else { port };
+            let probe = Rule::port(IpProtocol::Tcp, port, peer.clone());
+            if !rules.iter().any(|(rule, _)| rule.covers(&probe)) {
+                rules.push((probe, false));
+            }
+        }
+        let groups = self.groups_of_targets(held, route.shape, selection)?;
+        let openings = everywhere(&groups, &rules);
+        if let Some(sources) = intent.security.sources.as_ref().filter(|_| restricts) {
+            self.check_ranges_hold(&openings, sources)?;
+        }
+        Ok(openings)
+    }
+
+    /// Without security groups: whom the targets see as clients, and as health checkers.
+    fn peers_by_address(
+        &self,
+        nlb: &Nlb,
+        intent: &Intent,
+        route: &Route<'_>,
+    ) -> (Vec<Peer>, Vec<Peer>) {
+        let family = route.shape.family;
+        let subnets = self.seen.subnets().iter().filter(|subnet| nlb.after.stands_in(subnet));
+        let subnets: Vec<Peer> = subnets.filter_map(|subnet| cidr(subnet, family)).collect();
+        let mut clients: Vec<Peer> = match &intent.security.sources {
+            _ if !route.shows_clients => subnets.clone(),
+            Some(sources) => sources.iter().cloned().collect(),
+            None if nlb.now.scheme == Scheme::Internal && intent.dialect == Dialect::Lbc => {
+                let vpc = self.seen.vpcs().iter().filter(|vpc| vpc.id == nlb.now.vpc);
+                vpc.flat_map(|vpc| vpc.cidrs.iter().copied().map(Peer::Cidr)).collect()
+            }
+            None => Peer::anyone().into(),
+        };
+        clients.retain(|peer| {
+            matches!(peer, Peer::PrefixList(_)) || peer.is_ipv6() == (family == Family::Ipv6)
+        });
+        (clients, subnets)
+    }
+
+    /// For a Service that is blocked: what it had, in the groups and on the ports of new targets too.
+    pub(super) fn same_openings_for(
+        &mut self,
+        held: &Held,
+        shape: &GroupShape,
+        selection: &Selection,
+    ) -> Planned<Openings> {
+        let had = &held.entry.openings;
+        if had.is_empty() {
+            return Ok(Openings::new());
+        }
+        let old_ports: BTreeSet<u16> =
+            held.entry.targets().iter().map(|target| target.port).collect();
+        let mut rules: Vec<_> = had.iter().map(|it| (it.rule.clone(), it.restricts)).collect();
+        let traffic =
+            had.iter().filter(|it| it.rule.single_port().is_some_and(|it| old_ports.contains(&it)));
+        for port in BTreeSet::from_iter(selection.wanted.keys().map(|target| target.port)) {
+            rules.extend(traffic.clone().map(|it| {
+                (Rule::port(it.rule.protocol, port, it.rule.peer.clone()), it.restricts)
+            }));
+        }
+        Ok(everywhere(&self.groups_of_targets(held, shape, Some(selection))?, &rules))
+    }
+
+    /// Records new openings, once the cluster's rules have them.
+    pub(super) fn widen(&mut self, held: &Held, wanted: &Openings) -> Planned<Option<StepId>> {
+        let new: Vec<&Opening> = wanted.difference(&held.entry.openings).collect();
+        let is_closed = |it: &&Opening| {
+            self.seen
+                .group(&it.group)
+                .is_some_and(|group| !group.ingress.keys().any(|rule| rule.covers(&it.rule)))
+        };
+        let closed: Vec<&Opening> = wanted.iter().filter(is_closed).collect();
+        self.seen.so_far()?;
+        if new.is_empty() && (closed.is_empty() || !self.config.capabilities.node_rules) {
+            return Ok(None);
+        }
+        new.iter().try_for_each(|opening| self.check_undoes_no_ranges(opening))?;
+        for group in self.seen.groups(BTreeSet::from_iter(new.iter().map(|it| &it.group))) {
+            if closed.iter().any(|opening| opening.group == group.id) {
+                let ours = self.foreseen().resources.into_values().flat_map(|entry| entry.openings);
+                let more = ours
+                    .chain(wanted.iter().cloned())
+                    .filter(|it| it.group == group.id)
+                    .map(|it| it.rule);
+                self.check_quota(
+                    &self.name_of_group(group),
+                    &group.ingress,
+                    &self.node_rules(group, more),
+                )?;
+            }
+        }
+        let opened: Vec<_> =
+            closed.iter().flat_map(|it| signal::opened(&it.group, &it.rule.peer)).collect();
+        let (both, paths) = (wanted | &held.entry.openings, signal::paths(&self.mark.holder));
+        let step =
+            self.draft.step(Verb::Record, &held.resource, "can be reached").after(held.ready);
+        Ok(Some(
+            step.awaits(opened).emits(paths).result(Edit::Openings(held.key.clone(), both)).add(),
+        ))
+    }
+
+    /// Gives up old openings, once nothing uses them.
+    pub(super) fn narrow(&mut self, held: &Held, wanted: Openings, after: &[StepId]) {
+        let closing = signal::closing(held.entry.openings.difference(&wanted));
+        if !closing.is_empty() && self.adoption.is_none() {
+            let moved = signal::moved(&self.mark.holder);
+            let step = self.draft.step(Verb::Record, &held.resource, "needs fewer node rules");
+            let step = step.after(after.iter().copied()).awaits(moved).emits(closing);
+            step.result(Edit::Openings(held.key.clone(), wanted)).add();
+        }
+    }
+
+    /// Health checks come from the subnets, so those are never a breach of source ranges.
+    fn is_subnet(&self, peer: &Peer) -> bool {
+        let mut subnets = self.seen.subnets().iter();
+        subnets.any(|it| Family::ALL.iter().any(|family| cidr(it, *family).as_ref() == Some(peer)))
+    }
+
+    /// A node's group serves every load balancer, so any wider rule on the port lets clients in.
+    fn check_ranges_hold(&self, openings: &Openings, sources: &BTreeSet<Peer>) -> Planned {
+        let is_wider = |peer: &&Peer| {
+            peer.group().is_none()
+                && !sources.iter().any(|it| it.covers(peer))
+                && !self.is_subnet(peer)
+        };
+        for opening in openings.iter().filter(|opening| opening.restricts) {
+            let Some(group) = self.seen.group(&opening.group) else { continue };
+            let rules = group
+                .ingress
+                .keys()
+                .filter(|rule| rule.spans(&opening.rule) && !self.cluster_claims(&group.id, rule));
+            let foreign = rules
+                .map(|rule| &rule.peer)
+                .find(is_wider)
+                .map(|peer| ("someone else".to_owned(), peer));
+            let mut users = self
+                .neighbours
+                .on_port(opening)
+                .filter(|it| *it.0 != self.mark.holder && is_wider(&it.1));
+            let Some((who, peer)) = users.next().map(|it| (it.0.to_string(), it.1)).or(foreign)
+            else {
+                continue;
+            };
+            let message = format!(
+                "the Service's source ranges are not in force: {who} admits {peer} on port {}",
+                opening.rule.from
+            );
+            let remedy =
+                "narrow that, use another target port, or use a load balancer with security groups";
+            let change = Change::between(Field::setting("source-ranges"), peer, join(sources));
+            return Err(Finding::blocker(
+                Code::SourceRanges,
+                &self.name_of_group(group),
+                message,
+                remedy,
+            )
+            .about(change)
+            .into());
+        }
+        Ok(())
+    }
+
+    fn check_undoes_no_ranges(&self, opening: &Opening) -> Planned {
+        let peer = &opening.rule.peer;
+        let users = || self.neighbours.on_port(opening).filter(|it| *it.0 != self.mark.holder);
+        let is_undone = |holder| !users().any(|it| it.0 == holder && it.1.covers(peer));
+        let victim = users()
+            .find(|it| it.2 && peer.group().is_none() && is_undone(it.0) && !self.is_subnet(peer));
+        let Some((holder, ..)) = victim else { return Ok(()) };
+        let message = format!(
+            "admitting {peer} on port {} would undo the source ranges of {holder}",
+            opening.rule.from
+        );
+        let remedy =
+            "use another target port or the same ranges, or a load balancer with security groups";
+        Err(Finding::blocker(
+            Code::SourceRanges,
+            &self.guest_in(&opening.group).resource,
+            message,
+            remedy,
+        )
+        .into())
+    }
+
+    fn check_egress(&mut self, nlb: &Nlb, route: &Route<'_>, ports: &BTreeSet<u16>) {
+        let groups = self.front_groups(nlb);
+        let Some(first) = groups.first().filter(|_| groups.len() == nlb.front.groups.len()) else {
+            return;
+        };
+        let rules = || groups.iter().flat_map(|group| group.egress.keys());
+        for transport in route.backend.protocol.transports() {
+            if let Some(port) =
+                ports.iter().find(|port| !rules().any(|rule| rule.spans_port(transport, **port)))
+            {
+                let message = format!(
+                    "none of the load balancer's groups lets {transport} {port} out to the targets"
+                );
+                let remedy = "add an outbound rule there; lbctl writes none";
+                self.draft.find(Finding::warning(
+                    Code::PathClosed,
+                    &self.name_of_group(first),
+                    message,
+                    remedy,
+                ));
+            }
+        }
+    }
+}
+
+fn everywhere(groups: &BTreeSet<GroupId>, rules: &[(Rule, bool)]) -> Openings {
+    let in_group = |group: &GroupId| {
+        let group = group.clone();
+        rules.iter().cloned().map(move |(rule, restricts)| Opening {
+            group: group.clone(),
+            rule,
+            restricts,
+        })
+    };
+    groups.iter().flat_map(in_group).collect()
+}

@@ -1,0 +1,158 @@
+//! One Service, from its goal to its draft.
+
+use std::collections::BTreeSet;
+
+use super::{Planned, Planner, balancer::Nlb, leave::pin_key, shortcut::settled, signal};
+use crate::{
+    discover::Unread,
+    model::{
+        Code, Edit, Finding, Goal, Holder, Key, Kind, ServiceId, aws::Intent, objects::Service,
+    },
+    plan::{Step, Verb},
+};
+
+impl<'a> Planner<'a> {
+    pub(super) fn pursue(&mut self, id: &ServiceId, goal: &'a Goal) -> Result<(), Unread> {
+        let service = self.request.objects.services.get(id).map(|service| &**service);
+        match goal {
+            Goal::Serve => self.serve_if_readable(id, service)?,
+            Goal::Adopt(adoption) => {
+                self.adoption = Some(adoption);
+                self.serve_if_readable(id, service)?;
+            }
+            Goal::Destroy => drop(self.attempt(|planner| planner.destroy(service))?),
+            Goal::Release(_) => drop(self.attempt(|planner| planner.release(id))?),
+        }
+        self.apply_switches();
+        let concerns_us = self.draft.section.balancer.is_some() || !self.record.is_empty();
+        if let Some(service) = service.filter(|_| concerns_us && !matches!(goal, Goal::Release(_)))
+        {
+            self.yield_to_driver(service);
+        }
+        if self.request.options.detail {
+            self.note_basis();
+        }
+        Ok(())
+    }
+
+    fn serve_if_readable(
+        &mut self,
+        id: &ServiceId,
+        service: Option<&Service>,
+    ) -> Result<(), Unread> {
+        let (Some(service), Some(reading)) = (service, self.inputs.readings.get(id)) else {
+            self.draft.find(self.not_a_load_balancer(service));
+            return Ok(());
+        };
+        self.draft.section.reading = Some(reading.dialect.clone());
+        self.draft.section.findings.clone_from(&reading.findings);
+        self.prefetch();
+        let served = match &reading.intent {
+            Some(intent) => self.attempt(|planner| planner.serve(service, intent))?.flatten(),
+            None => None,
+        };
+        match (&served, self.adoption) {
+            (None, Some(_)) => return Ok(()),
+            (None, None) => self.keep_serving(|_| true)?,
+            (Some(nlb), Some(_)) => self.draft.keep_adoption(&nlb.held.resource),
+            (Some(_), None) => {}
+        }
+        self.draft.fuse_adoption();
+        let served = served.as_ref().zip(reading.intent.as_ref());
+        self.note_settled(id, served.filter(|_| self.adoption.is_none()));
+        if let Some((nlb, intent)) = served.filter(|_| self.request.options.detail) {
+            self.draw_graph(nlb, intent);
+        }
+        Ok(())
+    }
+
+    fn not_a_load_balancer(&self, service: Option<&Service>) -> Finding {
+        let message = service.map_or_else(
+            || "it is not among the Services that were read".to_owned(),
+            |service| format!("it is of type {}, which needs no load balancer", service.kind),
+        );
+        let (code, subject) = (Code::NotALoadBalancer, self.subject());
+        if self.adoption.is_some() {
+            Finding::blocker(code, &subject, message, "make it a Service of type LoadBalancer")
+        } else if self.record.is_empty() {
+            Finding::note(code, &subject, message)
+        } else {
+            let remedy = "what lbctl holds for it is left as it is; end that with `lbctl apply \
+                          --destroy` or `lbctl release`";
+            Finding::warning(code, &subject, message, remedy)
+        }
+    }
+
+    /// Asks about all that is in the record at once, which saves rounds of reading.
+    pub(super) fn prefetch(&self) {
+        for (key, entry) in &self.record.resources {
+            match key.kind {
+                Kind::LoadBalancer => drop(self.find_balancer(entry)),
+                Kind::TargetGroup => drop(self.find_target_group(entry)),
+                Kind::SecurityGroup => drop(self.find_group(entry)),
+                _ => {}
+            }
+        }
+    }
+
+    /// `None` means that a blocker, which has been reported, leaves nothing to do.
+    fn serve(&mut self, service: &Service, intent: &Intent) -> Planned<Option<Nlb>> {
+        let start = self.draft.next();
+        let nlb = self.balancer(service, intent)?;
+        let mut blocked = BTreeSet::new();
+        for (&port, wish) in &intent.ports {
+            // Unread is noticed below, so that all ports ask their questions in one round.
+            let attempt = self.attempt(|planner| planner.serve_port(&nlb, intent, port, wish));
+            blocked.extend(matches!(attempt, Ok(None)).then_some(port));
+        }
+        self.seen.so_far()?;
+
+        let is_adopting = self.adoption.is_some() || nlb.is_adopted_now;
+        let serves_nothing = nlb.held.is_new && blocked.len() == intent.ports.len();
+        // A blocked port's node rules stay as they are, and would not admit a moved load balancer.
+        let strands =
+            nlb.moves() && blocked.iter().any(|port| self.entry(&Key::listener(port)).is_some());
+        if !blocked.is_empty() && (is_adopting || serves_nothing || strands) {
+            self.draft.roll_back(start);
+            self.kept.clear();
+            return Ok(None);
+        }
+        self.kept.extend(blocked.iter().map(Key::listener));
+        self.keep_serving(|port| blocked.contains(&port))?;
+        self.admit(&nlb, intent, &blocked)?;
+        if self.adoption.is_none() {
+            self.retire(&nlb)?;
+        }
+        self.finish_balancer(&nlb, intent);
+        Ok(Some(nlb))
+    }
+
+    /// The record says "settled" only while nothing is left undone, so that a restarted controller
+    /// knows which Services to take first.
+    fn note_settled(&mut self, id: &ServiceId, served: Option<(&Nlb, &Intent)>) {
+        let subject = self.subject();
+        let waits = self.draft.section.findings.iter().any(|it| it.code == Code::Waiting);
+        let whole = served.filter(|_| !self.draft.is_blocked() && !waits);
+        let after = whole.map(|(_, intent)| settled(intent));
+        let reshapes = |step: &Step| step.is_pending() && !step.is_membership();
+        let unsettled = after.is_none() || self.draft.steps().any(reshapes);
+        if unsettled && self.record.settled.is_some() {
+            self.draft.begin_with(&subject, Edit::Settled(None));
+        }
+        let Some((nlb, _)) = whole else { return };
+
+        let cluster = self.neighbours.record(&Holder::Cluster);
+        let pin = cluster.and_then(|record| record.resources.get(&pin_key(id)));
+        if let Some(pin) = pin.filter(|pin| pin.id.as_ref() == Some(&nlb.held.id)) {
+            let step = self.draft.end_with(Verb::Record, &subject, "is lbctl's again");
+            let step = step.on_behalf_of(Holder::Cluster).emits(signal::closing(&pin.openings));
+            step.result(Edit::drop(&pin_key(id))).add();
+        }
+        if unsettled || self.record.settled != after {
+            self.draft
+                .end_with(Verb::Record, &subject, "is settled")
+                .result(Edit::Settled(after))
+                .add();
+        }
+    }
+}

@@ -1,0 +1,209 @@
+//! The short path: a change of targets or attributes, planned from the ledger.
+
+use super::{Held, Inputs, Neighbours, Planned, Planner};
+use crate::{
+    config::Config,
+    discover::{Observed, Unread},
+    model::{
+        Edit, Entry, Facet, Key, Kind, Objects, Record, Records, Resource, ServiceId, Settled,
+        aws::{
+            Attributes, Backing, Destination, Health, Intent, PRESERVE_CLIENT_IP, PROXY_PROTOCOL,
+            Selection, Targets, default_balancer_attributes, default_group_attributes,
+            default_listener_attributes,
+        },
+        digest,
+    },
+    plan::{Draft, Verb},
+    service,
+};
+
+/// How a Service differs from what was last applied in full.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Difference {
+    None,
+    Targets,
+    Attributes,
+    Shape,
+}
+
+/// The digests that tell, with no call, whether the Service was edited.
+pub(super) fn settled(intent: &Intent) -> Settled {
+    let mut shape = intent.clone();
+    let mut attributes = vec![std::mem::take(&mut shape.attributes)];
+    for port in shape.ports.values_mut() {
+        attributes.push(std::mem::take(&mut port.attributes));
+        for route in &mut port.routes {
+            let Destination::Backend(backend) = &mut route.to else { continue };
+            // These two decide on rules and blockers, so they are part of the shape.
+            let plain =
+                |key: &String, _: &mut String| key != PRESERVE_CLIENT_IP && key != PROXY_PROTOCOL;
+            attributes.push(backend.attributes.extract_if(.., plain).collect());
+        }
+    }
+    // Another release may print an intent differently, which costs one full plan.
+    Settled { shape: digest(&format!("{shape:?}")), attributes: digest(&attributes) }
+}
+
+pub fn difference(
+    id: &ServiceId,
+    objects: &Objects,
+    records: &Records,
+    config: &Config,
+) -> Difference {
+    let service = objects.services.get(id);
+    match (records.of(id), service.and_then(|it| service::read(it, objects, config).intent)) {
+        (Some(record), Some(intent)) => compare(record, &intent, objects),
+        _ => Difference::Shape,
+    }
+}
+
+fn is_certain(entry: &Entry) -> bool {
+    entry.claimed(Facet::Target).all(|(_, claim)| !claim.pending)
+}
+
+fn compare(record: &Record, intent: &Intent, objects: &Objects) -> Difference {
+    let now = settled(intent);
+    let follows = |entry: &Entry| {
+        let selection = entry.backing.as_ref().and_then(|it| service::select(&it.feed, objects));
+        selection.is_none_or(|it| is_certain(entry) && entry.targets().iter().eq(it.wanted.keys()))
+    };
+    match &record.settled {
+        Some(was) if *was == now && record.resources.values().all(follows) => Difference::None,
+        Some(was) if *was == now => Difference::Targets,
+        Some(was) if was.shape == now.shape => Difference::Attributes,
+        _ => Difference::Shape,
+    }
+}
+
+/// `None` means that only a full plan will do. `inputs` needs only this Service's record.
+pub fn shortcut(
+    id: &ServiceId,
+    inputs: &Inputs<'_>,
+    seen: &Observed,
+) -> Result<Option<Draft>, Unread> {
+    let Inputs { request, records, config, readings } = inputs;
+    let intent = readings.get(id).and_then(|reading| reading.intent.as_ref());
+    let (Some(intent), Some(record)) = (intent, records.of(id)) else { return Ok(None) };
+    let driver = request.objects.services.get(id).and_then(|one| service::driver(one, config));
+    let difference = compare(record, intent, &request.objects);
+    if driver.is_some() || !matches!(difference, Difference::Targets | Difference::Attributes) {
+        return Ok(None);
+    }
+    let neighbours = Neighbours::new(records);
+    let mut planner = Planner::new(inputs, seen, &neighbours, id.into());
+    let done = planner.attempt(|planner| {
+        let edited = difference == Difference::Attributes;
+        Ok(planner.follow_targets(intent) && (!edited || planner.follow_attributes(intent)?))
+    })?;
+    let plain = planner.draft.section.findings.is_empty();
+    Ok((done == Some(true) && plain).then_some(planner.draft))
+}
+
+impl Planner<'_> {
+    fn as_recorded(&self, key: &Key) -> Option<Held> {
+        let entry = self.entry(key)?;
+        let resource = Resource::existing(key.kind, entry.title(key), entry.id.as_ref()?, None);
+        Some(Held::recorded(key, entry, resource))
+    }
+
+    fn follow_targets(&mut self, intent: &Intent) -> bool {
+        for (key, entry) in self.entries(Kind::TargetGroup) {
+            let (Some(held), Some(backing)) = (self.as_recorded(key), &entry.backing) else {
+                return false;
+            };
+            let Some(selection) = service::select(&backing.feed, &self.request.objects) else {
+                continue;
+            };
+            if !self.is_plain_churn(entry, &selection, intent.security.node_rules) {
+                return false;
+            }
+            let assumed: Targets =
+                entry.targets().into_iter().map(|it| (it, Health::Healthy)).collect();
+            // A target whose interface was found is inside the VPC. Without that, the group tells.
+            let group =
+                (!intent.security.node_rules).then(|| self.find_target_group(entry)).flatten();
+            self.sync_targets(
+                &held,
+                group.map(|it| &it.shape.vpc),
+                &selection,
+                &assumed,
+                &[],
+                Vec::new(),
+            );
+        }
+        true
+    }
+
+    /// Whether the ledger alone shows that the change is safe: the new targets can be reached, and
+    /// most of those that could still be serving stay.
+    fn is_plain_churn(&self, entry: &Entry, selection: &Selection, node_rules: bool) -> bool {
+        let claimed = entry.targets();
+        let (staying, going): (Vec<_>, Vec<_>) =
+            claimed.iter().partition(|target| selection.wanted.contains_key(target));
+        let cut_short = going.iter().filter(|target| !selection.leaving.contains(target)).count();
+        let mut reachable = true;
+        for (target, member) in selection.wanted.iter().filter(|it| !claimed.contains(it.0)) {
+            let port = i32::from(target.port);
+            let opens = |group: &_| {
+                entry.openings.iter().any(|it| it.group == *group && it.rule.from == port)
+            };
+            reachable &= !node_rules
+                || self
+                    .interface(target, member, None)
+                    .is_some_and(|it| it.groups.iter().any(opens));
+        }
+        is_certain(entry) && reachable && (cut_short == 0 || staying.len() > cut_short)
+    }
+
+    fn follow_attributes(&mut self, intent: &Intent) -> Planned<bool> {
+        let defaults = default_balancer_attributes(intent.scheme.or_default());
+        let mut wishes = vec![(Key::balancer(), &intent.attributes, defaults)];
+        for (port, wish) in &intent.ports {
+            wishes.push((Key::listener(port), &wish.attributes, default_listener_attributes()));
+        }
+        for (key, entry) in self.entries(Kind::TargetGroup) {
+            let Some(Backing { listener, protocol, feed }) = &entry.backing else {
+                return Ok(false);
+            };
+            let mut backends = intent.ports.get(listener).into_iter().flat_map(|it| it.backends());
+            let fed =
+                backends.find(|it| (&it.feed.service, it.feed.port) == (&feed.service, feed.port));
+            let Some(backend) = fed else { return Ok(false) };
+            wishes.push((
+                key.clone(),
+                &backend.attributes,
+                default_group_attributes(*protocol, feed.target_type),
+            ));
+        }
+        for (key, desired, defaults) in wishes {
+            let Some(held) = self.as_recorded(&key) else { return Ok(false) };
+            if is_applied(&held.entry, desired, &defaults) {
+                continue;
+            }
+            // What is shared has other claimants, whom only a full plan sees.
+            if held.entry.moved_to.is_some() || !held.entry.ownership.is_owned() {
+                return Ok(false);
+            }
+            self.sync_attributes(&held, desired, &defaults)?;
+        }
+        let subject = self.subject();
+        self.draft.begin_with(&subject, Edit::Settled(None));
+        let done = Edit::Settled(Some(settled(intent)));
+        self.draft.end_with(Verb::Record, &subject, "is settled").result(done).add();
+        Ok(true)
+    }
+}
+
+/// Whether the ledger says that the resource has these attributes and no others of lbctl's.
+fn is_applied(entry: &Entry, desired: &Attributes, defaults: &Attributes) -> bool {
+    let claimed: Attributes = entry
+        .claimed(Facet::Attribute)
+        .map(|(key, it)| (key.to_owned(), it.value.clone()))
+        .collect();
+    let known = |key: &String| {
+        let untouched = entry.ownership.is_created() || key == PROXY_PROTOCOL;
+        claimed.get(key).or(defaults.get(key).filter(|_| untouched))
+    };
+    claimed.keys().all(|key| desired.contains_key(key))
+        && desired.iter().all(|(key, value)| known(key) == Some(value))
+}
