@@ -88,6 +88,7 @@ struct Held<'a, T> {
 }
 
 pub fn plan(plan: &Plan) -> serde_json::Result<String> {
+    let plan = &super::digest::named(plan);
     let mut report = Report {
         version: VERSION,
         scope: &plan.scope,

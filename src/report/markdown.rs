@@ -3,6 +3,7 @@
 
 use super::{
     Group, Summary, described,
+    digest::digest,
     fields::{self, Fields, SIDES},
     folded, hazard, owner, place,
     style::visible,
@@ -13,6 +14,7 @@ use crate::{
 };
 
 pub fn plan(plan: &Plan) -> String {
+    let plan = &digest(plan);
     let (groups, quiet) = Group::of(plan);
     let mut blocks = vec![format!("### lbctl\n\n**{}**", Summary::of(plan))];
     blocks.extend(place(&plan.scope).map(|place| format!("For {}.", prose(&place))));

@@ -1,5 +1,6 @@
 //! Plans and graphs as text, Markdown and JSON. Nothing here prints.
 
+mod digest;
 mod fields;
 pub mod graph;
 pub mod json;

@@ -4,6 +4,7 @@ use anstyle::Style;
 
 use super::{
     Group, Summary, described,
+    digest::digest,
     fields::{self, Fields, Marked, SIDES, Sign},
     folded, hazard, owner, place,
     style::{BOLD, CYAN, DIM, GREEN, PLAIN, RED, YELLOW, hanging, paint, visible},
@@ -18,6 +19,7 @@ const WIDTH: usize = 100;
 const INDENT: &str = "      ";
 
 pub fn plan(plan: &Plan) -> String {
+    let plan = &digest(plan);
     let (groups, quiet) = Group::of(plan);
     let mut blocks: Vec<Vec<String>> = Vec::new();
     blocks.extend(place(&plan.scope).map(|place| vec![paint(DIM, format!("For {place}"))]));

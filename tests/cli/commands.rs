@@ -78,7 +78,10 @@ fn adoption_without_tags_writes_nothing_and_that_is_remembered() {
 fn adoption_tags_the_load_balancer_shared_and_corrects_owned() {
     for was in [None, Some("owned")] {
         let sandbox = deployed(EDGE, &Service::new("web"));
-        was.inspect(|was| sandbox.meddle(|estate| estate["load-balancers"]["edge"]["tags"][CLUSTER_TAG] = json!(was)));
+        was.inspect(|was| {
+            sandbox
+                .meddle(|estate| estate["load-balancers"]["edge"]["tags"][CLUSTER_TAG] = json!(was))
+        });
         sandbox.run("adopt --nlb edge --yes").exits(0);
         assert_eq!(sandbox.estate()["load-balancers"]["edge"]["tags"][CLUSTER_TAG], "shared");
     }
@@ -131,7 +134,11 @@ fn deleting_several_load_balancers_needs_max_deletes() {
 fn a_blocked_service_exits_with_3_and_holds_up_no_other() {
     let sandbox = Sandbox::new("");
     sandbox.deploy(&[&Service::new("web"), &Service::new("api").annotated("scheme", "sideways")]);
-    sandbox.run("plan --detailed-exitcode").exits(3).prints("blocker[invalid-service]").prints("app.yaml:");
+    sandbox
+        .run("plan --detailed-exitcode")
+        .exits(3)
+        .prints("blocker[invalid-service]")
+        .prints("app.yaml:");
     sandbox.run("apply --yes").exits(3).prints("The rest is held back by 1 blocker.");
     sandbox.run("plan --service shop/web --detailed-exitcode").exits(0);
 }
@@ -157,7 +164,9 @@ fn standard_output_holds_only_the_format_asked_for() {
 #[test]
 fn a_flag_beats_a_variable_which_beats_the_file() {
     let sandbox = deployed("", &Service::new("web"));
-    for (line, cluster) in [("plan", "prod"), ("LBCTL_CLUSTER=b plan", "b"), ("LBCTL_CLUSTER=b plan --cluster c", "c")] {
+    for (line, cluster) in
+        [("plan", "prod"), ("LBCTL_CLUSTER=b plan", "b"), ("LBCTL_CLUSTER=b plan --cluster c", "c")]
+    {
         assert_eq!(sandbox.run(&format!("{line} -o json")).json()["scope"]["cluster"], cluster);
     }
 }

@@ -1,5 +1,10 @@
 //! Behaviour through the binary, over snapshots. What needs AWS's API or a cluster is in tests/lab.
 
+mod bad_input;
+mod commands;
+mod examples;
 mod exoscale;
 mod harness;
+mod merge;
+mod saved;
 mod usage;

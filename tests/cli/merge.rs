@@ -58,7 +58,8 @@ fn set_any_absent_adds_the_member() {
     let all = json!(["10.0.11.21:8080", "10.0.11.99:8080", "10.0.12.21:8080"]);
     assert_eq!(targets(&sandbox), all);
 
-    sandbox.meddle(|estate| group(estate)["targets"] = json!(["10.0.11.21:8080", "10.0.11.99:8080"]));
+    sandbox
+        .meddle(|estate| group(estate)["targets"] = json!(["10.0.11.21:8080", "10.0.11.99:8080"]));
     sandbox.converge().prints("+ target 10.0.12.21:8080 (removed by someone else)");
     assert_eq!(targets(&sandbox), all);
 }

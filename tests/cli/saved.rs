@@ -13,7 +13,11 @@ fn planned() -> Sandbox {
     sandbox.run("adopt --nlb edge --yes").exits(0);
     sandbox.converge();
     sandbox.deploy(&[&Service::new("web").ports(&[80, 81])]);
-    sandbox.run("plan --out plan.toml").exits(0).prints("create listener").says("lbctl apply plan.toml");
+    sandbox
+        .run("plan --out plan.toml")
+        .exits(0)
+        .prints("create listener")
+        .says("lbctl apply plan.toml");
     sandbox
 }
 
@@ -89,7 +93,8 @@ fn targets_are_synced_afresh() {
 fn piped_manifests_are_kept_in_it_but_no_other_object_is() {
     let sandbox = Sandbox::new("");
     sandbox.deploy(&[&Service::new("web")]);
-    let secret = "---\n{apiVersion: v1, kind: Secret, metadata: {name: db}, stringData: {a: hunter2}}";
+    let secret =
+        "---\n{apiVersion: v1, kind: Secret, metadata: {name: db}, stringData: {a: hunter2}}";
     sandbox.pipe(&(sandbox.read("app.yaml") + secret), "plan -f - --out plan.toml").exits(0);
     assert!(!sandbox.read("plan.toml").contains("hunter2"));
     sandbox.run("apply plan.toml --yes").exits(0);

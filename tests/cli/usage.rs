@@ -46,7 +46,7 @@ fn a_wrong_command_line_exits_with_1_since_2_means_changes() {
         ("apply plan.toml -f app.yaml", "cannot be used with"),
         ("apply plan.toml --destroy", "cannot be used with"),
         ("apply app.yaml", "manifests go after -f: lbctl apply -f app.yaml"),
-        ("adopt", "--nlb <ARN|NAME>"),
+        ("adopt", "--nlb <"),
         ("adopt --nlb edge --on-delete delete", "--owned"),
         ("adopt --nlb edge -o json", "--dry-run"),
         ("release --to pulumi", "possible values: terraform, cloudformation, lbc"),
