@@ -10,6 +10,8 @@ mod discover;
 mod exoscale;
 #[cfg(test)]
 mod generated;
+mod handover;
+mod iac;
 mod ledger;
 mod model;
 mod plan;
@@ -19,5 +21,7 @@ mod service;
 #[cfg(test)]
 mod simulation;
 mod source;
+mod survey;
+mod sweep;
 
 pub use cli::main;

@@ -4,8 +4,8 @@ use clap::builder::NonEmptyStringValueParser as NonEmpty;
 
 use super::{
     Context, Error, Job, Result, Status, Writing,
-    args::{Confirm, Format, Input, Output, Planning, examples, keyword},
-    plan, terminal,
+    args::{Confirm, Format, Input, NoWait, Output, Planning, examples, keyword},
+    plan, suggest, terminal,
 };
 use crate::{
     model::{
@@ -17,14 +17,16 @@ use crate::{
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = examples(&[
+    "lbctl adopt --nlb edge",
     "lbctl adopt --nlb edge --service shop/web --dry-run",
     "lbctl adopt --nlb edge -f service.yaml --no-tags",
     "lbctl adopt --nlb k8s-shop-web-0a1b2c3d4e --service shop/web --owned --take-over",
 ]))]
 #[command(mut_arg("format", |format| format.requires("dry_run")))]
 #[command(mut_arg("all", |all| all.hide(true).conflicts_with("nlb")))]
+#[command(mut_arg("no_wait", |flag| flag.requires("take_over")))]
 pub struct Args {
-    /// The load balancer
+    /// The load balancer. With no Service named, lbctl finds one by its tags or prints one that fits
     #[arg(long, value_name = "ARN|ID|NAME", value_parser = NonEmpty::new())]
     nlb: String,
     /// Manage all of it. Without this it is shared, and lbctl manages only what it adds
@@ -36,6 +38,8 @@ pub struct Args {
     /// Make the controller that drives the Service let go of it
     #[arg(long)]
     take_over: bool,
+    #[command(flatten)]
+    wait: NoWait,
     /// Take the ports that this other Service holds
     #[arg(long, value_name = "NAMESPACE/NAME")]
     from_service: Option<ServiceId>,
@@ -52,16 +56,24 @@ pub struct Args {
     planning: Planning,
 }
 
-pub async fn run(args: Args, context: &Context) -> Result<Status> {
+pub async fn run(mut args: Args, context: &Context) -> Result<Status> {
     check_arn(&args.nlb, context).await?;
+    let Input { files, services, .. } = &mut args.input;
+    if files.is_empty() && services.is_empty() && context.config().files.is_empty() {
+        let Some(service) = suggest::service_for(&args.nlb, context).await? else {
+            return Ok(Status::Done);
+        };
+        services.push(service);
+    }
     let goal = Goal::Adopt(Adoption {
         balancer: args.nlb,
         owned: args.owned.then(|| args.on_delete.unwrap_or(OnDelete::Retain)),
         take_over: args.take_over,
         from_service: args.from_service,
     });
-    let max_deletes = args.planning.max_deletes;
+    let max_deletes = args.planning.limit.max_deletes;
     let mut job = Job::new(context, args.input, args.planning, goal)?;
+    job.order.options.no_wait = args.wait.no_wait;
     if args.dry_run {
         let plan = job.preview().await?;
         plan::print(&plan, args.output.format)?;

@@ -31,7 +31,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<Status> {
-    let (yes, max_deletes) = (args.confirm.yes, args.planning.max_deletes);
+    let (yes, max_deletes) = (args.confirm.yes, args.planning.limit.max_deletes);
     let writing = |home, max_deletes| Writing { context, command: "apply", home, yes, max_deletes };
     let Some(path) = &args.saved else {
         let goal = if args.destroy { Goal::Destroy } else { Goal::Serve };

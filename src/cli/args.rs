@@ -102,13 +102,34 @@ pub struct Planning {
     /// Take fields that someone else set, and record their prior values
     #[arg(long, help_heading = "Planning")]
     pub force_conflicts: bool,
+    #[command(flatten, next_help_heading = "Planning")]
+    pub limit: MaxDeletes,
+    #[command(flatten, next_help_heading = "Planning")]
+    pub terraform: TerraformState,
+}
+
+#[derive(Debug, Clone, Copy, Default, Args)]
+pub struct MaxDeletes {
     /// How many load balancers one run may delete
     #[arg(long, env = "LBCTL_MAX_DELETES", value_name = "N", default_value_t = 1)]
-    #[arg(help_heading = "Planning")]
     pub max_deletes: usize,
+}
+
+#[derive(Debug, Clone, Default, Args)]
+pub struct TerraformState {
     /// Terraform state, or `terraform show -json`, that tells who made what. Repeatable
-    #[arg(long, env = "LBCTL_TERRAFORM_STATE", value_name = "FILE", help_heading = "Planning")]
-    pub terraform_state: Vec<PathBuf>,
+    #[arg(long, env = "LBCTL_TERRAFORM_STATE", value_name = "FILE")]
+    terraform_state: Vec<PathBuf>,
+}
+
+impl TerraformState {
+    pub fn or_configured(self, config: &Config) -> Vec<PathBuf> {
+        or_configured(self.terraform_state, &config.terraform_state)
+    }
+}
+
+pub fn or_configured(given: Vec<PathBuf>, configured: &[PathBuf]) -> Vec<PathBuf> {
+    if given.is_empty() { configured.to_vec() } else { given }
 }
 
 impl Planning {
@@ -116,6 +137,13 @@ impl Planning {
         let Self { no_tags, fix_tags, force_conflicts, .. } = *self;
         Options { no_tags, fix_tags, force_conflicts, ..Options::default() }
     }
+}
+
+#[derive(Debug, Clone, Copy, Args)]
+pub struct NoWait {
+    /// Do not wait for LBC's caches to expire: it has just been restarted, or is not running
+    #[arg(long)]
+    pub no_wait: bool,
 }
 
 #[derive(Debug, Clone, Copy, Args)]

@@ -5,7 +5,8 @@ use clap::{Parser, Subcommand};
 use super::{
     Context, Result, Status, adopt, apply,
     args::{Global, examples},
-    completions, controller, graph, iam_policy, plan, release, snapshot, terminal,
+    completions, controller, discover, graph, guard, iam_policy, plan, release, snapshot, sweep,
+    terminal,
 };
 
 const EXIT_STATUS: &str = "Exit status: 0 done, 1 error, 2 changes pending (only with \
@@ -38,6 +39,12 @@ enum Command {
     Release(release::Args),
     /// Serve Services from inside the cluster, until stopped
     Controller(controller::Args),
+    /// List every load balancer and cluster-tagged security group: maker, users and tag faults
+    Discover(discover::Args),
+    /// List what is left of Services or clusters that are gone, and remove it on request
+    Sweep(sweep::Args),
+    /// Fail if a Terraform plan would delete, replace or revert what a Service uses
+    Guard(guard::Args),
     /// Draw what Services need, and whose each part is
     Graph(graph::Args),
     /// Record the estate in a file, to plan and rehearse on without credentials
@@ -62,6 +69,9 @@ impl Cli {
             Command::Adopt(args) => adopt::run(args, &context()?).await,
             Command::Release(args) => release::run(args, &context()?).await,
             Command::Controller(args) => controller::run(args, &context()?).await,
+            Command::Discover(args) => discover::run(args, &context()?).await,
+            Command::Sweep(args) => sweep::run(args, &context()?).await,
+            Command::Guard(args) => guard::run(args, &context()?).await,
             Command::Graph(args) => graph::run(args, &context()?).await,
             Command::Snapshot(args) => snapshot::run(args, &context()?).await,
             Command::IamPolicy(args) => iam_policy::run(&args, &context()?),

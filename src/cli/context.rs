@@ -124,6 +124,13 @@ impl Context {
         Ok(self.cluster.get_or_try_init(connect).await?)
     }
 
+    /// The ledger that the settings or the working directory point to, for a command that takes
+    /// no Service.
+    pub fn named_home(&self) -> Option<Home> {
+        let has_files = self.config.state.is_some() || state(&self.config).exists();
+        self.config.context.as_ref().map(|_| Home::Cluster).or(has_files.then_some(Home::Files))
+    }
+
     /// Reads the ledger without locking it.
     pub async fn records(&self, home: Home) -> Result<Records> {
         let ledger = match self.rehearsal.as_ref().and_then(Rehearsal::ledger) {

@@ -1,16 +1,18 @@
 //! From a command's input to a request, and from that to a plan.
 
-use std::{collections::BTreeSet, path::PathBuf, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc};
 
 use super::{
     Context, Error, Home, Result,
-    args::{Input, Planning},
+    args::{Input, Planning, or_configured},
     terminal,
 };
 use crate::{
     config::ProviderKind,
+    handover::Desk,
+    iac::terraform,
     model::{
-        Consent, Goal, Makers, Objects, Options, Records, Request, ServiceId,
+        Consent, Goal, Makers, Objects, Options, Records, Request, ServiceId, marks,
         objects::{Service, ServiceType},
     },
     plan::{Plan, saved::Order},
@@ -32,7 +34,16 @@ impl<'a> Job<'a> {
     pub fn new(context: &'a Context, input: Input, planning: Planning, goal: Goal) -> Result<Self> {
         let config = context.config();
         let Input { files, services, all } = input;
-        let files = if all { files } else { or_configured(files, &config.files) };
+        // A hand-over rewrites the Service as the cluster has it, which a file may not match.
+        let rewrites = goal.moves_service();
+        let from_cluster = all || (rewrites && !services.is_empty());
+        let files = if from_cluster { files } else { or_configured(files, &config.files) };
+        if rewrites && !files.is_empty() && config.context.is_some() {
+            return Err(Error::new(
+                "a hand-over starts from the Service in the cluster, not from a file",
+            )
+            .hint("name it with --service NAMESPACE/NAME alone"));
+        }
         if files.is_empty() && services.is_empty() && !all {
             return Err(Error::new("no Service was named").hint(
                 "pass -f FILE for manifests, --service NAMESPACE/NAME for one in the cluster, or -A for all",
@@ -47,7 +58,7 @@ impl<'a> Job<'a> {
                 consent: if all { Consent::Standing } else { Consent::Operator },
                 ..planning.options()
             },
-            terraform_state: or_configured(planning.terraform_state, &config.terraform_state),
+            terraform_state: planning.terraform.or_configured(&config),
         };
         Self::resume(context, order, None)
     }
@@ -58,7 +69,8 @@ impl<'a> Job<'a> {
             None if !order.files.is_empty() => Some(manifest::load(&order.files)?),
             piped => piped,
         };
-        Ok(Self { context, order, manifests, makers: Makers::new() })
+        let makers = terraform::makers(&order.terraform_state)?;
+        Ok(Self { context, order, manifests, makers })
     }
 
     /// The manifests, if they cannot be read a second time.
@@ -95,7 +107,11 @@ impl<'a> Job<'a> {
             self.context.cluster_name()?;
         }
         same_cloud(records, self.context.config().provider)?;
-        Ok(self.context.provider()?.plan(request, records).await?)
+        let (provider, config) = (self.context.provider()?, &*self.context.config());
+        let aws =
+            (config.provider == ProviderKind::Aws).then(|| self.context.cloud()).transpose()?;
+        let desk = Desk { provider: &*provider, aws: aws.as_deref(), config, request, records };
+        Ok(desk.plan().await?)
     }
 
     async fn request(&self, records: &Records) -> Result<Request> {
@@ -155,7 +171,12 @@ impl<'a> Job<'a> {
         let classes = &self.context.config().controller.classes;
         let ours =
             |service: &&Arc<Service>| service.class.iter().any(|class| classes.contains(class));
-        let picked = given.values().filter(balanced).filter(ours).map(|service| &service.id);
+        let picked = given
+            .values()
+            .filter(balanced)
+            .filter(ours)
+            .filter(|it| !marks::is_unmanaged(it))
+            .map(|service| &service.id);
         Ok(picked.chain(records.services()).cloned().collect())
     }
 
@@ -187,10 +208,6 @@ fn same_cloud(records: &Records, provider: ProviderKind) -> Result<()> {
     }
     Err(Error::new(format!("the ledger is for {recorded}, and the provider is {provider}"))
         .hint(format!("pass --provider {recorded}, or use another ledger")))
-}
-
-fn or_configured(given: Vec<PathBuf>, configured: &[PathBuf]) -> Vec<PathBuf> {
-    if given.is_empty() { configured.to_vec() } else { given }
 }
 
 fn exactly_one(services: &BTreeSet<ServiceId>) -> Result<()> {

@@ -40,7 +40,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<Status> {
-    let max_deletes = args.planning.max_deletes;
+    let max_deletes = args.planning.limit.max_deletes;
     let goal = if args.destroy { Goal::Destroy } else { Goal::Serve };
     let mut job = Job::new(context, args.input, args.planning, goal)?;
     job.order.options.detail = args.out.is_some();

@@ -2,7 +2,7 @@
 
 use super::{
     Context, Job, Result, Status, Writing,
-    args::{Confirm, Input, Output, Planning, examples, keyword},
+    args::{Confirm, Input, NoWait, Output, Planning, examples, keyword},
     plan,
 };
 use crate::model::{Goal, Successor};
@@ -11,12 +11,16 @@ use crate::model::{Goal, Successor};
 #[command(after_help = examples(&[
     "lbctl release --service shop/web",
     "lbctl release -f service.yaml --to terraform",
+    "lbctl release --service shop/web --to lbc",
 ]))]
 #[command(mut_arg("format", |format| format.requires("dry_run")))]
+#[command(mut_arg("no_wait", |flag| flag.requires("to")))]
 pub struct Args {
     /// Hand it to a tool, and print what that tool needs to take it up
     #[arg(long, value_name = "TOOL", value_parser = keyword(Successor::ALL, Successor::as_str))]
     to: Option<Successor>,
+    #[command(flatten)]
+    wait: NoWait,
     /// Show the plan and stop
     #[arg(long)]
     dry_run: bool,
@@ -31,7 +35,8 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<Status> {
-    let job = Job::new(context, args.input, args.planning, Goal::Release(args.to))?;
+    let mut job = Job::new(context, args.input, args.planning, Goal::Release(args.to))?;
+    job.order.options.no_wait = args.wait.no_wait;
     if args.dry_run {
         let plan = job.preview().await?;
         plan::print(&plan, args.output.format)?;

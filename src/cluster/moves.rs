@@ -120,7 +120,13 @@ impl Handle<'_> {
     ) -> Result<(), ClusterError> {
         let (patch, params) = (Patch::Merge(difference(object, now, next)), patch_params());
         let sent = self.api.patch(&self.id.name, &params, &patch);
-        match timed(format!("change Service {}", self.id), sent).await {
+        let mut outcome = timed(format!("change Service {}", self.id), sent).await;
+        if outcome.is_ok() && is_let_go(now, next) {
+            let stale = json!({"type": marks::READY, "$patch": "delete"});
+            let patch = Patch::Strategic(json!({"status": {"conditions": [stale]}}));
+            outcome = self.patch_status(&patch).await;
+        }
+        match outcome {
             Err(error) if !error.is_conflict() && !error.is_not_found() => Err(error),
             _ => Ok(()),
         }
@@ -133,9 +139,12 @@ impl Handle<'_> {
         let Some(address) = address.filter(|_| is_due) else { return Ok(()) };
         let key = if address.parse::<IpAddr>().is_ok() { "ip" } else { "hostname" };
         let patch = json!({"status": {"loadBalancer": {"ingress": [{key: address}]}}});
-        let (patch, params) = (Patch::Merge(patch), patch_params());
-        let sent = self.api.patch_status(&self.id.name, &params, &patch);
-        timed(format!("write the status of Service {}", self.id), sent).await.map(drop)
+        self.patch_status(&Patch::Merge(patch)).await.map(drop)
+    }
+
+    async fn patch_status(&self, patch: &Patch<Value>) -> Result<core::Service, ClusterError> {
+        let action = format!("write the status of Service {}", self.id);
+        timed(action, self.api.patch_status(&self.id.name, &patch_params(), patch)).await
     }
 
     fn overtaken(&self, why: &str) -> ClusterError {
@@ -143,14 +152,18 @@ impl Handle<'_> {
     }
 }
 
+/// Whether it leaves lbctl's controller, whose output on it would go stale.
+fn is_let_go(now: &Service, next: &Service) -> bool {
+    let is_held = |service: &Service| service.finalizers.iter().any(|it| it == marks::FINALIZER);
+    is_held(now) && !is_held(next)
+}
+
 /// The merge patch from one state to the next. It fails if the Service has changed meanwhile.
 fn difference(object: &core::Service, now: &Service, next: &Service) -> Value {
-    let is_held = |service: &Service| service.finalizers.iter().any(|it| it == marks::FINALIZER);
-    let is_let_go = is_held(now) && !is_held(next);
     let outputs = object.annotations().keys().filter(|key| key.starts_with(marks::STATUS_PREFIX));
     let keys = now.annotations.keys().chain(next.annotations.keys());
     let changed = keys.filter(|key| now.annotations.get(*key) != next.annotations.get(*key));
-    let annotations: Map<_, _> = (changed.chain(outputs.filter(|_| is_let_go)))
+    let annotations: Map<_, _> = (changed.chain(outputs.filter(|_| is_let_go(now, next))))
         .map(|key| (key.clone(), json!(next.annotations.get(key))))
         .collect();
     let mut patch = json!({"metadata": {

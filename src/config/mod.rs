@@ -194,11 +194,13 @@ pub struct Timeouts {
     pub health: u64,
     /// For the targets of a replaced target group to finish their connections.
     pub drain: u64,
+    /// For the finalizer of a controller that has lost a Service to stay off it.
+    pub handover: u64,
 }
 
 impl Default for Timeouts {
     fn default() -> Self {
-        Self { provision: 600, health: 600, drain: 900 }
+        Self { provision: 600, health: 600, drain: 900, handover: 10 }
     }
 }
 

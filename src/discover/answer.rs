@@ -185,6 +185,11 @@ impl<'a> Round<'a, '_> {
             },
         );
         self.each(
+            |seen| &mut seen.all_groups,
+            |()| cloud.security_groups(GroupSelect::All),
+            file_groups,
+        );
+        self.each(
             |seen| &mut seen.groups_tagged,
             |filter| async move { cloud.security_groups(GroupSelect::Tagged(&filter)).await },
             file_groups,

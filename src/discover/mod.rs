@@ -8,6 +8,7 @@
 mod answer;
 mod maker;
 mod observed;
+mod site;
 
 pub use maker::maker;
 pub use observed::{Observed, Unread};

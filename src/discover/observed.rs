@@ -59,6 +59,7 @@ pub struct Observed {
     pub(super) certificates: Table<Arn, BTreeSet<Arn>>,
     pub(super) targets: Table<Arn, Targets>,
     pub(super) groups: Table<GroupId, Option<SecurityGroup>>,
+    pub(super) all_groups: Table<(), Vec<GroupId>>,
     pub(super) group_names: Table<String, Vec<GroupId>>,
     pub(super) groups_tagged: Table<TagFilter, Vec<GroupId>>,
     pub(super) groups_naming: Table<GroupId, Vec<GroupId>>,
@@ -185,6 +186,10 @@ impl Observed {
     /// Those of the security groups that exist.
     pub fn groups<'k>(&self, ids: impl IntoIterator<Item = &'k GroupId>) -> Vec<&SecurityGroup> {
         ids.into_iter().filter_map(|id| self.group(id)).collect()
+    }
+
+    pub fn all_groups(&self) -> Vec<&SecurityGroup> {
+        self.groups(self.list(&self.all_groups, &()))
     }
 
     /// In any VPC.

@@ -72,6 +72,12 @@ impl Annotations {
         }
     }
 
+    /// Later changes beat earlier ones.
+    pub fn extend(&mut self, later: &Self) {
+        later.set.iter().for_each(|(key, value)| self.put(key, Some(value)));
+        later.remove.iter().for_each(|key| self.put(key, None::<&str>));
+    }
+
     pub fn apply(&self, to: &mut BTreeMap<String, String>) {
         to.retain(|key, _| !self.remove.contains(key));
         to.extend(self.set.clone());

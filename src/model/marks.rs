@@ -1,5 +1,7 @@
 //! What users and the controller write on a Service to tell each other where it stands.
 
+use super::objects::Service;
+
 /// Keeps a Service in the cluster until its load balancer has been dealt with.
 pub const FINALIZER: &str = "lbctl.io/resources";
 /// Set by a user. Unless it is `false`, the controller changes nothing for the Service.
@@ -8,3 +10,10 @@ pub const PAUSED: &str = "lbctl.io/paused";
 pub const MANAGED: &str = "lbctl.io/managed";
 /// Starts the annotations that the controller writes. They are output, and no plan reads them.
 pub const STATUS_PREFIX: &str = "status.lbctl.io/";
+/// The condition in which the controller says how the Service is doing.
+pub const READY: &str = "Ready";
+
+/// Whether the Service tells the controller to leave it alone.
+pub fn is_unmanaged(service: &Service) -> bool {
+    service.annotations.get(MANAGED).is_some_and(|it| it.trim().eq_ignore_ascii_case("false"))
+}

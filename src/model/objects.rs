@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use super::{ServiceId, keywords};
+use super::{ServiceId, aws::Arn, keywords};
 
 /// The objects that a plan rests on. Cloning it copies no object.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -161,4 +161,10 @@ pub struct Binding {
     /// An ARN, or a name.
     pub target_group: String,
     pub multi_cluster: bool,
+}
+
+impl Binding {
+    pub fn names(&self, group: &Arn) -> bool {
+        [&**group, group.name()].contains(&&*self.target_group)
+    }
 }

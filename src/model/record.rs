@@ -36,6 +36,12 @@ impl Records {
         self.held.get(&Holder::Cluster).map(Arc::as_ref)
     }
 
+    /// Every holder's entry for a resource.
+    pub fn entries_for(&self, id: &str) -> impl Iterator<Item = &Entry> {
+        let all = self.held.values().flat_map(|record| record.resources.values());
+        all.filter(move |entry| entry.id.as_deref() == Some(id))
+    }
+
     pub fn services(&self) -> impl Iterator<Item = &ServiceId> {
         self.held.keys().filter_map(Holder::service)
     }

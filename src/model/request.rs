@@ -30,6 +30,16 @@ pub enum Goal {
     Release(Option<Successor>),
 }
 
+impl Goal {
+    /// Whether it takes the Service from another controller, or gives it to one.
+    pub fn moves_service(&self) -> bool {
+        matches!(
+            self,
+            Self::Adopt(Adoption { take_over: true, .. }) | Self::Release(Some(Successor::Lbc))
+        )
+    }
+}
+
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct Adoption {

@@ -36,6 +36,11 @@ pub fn kubernetes_cluster(cluster: &str) -> String {
     format!("{KUBERNETES_CLUSTER_PREFIX}{cluster}")
 }
 
+/// The clusters whose tag a resource has.
+pub fn clusters(tags: &Tags) -> impl Iterator<Item = &str> {
+    tags.keys().filter_map(|key| key.strip_prefix(KUBERNETES_CLUSTER_PREFIX))
+}
+
 /// Whether `tags` has every one of `wanted`. An empty value there stands for any.
 pub fn include(tags: &Tags, wanted: &Tags) -> bool {
     let has = |key, value: &String| tags.get(key).is_some_and(|v| value.is_empty() || v == value);

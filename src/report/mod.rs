@@ -7,6 +7,7 @@ pub mod json;
 pub mod markdown;
 pub mod style;
 mod summary;
+pub mod survey;
 #[cfg(test)]
 mod tests;
 pub mod text;

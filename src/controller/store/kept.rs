@@ -13,7 +13,7 @@ use crate::{
 pub const CLAIMED_CLASS: &str = "status.lbctl.io/class";
 /// The ledger's namespace, which tells two installations in one cluster apart.
 pub const CLAIMED_BY: &str = "status.lbctl.io/ledger";
-pub const READY: &str = "Ready";
+pub use crate::model::marks::READY;
 
 /// A Service, with what has been published on it.
 #[derive(Debug, Clone, PartialEq)]

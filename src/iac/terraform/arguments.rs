@@ -1,6 +1,6 @@
-//! What the AWS provider calls each attribute. A dot leads into a nested block.
+//! What the AWS provider calls each field. A dot leads into a nested block.
 
-use crate::model::Kind;
+use crate::model::{Facet, Field, Kind};
 
 type Table = &'static [(&'static str, &'static str)];
 
@@ -50,6 +50,44 @@ const TARGET_GROUP: Table = &[
         "target_health_state.unhealthy_draining_interval",
     ),
 ];
+
+const SETTINGS: Table = &[
+    ("alpn", "alpn_policy"),
+    ("capacity", "minimum_load_balancer_capacity"),
+    ("certificate", "certificate_arn"),
+    ("forward", "default_action"),
+    ("ip-address-type", "ip_address_type"),
+    ("private-link-rules", "enforce_security_group_inbound_rules_on_private_link_traffic"),
+    ("protocol", "protocol"),
+    ("ssl-policy", "ssl_policy"),
+    ("sticky", "default_action"),
+    ("subnets", "subnet_mapping"),
+    ("subnets", "subnets"),
+];
+
+const HEALTH_CHECK: Table = &[
+    ("healthy-threshold", "health_check.healthy_threshold"),
+    ("interval", "health_check.interval"),
+    ("path", "health_check.path"),
+    ("port", "health_check.port"),
+    ("protocol", "health_check.protocol"),
+    ("success-codes", "health_check.matcher"),
+    ("timeout", "health_check.timeout"),
+    ("unhealthy-threshold", "health_check.unhealthy_threshold"),
+];
+
+/// The arguments that hold a field. Tags are in a map, and some members in resources of their own.
+pub fn for_field(kind: Kind, field: &Field) -> Vec<&'static str> {
+    let table = match field.facet {
+        Facet::Setting => SETTINGS,
+        Facet::HealthCheck => HEALTH_CHECK,
+        Facet::Attribute => of(kind),
+        Facet::SecurityGroup => return vec!["security_groups"],
+        Facet::Rule => return vec!["ingress"],
+        Facet::Tag | Facet::Target | Facet::Certificate => &[],
+    };
+    table.iter().filter(|(name, _)| *name == &*field.name).map(|(_, path)| *path).collect()
+}
 
 /// Each attribute of a kind of resource, with its argument.
 pub fn of(kind: Kind) -> Table {

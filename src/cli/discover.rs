@@ -1,0 +1,107 @@
+//! `lbctl discover`.
+
+use clap::ValueEnum;
+
+use super::{
+    Context, Home, Result, Status, Writing,
+    args::{Confirm, Format, TerraformState, examples},
+    plan, terminal,
+};
+use crate::{
+    discover::observe,
+    iac,
+    model::{Holder, LedgerId, Makers, Objects, Options, Records, Request},
+    plan::{Draft, Plan, Withholding},
+    report,
+    survey::{Survey, Surveyor},
+};
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = examples(&[
+    "lbctl discover",
+    "lbctl discover --terraform-state terraform.tfstate -o json",
+    "lbctl discover --cluster prod --fix-tags",
+]))]
+#[command(mut_arg("yes", |yes| yes.requires("fix_tags")))]
+pub struct Args {
+    /// Mend the cluster's tag faults, and print the change that makes that last
+    #[arg(long)]
+    fix_tags: bool,
+    /// Show the repairs and stop
+    #[arg(long, requires = "fix_tags")]
+    dry_run: bool,
+    /// How to print the result. Repairs that are carried out print text
+    #[arg(short = 'o', long = "output", value_name = "FORMAT", default_value = "text")]
+    format: Listing,
+    #[command(flatten)]
+    confirm: Confirm,
+    #[command(flatten)]
+    terraform: TerraformState,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Listing {
+    Text,
+    Json,
+}
+
+pub async fn run(args: Args, context: &Context) -> Result<Status> {
+    context.needs_aws("discover")?;
+    let makers = iac::terraform::makers(&args.terraform.or_configured(&context.config()))?;
+    let is_json = args.format == Listing::Json;
+    if !args.fix_tags {
+        // It must work with no cluster, so it reaches for none that it was not told about.
+        let records = match context.named_home().filter(|_| context.cluster_name().is_ok()) {
+            Some(home) => context.records(home).await?,
+            None => Records::empty(LedgerId::unborn()),
+        };
+        let survey = survey(context, &makers, &records).await?;
+        terminal::print(if is_json {
+            report::survey::json(&survey)
+        } else {
+            report::survey::text(&survey)
+        })?;
+        return Ok(Status::Done);
+    }
+    context.cluster_name()?;
+    let home = match context.named_home() {
+        None if context.rehearsal().is_none() && context.cluster().await.is_ok() => Home::Cluster,
+        named => named.unwrap_or(Home::Files),
+    };
+    let planner = async |records: &Records| repairs(context, &makers, records).await;
+    if args.dry_run {
+        let repairs = planner(&context.records(home).await?).await?;
+        plan::print(&repairs, if is_json { Format::Json } else { Format::Text })?;
+        return Ok(Status::of(&repairs));
+    }
+    let yes = args.confirm.yes;
+    Writing { context, command: "discover", home, yes, max_deletes: 0 }.run(planner).await
+}
+
+async fn survey(context: &Context, makers: &Makers, records: &Records) -> Result<Survey> {
+    let config = context.config();
+    let surveyor = Surveyor { config: &config, makers, records };
+    Ok(observe(&*context.cloud()?, &config, |seen| Ok(surveyor.survey(seen))).await?)
+}
+
+async fn repairs(context: &Context, makers: &Makers, records: &Records) -> Result<Plan> {
+    let request = Request {
+        goals: [].into(),
+        objects: Objects::default(),
+        options: Options { fix_tags: true, ..Options::default() },
+        makers: makers.clone(),
+        now: jiff::Timestamp::now().as_second(),
+    };
+    let mut plan = context.provider()?.plan(&request, records).await?;
+    let mut draft = Draft::new(Holder::Cluster);
+    for fault in survey(context, makers, records).await?.faults {
+        fault.mend(context.cluster_name()?, &mut draft);
+    }
+    if !context.config().capabilities.tags {
+        draft.withhold(|_| Some(("capabilities.tags is off".to_owned(), Withholding::Alone)));
+    }
+    plan.append(draft);
+    let after = plan.foresee(records);
+    iac::advise(&mut plan, &after, makers);
+    Ok(plan)
+}

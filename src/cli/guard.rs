@@ -1,0 +1,54 @@
+//! `lbctl guard`.
+
+use std::{io, path::PathBuf};
+
+use super::{Context, Error, Home, Result, Status, args::examples, terminal};
+use crate::{
+    iac::terraform::guard::SavedPlan,
+    model::LedgerId,
+    report::{
+        self, counted,
+        style::{BOLD, paint},
+    },
+    source::Source,
+};
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = examples(&[
+    "terraform show -json saved.tfplan | lbctl guard - --context prod",
+    "lbctl guard plan.json --state .lbctl",
+]))]
+pub struct Args {
+    /// The output of `terraform show -json` for a saved plan, or - for standard input
+    #[arg(value_name = "PLAN.json")]
+    plan: PathBuf,
+}
+
+pub async fn run(args: Args, context: &Context) -> Result<Status> {
+    context.needs_aws("guard")?;
+    let source = match args.plan.to_str() {
+        Some("-") => Source::read("standard input", io::stdin())?,
+        _ => Source::open(&args.plan)?,
+    };
+    let plan = SavedPlan::read(&source)?;
+    let home = context.named_home().unwrap_or(Home::Cluster);
+    let records = context.records(home).await?;
+    // Passing every plan for want of a ledger would be worse than failing.
+    if records.ledger == LedgerId::unborn() {
+        return Err(Error::new("there is no ledger to tell what Services use")
+            .hint("name its directory with --state, or its cluster with --context"));
+    }
+    let findings = plan.judge(&records);
+    for finding in &findings {
+        terminal::print(report::text::finding(finding).join("\n") + "\n\n")?;
+    }
+    let verdict = format!(
+        "Checked {} against {} in the {} ledger: {}.",
+        counted(plan.size(), "change"),
+        counted(records.services().count(), "Service"),
+        if home == Home::Cluster { "cluster's" } else { "local" },
+        counted(findings.len(), "blocker"),
+    );
+    terminal::print(paint(BOLD, verdict) + "\n")?;
+    Ok(if findings.is_empty() { Status::Done } else { Status::Blocked })
+}

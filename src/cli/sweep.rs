@@ -1,0 +1,108 @@
+//! `lbctl sweep`.
+
+use super::{
+    Context, Home, Result, Status, Writing,
+    args::{Confirm, Format, MaxDeletes, Output, examples},
+    plan, terminal,
+};
+use crate::{
+    discover::observe,
+    model::{Consent, Goal, LedgerId, Makers, Options, Records, Request},
+    plan::{Plan, Scope, Withholding},
+    sweep::{Gone, Sweep},
+};
+
+#[derive(Debug, clap::Args)]
+#[command(after_help = examples(&[
+    "lbctl sweep",
+    "lbctl sweep --delete",
+    "lbctl sweep --cluster old --cluster-gone --delete --max-deletes 5",
+]))]
+#[command(mut_arg("format", |format| format.conflicts_with("delete")))]
+#[command(mut_arg("yes", |yes| yes.requires("delete")))]
+pub struct Args {
+    /// Remove what lbctl created
+    #[arg(long)]
+    delete: bool,
+    /// The whole cluster is gone: go by tags alone, and do not call Kubernetes
+    #[arg(long)]
+    cluster_gone: bool,
+    /// Also sweep what this other ledger managed, such as a former cluster's. Repeatable
+    #[arg(long, value_name = "ID", conflicts_with = "cluster_gone")]
+    lost_ledger: Vec<String>,
+    /// Do not spare what has healthy targets, or another cluster's
+    #[arg(long)]
+    even_if_serving: bool,
+    #[command(flatten)]
+    limit: MaxDeletes,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    confirm: Confirm,
+}
+
+pub async fn run(args: Args, context: &Context) -> Result<Status> {
+    context.needs_aws("sweep")?;
+    context.cluster_name()?;
+    let home = if args.cluster_gone { Home::Files } else { Home::Cluster };
+    let planner = async |records: &Records| args.plan(context, records).await;
+    if args.delete {
+        let (yes, max_deletes) = (args.confirm.yes, args.limit.max_deletes);
+        return Writing { context, command: "sweep", home, yes, max_deletes }.run(planner).await;
+    }
+    let records = context.records(home).await.map_err(|error| match home {
+        Home::Cluster => error.hint("if the cluster no longer exists, pass --cluster-gone"),
+        Home::Files => error,
+    });
+    let plan = planner(&records?).await?;
+    plan::print(&plan, args.output.format)?;
+    if plan.has_changes() && args.output.format == Format::Text {
+        terminal::note("Nothing was changed. To remove these, pass --delete.");
+    }
+    Ok(Status::of(&plan))
+}
+
+impl Args {
+    async fn plan(&self, context: &Context, records: &Records) -> Result<Plan> {
+        if self.cluster_gone {
+            // The ledger at hand only lends its lock. It may be another cluster's.
+            let unknown = Records::empty(records.ledger.clone());
+            return self.by_tags(context, &Gone::Cluster, &unknown).await;
+        }
+        let objects = context.cluster().await?.services().await?;
+        let lost = self.lost_ledger.iter().map(|id| LedgerId::from(id.as_str()));
+        let gone = Gone::Services {
+            present: objects.services.keys().cloned().collect(),
+            ledgers: lost.chain([records.ledger.clone()]).collect(),
+        };
+        let recorded = records.services().filter(|id| !objects.services.contains_key(id));
+        let request = Request {
+            goals: recorded.map(|id| (id.clone(), Goal::Destroy)).collect(),
+            objects,
+            options: Options { consent: Consent::Standing, ..Options::default() },
+            makers: Makers::new(),
+            now: jiff::Timestamp::now().as_second(),
+        };
+        let mut plan = self.by_tags(context, &gone, records).await?;
+        plan.join(context.provider()?.plan(&request, records).await?);
+        Ok(plan)
+    }
+
+    async fn by_tags(&self, context: &Context, gone: &Gone, records: &Records) -> Result<Plan> {
+        let (cloud, config) = (context.cloud()?, context.config());
+        let sweep = Sweep { config: &config, records, gone, even_if_serving: self.even_if_serving };
+        let mut drafts = observe(&*cloud, &config, |seen| sweep.drafts(seen)).await?;
+        if !config.capabilities.delete {
+            let off = || ("capabilities.delete is off".to_owned(), Withholding::WithDependents);
+            drafts.iter_mut().for_each(|draft| draft.withhold(|_| Some(off())));
+        }
+        let account = cloud.account().await?;
+        let scope = Scope {
+            account: Some(account.id),
+            region: Some(account.region),
+            cluster: config.cluster.clone(),
+            ledger: records.ledger.clone(),
+        };
+        Ok(Plan::assemble(scope, drafts))
+    }
+}

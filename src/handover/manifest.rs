@@ -1,0 +1,78 @@
+//! A change to a Service, as a plan shows it and as its manifest must follow.
+
+use std::collections::BTreeSet;
+
+use serde_json::json;
+
+use crate::{
+    model::{
+        Change, Field,
+        handover::{Passage, Stage},
+        objects::{Service, ServiceType},
+    },
+    plan::Advice,
+    service::short,
+};
+
+/// Why a change of class is disruptive.
+pub const HOPS: &str = "it changes class, and has no status or Local health check for a moment";
+
+fn annotations<'a>(
+    from: &'a Service,
+    to: &'a Service,
+) -> impl Iterator<Item = (&'a str, [Option<&'a String>; 2])> {
+    let keys: BTreeSet<_> = from.annotations.keys().chain(to.annotations.keys()).collect();
+    let sides = keys.into_iter().map(move |key| (&**key, [from, to].map(|it| it.annotations.get(key))));
+    sides.filter(|(_, [from, to])| from != to)
+}
+
+pub fn differences(from: &Service, to: &Service) -> Vec<Change> {
+    let dropped = from.finalizers.iter().find(|it| !to.finalizers.contains(it));
+    let spec = [
+        ("type", [from, to].map(|it| Some(it.kind.to_string()))),
+        ("loadBalancerClass", [from, to].map(|it| it.class.clone())),
+        ("finalizer", [dropped.cloned(), None]),
+    ];
+    let annotations =
+        annotations(from, to).map(|(key, sides)| (short(key), sides.map(|it| it.cloned())));
+    let fields = spec.into_iter().filter(|(_, [from, to])| from != to).chain(annotations);
+    let change = |(name, [observed, desired]): (&str, [Option<String>; 2])| Change {
+        field: Field::setting(name),
+        last_applied: None,
+        observed,
+        desired,
+    };
+    fields.map(change).collect()
+}
+
+/// The whole change that a passage makes, however far along it the Service is.
+pub fn advice(passage: &Passage, service: &Service) -> Option<Advice> {
+    let arrived = passage.at(service, Stage::Arrived);
+    let line = |(key, [_, to]): (&str, [Option<&String>; 2])| annotation(key, to.map(|it| &**it));
+    let mut text: String = annotations(service, &arrived).map(line).collect();
+    if !text.is_empty() {
+        text.insert_str(0, "metadata:\n  annotations:\n");
+    }
+    if let Some(hop) = &passage.hop {
+        text += &format!(
+            "spec:\n  type: {}\n  loadBalancerClass: {}\n",
+            ServiceType::LoadBalancer,
+            hop.class
+        );
+        if !arrived.allocates_node_ports {
+            text += "  allocateLoadBalancerNodePorts: false\n";
+        }
+    }
+    let title =
+        "Make the same change to the Service's manifest, or whatever applies it will undo it";
+    (!text.is_empty()).then(|| Advice {
+        title: title.to_owned(),
+        language: "yaml".to_owned(),
+        text,
+    })
+}
+
+/// In a merge patch `null` removes. JSON's strings are YAML's too.
+pub fn annotation(key: &str, value: Option<&str>) -> String {
+    format!("    {key}: {}\n", json!(value))
+}

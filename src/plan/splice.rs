@@ -1,0 +1,89 @@
+//! Adds steps and findings to a plan that is already in order.
+
+use std::sync::Arc;
+
+use super::{Draft, Plan, Section, Step};
+use crate::model::{Holder, Records};
+
+impl Plan {
+    /// The draft's steps run once its holder's, and the cluster's, are done.
+    pub fn append(&mut self, draft: Draft) {
+        let earlier: Vec<_> = self.places_of(&draft.holder).collect();
+        let start = self.steps.len();
+        for mut step in self.absorb(draft) {
+            step.after.iter_mut().for_each(|place| *place += start);
+            if step.after.is_empty() {
+                step.after.clone_from(&earlier);
+            }
+            self.steps.push(step);
+        }
+    }
+
+    /// The draft's steps run before any of its holder's, or the cluster's.
+    pub fn prepend(&mut self, draft: Draft) {
+        let later: Vec<_> = self.places_of(&draft.holder).collect();
+        let first = self.absorb(draft);
+        let places = self.steps.iter_mut().flat_map(|step| &mut step.after);
+        places.for_each(|place| *place += first.len());
+        for place in later {
+            self.steps[place].after.extend(0..first.len());
+        }
+        self.steps.splice(0..0, first);
+    }
+
+    /// Takes in a plan for the same scope that has no bearing on this one.
+    pub fn join(&mut self, other: Self) {
+        for (holder, section) in other.sections {
+            self.add_section(holder, section);
+        }
+        let start = self.steps.len();
+        for mut step in other.steps {
+            step.after.iter_mut().for_each(|place| *place += start);
+            self.steps.push(step);
+        }
+    }
+
+    /// Withholds every step of a holder's, and of the cluster's, which may rest on them.
+    pub fn withhold(&mut self, holder: &Holder, why: &str) {
+        for place in self.places_of(holder).collect::<Vec<_>>() {
+            self.steps[place].withheld.get_or_insert_with(|| why.to_owned());
+        }
+        for place in 0..self.steps.len() {
+            let follows = |&before: &usize| self.steps[before].withheld.as_deref() == Some(why);
+            if self.steps[place].after.iter().any(follows) {
+                self.steps[place].withheld.get_or_insert_with(|| why.to_owned());
+            }
+        }
+    }
+
+    pub fn blocks(&self, holder: &Holder) -> bool {
+        let findings = self.sections.get(holder).into_iter().flat_map(|it| &it.findings);
+        findings.into_iter().any(|finding| finding.blocks())
+    }
+
+    /// The ledger as it will be if every step succeeds.
+    pub fn foresee(&self, records: &Records) -> Records {
+        let mut after = records.clone();
+        for step in self.steps.iter().filter(|step| step.withheld.is_none()) {
+            step.foresee(Arc::make_mut(after.held.entry(step.holder.clone()).or_default()));
+        }
+        after
+    }
+
+    fn places_of(&self, holder: &Holder) -> impl Iterator<Item = usize> {
+        let is_concerned = move |step: &Step| [holder, &Holder::Cluster].contains(&&step.holder);
+        (0..self.steps.len()).filter(move |&place| is_concerned(&self.steps[place]))
+    }
+
+    fn absorb(&mut self, draft: Draft) -> Vec<Step> {
+        self.add_section(draft.holder, draft.section);
+        draft.steps.into_iter().map(|drafted| drafted.step).collect()
+    }
+
+    fn add_section(&mut self, holder: Holder, section: Section) {
+        let joined = self.sections.entry(holder).or_default();
+        joined.balancer = joined.balancer.take().or(section.balancer);
+        joined.findings.extend(section.findings);
+        joined.advice.extend(section.advice);
+    }
+}

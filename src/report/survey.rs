@@ -1,0 +1,65 @@
+//! What `lbctl discover` found, as tables or as JSON.
+
+use serde_json::json;
+
+use super::{
+    counted,
+    style::{BOLD, DIM, paint, visible},
+    text,
+};
+use crate::{
+    model::join,
+    survey::{Row, Survey},
+};
+
+const VERSION: u32 = 1;
+const NOTHING: &str = "-";
+
+pub fn json(survey: &Survey) -> String {
+    let report = json!({
+        "version": VERSION,
+        "load-balancers": survey.balancers,
+        "security-groups": survey.groups,
+        "findings": Vec::from_iter(survey.faults.iter().map(|fault| &fault.finding)),
+    });
+    format!("{report:#}\n")
+}
+
+pub fn text(survey: &Survey) -> String {
+    let Survey { balancers, groups, faults } = survey;
+    let mut blocks = vec![
+        table("LOAD BALANCER", balancers, |row| row.resource.name.clone()),
+        table("SECURITY GROUP", groups, |row| format!("{} ({})", row.resource.name, row.label)),
+    ];
+    blocks.extend(faults.iter().map(|fault| text::finding(&fault.finding)));
+    let counts = [
+        (balancers.len(), "load balancer"),
+        (groups.len(), "security group"),
+        (faults.len(), "tag fault"),
+    ];
+    blocks.push(vec![paint(BOLD, join(counts.map(|(count, noun)| counted(count, noun))) + ".")]);
+    let blocks = blocks.iter().filter(|lines| !lines.is_empty());
+    blocks.map(|lines| lines.join("\n") + "\n").collect::<Vec<_>>().join("\n")
+}
+
+fn table(title: &str, rows: &[Row], name: fn(&Row) -> String) -> Vec<String> {
+    if rows.is_empty() {
+        return Vec::new();
+    }
+    let cells = |row: &Row| {
+        let maker = row.resource.maker.as_ref().map(ToString::to_string).unwrap_or_default();
+        let cells = [name(row), row.ownership.to_string(), maker, join(&row.users)];
+        cells.map(|cell| if cell.is_empty() { NOTHING.to_owned() } else { visible(&cell) })
+    };
+    let heading = [title, "OWNERSHIP", "MADE BY", "USED BY"].map(str::to_owned);
+    let all: Vec<_> = [heading].into_iter().chain(rows.iter().map(cells)).collect();
+    let width =
+        |column: usize| all.iter().map(|row| row[column].chars().count()).max().unwrap_or_default();
+    let widths: [usize; 4] = std::array::from_fn(width);
+    let line = |(place, row): (usize, &[String; 4])| {
+        let padded: String =
+            row.iter().zip(widths).map(|(cell, to)| format!("{cell:to$}  ")).collect();
+        if place == 0 { paint(DIM, padded.trim_end()) } else { padded.trim_end().to_owned() }
+    };
+    all.iter().enumerate().map(line).collect()
+}

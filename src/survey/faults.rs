@@ -1,0 +1,173 @@
+//! Tags that mislead controllers and teardown tools, and the steps that mend them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::Surveyor;
+use crate::{
+    discover::Observed,
+    model::{
+        Change, Code, Facet, Field, Finding, Kind, Maker, Resource, Tags,
+        aws::{Balancer, SecurityGroup, Taggable, Write},
+        join,
+        tags::{self, LBC_INGRESS_RESOURCE, LBC_INGRESS_STACK, OWNED, SHARED},
+    },
+    plan::{Draft, Verb},
+};
+
+pub struct Fault {
+    pub finding: Finding,
+    /// The cluster whose `--fix-tags` mends it. Absent where no tag names one.
+    cluster: Option<String>,
+    /// Absent where the planner has the choice to make.
+    mend: Option<Mend>,
+}
+
+struct Mend {
+    reason: &'static str,
+    changes: Vec<Change>,
+    write: Write,
+}
+
+impl Fault {
+    fn new(
+        code: Code,
+        of: &Resource,
+        message: String,
+        cluster: Option<&str>,
+        mend: Option<Mend>,
+    ) -> Self {
+        let remedy = match cluster {
+            Some(cluster) => format!("`lbctl discover --cluster {cluster} --fix-tags`"),
+            None => "remove those tags where they are set".to_owned(),
+        };
+        Self {
+            finding: Finding::warning(code, of, message, remedy),
+            cluster: cluster.map(str::to_owned),
+            mend,
+        }
+    }
+
+    /// Drafts its repair, if that is this cluster's business.
+    pub fn mend(self, cluster: &str, draft: &mut Draft) {
+        if let Some(Mend { reason, changes, write }) =
+            self.mend.filter(|_| self.cluster.as_deref() == Some(cluster))
+        {
+            draft
+                .step(Verb::FixTags, &self.finding.resource, reason)
+                .changes(changes)
+                .act(write)
+                .add();
+        }
+    }
+}
+
+impl Surveyor<'_> {
+    pub(super) fn faults(
+        &self,
+        balancers: &[&Balancer],
+        groups: &[&SecurityGroup],
+        seen: &Observed,
+    ) -> Vec<Fault> {
+        let mut faults = Vec::new();
+        for Balancer { arn, .. } in balancers {
+            let (part, tags) = (Taggable::Elb(arn.clone()), seen.tags(arn));
+            let of = self.name(Kind::LoadBalancer, arn.name(), arn, tags);
+            faults.extend(wrong_family(&of, &part, tags));
+            faults.extend(falsely_owned(&of, &part, tags));
+        }
+        // On a node's group `owned` is usual, and the group should go with the cluster.
+        for group in groups
+            .iter()
+            .filter(|it| balancers.iter().any(|lb| lb.security_groups.contains(&it.id)))
+        {
+            let part = Taggable::Group(group.id.clone());
+            faults.extend(falsely_owned(&self.name_of_group(group), &part, &group.tags));
+        }
+        let mut by_cluster = BTreeMap::<_, Vec<_>>::new();
+        for group in groups {
+            tags::clusters(&group.tags)
+                .for_each(|it| by_cluster.entry(it).or_default().push(*group));
+        }
+        for (cluster, tagged) in by_cluster.into_iter().filter(|(_, tagged)| tagged.len() > 1) {
+            faults.extend(self.crowded(cluster, &tagged, seen));
+        }
+        faults
+    }
+
+    /// One fault for each set of tagged groups that some node has.
+    fn crowded(&self, cluster: &str, tagged: &[&SecurityGroup], seen: &Observed) -> Vec<Fault> {
+        let interfaces = tagged.iter().flat_map(|group| seen.interfaces_in(&group.id));
+        let mut sets = BTreeMap::<Vec<_>, BTreeSet<_>>::new();
+        for interface in interfaces {
+            let Some(instance) = &interface.instance else { continue };
+            let set =
+                tagged.iter().map(|group| &group.id).filter(|id| interface.groups.contains(*id));
+            sets.entry(set.collect()).or_default().insert(instance);
+        }
+        let faults = sets.iter().filter(|(set, _)| set.len() > 1).filter_map(|(set, nodes)| {
+            let group = tagged.iter().find(|group| set.last() == Some(&&group.id))?;
+            let message = format!(
+                "{} are all tagged {} on {}{}, where LBC and the cloud provider demand one",
+                join(set),
+                tags::kubernetes_cluster(cluster),
+                nodes.first()?,
+                if nodes.len() > 1 {
+                    format!(" and {} more", nodes.len() - 1)
+                } else {
+                    String::new()
+                },
+            );
+            Some(Fault::new(
+                Code::SeveralNodeGroups,
+                &self.name_of_group(group),
+                message,
+                Some(cluster),
+                None,
+            ))
+        });
+        faults.collect()
+    }
+}
+
+fn wrong_family(of: &Resource, part: &Taggable, tags: &Tags) -> Option<Fault> {
+    let wrong = || {
+        [LBC_INGRESS_STACK, LBC_INGRESS_RESOURCE]
+            .into_iter()
+            .filter_map(|key| tags.get_key_value(key))
+    };
+    wrong().next()?;
+    let mend = Mend {
+        reason: "these tags are for Ingresses",
+        changes: wrong()
+            .map(|(key, value)| Change::removing(Field::new(Facet::Tag, key), value))
+            .collect(),
+        write: Write::RemoveTags {
+            from: part.clone(),
+            keys: wrong().map(|(key, _)| key.clone()).collect(),
+        },
+    };
+    let message = format!(
+        "it is tagged {}, the family for Ingresses, which means nothing to a Service",
+        join(wrong().map(|(key, _)| key))
+    );
+    let cluster =
+        tags.get(tags::LBC_CLUSTER).map(String::as_str).or_else(|| tags::clusters(tags).next());
+    Some(Fault::new(Code::TagFault, of, message, cluster, Some(mend)))
+}
+
+fn falsely_owned(of: &Resource, part: &Taggable, tags: &Tags) -> Vec<Fault> {
+    let is_theirs =
+        |maker: &&Maker| !matches!(maker, Maker::Lbctl { .. }) && !tags.contains_key(tags::CLUSTER);
+    let Some(maker) = of.maker.as_ref().filter(is_theirs) else { return Vec::new() };
+    let fault = |cluster| {
+        let key = Some(tags::kubernetes_cluster(cluster)).filter(|key| tags[key] == OWNED)?;
+        let message = format!("{maker} made it, but {key}={OWNED} has it deleted with the cluster");
+        let mend = Mend {
+            reason: "so that it outlives the cluster",
+            changes: vec![Change::between(Field::new(Facet::Tag, &key), OWNED, SHARED)],
+            write: Write::AddTags { to: part.clone(), tags: [(key, SHARED.to_owned())].into() },
+        };
+        Some(Fault::new(Code::TagFault, of, message, Some(cluster), Some(mend)))
+    };
+    tags::clusters(tags).filter_map(fault).collect()
+}

@@ -1,0 +1,186 @@
+//! `lbctl discover`: every load balancer and cluster-tagged security group, and whose it is.
+
+mod faults;
+
+use std::{collections::BTreeSet, fmt};
+
+use serde::Serialize;
+
+pub use faults::Fault;
+
+use crate::{
+    config::Config,
+    discover::{self, Observed},
+    model::{
+        Kind, Makers, Records, Resource, ServiceId, Tags,
+        aws::{ArnKind, Balancer, SecurityGroup, VpcId},
+        keywords,
+        tags::{self, Mark},
+    },
+};
+
+pub struct Survey {
+    pub balancers: Vec<Row>,
+    pub groups: Vec<Row>,
+    pub faults: Vec<Fault>,
+}
+
+#[derive(Serialize)]
+pub struct Row {
+    #[serde(flatten)]
+    pub resource: Resource,
+    pub vpc: VpcId,
+    /// A load balancer's DNS name, or a security group's own name.
+    pub label: String,
+    pub ownership: Tenure,
+    pub users: BTreeSet<User>,
+}
+
+keywords! {
+    /// What a resource is to lbctl, in any cluster.
+    Tenure {
+        Created = "created",
+        Adopted = "adopted",
+        Orphaned = "orphaned",
+        Shared = "shared",
+        Foreign = "foreign",
+    }
+}
+
+keywords! {
+    Controller {
+        Lbctl = "lbctl",
+        Lbc = "lbc",
+        InTree = "in-tree",
+    }
+}
+
+/// A Service or, where only the cluster's tag is there, a whole cluster.
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct User {
+    cluster: String,
+    service: Option<ServiceId>,
+    controller: Option<Controller>,
+}
+
+impl User {
+    fn from_tags(tags: &Tags) -> Option<Self> {
+        let (cluster, service, controller) =
+            match (Mark::from_tags(tags), tags::controller_assignment(tags)) {
+                _ if tags.contains_key(tags::ORPHANED) => return None,
+                (Some(mark), _) => {
+                    (mark.cluster, mark.holder.service().cloned(), Controller::Lbctl)
+                }
+                (None, Some((cluster, service))) if !tags.contains_key(tags::LBC_STACK) => {
+                    (cluster.to_owned(), Some(service), Controller::InTree)
+                }
+                (None, assigned) => {
+                    (tags.get(tags::LBC_CLUSTER)?.clone(), assigned.map(|it| it.1), Controller::Lbc)
+                }
+            };
+        Some(Self { cluster, service, controller: Some(controller) })
+    }
+}
+
+impl fmt::Display for User {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.cluster)?;
+        self.service.iter().try_for_each(|service| write!(f, "/{service}"))?;
+        self.controller.iter().try_for_each(|controller| write!(f, " ({controller})"))
+    }
+}
+
+pub struct Surveyor<'a> {
+    pub config: &'a Config,
+    pub makers: &'a Makers,
+    /// Tells of the users that left no tag.
+    pub records: &'a Records,
+}
+
+impl Surveyor<'_> {
+    pub fn survey(&self, seen: &Observed) -> Survey {
+        let is_here = |vpc: &VpcId| self.config.vpc.as_ref().is_none_or(|ours| ours == vpc);
+        let mut balancers = seen.all_balancers();
+        balancers.retain(|it| is_here(&it.vpc) && it.arn.kind() == Some(ArnKind::NetworkBalancer));
+        balancers.sort_by_key(|balancer| balancer.arn.name());
+        let mut groups = seen.all_groups();
+        groups.retain(|it| is_here(&it.vpc) && !users(&it.tags, []).is_empty());
+        groups.sort_by_key(|group| (&group.name, &group.id));
+        Survey {
+            balancers: balancers.iter().map(|balancer| self.balancer(balancer, seen)).collect(),
+            groups: groups.iter().map(|group| self.group(group)).collect(),
+            faults: self.faults(&balancers, &groups, seen),
+        }
+    }
+
+    fn balancer(&self, balancer: &Balancer, seen: &Observed) -> Row {
+        let (arn, tags) = (&balancer.arn, seen.tags(&balancer.arn));
+        let behind =
+            seen.all_target_groups().into_iter().filter(|it| it.balancer.as_ref() == Some(arn));
+        let tagged = behind.filter_map(|group| User::from_tags(seen.tags(&group.arn)));
+        let recorded = self.records.services().filter(|id| {
+            let entry = self.records.of(id).and_then(|record| record.balancer());
+            entry.is_some_and(|entry| entry.id.as_deref() == Some(arn))
+        });
+        let recorded = recorded.map(|id| User {
+            cluster: self.config.cluster.clone(),
+            service: Some(id.clone()),
+            controller: Some(Controller::Lbctl),
+        });
+        let users = users(tags, tagged.chain(recorded));
+        Row {
+            resource: self.name(Kind::LoadBalancer, arn.name(), arn, tags),
+            vpc: balancer.vpc.clone(),
+            label: balancer.dns_name.clone(),
+            ownership: tenure(tags, &users),
+            users,
+        }
+    }
+
+    fn group(&self, group: &SecurityGroup) -> Row {
+        let users = users(&group.tags, []);
+        Row {
+            resource: self.name_of_group(group),
+            vpc: group.vpc.clone(),
+            label: group.name.clone(),
+            ownership: tenure(&group.tags, &users),
+            users,
+        }
+    }
+
+    fn name(&self, kind: Kind, name: &str, id: &str, tags: &Tags) -> Resource {
+        Resource::existing(kind, name, id, discover::maker(id, tags, self.makers, self.config))
+    }
+
+    fn name_of_group(&self, group: &SecurityGroup) -> Resource {
+        self.name(Kind::SecurityGroup, &group.id, &group.id, &group.tags)
+    }
+}
+
+/// A whole cluster is listed only where none of its Services is.
+fn users(tags: &Tags, more: impl IntoIterator<Item = User>) -> BTreeSet<User> {
+    let mut users: Vec<_> = User::from_tags(tags).into_iter().chain(more).collect();
+    let left = tags.get(tags::CLUSTER).filter(|_| tags.contains_key(tags::ORPHANED));
+    let clusters = tags::clusters(tags).filter(|it| left.is_none_or(|left| left != it));
+    users.extend(clusters.map(|it| User {
+        cluster: it.to_owned(),
+        service: None,
+        controller: None,
+    }));
+    let detail = |user: &User| (user.service.is_some(), user.controller.is_some());
+    let is_told_better = |user: &User| {
+        users.iter().any(|it| it.cluster == user.cluster && detail(it) > detail(user))
+    };
+    let vague: Vec<_> = users.iter().map(is_told_better).collect();
+    users.into_iter().zip(vague).filter(|(_, is_vague)| !is_vague).map(|(user, _)| user).collect()
+}
+
+fn tenure(tags: &Tags, users: &BTreeSet<User>) -> Tenure {
+    match [tags::ORPHANED, tags::ADOPTED, tags::CLUSTER].map(|key| tags.contains_key(key)) {
+        [true, ..] => Tenure::Orphaned,
+        [_, true, _] => Tenure::Adopted,
+        [.., true] => Tenure::Created,
+        _ if users.iter().any(|user| user.controller == Some(Controller::Lbctl)) => Tenure::Shared,
+        _ => Tenure::Foreign,
+    }
+}

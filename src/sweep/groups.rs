@@ -1,0 +1,97 @@
+//! Sweeps security groups, and lbctl's rules in other people's.
+
+use super::{Leftover, Sweeper, freed};
+use crate::{
+    model::{
+        Change, Code, Facet, Field, Holder, Kind, Resource,
+        aws::{Balancer, GroupId, Rule, Rules, SecurityGroup, Write},
+        tags::Mark,
+    },
+    plan::{Signal, Verb},
+};
+
+fn unnamed(group: &GroupId) -> Signal {
+    Signal(format!("unnamed {group}"))
+}
+
+impl<'a> Sweeper<'a> {
+    pub(super) fn security_groups(&mut self) {
+        let all = self.seen.all_groups();
+        for group in &all {
+            if let Some(left) =
+                self.leftover(Kind::SecurityGroup, &group.id, &group.id, &group.tags)
+            {
+                self.security_group(group, &left, &all);
+            }
+        }
+        for group in all {
+            if !self.doomed.contains(&*group.id) {
+                self.rules(group);
+            }
+        }
+    }
+
+    fn security_group(&mut self, group: &SecurityGroup, left: &Leftover, all: &[&SecurityGroup]) {
+        let holds = |(rule, description): &(&Rule, &String)| {
+            rule.peer.group() == Some(&group.id) && self.mark(description).is_none()
+        };
+        let others = all.iter().filter(|other| other.id != group.id);
+        let mut rules = others.flat_map(|it| {
+            it.ingress.iter().chain(&it.egress).filter(holds).map(|(rule, _)| (&it.id, rule))
+        });
+        if let Some(balancer) = self.staying_with(&group.id).first() {
+            let why = format!("load balancer {} has it", balancer.arn.name());
+            self.spare(left, Code::InUse, &why, "sweep again once that has gone");
+        } else if let Some((other, rule)) = rules.next() {
+            let why = format!("someone else's rule in {other} names it: {rule}");
+            self.spare(left, Code::InUse, &why, "remove that rule");
+        } else {
+            let step = self.delete(left).awaits([freed(&group.id), unnamed(&group.id)]);
+            step.act(Write::DeleteGroup(group.id.clone())).add();
+        }
+    }
+
+    fn staying_with(&self, group: &GroupId) -> Vec<&'a Balancer> {
+        let mut all = self.seen.all_balancers();
+        all.retain(|it| it.security_groups.contains(group) && !self.doomed.contains(&*it.arn));
+        all
+    }
+
+    /// Of a rule that lbctl wrote for this cluster.
+    fn mark(&self, description: &str) -> Option<Mark> {
+        Mark::from_description(description).filter(|it| self.sweep.config.is_cluster(&it.cluster))
+    }
+
+    fn rules(&mut self, group: &SecurityGroup) {
+        for (rule, description) in &group.ingress {
+            let Some(mark) = self.mark(description) else { continue };
+            let peer = rule.peer.group().filter(|id| self.doomed.contains(&***id));
+            if peer.is_none() && !self.is_idle(group, rule, &mark) {
+                continue;
+            }
+            let rules = Rules::from([(rule.clone(), description.clone())]);
+            let of = Resource::existing(Kind::SecurityGroup, &group.id, &group.id, None);
+            let step =
+                self.draft(&mark.holder).step(Verb::Update, &of, "nothing needs the rule any more");
+            step.changes([Change::removing(Field::new(Facet::Rule, rule), "")])
+                .awaits(peer.map(|id| freed(id)))
+                .emits(peer.map(unnamed))
+                .act(Write::Revoke { group: group.id.clone(), rules, relying_on: Rules::new() })
+                .add();
+        }
+    }
+
+    /// Whether its holder is gone, and nothing that stays can be relying on it.
+    fn is_idle(&self, group: &SecurityGroup, rule: &Rule, mark: &Mark) -> bool {
+        if !self.sweep.is_gone(&mark.holder) || !self.sweep.answers_for(&mark.ledger) {
+            return false;
+        }
+        if mark.holder == Holder::Cluster {
+            return self.sweep.even_if_serving || self.seen.interfaces_in(&group.id).is_empty();
+        }
+        let balancers = self.staying_with(&group.id);
+        let listeners = balancers.iter().flat_map(|balancer| self.seen.listeners(&balancer.arn));
+        let mut staying = listeners.filter(|listener| !self.doomed.contains(&*listener.arn));
+        !staying.any(|listener| (rule.from..=rule.to).contains(&listener.port.into()))
+    }
+}

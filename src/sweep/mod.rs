@@ -1,0 +1,157 @@
+//! `lbctl sweep`: what is left of Services and clusters that are gone, told from tags alone.
+//!
+//! Tags do not say whose a target is. So a target group that still has a healthy one is taken to
+//! be serving somebody, and stays, with all that it needs.
+
+mod balancers;
+mod groups;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::{
+    config::Config,
+    discover::{self, Observed, Unread},
+    model::{
+        Code, Finding, Holder, Kind, LedgerId, Makers, Records, Resource, ServiceId, Tags,
+        tags::{self, Mark},
+    },
+    plan::{Builder, Draft, Patience, Signal, Verb},
+};
+
+/// Whose resources are left over.
+pub enum Gone {
+    Cluster,
+    /// Every Service but these, as far as one of these ledgers managed it.
+    Services {
+        present: BTreeSet<ServiceId>,
+        ledgers: BTreeSet<LedgerId>,
+    },
+}
+
+pub struct Sweep<'a> {
+    pub config: &'a Config,
+    /// What is in here has a user, or is destroyed by its record.
+    pub records: &'a Records,
+    pub gone: &'a Gone,
+    pub even_if_serving: bool,
+}
+
+impl Sweep<'_> {
+    pub fn drafts(&self, seen: &Observed) -> Result<Vec<Draft>, Unread> {
+        let mut sweeper =
+            Sweeper { sweep: self, seen, drafts: BTreeMap::new(), doomed: BTreeSet::new() };
+        sweeper.balancers();
+        seen.so_far()?;
+        sweeper.security_groups();
+        Ok(sweeper.drafts.into_values().collect())
+    }
+
+    fn is_gone(&self, holder: &Holder) -> bool {
+        match (self.gone, holder.service()) {
+            (Gone::Cluster, _) => true,
+            (Gone::Services { present, .. }, Some(id)) => {
+                !present.contains(id) && self.records.of(id).is_none()
+            }
+            (Gone::Services { .. }, None) => false,
+        }
+    }
+
+    fn answers_for(&self, ledger: &LedgerId) -> bool {
+        match self.gone {
+            Gone::Cluster => true,
+            Gone::Services { ledgers, .. } => ledgers.contains(ledger),
+        }
+    }
+}
+
+/// A resource that lbctl created for a holder that no longer needs it.
+struct Leftover {
+    holder: Holder,
+    resource: Resource,
+    /// Its holder left it behind because others were using it.
+    is_orphan: bool,
+}
+
+struct Sweeper<'a> {
+    sweep: &'a Sweep<'a>,
+    seen: &'a Observed,
+    drafts: BTreeMap<Holder, Draft>,
+    /// The ids of what the steps so far delete.
+    doomed: BTreeSet<String>,
+}
+
+impl Sweeper<'_> {
+    /// What is left over but not lbctl's to delete is reported here, and gives `None`.
+    fn leftover(&mut self, kind: Kind, name: &str, id: &str, tags: &Tags) -> Option<Leftover> {
+        let Sweep { config, records, .. } = *self.sweep;
+        let mark = Mark::from_tags(tags);
+        let (cluster, holder) = match &mark {
+            Some(mark) => (&*mark.cluster, mark.holder.clone()),
+            None => tags::controller_assignment(tags).map(|(it, to)| (it, Holder::from(&to)))?,
+        };
+        let is_orphan = tags.contains_key(tags::ORPHANED);
+        let is_left = is_orphan || self.sweep.is_gone(&holder);
+        if !config.is_cluster(cluster) || !is_left || records.entries_for(id).next().is_some() {
+            return None;
+        }
+        let maker = discover::maker(id, tags, &Makers::new(), config);
+        let left =
+            Leftover { holder, resource: Resource::existing(kind, name, id, maker), is_orphan };
+        let is_retained =
+            tags.get(&tags::kubernetes_cluster(cluster)).is_some_and(|it| it == tags::SHARED);
+        let by_hand = || "delete it by hand, or adopt it for a new Service".to_owned();
+        let (code, why, remedy) = match mark {
+            None => {
+                (Code::OtherController, "its tags are another controller's".to_owned(), by_hand())
+            }
+            Some(_) if tags.contains_key(tags::ADOPTED) => {
+                (Code::InUse, "lbctl only adopted it".to_owned(), by_hand())
+            }
+            Some(_) if is_orphan => return Some(left),
+            Some(_) if is_retained => {
+                (Code::InUse, "its Service asked to retain it".to_owned(), by_hand())
+            }
+            Some(Mark { ledger, .. }) if !self.sweep.answers_for(&ledger) => {
+                let why = format!("ledger {ledger} manages it, perhaps for a Service in a file");
+                (
+                    Code::OtherLedger,
+                    why,
+                    format!("if that ledger is lost, pass --lost-ledger {ledger}"),
+                )
+            }
+            Some(_) => return Some(left),
+        };
+        // A listener goes with its load balancer, which is reported.
+        if kind != Kind::Listener {
+            self.spare(&left, code, &why, &remedy);
+        }
+        None
+    }
+
+    fn spare(&mut self, left: &Leftover, code: Code, why: &str, remedy: &str) {
+        let message = format!("it is left over, and stays: {why}");
+        self.draft(&left.holder).find(Finding::warning(code, &left.resource, message, remedy));
+    }
+
+    fn draft(&mut self, holder: &Holder) -> &mut Draft {
+        self.drafts.entry(holder.clone()).or_insert_with(|| Draft::new(holder.clone()))
+    }
+
+    /// Starts the step that deletes it.
+    fn delete(&mut self, left: &Leftover) -> Builder<'_> {
+        let reason = match self.sweep.gone {
+            _ if left.is_orphan => "its last user has left",
+            Gone::Cluster => "its cluster is gone",
+            Gone::Services { .. } => "its Service is gone",
+        };
+        self.doomed.extend(left.resource.id.clone());
+        // A deleted load balancer holds on to what it used for a while.
+        let patience = Patience::FailAfter { seconds: self.sweep.config.timeouts.provision };
+        self.draft(&left.holder).step(Verb::Delete, &left.resource, reason).patience(patience)
+    }
+}
+
+/// Nothing that the sweep deletes uses this resource any more.
+fn freed(id: &str) -> Signal {
+    Signal(format!("freed {id}"))
+}
