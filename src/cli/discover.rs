@@ -46,7 +46,6 @@ enum Listing {
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<Status> {
-    context.needs_aws("discover")?;
     let makers = iac::terraform::makers(&args.terraform.or_configured(&context.config()))?;
     let is_json = args.format == Listing::Json;
     if !args.fix_tags {
@@ -63,6 +62,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Status> {
         })?;
         return Ok(Status::Done);
     }
+    context.needs_aws("--fix-tags")?;
     context.cluster_name()?;
     let home = match context.named_home() {
         None if context.rehearsal().is_none() && context.cluster().await.is_ok() => Home::Cluster,
@@ -81,6 +81,9 @@ pub async fn run(args: Args, context: &Context) -> Result<Status> {
 async fn survey(context: &Context, makers: &Makers, records: &Records) -> Result<Survey> {
     let config = context.config();
     let surveyor = Surveyor { config: &config, makers, records };
+    if let Some(exoscale) = context.exoscale()? {
+        return Ok(surveyor.survey_zone(&exoscale.capture().await?));
+    }
     Ok(observe(&*context.cloud()?, &config, |seen| Ok(surveyor.survey(seen))).await?)
 }
 

@@ -32,8 +32,11 @@ struct Case {
 
 pub async fn run(term: Arc<Term>) {
     let settings = &term.controller.settings;
+    if !(settings.explain || settings.fix_node_tags) {
+        return;
+    }
     let mut cases = HashMap::new();
-    while settings.explain || settings.fix_node_tags {
+    loop {
         Priority::Drift.scope(round(&term, &mut cases)).await;
         if term.stop.run_until_cancelled(tokio::time::sleep(TICK)).await.is_none() {
             return;

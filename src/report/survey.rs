@@ -48,7 +48,9 @@ fn table(title: &str, rows: &[Row], name: fn(&Row) -> String) -> Vec<String> {
     }
     let cells = |row: &Row| {
         let maker = row.resource.maker.as_ref().map(ToString::to_string).unwrap_or_default();
-        let cells = [name(row), row.ownership.to_string(), maker, join(&row.users)];
+        let pools = row.pools.iter().map(|pool| format!("pool {pool}"));
+        let users = join(row.users.iter().map(ToString::to_string).chain(pools));
+        let cells = [name(row), row.ownership.to_string(), maker, users];
         cells.map(|cell| if cell.is_empty() { NOTHING.to_owned() } else { visible(&cell) })
     };
     let heading = [title, "OWNERSHIP", "MADE BY", "USED BY"].map(str::to_owned);

@@ -1,5 +1,6 @@
 //! `lbctl discover`: every load balancer and cluster-tagged security group, and whose it is.
 
+mod exoscale;
 mod faults;
 
 use std::{collections::BTreeSet, fmt};
@@ -29,8 +30,12 @@ pub struct Survey {
 pub struct Row {
     #[serde(flatten)]
     pub resource: Resource,
-    pub vpc: VpcId,
-    /// A load balancer's DNS name, or a security group's own name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub vpc: Option<VpcId>,
+    /// On Exoscale, the instance pools that it forwards to.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub pools: Vec<String>,
+    /// A load balancer's DNS name or address, or a security group's own name.
     pub label: String,
     pub ownership: Tenure,
     pub users: BTreeSet<User>,
@@ -118,30 +123,36 @@ impl Surveyor<'_> {
         let behind =
             seen.all_target_groups().into_iter().filter(|it| it.balancer.as_ref() == Some(arn));
         let tagged = behind.filter_map(|group| User::from_tags(seen.tags(&group.arn)));
-        let recorded = self.records.services().filter(|id| {
-            let entry = self.records.of(id).and_then(|record| record.balancer());
-            entry.is_some_and(|entry| entry.id.as_deref() == Some(arn))
-        });
-        let recorded = recorded.map(|id| User {
-            cluster: self.config.cluster.clone(),
-            service: Some(id.clone()),
-            controller: Some(Controller::Lbctl),
-        });
-        let users = users(tags, tagged.chain(recorded));
+        let users = users(tags, tagged.chain(self.recorded(arn)));
         Row {
             resource: self.name(Kind::LoadBalancer, arn.name(), arn, tags),
-            vpc: balancer.vpc.clone(),
+            vpc: Some(balancer.vpc.clone()),
+            pools: Vec::new(),
             label: balancer.dns_name.clone(),
             ownership: tenure(tags, &users),
             users,
         }
     }
 
+    /// The Services that the ledger has on a load balancer.
+    fn recorded(&self, balancer: &str) -> impl Iterator<Item = User> {
+        let on_it = self.records.services().filter(move |id| {
+            let entry = self.records.of(id).and_then(|record| record.balancer());
+            entry.is_some_and(|entry| entry.id.as_deref() == Some(balancer))
+        });
+        on_it.map(|id| User {
+            cluster: self.config.cluster.clone(),
+            service: Some(id.clone()),
+            controller: Some(Controller::Lbctl),
+        })
+    }
+
     fn group(&self, group: &SecurityGroup) -> Row {
         let users = users(&group.tags, []);
         Row {
             resource: self.name_of_group(group),
-            vpc: group.vpc.clone(),
+            vpc: Some(group.vpc.clone()),
+            pools: Vec::new(),
             label: group.name.clone(),
             ownership: tenure(&group.tags, &users),
             users,

@@ -23,6 +23,17 @@ fn the_examples_second_cluster_creates_its_own_and_leaves_the_first_alone() {
 }
 
 #[test]
+fn discover_tells_whose_each_is_by_its_labels_or_its_pools() {
+    let sandbox = Sandbox::copy_of(EXAMPLE);
+    sandbox.converge();
+    sandbox.run("discover").exits(0).prints(
+        "nginx-ingress-controller foreign - pool nodepool-prod
+         nginx-ingress-controller-4bb118 created lbctl (cluster staging)
+             staging/ingress-nginx/ingress-nginx-controller (lbctl), pool nodepool-staging",
+    );
+}
+
+#[test]
 fn a_saved_plan_is_refused_once_the_name_has_come_free() {
     let sandbox = Sandbox::copy_of(EXAMPLE);
     sandbox.run("plan --out plan.toml").exits(0);
@@ -36,7 +47,12 @@ fn a_saved_plan_is_refused_once_the_name_has_come_free() {
 #[test]
 fn what_is_for_aws_says_so() {
     let sandbox = Sandbox::copy_of(EXAMPLE);
-    for line in ["iam-policy", "adopt --nlb arn:aws:x", "controller --dry-run --explain"] {
+    for line in [
+        "iam-policy",
+        "discover --fix-tags",
+        "adopt --nlb arn:aws:x",
+        "controller --dry-run --explain",
+    ] {
         sandbox.run(line).exits(1).says("is for AWS, and the provider is exoscale");
     }
     sandbox.converge();

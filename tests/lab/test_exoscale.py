@@ -178,6 +178,16 @@ def test_a_snapshot_plans_as_the_api_does_without_calling_it(exoscale, prod):
     assert exoscale.calls == []
 
 
+def test_discover_names_the_clusters_and_services_behind_a_shared_balancer(exoscale, prod):
+    edge = existing_balancer(exoscale, "edge", exoscale.zone.add_cluster("other")[0], [22])
+    prod.deploy(exoscale_service({"id": edge["id"]}))
+    prod.converge()
+    [row] = prod("discover", "-o", "json").json["load-balancers"]
+    assert (row["id"], row["label"], row["ownership"]) == (edge["id"], edge["ip"], "shared")
+    assert [(user["cluster"], user["service"]) for user in row["users"]] == [("other", None), ("prod", "shop/web")]
+    assert sorted(row["pools"]) == ["nodepool-other", "nodepool-prod"]
+
+
 def test_a_cluster_ip_service_costs_no_call(exoscale, prod):
     prod.deploy(exoscale_service(type="ClusterIP", loadBalancerClass=None, ports=[{"port": 80}]))
     prod.converge()

@@ -17,7 +17,6 @@ mod tests;
 use std::collections::BTreeMap;
 
 pub use agenda::Agenda;
-pub use pools::Occupant;
 pub use serve::settled;
 
 use crate::{
