@@ -92,7 +92,11 @@ impl<'a> Fields<'a> {
 
 /// Targets share a line. Rules and certificates are long, and each is worth reading.
 fn list(facet: Facet, names: &[&str]) -> Vec<String> {
-    let noun = facet.as_str().replace('-', " ");
+    let noun = match facet {
+        // The default certificate is a setting, and is often in this list too.
+        Facet::Certificate => "SNI certificate".to_owned(),
+        _ => facet.as_str().replace('-', " "),
+    };
     if facet == Facet::Target && names.len() > 1 {
         return vec![format!("{}: {}", counted(names.len(), &noun), folded(names.iter()))];
     }

@@ -205,7 +205,7 @@ fn is_bookkeeping(was: &Entry, entry: &Entry) -> bool {
 
 fn adopted_as(ownership: Ownership) -> &'static str {
     match ownership {
-        Ownership::Shared => "as shared: lbctl manages only what it adds",
+        Ownership::Shared => "as shared; lbctl manages only what it adds",
         Ownership::Adopted(OnDelete::Retain) => "as owned; kept when the Service goes",
         _ => "as owned; deleted when the Service goes",
     }

@@ -166,7 +166,7 @@ impl<'a> Planner<'a> {
     }
 }
 
-fn is_quic(held: &Held) -> bool {
+pub fn is_quic(held: &Held) -> bool {
     held.entry.backing.as_ref().is_some_and(|backing| backing.protocol.is_quic())
 }
 
