@@ -14,7 +14,10 @@ fn deployed() -> Sandbox {
 fn refused(sandbox: &Sandbox, line: &str, complaint: &str) {
     let run = sandbox.run(line).exits(1).says(complaint);
     assert_eq!(run.stdout, "");
-    assert!(!sandbox.path(".lbctl").exists(), "{run}");
+    // With --yes the lock comes first, so an empty ledger may be left.
+    let state = sandbox.rehearsal().unwrap_or_else(|| sandbox.path(".lbctl"));
+    let records = fs::read_dir(state.join("records")).map_or(0, Iterator::count);
+    assert!(records == 0 && !state.join("snapshot.toml").exists(), "{run}");
 }
 
 #[test]
@@ -76,7 +79,7 @@ fn a_corrupt_ledger() {
         fs::write(record.unwrap().path(), "{\n  \"version\": 1,\n").unwrap();
     }
     for line in ["plan", "apply --yes", "apply --destroy --yes", "release --yes"] {
-        sandbox.run(line).exits(1).says(".json").says("the ledger is corrupt").says("line 3");
+        sandbox.run(line).exits(1).says(".json:3: the ledger is corrupt");
     }
     assert_eq!(sandbox.estate(), before);
 }

@@ -1,6 +1,7 @@
 //! Behaviour through the binary, over snapshots. What needs AWS's API or a cluster is in tests/lab.
 
 mod bad_input;
+mod cases;
 mod commands;
 mod examples;
 mod exoscale;

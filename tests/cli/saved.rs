@@ -69,7 +69,7 @@ fn it_is_refused_once_the_service_has_changed() {
 fn it_is_refused_once_the_settings_have_changed() {
     let sandbox = planned();
     sandbox.configure("default-tags = { cost = \"42\" }");
-    refused(&sandbox, "", "would now be done differently");
+    refused(&sandbox, "", "fix-tags load balancer edge was not in the plan");
 }
 
 #[test]

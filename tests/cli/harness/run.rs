@@ -39,6 +39,20 @@ impl Run {
     }
 
     #[track_caller]
+    pub fn prints_in_order(self, texts: &[&str]) -> Self {
+        assert!(in_order(&self.stdout, texts), "no {texts:?} in {self}");
+        self
+    }
+
+    /// Checks the order in which an apply finished its steps.
+    #[track_caller]
+    pub fn does_in_order(self, texts: &[&str]) -> Self {
+        let done: String = self.stderr.lines().filter(|line| line.contains("done ")).collect();
+        assert!(in_order(&done, texts), "no {texts:?} done in {self}");
+        self
+    }
+
+    #[track_caller]
     pub fn omits(self, text: &str) -> Self {
         assert!(!self.stdout.contains(text) && !self.stderr.contains(text), "{text:?} in {self}");
         self
@@ -48,6 +62,10 @@ impl Run {
     pub fn json(&self) -> Value {
         serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error} in {self}"))
     }
+}
+
+fn in_order(whole: &str, texts: &[&str]) -> bool {
+    texts.iter().try_fold(whole, |rest, text| Some(rest.split_once(text)?.1)).is_some()
 }
 
 fn squeezed(text: &str) -> String {
