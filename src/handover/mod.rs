@@ -32,6 +32,7 @@ use crate::{
     },
     plan::{Action, Draft, Plan, Verb},
     provider::Provider,
+    service::{Driver, driver},
 };
 
 /// What a hand-over is planned from.
@@ -107,6 +108,10 @@ impl Desk<'_> {
             return Ok(());
         };
         let record = self.records.of(id);
+        let driver = self.live(id).and_then(|service| driver(service, self.config));
+        if to == Successor::Lbc && record.is_none() && driver == Some(Driver::Lbc) {
+            return Ok(());
+        }
         let site = if let Some(record) = record { self.site(record).await? } else { None };
         let Some((record, mut site)) = record.zip(site) else {
             let message = format!("lbctl holds no load balancer for it to hand to {to}");

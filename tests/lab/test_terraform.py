@@ -1,0 +1,191 @@
+"""lbctl beside real Terraform and OpenTofu."""
+
+import json
+
+import pytest
+
+from estate import elb, endpoint_slice, service, tags
+from premade import advice, premade, tags_of, traffic
+from workspace import REQUIRED, Workspace
+
+MODULE = """
+variable "name" {}
+variable "vpc" {}
+variable "subnets" {}
+variable "groups" { default = null }
+
+resource "aws_lb" "this" {
+  name               = var.name
+  load_balancer_type = "network"
+  subnets            = var.subnets
+  security_groups    = var.groups
+  tags               = { team = "network" }
+}
+
+resource "aws_lb_target_group" "this" {
+  name        = "${var.name}-80"
+  vpc_id      = var.vpc
+  protocol    = "TCP"
+  port        = 8080
+  target_type = "ip"
+}
+
+resource "aws_lb_listener" "this" {
+  load_balancer_arn = aws_lb.this.arn
+  protocol          = "TCP"
+  port              = 80
+  default_action {
+    type             = "forward"
+    target_group_arn = aws_lb_target_group.this.arn
+  }
+}
+"""
+EDGE = 'module.nlb["edge"]'
+
+
+class Estate:
+    """One instance of a module for each name, and the Service shop/web, whose pods are behind `edge`."""
+
+    def __init__(self, tool, cluster, lbctl, names, default_tags=None):
+        self.cluster, self.lbctl, self.pods = cluster, lbctl, cluster.pod_addresses(2)
+        self.tf = Workspace(tool, lbctl.dir / "infra", default_tags)
+        self.tf.write("nlb/main.tf", REQUIRED + MODULE)
+        self.declare(names)
+        ids = {}
+        for name in names:
+            nlb = premade(cluster, name, {"team": "network"})
+            nlb.listen(80, [address for address, _ in self.pods])
+            parts = {"aws_lb": nlb.arn, "aws_lb_listener": nlb.listeners[80], "aws_lb_target_group": nlb.groups[80]}
+            ids |= {f'module.nlb["{name}"].{kind}.this': arn for kind, arn in parts.items()}
+        for arn in ids.values() if default_tags else []:
+            elb.add_tags(ResourceArns=[arn], Tags=tags(default_tags))
+        self.tf.take_up(ids)
+        self.arn = ids[f"{EDGE}.aws_lb.this"]
+        self.ask()
+
+    def declare(self, names, **more):
+        inputs = {"vpc": self.cluster.vpc, "subnets": self.cluster.public, **more}
+        lines = "".join(f"  {key} = {json.dumps(value)}\n" for key, value in inputs.items())
+        head = f'module "nlb" {{\n  source = "./nlb"\n  for_each = toset({json.dumps(names)})\n  name = each.key\n'
+        self.tf.write("main.tf", f"{head}{lines}}}\n")
+
+    def ask(self, notes=None, ports=(80,)):
+        web = service("web", {"nlb-target-type": "ip", **(notes or {})}, ports=ports)
+        self.lbctl.manifests(web, endpoint_slice(web, self.pods), *self.cluster.nodes())
+
+    def run(self, *args, **options):
+        return self.lbctl(*args, "-f", "manifests.yaml", "--terraform-state", self.tf.state, **options)
+
+    def guard(self, status):
+        return self.lbctl("guard", self.tf.dir / "plan.json", status=status).stdout
+
+
+@pytest.mark.parametrize("tool", ["terraform", "tofu"])
+def test_one_nlb_makes_the_round_trip_from_a_module_with_for_each(tool, cluster, lbctl):
+    estate = Estate(tool, cluster, lbctl, ["edge", "other"], {cluster.tag: "owned"})
+    tf, before = estate.tf, traffic()
+
+    adopted = estate.run("adopt", "--nlb", "edge", "--yes").stdout
+    assert f"made by Terraform ({EDGE}.aws_lb.this)" in adopted
+    assert tags_of(estate.arn)[cluster.tag] == "shared"
+    assert tf.plan() == {f"{EDGE}.aws_lb.this": "update"}
+    tf.write("nlb/lbctl_override.tf", advice(adopted, "source of module.nlb"))
+    assert tf.plan() == {}, tf.printed
+
+    # Each override is whole, so the newest is all that is needed.
+    hostile = "note=a b:c/d@e,stage=1"
+    asked = {
+        "cross-zone-load-balancing-enabled": "true",
+        "healthcheck-interval": "15",
+        "additional-resource-tags": hostile,
+    }
+    estate.ask(asked, ports=(80, 443))
+    applied = estate.run("apply", "--force-conflicts", "--yes").stdout
+    tf.write("nlb/lbctl_override.tf", advice(applied, "source of module.nlb"))
+    assert tf.plan() == {}, tf.printed
+    serving = traffic()
+    assert serving.items() > before.items()
+
+    owned = estate.run("adopt", "--nlb", "edge", "--owned", "--yes").stdout
+    tf.write("forget.tf", advice(owned, "must forget"))
+    estate.declare(["other"])
+    assert list(tf.plan().values()) == ["forget"] * 3, tf.printed
+    estate.guard(status=0)
+    tf.apply()
+    tf.remove("forget.tf")
+    estate.run("plan", "--detailed-exitcode")
+
+    released = estate.run("release", "--to", "terraform", "--yes").stdout
+    tf.write("edge.tf", advice(released, "only imports"))
+    tf.run("fmt", "-check", "edge.tf")
+    assert list(tf.plan().values()) == ["import"] * 5, tf.printed
+    tf.apply()
+    assert f'"arn": "{estate.arn}"' in tf.state.read_text().replace('":"', '": "')
+    assert traffic() == serving
+
+
+def test_what_lbctl_created_is_imported_whole(cluster, lbctl):
+    certificates = [f"arn:aws:acm:us-east-1:123456789012:certificate/{n}" for n in ("one", "two")]
+    notes = {
+        "scheme": "internet-facing",
+        "ssl-cert": ",".join(certificates),
+        "ssl-ports": "443",
+        "alpn-policy": "HTTP2Preferred",
+        "proxy-protocol": "*",
+        "healthcheck-protocol": "HTTP",
+        "attributes": "load_balancing.cross_zone.enabled=true",
+        "target-group-attributes": "stickiness.enabled=false,deregistration_delay.timeout_seconds=30",
+        "listener-attributes.TCP-80": "tcp.idle_timeout.seconds=400",
+    }
+    web = service("web", notes, ports=(80, 443), loadBalancerSourceRanges=["198.51.100.0/24", "203.0.113.7/32"])
+    file = lbctl.manifests(web, *cluster.nodes())
+    lbctl("apply", "-f", file, "--yes")
+    tf = Workspace("terraform", lbctl.dir / "infra")
+    tf.write("web.tf", advice(lbctl("release", "-f", file, "--to", "terraform", "--yes").stdout, "only imports"))
+    tf.run("init")
+    deeds = tf.plan()
+    assert set(deeds.values()) == {"import"}, tf.printed
+    kinds = sorted(address.partition(".")[0].removeprefix("aws_") for address in deeds)
+    assert kinds == ["lb", *["lb_listener"] * 2, "lb_listener_certificate", *["lb_target_group"] * 2, "security_group"]
+
+
+def test_guard_fails_what_would_break_a_service_and_passes_the_rest(cluster, lbctl):
+    estate = Estate("terraform", cluster, lbctl, ["edge"])
+    tf = estate.tf
+    adopted = estate.run("adopt", "--nlb", "edge", "--yes").stdout
+
+    assert tf.plan() == {f"{EDGE}.aws_lb.this": "update"}
+    assert f"would change its tag {cluster.tag}, which shop/web depends on" in estate.guard(status=3)
+
+    tf.write("nlb/lbctl_override.tf", advice(adopted, "source of module.nlb"))
+    tf.write("nlb/main.tf", REQUIRED + MODULE.replace('"network" }', '"hunter2" }'))
+    assert tf.plan() == {f"{EDGE}.aws_lb.this": "update"}
+    assert "Checked 1 change against 1 Service" in estate.guard(status=0)
+
+    estate.declare(["edge"], groups=[cluster.group("front")])
+    assert tf.plan()[f"{EDGE}.aws_lb.this"] == "delete+create"
+    refusal = estate.guard(status=3)
+    assert "would replace it, which shop/web uses" in refusal and "undo the change to security_groups" in refusal
+    assert f"Terraform ({EDGE}.aws_lb.this)" in refusal and "hunter2" not in refusal
+
+    estate.declare([])
+    tf.plan()
+    assert estate.guard(status=3).count("would delete it") == 3
+
+    # A state is not a plan, and no ledger is not an empty one.
+    assert "no Terraform plan" in lbctl("guard", tf.state, status=1).stderr
+    assert "no ledger" in lbctl("guard", tf.dir / "plan.json", "--state", "elsewhere", status=1).stderr
+
+
+def test_a_tag_that_terraform_keeps_stripping_ends_in_the_override(cluster, lbctl):
+    estate = Estate("terraform", cluster, lbctl, ["edge"])
+    estate.run("adopt", "--nlb", "edge", "--yes")
+    for _ in range(5):
+        elb.remove_tags(ResourceArns=[estate.arn], TagKeys=[cluster.tag])
+        applied = estate.run("apply", "--yes").stdout
+    assert "warning[contested]" in applied and cluster.tag not in tags_of(estate.arn)
+
+    estate.tf.write("nlb/lbctl_override.tf", advice(applied, "source of module.nlb"))
+    estate.run("apply", "--force-conflicts", "--yes")
+    assert tags_of(estate.arn)[cluster.tag] == "shared"
+    assert estate.tf.plan() == {}
