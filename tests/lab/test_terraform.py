@@ -93,11 +93,11 @@ def test_one_nlb_makes_the_round_trip_from_a_module_with_for_each(tool, cluster,
     assert tf.plan() == {}, tf.printed
 
     # Each override is whole, so the newest is all that is needed.
-    hostile = "note=a b:c/d@e,stage=1"
+    labels = "note=a b:c/d@e,stage=1"
     asked = {
         "cross-zone-load-balancing-enabled": "true",
         "healthcheck-interval": "15",
-        "additional-resource-tags": hostile,
+        "additional-resource-tags": labels,
     }
     estate.ask(asked, ports=(80, 443))
     applied = estate.run("apply", "--force-conflicts", "--yes").stdout
@@ -178,14 +178,19 @@ def test_guard_fails_what_would_break_a_service_and_passes_the_rest(cluster, lbc
 
 
 def test_a_tag_that_terraform_keeps_stripping_ends_in_the_override(cluster, lbctl):
-    estate = Estate("terraform", cluster, lbctl, ["edge"])
-    estate.run("adopt", "--nlb", "edge", "--yes")
-    for _ in range(5):
-        elb.remove_tags(ResourceArns=[estate.arn], TagKeys=[cluster.tag])
-        applied = estate.run("apply", "--yes").stdout
-    assert "warning[contested]" in applied and cluster.tag not in tags_of(estate.arn)
+    nlb = premade(cluster)
+    instances = [{"attributes": {"arn": nlb.arn, "secret": "hunter2"}}]
+    resources = [{"mode": "managed", "type": "aws_lb", "name": "edge", "instances": instances}]
+    (lbctl.dir / "state.json").write_text(json.dumps({"version": 4, "resources": resources}))
+    given = ("-f", lbctl.manifests(service("web"), *cluster.nodes()), "--terraform-state", "state.json", "--yes")
+    override = advice(lbctl("adopt", "--nlb", "edge", *given).stdout, "the root module")
+    assert 'resource "aws_lb" "edge"' in override and f'tags["{cluster.tag}"]' in override
 
-    estate.tf.write("nlb/lbctl_override.tf", advice(applied, "source of module.nlb"))
-    estate.run("apply", "--force-conflicts", "--yes")
-    assert tags_of(estate.arn)[cluster.tag] == "shared"
-    assert estate.tf.plan() == {}
+    for _ in range(5):
+        elb.remove_tags(ResourceArns=[nlb.arn], TagKeys=[cluster.tag])
+        applied = lbctl("apply", *given).stdout
+    assert "warning[contested]" in applied and cluster.tag not in tags_of(nlb.arn)
+    assert advice(applied, "the root module") == override
+    lbctl("apply", "--force-conflicts", *given)
+    assert tags_of(nlb.arn)[cluster.tag] == "shared"
+    assert not any("hunter2" in file.read_text() for file in (lbctl.dir / ".lbctl").rglob("*.json"))

@@ -82,6 +82,13 @@ pub fn member(map: &str, key: &str) -> Expression {
     Traversal::new(Ident::new_sanitized(map), vec![index]).into()
 }
 
+/// `block[0].argument`.
+pub fn in_first(block: &str, argument: &str) -> Expression {
+    let argument = TraversalOperator::GetAttr(Ident::new_sanitized(argument).into());
+    let steps = vec![TraversalOperator::Index(0.into()).into(), argument.into()];
+    Traversal::new(Ident::new_sanitized(block), steps).into()
+}
+
 pub fn map<'a>(pairs: impl IntoIterator<Item = (&'a String, &'a String)>) -> Expression {
     pairs.into_iter().map(|(key, value)| (text(key), text(value))).collect()
 }
@@ -135,7 +142,8 @@ fn spread(value: &mut Expression, indent: &str) {
             array.set_trailing(format!("\n{indent}"));
         }
         Expression::Object(object) => {
-            let length = |key: &ObjectKey| key.as_expr().map_or(0, |k| k.to_string().chars().count());
+            let length =
+                |key: &ObjectKey| key.as_expr().map_or(0, |k| k.to_string().chars().count());
             let width = object.iter().map(|(key, _)| length(key)).max().unwrap_or_default();
             let entry = |(mut key, mut value): (ObjectKey, ObjectValue)| {
                 let padding = " ".repeat(1 + width - length(&key));

@@ -29,7 +29,8 @@ pub fn advice(site: &Site, released: &BTreeSet<String>) -> Advice {
     let import = Import { site, addresses: addresses(site, released) };
     let balancer = import.declare(site.arn(), |block| import.balancer(block));
     let security = site.security_groups.values();
-    let security = security.flat_map(|it| import.declare(&it.id, |block| security_group(block, it)));
+    let security =
+        security.flat_map(|it| import.declare(&it.id, |block| security_group(block, it)));
     let groups = site.groups.iter();
     let groups = groups.flat_map(|(arn, it)| import.declare(arn, |block| target_group(block, it)));
     let listeners = site.listeners.values().flat_map(|listener| {
@@ -37,8 +38,9 @@ pub fn advice(site: &Site, released: &BTreeSet<String>) -> Advice {
         blocks.into_iter().chain(import.certificates(&listener.it))
     });
     Advice {
-        title: "Save this as a .tf file in the root module; Terraform's plan then only imports. \
-                Targets stay registered, but nothing keeps them up to date"
+        title: "Save this as a .tf file in the root module; Terraform's plan then only imports.\n\
+                Drop a listener's ignore_changes before you repoint it. Targets stay, but nothing \
+                updates them"
             .to_owned(),
         language: "hcl".to_owned(),
         text: hcl::render(balancer.into_iter().chain(security).chain(groups).chain(listeners)),
@@ -52,7 +54,9 @@ fn addresses<'a>(site: &'a Site, released: &BTreeSet<String>) -> Addresses<'a> {
     let name = site.arn().name();
     let mut all = vec![(&**site.arn(), "aws_lb", name.to_owned())];
     let listeners = site.listeners.iter();
-    all.extend(listeners.map(|(port, l)| (&*l.it.arn, "aws_lb_listener", format!("{name}_{port}"))));
+    all.extend(
+        listeners.map(|(port, l)| (&*l.it.arn, "aws_lb_listener", format!("{name}_{port}"))),
+    );
     all.extend(site.groups.keys().map(|arn| (&**arn, "aws_lb_target_group", arn.name().into())));
     let security = site.security_groups.values();
     all.extend(security.map(|group| (&*group.id, "aws_security_group", group.name.clone())));
@@ -115,8 +119,15 @@ impl Import<'_> {
             .set("protocol", settings.protocol.as_str())
             .set_some("certificate_arn", tls.map(|tls| text(&tls.certificate)))
             .set_some("ssl_policy", tls.map(|tls| text(&tls.policy)))
-            .set_some("alpn_policy", tls.filter(|tls| tls.alpn != Alpn::None).map(|tls| text(tls.alpn)))
+            .set_some(
+                "alpn_policy",
+                tls.filter(|tls| tls.alpn != Alpn::None).map(|tls| text(tls.alpn)),
+            )
             .nest([self.action(settings)]);
+        // An import reads a lone group both ways, with values that `forward` would not accept.
+        let forward =
+            (settings.forward.len() == 1).then(|| hcl::in_first("default_action", "forward"));
+        let block = block.set_some("lifecycle.ignore_changes", forward.map(|it| vec![it]));
         described(block, Kind::Listener, listener, &default_listener_attributes())
     }
 
@@ -130,7 +141,8 @@ impl Import<'_> {
         });
         // The provider demands a duration, which Network Load Balancers do not use.
         let stickiness = Hcl::block("stickiness").set("enabled", true).set("duration", 1);
-        action.nest([Hcl::block("forward").nest(groups).nest(settings.sticky.then_some(stickiness))])
+        action
+            .nest([Hcl::block("forward").nest(groups).nest(settings.sticky.then_some(stickiness))])
     }
 
     fn certificates(&self, listener: &Listener) -> Vec<Hcl> {

@@ -49,6 +49,5 @@ class Workspace:
         """Imports what the API made, since Terraform waits a minute after it creates a load balancer."""
         self.write("imports.tf", "".join(f'import {{\n  to = {to}\n  id = "{it}"\n}}\n' for to, it in ids.items()))
         self.run("init")
-        assert self.plan() == dict.fromkeys(ids, "import"), self.printed
-        self.apply()
+        assert f"{len(ids)} imported, 0 added" in self.run("apply", "-no-color", "-auto-approve")
         self.remove("imports.tf")
