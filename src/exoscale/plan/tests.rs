@@ -108,6 +108,16 @@ async fn a_tenant_takes_no_balancer_listener_or_pool_without_consent() {
 }
 
 #[tokio::test]
+async fn a_label_allows_only_the_namespace_that_it_names() {
+    let mut rig = rig(&[], &[ON_EDGE], HTTP);
+    rig.options.consent = Consent::Standing;
+    for (value, refusals) in [("prod+git", &[Code::NoConsent][..]), ("dev*prod+shop", &[])] {
+        rig.meddle(|all| drop(all[0].labels.insert("lbctl-allow".into(), value.into())));
+        assert_eq!(blockers(&rig.plan(Goal::Serve).await), refusals);
+    }
+}
+
+#[tokio::test]
 async fn drift_is_mended_and_a_setting_that_is_no_longer_stated_returns_to_its_default() {
     let mut rig = rig(&[], &["service-strategy: maglev-hash", "description: Ours"], HTTP);
     rig.converge().await;
