@@ -133,6 +133,9 @@ impl Loader {
     }
 
     fn object(&mut self, tree: &Tree<'_>, kind: &str, version: &str) {
+        if !kind.is_ascii() {
+            return self.flaws([(tree.line, format!("kind takes ASCII letters, not {kind:?}"))]);
+        }
         let meant = closest(kind, KINDS.map(|(kind, _)| kind));
         let Some(&(known, wanted)) = KINDS.iter().find(|(known, _)| Some(*known) == meant) else {
             return;

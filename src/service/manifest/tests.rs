@@ -92,6 +92,10 @@ fn a_fault_names_its_line_and_cause() {
         ("kind: Service\n", "", "1: this object has no kind"),
         ("kind: Service", "kind: service", "1: write apiVersion: v1 and kind: Service"),
         ("apiVersion: v1", "apiVersion: apps/v1", "1: write apiVersion: v1"),
+        ("kind: Service", "kind: Ｓｅｒｖｉｃｅ", "1: kind takes ASCII letters"),
+        ("apiVersion: v1", "apiVersion:\u{a0}v1", "1: this line has a no-break space"),
+        ("apiVersion: v1", "```yaml\napiVersion: v1", "1: this is Markdown's code fence"),
+        ("targetPort: ", "targetPort: n/a #", "13: targetPort takes a number or a container port"),
         ("name: web", "name: Web", "4: name takes 1 to 63 lower-case"),
     ];
     for (from, to, expected) in cases {

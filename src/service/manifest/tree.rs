@@ -211,6 +211,15 @@ impl<'a> Builder<'a> {
         if let Some(before) = conflict {
             return (self.lines_before + before + 1, "a merge conflict starts here".to_owned());
         }
+        // What comes with text copied from a web page. The parser may stumble only a line later.
+        for (before, near) in text.lines().enumerate().skip(line.saturating_sub(2)).take(2) {
+            let message = match near {
+                _ if near.starts_with("```") => "this is Markdown's code fence; remove it",
+                _ if near.contains('\u{a0}') => "this line has a no-break space; use plain ones",
+                _ => continue,
+            };
+            return (self.lines_before + before + 1, message.to_owned());
+        }
         let message = match error.kind() {
             ErrorKind::RecursionLimitExceeded => too_deep(),
             _ if written.contains("{{") => TEMPLATE.to_owned(),

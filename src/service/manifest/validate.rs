@@ -66,6 +66,10 @@ impl Check {
             self.port(port, "port", 1);
             self.port(port, "nodePort", 0);
             self.port(port, "targetPort", 0);
+            self.text(port, "targetPort", "a number or a container port's name", |text| {
+                let fits = |it: u8| it.is_ascii_lowercase() || it.is_ascii_digit() || it == b'-';
+                text.trim().bytes().all(fits)
+            });
             self.word(port, "protocol", Transport::ALL);
             let text = |key| port.get(key).and_then(Tree::text).filter(|text| !text.is_empty());
             let protocol = text("protocol").unwrap_or("TCP");
