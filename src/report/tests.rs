@@ -1,7 +1,7 @@
 use super::*;
 use crate::{
-    model::{Change, Code, Facet, Field, Graph, Kind, LedgerId, Maker, ServiceId, Standing},
-    plan::{Advice, Draft, Verb},
+    model::{Change, Code, Facet, Field, Graph, Key, Kind, LedgerId, Maker, ServiceId, Standing},
+    plan::{Advice, Draft, Verb, placeholder},
 };
 
 fn plain(text: &str) -> String {
@@ -66,6 +66,24 @@ Up to date: shop/api
 Plan: 1 to update, 1 to delete. 1 disruptive, 1 blocker.
 ";
     assert_eq!(plain(&text::plan(&sample())), expected);
+}
+
+#[test]
+fn a_new_resource_is_shown_once_and_called_by_its_name() {
+    let mut web = draft("web");
+    let (key, group) =
+        (Key::new(Kind::SecurityGroup, "front"), Resource::new(Kind::SecurityGroup, "door"));
+    let member = |facet, name: &str| [Change::adding(Field::new(facet, name), "")];
+    let id = placeholder(&(&ServiceId::new("shop", "web")).into(), &key);
+    web.step(Verb::Create, &group, "").add();
+    web.step(Verb::Update, &group, "").changes(member(Facet::Rule, "tcp 80 ::/0")).add();
+    web.step(Verb::Update, &edge(), "").changes(member(Facet::SecurityGroup, &id)).add();
+    let mut plan = assemble([web]);
+    plan.steps[0].makes = Some(key);
+    let text = plain(&text::plan(&plan));
+    assert!(text.contains("create security group door\n      + rule tcp 80 ::/0\n"), "{text}");
+    assert!(text.contains("+ security group door\n\nPlan: 1 to create, 1 to update."), "{text}");
+    assert!(json::plan(&plan).unwrap().contains("\"security-group door\""));
 }
 
 #[test]

@@ -96,7 +96,11 @@ pub fn finding(finding: &Finding) -> Vec<String> {
 }
 
 fn advice(advice: &Advice) -> Vec<String> {
-    let title = format!("  {} {}", paint(CYAN.bold(), "advice"), hanging(&advice.title, 2));
+    let title = format!(
+        "  {} {}",
+        paint(CYAN.bold(), "advice:"),
+        hanging(&advice.title, "  advice: ".len())
+    );
     let text = advice.text.lines().map(|line| format!("{INDENT}{}", visible(line)));
     [title].into_iter().chain(text.map(|line| line.trim_end().to_owned())).collect()
 }

@@ -55,7 +55,11 @@ fn of_two_tagged_groups_one_gets_the_rules_and_the_other_can_lose_its_tag() {
     let groups = sandbox.estate()["security-groups"].take();
     assert!(groups["sg-0eks"]["ingress"].is_object() && groups["sg-0cdk"]["ingress"].is_null());
 
-    sandbox.run("apply --fix-tags --yes").exits(0).prints("stack Platform");
+    sandbox
+        .run("apply --fix-tags --yes")
+        .exits(0)
+        .prints("stack Platform")
+        .prints("Tags.of(it).remove(");
     let groups = sandbox.estate()["security-groups"].take();
     assert!(groups["sg-0cdk"]["tags"][CLUSTER_TAG].is_null());
     assert_eq!(groups["sg-0eks"]["tags"][CLUSTER_TAG], "owned");
