@@ -148,6 +148,10 @@ impl Dispatcher {
         match stance {
             Stance::Ignore | Stance::Paused => self.scheduler.forget(service),
             Stance::Serve if self.term.records().of(service).is_some() => {
+                // Back from a pause, it needs the verdict and the drift checks of a full plan.
+                if !self.scheduler.knows(service) {
+                    self.scheduler.came_or_went(service, now);
+                }
                 self.scheduler.edited(service, now);
             }
             _ => self.scheduler.came_or_went(service, now),
