@@ -36,6 +36,16 @@ impl Planner<'_> {
             desired.is_empty() && held.entry.claimed(Facet::Attribute).next().is_none();
         let observed =
             if held.is_new || no_opinion { defaults } else { self.seen.attributes(&held.arn()) };
+        self.merge_attributes_over(held, desired, observed, defaults)
+    }
+
+    pub(super) fn merge_attributes_over(
+        &mut self,
+        held: &Held,
+        desired: &Attributes,
+        observed: &Attributes,
+        defaults: &Attributes,
+    ) -> Planned<Outcome> {
         let mut merged =
             self.merge(held, |merge| merge.map(Facet::Attribute, desired, observed, defaults));
         if let Some(at) = merged.conflicts.iter().position(|it| &*it.field.name == PROXY_PROTOCOL) {

@@ -184,7 +184,11 @@ impl Planner<'_> {
             if held.entry.moved_to.is_some() || !held.entry.ownership.is_owned() {
                 return Ok(false);
             }
-            self.sync_attributes(&held, desired, &defaults)?;
+            let outcome = match presumed(&held.entry, desired, &defaults) {
+                Some(now) => self.merge_attributes_over(&held, desired, &now, &defaults),
+                None => self.merge_attributes(&held, desired, &defaults),
+            }?;
+            self.write_attributes(&held, &outcome, &[]);
         }
         let subject = self.subject();
         self.draft.begin_with(&subject, Edit::Settled(None));
@@ -192,6 +196,20 @@ impl Planner<'_> {
         self.draft.end_with(Verb::Record, &subject, "is settled").result(done).add();
         Ok(true)
     }
+}
+
+/// Its attributes by the ledger, where reading them could not spare anything: on a resource that
+/// lbctl created, a value that is asked for replaces whatever is there.
+fn presumed(entry: &Entry, desired: &Attributes, defaults: &Attributes) -> Option<Attributes> {
+    let mut attributes = defaults.clone();
+    for (key, claim) in entry.claimed(Facet::Attribute) {
+        if claim.pending || !desired.contains_key(key) {
+            return None;
+        }
+        attributes.insert(key.to_owned(), claim.value.clone());
+    }
+    let known = desired.keys().all(|key| defaults.contains_key(key));
+    (known && entry.ownership.is_created()).then_some(attributes)
 }
 
 /// Whether the ledger says that the resource has these attributes and no others of lbctl's.
