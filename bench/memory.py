@@ -4,7 +4,6 @@ Usage: scripts/lab --kube python bench/memory.py. It runs $LBCTL and prints JSON
 50 Services have 1,000 endpoints each, beside 5,000 ClusterIP Services with three each.
 """
 
-import json
 import os
 import time
 from collections.abc import Iterator
@@ -12,7 +11,7 @@ from itertools import islice
 
 from controller import Lbctl, furnish
 from estate import Cluster, Pod, Row, create, ec2, endpoint_slice, kube, path_of, service, settings
-from workload import app, tally
+from workload import Figures, app, report, tally
 
 BALANCED, ENDPOINTS, BYSTANDERS, BURST = 50, 1000, 5000, 500
 IN_A_SLICE, ON_AN_INTERFACE = 100, 50
@@ -67,7 +66,7 @@ def registered(calls: list[Row]) -> int:
     return sum(key.endswith(".Id") for params in sent for key in params)
 
 
-def measure() -> Row:
+def measure() -> Figures:
     cluster = Cluster()
     furnish(cluster)
     supply, controller = pods(cluster), Lbctl(cluster)
@@ -77,19 +76,15 @@ def measure() -> Row:
         os.environ["LBCTL_RATE"] = "1000"
         calls = controller.start().calls_until_quiet(quiet=30, patience=120)
         assert registered(calls) == BALANCED * ENDPOINTS, "not every endpoint became a target"
-        creating = controller.peak_mib()
+        yield "from start-up until all is created", {**controller.usage(), **tally(calls)}
         controller.stop()
         os.environ["LBCTL_RATE"] = "1"
         calls = controller.start().calls_until_quiet(quiet=30, patience=120)
-        return {
-            "peak MiB, from start-up until all is created": round(creating, 1),
-            "peak MiB, from a restart until all is checked": round(controller.peak_mib(), 1),
-            "restart": tally(calls),
-            f"a burst of {BURST} changes": burst(controller, supply),
-        }
+        yield "from a restart until all is checked", {**controller.usage(), **tally(calls)}
+        yield f"a burst of {BURST} changes", burst(controller, supply)
     finally:
         controller.stop()
 
 
 if __name__ == "__main__":
-    print(json.dumps(measure(), indent=1))
+    report(measure())

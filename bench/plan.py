@@ -1,11 +1,12 @@
 """The time and memory of `lbctl plan` over a snapshot, where the lab would be too slow.
 
 Usage: scripts/lab python bench/plan.py SERVICES... It runs $LBCTL and prints JSON.
-Each size is planned twice: with nothing built, and after an apply, when the plan is empty.
+Each size is planned twice: with nothing built, and with all built, when the plan is empty.
 """
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -15,7 +16,7 @@ from pathlib import Path
 import yaml
 
 from estate import Row, endpoint_slice
-from workload import app
+from workload import Figures, app, report
 
 RUNS = 3
 NETWORK = """
@@ -41,16 +42,43 @@ groups = ["sg-node"]
 """
 
 
+def addresses(numbers: range) -> list[str]:
+    return [f"10.0.{n // 250}.{n % 250 + 1}" for n in numbers]
+
+
+def pods(service: int) -> list[str]:
+    return addresses(range(3 * service, 3 * service + 3))
+
+
 def lay_out(directory: Path, count: int) -> None:
-    addresses = [f"10.0.{n // 250}.{n % 250 + 1}" for n in range(3 * count)]
     subnets = [SUBNET.format(zone=zone, n=n) for n, zone in enumerate("abc")]
-    interfaces = [INTERFACE.format(n=n, addresses=json.dumps(addresses[n : n + 30])) for n in range(0, 3 * count, 30)]
+    firsts = range(0, 3 * count, 30)
+    interfaces = [INTERFACE.format(n=n, addresses=json.dumps(addresses(range(n, n + 30)))) for n in firsts]
     (directory / "estate.toml").write_text("".join([NETWORK, *subnets, *interfaces]))
-    (directory / "lbctl.toml").write_text('cluster = "prod"\nsnapshot = "estate.toml"\nfiles = ["services.yaml"]\n')
-    with (directory / "services.yaml").open("w") as file:
-        for n in range(count):
-            objects = [app(n), endpoint_slice(app(n), [(address, 0) for address in addresses[3 * n : 3 * n + 3]])]
-            yaml.dump_all(objects, file, Dumper=yaml.CSafeDumper, explicit_start=True)
+    (directory / "lbctl.toml").write_text('cluster = "prod"\nsnapshot = "estate.toml"\n')
+    for name, size in (("first.yaml", 1), ("services.yaml", count)):
+        objects = (it for n in range(size) for it in (app(n), endpoint_slice(app(n), [(ip, 0) for ip in pods(n)])))
+        (directory / name).write_text(yaml.dump_all(objects, Dumper=yaml.CSafeDumper))
+
+
+def build(directory: Path, count: int) -> None:
+    """Applies the first Service and copies it, since a rehearsed apply saves the whole estate at each write."""
+    run(directory, "apply", "-f", "first.yaml", "--yes")
+    (state,) = directory.glob(".lbctl/rehearsals/*")
+    record = (state / "records/shop.app-0.json").read_text()
+    group = json.loads(record)["record"]["resources"]["security-group/frontend"]["id"]
+    tables = (state / "snapshot.toml").read_text().split("\n\n")
+    own = "\n\n".join(it for it in tables if re.match(rf"\[(load-balancers|target-groups|security-groups.{group})", it))
+
+    def copy(text: str, n: int) -> str:
+        swaps = {"app-0": f"app-{n}", "app0": f"app{n}", group: f"sg-{n:017x}"}
+        swaps |= {f"{old}:": f"{new}:" for old, new in zip(pods(0), pods(n), strict=True)}
+        return re.sub("|".join(map(re.escape, swaps)), lambda found: swaps[found[0]], text)
+
+    with (state / "snapshot.toml").open("a") as estate:
+        for n in range(1, count):
+            estate.write(f"\n{copy(own, n)}\n")
+            (state / f"records/shop.app-{n}.json").write_text(copy(record, n))
 
 
 def run(directory: Path, *args: str, status: int = 0) -> Row:
@@ -67,20 +95,19 @@ def run(directory: Path, *args: str, status: int = 0) -> Row:
 
 
 def plan(directory: Path, status: int) -> Row:
-    runs = [run(directory, "plan", "--detailed-exitcode", status=status) for _ in range(RUNS)]
-    return min(runs, key=lambda figures: figures["seconds"])
+    runs = [run(directory, "plan", "-f", "services.yaml", "--detailed-exitcode", status=status) for _ in range(RUNS)]
+    return min(runs, key=lambda figures: figures["CPU seconds"])
 
 
-def measure(count: int) -> Row:
+def measure(count: int) -> Figures:
     with tempfile.TemporaryDirectory() as name:
         directory = Path(name)
         lay_out(directory, count)
-        return {
-            "plan, nothing built": plan(directory, status=2),
-            "apply": run(directory, "apply", "--yes"),
-            "plan, all built": plan(directory, status=0),
-        }
+        yield f"{count}: plan, nothing built", plan(directory, status=2)
+        build(directory, count)
+        yield f"{count}: plan, all built", plan(directory, status=0)
 
 
 if __name__ == "__main__":
-    print(json.dumps({count: measure(int(count)) for count in sys.argv[1:]}, indent=1))
+    for size in sys.argv[1:]:
+        report(measure(int(size)))

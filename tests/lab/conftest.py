@@ -7,6 +7,7 @@ from controller import furnish
 from estate import Cluster, control
 from exoscale_api import Api, serve
 from exoscale_site import Site
+from replicas import deployed
 from runner import Runner
 
 
@@ -38,6 +39,13 @@ def live(bare_apiserver, cluster):
     """The cluster, with its Nodes and the namespaces `shop` and `lbctl` in the API server."""
     furnish(cluster)
     return cluster
+
+
+@pytest.fixture
+def deployment(live, tmp_path):
+    """The chart, installed in that cluster. It starts replicas of the controller."""
+    with deployed(tmp_path) as deployment:
+        yield deployment
 
 
 @pytest.fixture

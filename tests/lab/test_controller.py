@@ -44,12 +44,6 @@ GATE = "lbctl.io/target-health"
 
 
 @pytest.fixture
-def deployment(live, tmp_path):
-    with deployed(tmp_path) as deployment:
-        yield deployment
-
-
-@pytest.fixture
 def pods(live):
     return live.pod_addresses(12)
 
@@ -106,7 +100,7 @@ def test_a_service_is_served_scaled_edited_and_deleted(deployment, pods):
     before = dump()
     settings(provision_s=1, release_s=1)
     replica, web = deployment.start(), service(annotations=IP)
-    served = serve(web, pods[:2])
+    served = serve(web, pods[:3])
     (lb,) = balancers()
     assert served["status"]["loadBalancer"]["ingress"] == [
         {"hostname": lb["DNSName"].lower(), "ports": [{"port": 80, "protocol": "TCP"}]}
@@ -115,7 +109,7 @@ def test_a_service_is_served_scaled_edited_and_deleted(deployment, pods):
     assert published(web, "load-balancer") == [lb["LoadBalancerArn"]]
 
     take_calls()
-    follows(web, pods[2:5])
+    follows(web, pods[1:5])
     calls = take_calls()
     assert actions(writes(calls)) == ["RegisterTargets", "DeregisterTargets"]
     assert "DescribeLoadBalancers" not in actions(calls)
@@ -163,7 +157,7 @@ def test_other_services_cost_no_call_and_a_denial_is_reported_once(deployment, p
     for each in plain:
         kube("DELETE", path_of(each))
     # Changes to Services arrive in order, so this one shows that the others have been seen.
-    marker = service("marker", {"lbctl.io/paused": "true"})
+    marker = service("marker", {"lbctl.io/paused": "true"}, ports=(81,))
     create(marker)
     becomes(marker, "Paused")
     assert take_calls() == []
@@ -356,12 +350,12 @@ def test_a_fixed_address_is_published_in_proxy_mode(deployment, live):
 
 
 def test_a_broken_service_holds_up_no_other(deployment):
-    certificate = "arn:aws:acm:us-east-1:123456789012:certificate/00000000-0000-0000-0000-000000000000"
-    broken, web = service("broken", {"ssl-cert": certificate}, ports=(443,)), service()
+    settings(deny=["elasticloadbalancing:ModifyLoadBalancerAttributes"])
+    broken, web = service("broken", {"attributes": "load_balancing.cross_zone.enabled=true"}, ports=(81,)), service()
     create(broken, web)
     deployment.start()
     becomes(web)
-    until(lambda: condition(broken).get("status") == "False", "the broken one says so")
+    becomes(broken, "PermissionDenied")
 
 
 def test_the_sidecar_explains_and_mends_only_when_switched_on(deployment, live):
@@ -370,18 +364,19 @@ def test_the_sidecar_explains_and_mends_only_when_switched_on(deployment, live):
     for instance in live.instances:
         interface = instance["NetworkInterfaces"][0]["NetworkInterfaceId"]
         ec2.modify_network_interface_attribute(NetworkInterfaceId=interface, Groups=[live.node_group, surplus])
-    named = service("named", {"load-balancer-name": "edge"}, loadBalancerClass="service.k8s.aws/nlb")
+    named = service("named", {"name": "edge"}, loadBalancerClass="service.k8s.aws/nlb")
     fixed = service("fixed", {"type": "nlb"}, ports=(81,), loadBalancerClass=None, loadBalancerIP="203.0.113.99")
-    create(named, fixed)
+    plain = service("plain", ports=(82,), loadBalancerClass="service.k8s.aws/nlb")
+    create(named, fixed, plain)
 
     explaining = deployment.start("--explain")
     is_told(named, "lbctl adopt")
     is_told(fixed, "refuses spec.loadBalancerIP")
-    is_told(fixed, "--fix-tags")
+    is_told(plain, "--fix-tags")
     explaining.stop()
     assert writes(take_calls()) == []
 
     deployment.start("--fix-node-tags").logged(surplus)
     assert actions(writes(take_calls())) == ["DeleteTags"]
     assert live.tag not in untag(ec2.describe_security_groups(GroupIds=[surplus])["SecurityGroups"][0]["Tags"])
-    assert all("finalizers" not in current(svc)["metadata"] for svc in (named, fixed))
+    assert all("finalizers" not in current(svc)["metadata"] for svc in (named, fixed, plain))

@@ -6,6 +6,7 @@ import os
 import socket
 import subprocess
 import threading
+import time
 import urllib.error
 import urllib.request
 from collections.abc import Iterator
@@ -25,7 +26,7 @@ class Replica:
     """One process. Its name is also its access key, so the call log tells replicas apart."""
 
     def __init__(self, directory: Path, kubeconfig: Path, name: str, *flags: str) -> None:
-        self.name, self.log_file = name, directory / f"{name}.log"
+        self.name, self.log_file = name, directory / f"{name}-{time.monotonic_ns()}.log"
         command = [os.environ["LBCTL"], "controller", "--listen=127.0.0.1:0", "--log-format=json", *flags]
         settings = {"LBCTL_CLUSTER": "prod", "LBCTL_RATE": "1000", "POD_NAME": name, "AWS_ACCESS_KEY_ID": name}
         env = {**os.environ, **settings, "KUBECONFIG": str(kubeconfig)}
@@ -166,4 +167,6 @@ def published(service: Row, kind: str) -> list[str]:
 def targets(service: Row) -> set[str]:
     """The registered targets of a Service's first target group."""
     health = elb.describe_target_health(TargetGroupArn=published(service, "target-groups")[0])
-    return {it["Target"]["Id"] for it in health["TargetHealthDescriptions"] if it["TargetHealth"]["State"] != "draining"}
+    return {
+        it["Target"]["Id"] for it in health["TargetHealthDescriptions"] if it["TargetHealth"]["State"] != "draining"
+    }

@@ -1,7 +1,10 @@
 """The workload of the benchmark, and of the tests that count calls."""
 
+import json
+import os
 import time
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from estate import (
@@ -22,6 +25,14 @@ from estate import (
 
 DELAY = "deregistration_delay.timeout_seconds"
 PORTS = [{"name": "http", "port": 80, "targetPort": 8080}, {"name": "https", "port": 443, "targetPort": 8443}]
+
+Figures = Iterator[tuple[str, Row]]
+
+
+def report(figures: Figures) -> None:
+    """Prints each part as it is measured, with the machine's load at that time."""
+    for part, row in figures:
+        print(json.dumps({"part": part, **row, "load": round(os.getloadavg()[0], 1)}), flush=True)
 
 
 def app(n: int, klass: str = "lbctl.io/nlb") -> Row:
