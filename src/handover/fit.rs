@@ -7,8 +7,8 @@ use crate::{
     model::{
         Finding, Objects,
         aws::{
-            Alpn, Backend, Described, Intent, Listener, PROXY_PROTOCOL, Port, Protocol, Site,
-            TargetGroup,
+            Alpn, Backend, Described, HealthProtocol, Intent, Listener, PROXY_PROTOCOL, Port,
+            Protocol, Site, TargetGroup,
         },
         handover::Annotations,
         objects::Service,
@@ -145,11 +145,16 @@ impl Restating {
             (asked.timeout.or(asked.interval.is_none().then_some(default.timeout)), is.timeout)
         });
         self.state(keys::HEALTH_TIMEOUT, timeouts);
-        let paths = sides().filter_map(|(asked, default, is)| {
+        let over_http = || {
+            sides().filter(|(asked, default, _)| {
+                asked.protocol.unwrap_or(default.protocol) != HealthProtocol::Tcp
+            })
+        };
+        let paths = over_http().filter_map(|(asked, default, is)| {
             Some((asked.path.as_ref().or(default.path.as_ref()), is.path.as_ref()?))
         });
         self.state(keys::HEALTH_PATH, paths);
-        let codes = sides().filter_map(|(asked, default, is)| {
+        let codes = over_http().filter_map(|(asked, default, is)| {
             Some((
                 asked.success_codes.as_ref().or(default.success_codes.as_ref()),
                 is.success_codes.as_ref()?,

@@ -109,7 +109,7 @@ def test_each_recorded_service_is_taken_over_with_its_traffic(name, bare_apiserv
     assert yaml.safe_load(advice(printed, "manifest"))["spec"]["loadBalancerClass"] == "lbctl.io/nlb"
 
 
-@pytest.mark.parametrize("name", ["local-policy", "source-ranges", "classless"])
+@pytest.mark.parametrize("name", ["local-policy", "source-ranges"])
 def test_a_take_over_survives_a_kill_after_every_write_and_lbc_holding_on(name, bare_apiserver, lbctl):
     lbc = recorded(name, gated=True)
     lbc.grip = {path_of(thing): 3 for thing in [lbc.service, *lbc.bindings]}

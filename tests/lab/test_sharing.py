@@ -38,11 +38,14 @@ def served_by(users):
     return {("edge", port): {user.target for user in users if user.port == port} for port in ports}
 
 
-@pytest.mark.parametrize("order", itertools.permutations(range(3)), ids=lambda order: "".join(map(str, order)))
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))), ids=lambda order: "".join(map(str, order)))
 @pytest.mark.parametrize("maker", ["lbctl", "terraform"])
 def test_users_leave_in_any_order_and_the_last_leaves_nothing(maker, order, cluster, lbctl):
     if maker != "lbctl":
         premade(cluster, labels={"team": "network"}).listen(25, ["10.0.0.25"])
+    # The third node is green's, and has a security group of its own.
+    interface = cluster.instances[2]["NetworkInterfaces"][0]["NetworkInterfaceId"]
+    ec2.modify_network_interface_attribute(NetworkInterfaceId=interface, Groups=[cluster.group("green")])
     before, foreign = dump(), traffic()
     users = [
         User(lbctl, cluster, "blue", "web", 443, 0, {"name": "edge"}),

@@ -219,13 +219,12 @@ impl<'a> Planner<'a> {
             )
             .into());
         }
-        let binds = |it: &str| it == &*group.arn || it == group.arn.name();
         let binding = self
             .request
             .objects
             .bindings
             .iter()
-            .find(|it| binds(&it.target_group) && !it.multi_cluster);
+            .find(|it| it.names(&group.arn) && !it.multi_cluster);
         if let Some(binding) = binding.filter(|_| !self.takes_over()) {
             let name = format!("{}/{}", binding.service.namespace, binding.name);
             let message =
