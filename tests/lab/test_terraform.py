@@ -115,6 +115,10 @@ def test_one_nlb_makes_the_round_trip_from_a_module_with_for_each(tool, cluster,
     tf.remove("forget.tf")
     estate.run("plan", "--detailed-exitcode")
 
+    # The provider would add its default tag to the one resource that lacks it.
+    listeners = elb.describe_listeners(LoadBalancerArn=estate.arn)["Listeners"]
+    (added,) = [it["ListenerArn"] for it in listeners if it["Port"] == 443]
+    elb.add_tags(ResourceArns=[added], Tags=tags({cluster.tag: "shared"}))
     released = estate.run("release", "--to", "terraform", "--yes").stdout
     tf.write("edge.tf", advice(released, "only imports"))
     tf.run("fmt", "-check", "edge.tf")
