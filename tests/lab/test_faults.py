@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from estate import Cluster, actions, control, create, dump, elb, endpoint_slice, service, settings, take_calls, writes
+from estate import actions, control, create, dump, elb, endpoint_slice, service, settings, take_calls, writes
 
 IP = {"nlb-target-type": "ip"}
 
@@ -93,23 +93,23 @@ def struck():
 
 @pytest.mark.parametrize("fault", ["hang_at_write", "lose_reply_at_write"])
 @pytest.mark.parametrize("job", [creating, adopting, owning, swapping, destroying])
-def test_one_more_run_converges_after_a_fault_at_any_write(job, fault, lbctl):
+def test_one_more_run_converges_after_a_fault_at_any_write(job, fault, cluster, lbctl):
+    scene = Scene(lbctl, cluster)
+
     def stage():
-        control("reset")
         shutil.rmtree(lbctl.dir / ".lbctl", ignore_errors=True)
-        scene = Scene(lbctl, Cluster())
         command = job(scene)
         take_calls()
-        return scene, command
+        return command
 
-    _, command = stage()
-    lbctl(*command)
+    lbctl(*stage())
     count, expected = len(writes(take_calls())), outline()
     assert count >= 3
+    scene.destroy()
 
     for nth in range(1, count + 1):
         print(f"{fault} = {nth}")
-        scene, command = stage()
+        command = stage()
         settings(**{fault: nth})
         process = lbctl.start(*command)
         while process.poll() is None and not (fault == "hang_at_write" and struck()):
@@ -165,3 +165,14 @@ def test_of_two_applies_one_works_and_the_other_waits(ledger, live, lbctl):
     (waited,) = (n for n, (_, stderr) in enumerate(outputs) if "to unlock" in stderr)
     assert "No changes." in outputs[waited][0] and str(both[1 - waited].pid) in outputs[waited][1]
     assert actions(take_calls()).count("CreateLoadBalancer") == 1
+
+
+def test_two_services_applied_together_end_with_one_node_rule_for_both(cluster, lbctl):
+    files = [
+        lbctl.manifests(service(name, ports=[port]), *cluster.nodes(), name=f"{name}.yaml")
+        for name, port in (("web", 80), ("api", 443))
+    ]
+    both = [lbctl.start("apply", "--yes", "-f", file) for file in files]
+    assert [process.wait(120) for process in both] == [0, 0]
+    (nodes,) = (group for group in dump()["SecurityGroups"] if group["GroupId"] == cluster.node_group)
+    assert [(rule["FromPort"], rule["ToPort"]) for rule in nodes["IpPermissions"]] == [(30080, 30443)]

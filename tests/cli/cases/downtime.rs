@@ -22,6 +22,15 @@ fn old_targets_leave_once_a_new_one_is_healthy() {
 }
 
 #[test]
+fn a_pod_that_is_known_to_be_gone_leaves_at_once() {
+    let sandbox = serving("", &[&Service::new("web").pods(&["10.0.11.21"])]);
+    sandbox.deploy(&[&Service::new("web").pods(&["10.0.11.21", "10.0.11.22"])]);
+    let manifests = sandbox.read("app.yaml");
+    sandbox.write("app.yaml", &manifests.replacen("\"ready\": true", "\"ready\": false", 1));
+    sandbox.converge().prints("- target 10.0.11.21:8080").omits("wait");
+}
+
+#[test]
 fn a_health_check_is_changed_in_place() {
     let mut web = instances(&[80]);
     let sandbox = serving("", &[&web]);
