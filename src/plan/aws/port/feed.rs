@@ -1,11 +1,6 @@
 //! Keeps a target group fed: the way to its targets is opened first, and closed last.
 
-use std::collections::BTreeSet;
-
-use super::{
-    Leg,
-    targets::{is_quic, registered},
-};
+use super::{Leg, targets::registered};
 use crate::{
     discover::Unread,
     model::{
@@ -98,7 +93,7 @@ impl Planner<'_> {
     }
 
     fn select(&mut self, held: &Held, feed: &Feed) -> Option<Selection> {
-        let mut selection = service::select(feed, &self.request.objects);
+        let selection = service::select(feed, &self.request.objects);
         if selection.is_none() {
             let what = if feed.target_type == TargetType::Ip {
                 "its EndpointSlices are"
@@ -108,31 +103,7 @@ impl Planner<'_> {
             let message = format!("{what} not known, so targets are left alone");
             self.draft.find(Finding::note(Code::TargetsUnknown, &held.resource, message));
         }
-        if let Some(selection) = selection.as_mut().filter(|_| is_quic(held)) {
-            self.require_server_ids(held, selection);
-        }
         selection
-    }
-
-    /// AWS registers no QUIC target without a server id. One that is registered has its id already.
-    fn require_server_ids(&mut self, held: &Held, selection: &mut Selection) {
-        let observed = if held.is_new { &NO_TARGETS } else { self.seen.targets(&held.arn()) };
-        let (present, before) = (BTreeSet::from_iter(registered(observed)), selection.wanted.len());
-        selection
-            .wanted
-            .retain(|target, it| it.quic_server_id.is_some() || present.contains(target));
-        if let lacking @ 1.. = before - selection.wanted.len() {
-            let message =
-                format!("no QUIC server id is known for {lacking} of its pods, which are left out");
-            let remedy = "set AWS_LBC_QUIC_SERVER_ID in the container that the pod's annotation \
-                          aws-load-balancer-quic-enabled-containers names; with -f, include the Pods";
-            self.draft.find(Finding::warning(
-                Code::TargetsUnknown,
-                &held.resource,
-                message,
-                remedy,
-            ));
-        }
     }
 
     /// What goes on behind the listeners on these ports although their plan is blocked: targets

@@ -41,6 +41,8 @@ impl<'a> Planner<'a> {
         after: &[StepId],
         awaits: Vec<Signal>,
     ) -> Vec<StepId> {
+        let admissible = is_quic(held).then(|| self.with_server_ids(held, selection, observed));
+        let selection = admissible.as_ref().unwrap_or(selection);
         let merged = Merge::new(&held.entry).set(
             Facet::Target,
             selection.wanted.keys(),
@@ -94,6 +96,25 @@ impl<'a> Planner<'a> {
                 .extend(self.deregister(held, vpc, &later).map(|step| step.after([healthy]).add()));
         }
         steps
+    }
+
+    /// AWS registers no QUIC target without a server id. One that is registered has its id already.
+    fn with_server_ids(&mut self, held: &Held, all: &Selection, observed: &Targets) -> Selection {
+        let (present, mut kept) = (BTreeSet::from_iter(registered(observed)), all.clone());
+        kept.wanted.retain(|target, it| it.quic_server_id.is_some() || present.contains(target));
+        if let lacking @ 1.. = all.wanted.len() - kept.wanted.len() {
+            let message =
+                format!("no QUIC server id is known for {lacking} of its pods, which are left out");
+            let remedy = "set AWS_LBC_QUIC_SERVER_ID in the container that the pod's annotation \
+                          aws-load-balancer-quic-enabled-containers names; with -f, include the Pods";
+            self.draft.find(Finding::warning(
+                Code::TargetsUnknown,
+                &held.resource,
+                message,
+                remedy,
+            ));
+        }
+        kept
     }
 
     fn registration(&self, target: &Target, vpc: Option<&VpcId>) -> Registration {
@@ -166,7 +187,7 @@ impl<'a> Planner<'a> {
     }
 }
 
-pub fn is_quic(held: &Held) -> bool {
+fn is_quic(held: &Held) -> bool {
     held.entry.backing.as_ref().is_some_and(|backing| backing.protocol.is_quic())
 }
 
