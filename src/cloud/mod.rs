@@ -20,7 +20,9 @@ pub use aws::{Aws, Observer, Policy};
 pub use error::{CloudError, Fault};
 pub use priority::Priority;
 pub use recording::SnapshotError;
-pub use snapshot::{Estate, Snapshot, capture};
+#[cfg(test)]
+pub use snapshot::Estate;
+pub use snapshot::{Snapshot, capture};
 
 use crate::model::{
     Tags,

@@ -141,10 +141,6 @@ impl Observed {
         self.list(&self.listeners, balancer)
     }
 
-    pub fn listener(&self, balancer: &Arn, port: u16) -> Option<&Listener> {
-        self.listeners(balancer).iter().find(|listener| listener.port == port)
-    }
-
     pub fn target_group(&self, arn: &Arn) -> Option<&TargetGroup> {
         self.look(&self.target_groups, arn)?.as_ref()
     }

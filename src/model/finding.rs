@@ -143,7 +143,11 @@ impl Finding {
         message: impl Into<String>,
         remedy: impl Into<String>,
     ) -> Self {
-        Self { severity: Severity::Blocker, ..Self::warning(code, resource, message, remedy) }
+        Self::warning(code, resource, message, remedy).blocking()
+    }
+
+    pub fn blocking(self) -> Self {
+        Self { severity: Severity::Blocker, ..self }
     }
 
     pub fn about(self, change: Change) -> Self {

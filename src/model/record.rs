@@ -212,6 +212,8 @@ pub enum Edit {
     Entry(Key, Option<Box<Entry>>),
     /// Notes the id that a create returned.
     Identify(Key, String),
+    /// The cloud has shown the resource, so from now on its absence means that it is gone.
+    Seen(Key),
     Claim(Key, Field, Option<Claim>),
     Ownership(Key, Ownership),
     Backing(Key, Option<Backing>),
@@ -255,6 +257,7 @@ impl Record {
             Edit::Entry(key, Some(entry)) => drop(self.resources.insert(key, *entry)),
             Edit::Entry(key, None) => drop(self.resources.remove(&key)),
             Edit::Identify(key, id) => self.amend(&key, |entry| entry.id = Some(id)),
+            Edit::Seen(key) => self.amend(&key, |entry| entry.sent = None),
             Edit::Claim(key, field, claim) => self.amend(&key, |entry| match claim {
                 Some(claim) => drop(entry.claims.insert(field, claim)),
                 None => drop(entry.claims.remove(&field)),

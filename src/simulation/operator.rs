@@ -15,15 +15,13 @@ use super::{
 };
 use crate::{
     apply::Outcome,
-    model::{Adoption, Goal, Holder, ServiceId},
+    model::{Adoption, Goal, Holder, OnDelete, ServiceId},
     plan::Plan,
 };
 
 pub struct Report {
     pub plan: Plan,
     pub outcomes: Vec<Outcome>,
-    /// To cloud and ledger, whether or not they landed.
-    pub writes: u32,
 }
 
 /// Plans and applies. `None` means that there was nothing to ask for, or that planning failed.
@@ -37,8 +35,8 @@ pub fn operate(world: &Arc<Mutex<World>>, run: Run) -> Option<Report> {
     let plan = process.plan(&by_id(&goals)).ok()?;
     let labels = goals.values().all(|goal| matches!(goal, Goal::Adopt(_) | Goal::Release(_)));
     let outcomes = process.apply(&plan, if labels { Licence::Labels } else { Licence::Anything });
-    let writes = process.gateway.mishaps().writes;
-    let report = Report { plan, outcomes, writes };
+
+    let report = Report { plan, outcomes };
     goals.keys().for_each(|who| process.gateway.world().conclude(*who, &report));
     Some(report)
 }
@@ -82,11 +80,20 @@ impl World {
     fn agree(&mut self, run: Run, goals: &BTreeMap<Who, Goal>) {
         for (&who, goal) in goals {
             let workload = self.workload(who).unwrap();
-            let points_at_it = matches!(workload.home, Home::Joining(_));
+            // A name offers only what another Service has let go of.
+            let points_at_it = match workload.home {
+                Home::Joining(_) => true,
+                Home::Named(name) => self.auditor.deeds.is_kept(name),
+                Home::Own => false,
+            };
             let retains = workload.annotation("lbctl.io/on-delete").is_some();
             let sites = self.sites_of(who);
             if matches!(goal, Goal::Release(_)) || retains {
                 sites.iter().for_each(|site| self.auditor.deeds.keep(site));
+            }
+            if matches!(goal, Goal::Release(_)) || (retains && *goal == Goal::Destroy) {
+                let ids = sites.iter().flat_map(|site| self.parts_used_by(who, site)).collect();
+                self.auditor.deeds.release(ids);
             }
             if matches!(run.command, Command::Apply { force: true, .. }) {
                 let ids = sites.iter().flat_map(|site| self.parts_used_by(who, site)).collect();
@@ -99,6 +106,9 @@ impl World {
                 if let Some(on_delete) = owned {
                     let ids = self.parts_used_by(who, &name);
                     self.auditor.deeds.grant(who.cluster, ids, *on_delete);
+                    if *on_delete == OnDelete::Retain {
+                        self.auditor.deeds.keep(&name);
+                    }
                 }
                 self.workload_mut(who).unwrap().phase = Phase::Served;
             }

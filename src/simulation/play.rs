@@ -23,16 +23,14 @@ pub struct Played {
     pub trace: Vec<String>,
     /// The cloud writes that were checked.
     pub checked: u64,
-    /// For each event: how many writes it sent to cloud and ledger.
-    pub sent: Vec<u32>,
 }
 
 pub fn play(history: &History, traced: bool) -> Played {
     let stage = Stage(Arc::new(Mutex::new(World::new(history.slow, traced))));
-    let mut sent = Vec::new();
+
     let verdict = catch_unwind(AssertUnwindSafe(|| {
         for event in &history.events {
-            sent.push(stage.happen(*event));
+            stage.happen(*event);
             stage.so_far()?;
         }
         stage.come_to_rest()?;
@@ -42,7 +40,7 @@ pub fn play(history: &History, traced: bool) -> Played {
     let mut world = stage.world();
     world.judge(verdict.unwrap_or_else(panicked));
     let trace = world.trace.take().unwrap_or_default();
-    Played { violation: world.violation.take(), trace, checked: world.writes, sent }
+    Played { violation: world.violation.take(), trace, checked: world.writes }
 }
 
 struct Stage(Arc<Mutex<World>>);
@@ -56,14 +54,13 @@ impl Stage {
         self.world().violation.clone().map_or(Ok(()), Err)
     }
 
-    fn happen(&self, event: Event) -> u32 {
+    fn happen(&self, event: Event) {
         self.world().note(|| format!("{event:?}"));
         self.world().pass(1);
-        if let Event::Run(run) = event {
-            return operate(&self.0, run).map_or(0, |report| report.writes);
+        match event {
+            Event::Run(run) => drop(operate(&self.0, run)),
+            _ => self.world().change(event),
         }
-        self.world().change(event);
-        0
     }
 
     fn come_to_rest(&self) -> Verdict {
@@ -93,7 +90,8 @@ impl Stage {
     /// One apply, after which the plan is empty. Tells whether it changed anything, if it ran.
     fn converge(&self, run: Run) -> Result<Option<bool>, Violation> {
         let mut changed = false;
-        // A plan may say that it leaves something to a later run.
+        // A plan may say that it leaves something to a later run. And one Service's changes may end
+        // another's blocker.
         for last_chance in [false, false, true] {
             self.world().pass(A_LONG_WHILE);
             self.world().note(|| format!("{run:?}"));
@@ -111,6 +109,7 @@ impl Stage {
                 if report.plan.steps.is_empty() { report.plan } else { preview(&self.0, run) };
             ensure(!plan.has_changes(), "after an apply the plan is empty", String::new)?;
             if run.command == Command::ApplyEach {
+                self.world().pass(A_LONG_WHILE);
                 self.world().check_served(run.who.cluster, &plan)?;
             }
             break;
@@ -139,7 +138,8 @@ fn everything_in(cluster: usize) -> Run {
 }
 
 fn is_waiting(plan: &Plan) -> bool {
-    plan.findings().any(|finding| finding.code == Code::Waiting)
+    let frees_the_way = plan.is_blocked() && plan.has_changes();
+    frees_the_way || plan.findings().any(|finding| finding.code == Code::Waiting)
 }
 
 impl World {
@@ -158,6 +158,8 @@ impl World {
             Event::LoseLedger { cluster, id_too } => {
                 self.clusters[cluster].lose_ledger(id_too);
                 self.auditor.deeds.forget(cluster);
+                // Nobody sets up a new ledger before AWS shows what the old one made.
+                self.pass(60);
             }
             Event::Pass { seconds } => self.pass(seconds),
             Event::Run(_) => unreachable!("a run needs the world unlocked"),

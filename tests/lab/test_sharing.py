@@ -146,3 +146,15 @@ def test_an_nlb_without_groups_is_used_as_it_is_and_cannot_gain_one(cluster, lbc
     found = dump()
     (rule,) = next(it for it in found["SecurityGroups"] if it["GroupId"] == cluster.node_group)["IpPermissions"]
     assert not found["LoadBalancers"][0].get("SecurityGroups") and len(rule["IpRanges"]) == len(cluster.public)
+
+
+def test_another_controllers_tags_give_no_listener_that_comes_after_the_adoption(live, lbctl):
+    nlb = premade(live)
+    assigned = {"elbv2.k8s.aws/cluster": "prod", "service.k8s.aws/stack": "shop/test"}
+    elb.add_tags(ResourceArns=[nlb.arn], Tags=tags(assigned))
+    create(tenant := service("test", {}, ports=[800]))
+    lbctl("apply", "-A", "--yes")
+    (ours,) = elb.describe_listeners(LoadBalancerArn=nlb.arn)["Listeners"]
+    elb.create_listener(LoadBalancerArn=nlb.arn, Port=22, Protocol="TCP", DefaultActions=ours["DefaultActions"])
+    kube("PATCH", path_of(tenant), {"spec": {"ports": [{"port": 22, "nodePort": 30800}]}})
+    assert "no-consent" in codes(lbctl("plan", "-A", "-o", "json", status=3).json)

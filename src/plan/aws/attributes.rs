@@ -19,6 +19,10 @@ pub struct Outcome {
 }
 
 impl Outcome {
+    pub fn changes(&self, key: &str) -> bool {
+        self.decisions.iter().any(|decision| decision.key == key)
+    }
+
     pub fn is_on(&self, key: &str) -> bool {
         self.attributes.get(key).is_some_and(|value| value == "true")
     }

@@ -191,6 +191,18 @@ impl<'a> Planner<'a> {
     }
 }
 
+/// What has been observed of it will not hold once the plan is applied.
+pub fn being_left(of: &Resource) -> Finding {
+    let message = "another Service gives it up in this plan";
+    Finding::blocker(Code::Waiting, of, message, "apply again afterwards")
+}
+
+pub fn unseen(key: &Key, entry: &Entry) -> Finding {
+    let message = "its create was sent a moment ago, and it may exist without being seen";
+    let of = Resource::new(key.kind, entry.title(key));
+    Finding::warning(Code::Waiting, &of, message, "run again in half a minute")
+}
+
 /// The entry of a resource that is about to be created.
 pub fn new_entry(name: &str) -> Entry {
     Entry::new(name, None, Ownership::Created(OnDelete::Delete))

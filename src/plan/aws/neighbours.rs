@@ -7,7 +7,7 @@ use std::{
 
 use crate::{
     model::{
-        Entry, Facet, Holder, Key, Kind, Record, Records,
+        Edit, Entry, Facet, Holder, Key, Kind, Record, Records,
         aws::{GroupId, IpProtocol, Opening, Peer, Rule, VpcId, Write},
         tags,
     },
@@ -28,8 +28,12 @@ pub struct Neighbours {
     /// The ids of what this plan deletes, and of what it marks as orphaned.
     pub deleted: BTreeSet<String>,
     pub orphaned: HashSet<String>,
+    /// The load balancers that some Service leaves in this plan.
+    pub left: HashSet<String>,
     /// The security groups of the load balancers to which this plan gives others.
     pub regrouped: HashMap<String, BTreeSet<GroupId>>,
+    /// Openings that are needed only while this plan is under way.
+    pub passing: BTreeSet<Opening>,
     pub backend_vpc: Option<VpcId>,
 }
 
@@ -45,9 +49,22 @@ impl Neighbours {
     /// Takes the draft as applied.
     pub fn absorb(&mut self, draft: &Draft) {
         let mut changed: BTreeMap<&Holder, Record> = BTreeMap::new();
+        let mut widened = BTreeSet::new();
         for step in draft.runnable() {
             let was = || self.record(&step.holder).cloned().unwrap_or_default();
-            step.foresee(changed.entry(&step.holder).or_insert_with(was));
+            let record = changed.entry(&step.holder).or_insert_with(was);
+            for edit in &step.result {
+                if let Edit::Openings(key, _) = edit {
+                    widened.extend(
+                        record
+                            .resources
+                            .get(key)
+                            .into_iter()
+                            .flat_map(|it| it.openings.iter().cloned()),
+                    );
+                }
+            }
+            step.foresee(record);
             let Some(Action::Aws(write)) = &step.action else { continue };
             match write {
                 Write::Delete(arn) => self.deleted.extend([arn.to_string()]),
@@ -62,9 +79,20 @@ impl Neighbours {
             }
         }
         for (holder, record) in changed {
+            let entries = self
+                .record(holder)
+                .into_iter()
+                .chain([&record])
+                .flat_map(|it| it.resources.values());
+            for opening in entries.flat_map(|entry| &entry.openings) {
+                widened.remove(opening);
+            }
+            let balancer = self.record(holder).and_then(|it| it.balancer()?.id.clone());
+            self.left.extend(balancer.filter(|_| record.is_empty()));
             self.forget(holder);
             self.index(holder, record.into());
         }
+        self.passing.append(&mut widened);
     }
 
     fn index(&mut self, holder: &Holder, record: Arc<Record>) {

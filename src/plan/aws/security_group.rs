@@ -116,6 +116,12 @@ impl<'a> Planner<'a> {
         })
     }
 
+    /// Whether this cluster's lbctl wrote it, by whichever ledger.
+    pub(super) fn is_clusters_description(&self, description: &str) -> bool {
+        Mark::from_description(description)
+            .is_some_and(|mark| self.config.is_cluster(&mark.cluster))
+    }
+
     pub(super) fn described(&self, rules: impl IntoIterator<Item = Rule>) -> Rules {
         let description = self.mark.to_description();
         rules.into_iter().map(|rule| (rule, description.clone())).collect()

@@ -32,6 +32,11 @@ pub fn closing<'a>(openings: impl IntoIterator<Item = &'a Opening>) -> Vec<Signa
     openings.into_iter().flat_map(|opening| closed(&opening.group, &opening.rule.peer)).collect()
 }
 
+/// The rules for that have been revoked.
+pub fn shut(group: &GroupId, peer: &Peer) -> [Signal; 1] {
+    one(format!("shut {group} {peer}"))
+}
+
 /// No node rule names the security group any more.
 pub fn revoked(peer: &GroupId) -> [Signal; 1] {
     one(format!("revoked {peer}"))
@@ -52,7 +57,7 @@ pub fn admitted(holder: &Holder) -> [Signal; 1] {
     one(format!("admitted {holder}"))
 }
 
-/// The listener has the protocol that the Service asks for.
+/// The listener has gone over to TLS.
 pub fn secured(holder: &Holder, port: u16) -> [Signal; 1] {
     one(format!("secured {holder} {port}"))
 }

@@ -5,13 +5,13 @@ use std::collections::BTreeSet;
 use super::Planner;
 use crate::{
     config::{CLASS, Capabilities},
-    model::{Code, Finding, Holder, Severity, aws::Write, objects::Service},
+    model::{Code, Edit, Finding, Holder, aws::Write, objects::Service},
     plan::{Action, Step, Withholding},
     service,
 };
 
 /// The switch that a step needs, if that is off, and whether later steps can do without the step.
-fn lacking(step: &Step, may: Capabilities) -> Option<(&'static str, Withholding)> {
+fn lacking(step: &Step, may: Capabilities, leaves: bool) -> Option<(&'static str, Withholding)> {
     use Withholding::{Alone, WithDependents};
     let Some(Action::Aws(write)) = &step.action else { return None };
     let of_cluster = step.holder == Holder::Cluster;
@@ -22,7 +22,10 @@ fn lacking(step: &Step, may: Capabilities) -> Option<(&'static str, Withholding)
         | Write::CreateGroup { .. } => (may.create, "create", WithDependents),
         Write::DeleteGroup(_) if of_cluster => (may.delete, "delete", Alone),
         Write::Delete(_) | Write::DeleteGroup(_) => (may.delete, "delete", WithDependents),
-        Write::AddTags { .. } | Write::RemoveTags { .. } => (may.tags, "tags", Alone),
+        // Once the record is gone, tags are all that says what may be deleted.
+        Write::AddTags { .. } | Write::RemoveTags { .. } => {
+            (may.tags, "tags", if leaves { WithDependents } else { Alone })
+        }
         Write::Authorize { .. } | Write::Revoke { .. } | Write::Redescribe { .. } if of_cluster => {
             (may.node_rules, "node-rules", Alone)
         }
@@ -34,21 +37,24 @@ fn lacking(step: &Step, may: Capabilities) -> Option<(&'static str, Withholding)
 impl Planner<'_> {
     pub(super) fn apply_switches(&mut self) {
         let may = self.config.capabilities;
+        let leaves = self.draft.steps().any(|step| step.result.contains(&Edit::Close));
         let mut told = BTreeSet::new();
         let tell = |step: &Step| {
-            let (switch, withholding) = lacking(step, may).filter(|(it, _)| told.insert(*it))?;
+            let (switch, withholding) =
+                lacking(step, may, leaves).filter(|(it, _)| told.insert(*it))?;
             let message = format!("capabilities.{switch} is off in lbctl.toml");
             let remedy = "switch it on, or make the withheld changes by other means";
             let warning = Finding::warning(Code::SwitchedOff, &step.resource, message, remedy);
             Some(match withholding {
                 Withholding::Alone => warning,
-                Withholding::WithDependents => Finding { severity: Severity::Blocker, ..warning },
+                Withholding::WithDependents => warning.blocking(),
             })
         };
         let findings: Vec<_> = self.draft.steps().filter_map(tell).collect();
         self.draft.section.findings.extend(findings);
         self.draft.withhold(|step| {
-            lacking(step, may).map(|(switch, how)| (format!("capabilities.{switch} is off"), how))
+            lacking(step, may, leaves)
+                .map(|(switch, how)| (format!("capabilities.{switch} is off"), how))
         });
     }
 

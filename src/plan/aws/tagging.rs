@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::{Held, Planner, holding::ledger_field};
 use crate::{
     model::{
-        Change, Edit, Facet, Field, Key, Kind, Ownership, Tags,
+        Change, Edit, Entry, Facet, Field, Key, Kind, Ownership, Tags,
         aws::{Taggable, Write},
         tags::{self, OWNED, SHARED},
     },
@@ -23,6 +23,15 @@ impl Planner<'_> {
     /// Whether it has the cluster's tag, with any value and by any of the cluster's names.
     pub(super) fn has_cluster_tag(&self, tags: &Tags) -> bool {
         self.config.cluster_names().any(|name| tags.contains_key(&tags::kubernetes_cluster(name)))
+    }
+
+    /// `shared` in place of each `owned`, by any of the cluster's names. Teardown tools delete what
+    /// says `owned`.
+    pub(super) fn outliving(&self, observed: &Tags) -> Tags {
+        let keys = self.config.cluster_names().map(|name| tags::kubernetes_cluster(name));
+        keys.filter(|key| observed.get(key).is_some_and(|it| it == OWNED))
+            .map(|key| (key, SHARED.to_owned()))
+            .collect()
     }
 
     /// The tags that say that a resource is lbctl's.
@@ -65,10 +74,27 @@ impl Planner<'_> {
             }
         } else if held.key.kind != Kind::LoadBalancer {
             desired.clear();
-        } else if !observed.get(tags::CLUSTER).is_some_and(|name| self.config.is_cluster(name)) {
-            desired.insert(self.cluster_tag(), SHARED.to_owned());
+        } else if !self.is_owned_next_door(held, observed) {
+            let corrected = held
+                .entry
+                .claimed(Facet::Tag)
+                .map(|(key, _)| key.to_owned())
+                .filter(|key| is_cluster_tag(key));
+            desired
+                .extend(corrected.chain([self.cluster_tag()]).map(|key| (key, SHARED.to_owned())));
+            desired.extend(self.outliving(observed));
         }
         self.merge_tags(held, &desired, observed);
+    }
+
+    /// Whether another Service of this cluster owns it, and so answers for the cluster's tag.
+    fn is_owned_next_door(&self, held: &Held, observed: &Tags) -> bool {
+        let tags_it = |(holder, entry): (_, &Entry)| {
+            entry.ownership.is_owned()
+                && self.neighbours.record(holder).is_some_and(|it| !it.no_tags)
+        };
+        observed.get(tags::CLUSTER).is_some_and(|name| self.config.is_cluster(name))
+            || self.others_at(&held.id).any(tags_it)
     }
 
     /// Takes back the tags that lbctl put on someone else's resource.
@@ -77,14 +103,17 @@ impl Planner<'_> {
     }
 
     fn merge_tags(&mut self, held: &Held, desired: &Tags, observed: &Tags) {
-        let (cluster_tag, shared) = (self.cluster_tag(), !held.entry.ownership.is_owned());
+        let cluster_tag = self.cluster_tag();
+        let shared = !held.entry.ownership.is_owned() || self.leaves_untagged(held);
         let claimed = held.entry.claimed(Facet::Tag).map(|(key, _)| key);
         let keys: BTreeSet<&str> = desired.keys().map(String::as_str).chain(claimed).collect();
         let mut merged = Merged::default();
         for key in keys.into_iter().filter(|key| shared || !tags::is_reserved(key)) {
-            let (desired, observed) = (desired.get(key).cloned(), observed.get(key).cloned());
-            // Teardown tools delete what says `owned`, so that is corrected without being asked.
-            let corrects = key == cluster_tag && !held.entry.claims.contains_key(&tag(key));
+            let is_passed_on = key == cluster_tag && self.is_owned_next_door(held, observed);
+            let (desired, observed) =
+                (desired.get(key).cloned(), observed.get(key).filter(|_| !is_passed_on).cloned());
+            // An `owned` is corrected without being asked.
+            let corrects = is_cluster_tag(key) && !held.entry.claims.contains_key(&tag(key));
             let field = [(key.to_owned(), Sides { desired, observed, default: None })];
             merged = merged.and(self.merge(held, |merge| {
                 merge.forced(merge.force || corrects).fields(Facet::Tag, field)
@@ -100,7 +129,7 @@ impl Planner<'_> {
             [(set, add), (gone, remove)].into_iter().filter(|it| !it.0.is_empty())
         {
             let marks =
-                |it: &Decision<String>| it.key == cluster_tag && it.change.last_applied.is_none();
+                |it: &Decision<String>| is_cluster_tag(&it.key) && it.change.last_applied.is_none();
             let reason = match decisions.iter().all(marks) {
                 true => "so that it outlives the cluster".to_owned(),
                 false => merge::reason(&decisions),
@@ -170,7 +199,8 @@ impl Planner<'_> {
         let mut marks = self.identity(&held.key, held.entry.ownership);
         marks.insert(tags::ORPHANED.to_owned(), true.to_string());
         marks.entry(self.cluster_tag()).and_modify(|value| SHARED.clone_into(value));
-        if !self.leaves_untagged(held) {
+        marks.extend(self.outliving(observed));
+        if !self.leaves_untagged(held) || self.is_ours(observed) {
             let reason = "still in use; its last user, or `lbctl sweep`, deletes it";
             self.set_tags(held, observed, marks, reason);
         }
@@ -181,6 +211,10 @@ impl Planner<'_> {
         let marked = tags.contains_key(tags::ORPHANED) || self.neighbours.orphaned.contains(id);
         marked && tags.contains_key(tags::CLUSTER) && !tags.contains_key(tags::ADOPTED)
     }
+}
+
+fn is_cluster_tag(key: &str) -> bool {
+    key.starts_with(tags::KUBERNETES_CLUSTER_PREFIX)
 }
 
 pub fn tag(key: &str) -> Field {

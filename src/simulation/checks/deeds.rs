@@ -26,6 +26,8 @@ pub struct Deeds {
     pub(super) forced: [BTreeSet<String>; 2],
     /// The load balancers that were released or retained, by name.
     pub(super) kept: BTreeSet<String>,
+    /// The ids of their parts at that moment.
+    pub(super) released: BTreeSet<String>,
 }
 
 impl Deeds {
@@ -51,6 +53,13 @@ impl Deeds {
                 self.consented.insert((who, name.clone()));
             }
         }
+    }
+
+    /// Whether a write only puts back rules of the cluster's that someone else removed.
+    pub(super) fn restores_rules(&self, cluster: usize, deltas: &[Delta]) -> bool {
+        deltas.iter().all(|it| {
+            it.fact.part == Part::Rule && self.written[cluster].get(&it.fact) == Some(&it.after)
+        })
     }
 
     pub fn made_for(&self, balancer: &Arn) -> Option<Who> {
@@ -84,6 +93,14 @@ impl Deeds {
 
     pub fn keep(&mut self, balancer: &str) {
         self.kept.insert(balancer.to_owned());
+    }
+
+    pub fn release(&mut self, ids: Vec<String>) {
+        self.released.extend(ids);
+    }
+
+    pub fn is_kept(&self, balancer: &str) -> bool {
+        self.kept.contains(balancer)
     }
 
     pub fn forget(&mut self, cluster: usize) {

@@ -10,11 +10,11 @@ use super::{
 use crate::{
     cloud::Estate,
     model::{
-        aws::{Arn, Protocol, Rule, Scheme},
+        aws::{Arn, Protocol, Rule, Scheme, Target},
         objects::Transport,
     },
     simulation::{
-        network::{CLUSTERS, Client, Who},
+        network::{Backend, CLUSTERS, Client, Who},
         workload::Workload,
         world::World,
     },
@@ -44,25 +44,13 @@ impl World {
                 _ => {}
             }
         }
-        let (old, new) = (doors(before), doors(&self.estate));
-        for door in &new {
-            let users = |estate: &Estate| -> BTreeSet<Who> {
-                let balancer = estate.load_balancers.get(door.balancer.name());
-                let listener = balancer.and_then(|it| it.listeners.get(&door.port));
-                listener.into_iter().flat_map(|it| estate.users(it)).collect()
-            };
-            let was_open = old.contains(door);
-            if was_open && !deltas.iter().any(|delta| delta.fact.part == Part::Target) {
-                continue;
-            }
-            // A door that was open is new only to a Service that has just moved in behind it.
-            let earlier = if was_open { users(before) } else { BTreeSet::new() };
-            for who in users(&self.estate).difference(&earlier) {
-                let asked = self.workload(*who).is_none_or(|workload| asks_for(workload, door));
-                ensure(asked, "nothing is more exposed than before or than asked", || {
-                    format!("{who:?} is behind {door:?}")
-                })?;
-            }
+        // A tag can name a new user, but lets nobody in.
+        let (old, is_label) = (doors(before), deltas.iter().all(|it| it.fact.part == Part::Tag));
+        for (who, door) in doors(&self.estate).difference(&old).filter(|_| !is_label) {
+            let asked = self.workload(*who).is_none_or(|workload| asks_for(workload, door));
+            ensure(asked, "nothing is more exposed than before or than asked", || {
+                format!("{who:?} is behind {door:?}")
+            })?;
         }
         Ok(())
     }
@@ -93,21 +81,44 @@ fn asks_for(workload: &Workload, door: &Door) -> bool {
     workload.welcomes(door.client) && (door.encrypted || !workload.wants_tls(door.port))
 }
 
-fn doors(estate: &Estate) -> BTreeSet<Door> {
+/// Each with a Service that is behind it.
+fn doors(estate: &Estate) -> BTreeSet<(Who, Door)> {
     let mut doors = BTreeSet::new();
     for balancer in estate.load_balancers.values() {
         for (&port, listener) in &balancer.listeners {
-            let Some(name) = listener.forward.keys().next() else { continue };
-            let path = Path::new(estate, balancer, name);
-            let encrypted = listener.protocol == Protocol::Tls;
-            let admitted = callers(listener.protocol).filter(|it| path.enters(it.1, it.0, port));
-            doors.extend(admitted.map(|(transport, client)| Door {
-                balancer: balancer.arn.clone(),
-                port,
-                transport,
-                client,
-                encrypted,
-            }));
+            let heaviest = listener.forward.iter().max_by_key(|(_, weight)| **weight);
+            let Some((name, _)) = heaviest else { continue };
+            let (path, encrypted) =
+                (Path::new(estate, balancer, name), listener.protocol == Protocol::Tls);
+            for who in BTreeSet::from_iter(estate.users(listener)) {
+                // Without security groups, it is the targets' own that keep a client out.
+                let is_admitted = |&(transport, client): &(Transport, Client)| {
+                    let reaches = |target: &Target| {
+                        Backend::at(target).is_some_and(|it| {
+                            it.who == who
+                                && path.reaches(&it.group(), client, transport, target.port)
+                        })
+                    };
+                    match balancer.security_groups.is_empty() {
+                        true => path.group.targets.iter().any(reaches),
+                        false => path.enters(client, transport, port),
+                    }
+                };
+                doors.extend(callers(listener.protocol).filter(is_admitted).map(
+                    |(transport, client)| {
+                        (
+                            who,
+                            Door {
+                                balancer: balancer.arn.clone(),
+                                port,
+                                transport,
+                                client,
+                                encrypted,
+                            },
+                        )
+                    },
+                ));
+            }
         }
     }
     doors

@@ -18,6 +18,7 @@ impl World {
                 let is_node_rule = fact.of.starts_with(&format!("sg-{name}"));
                 let excused = !self.still_holds(fact, value.as_deref())
                     || kept.contains(&*fact.of)
+                    || self.awaits_next_run(cluster, &fact.of)
                     || (is_node_rule && !deeds.kept.is_empty())
                     || (forgotten.contains(fact) && !deeds.has_made(cluster, &fact.of))
                     || forgotten.contains(&Fact::existence(&fact.of));
@@ -49,7 +50,8 @@ impl World {
             }
         }
         let groups = estate.target_groups.values().map(|group| &*group.arn);
-        kept.extend(groups.filter(|arn| is_marked(arn)));
+        let groups = groups.chain(estate.security_groups.keys().map(|id| &**id));
+        kept.extend(groups.filter(|id| is_marked(id) || deeds.released.contains(*id)));
         // A rule that is rightly left keeps the group that it names.
         if deeds.forgotten.iter().any(|forgotten| !forgotten.is_empty()) {
             let rules = estate.security_groups.values().flat_map(|group| group.ingress.keys());
@@ -59,6 +61,15 @@ impl World {
             }));
         }
         kept
+    }
+
+    /// A release changes no rule, so after the last Service's the cluster's own record may be left.
+    fn awaits_next_run(&self, cluster: usize, id: &str) -> bool {
+        let cluster = &self.clusters[cluster];
+        let name = self.estate.security_groups.get(id).map(|group| &*group.name);
+        let mut entries =
+            cluster.records.cluster().into_iter().flat_map(|it| it.resources.values());
+        !cluster.workloads.is_empty() && entries.any(|it| it.name == id || Some(&*it.name) == name)
     }
 
     fn still_holds(&self, fact: &Fact, value: Option<&str>) -> bool {

@@ -79,11 +79,12 @@ impl World {
             ensure(licensed, "adoption and release change only labels", || delta.to_string())?;
         }
         self.check_ownership(cluster, before, &deltas)?;
+        let mends = self.auditor.deeds.restores_rules(cluster, &deltas);
         self.auditor.deeds.learn(cluster, &deltas, &self.estate);
         self.check_consent(cluster, before, &deltas)?;
         let now = self.traffic();
         self.check_service_goes_on(traffic, &now)?;
-        self.check_exposure(cluster, before, &deltas)
+        if mends { Ok(()) } else { self.check_exposure(cluster, before, &deltas) }
     }
 }
 

@@ -20,6 +20,7 @@ impl World {
             let mut findings = section.into_iter().flat_map(|section| &section.findings);
             let excuses = [Code::PathClosed, Code::SourceRanges];
             if workload.phase == Phase::Served
+                && section.is_some()
                 && !findings.any(|finding| finding.blocks() || excuses.contains(&finding.code))
             {
                 self.check_reachable(workload, &traffic)?;

@@ -3,9 +3,11 @@
 mod annotations;
 mod deletion;
 mod downtime;
+mod limits;
 mod networking;
 mod security_groups;
 mod two_tools;
+mod weights;
 
 use serde_json::Value;
 

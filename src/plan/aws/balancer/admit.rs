@@ -7,9 +7,9 @@ use ipnet::IpNet;
 use super::{Nlb, groups::Door};
 use crate::{
     model::{
-        Change, Code, Edit, Entry, Facet, Field, Finding, Key,
+        Change, Code, Edit, Entry, Facet, Field, Finding, Key, Kind, Resource,
         aws::{AddressType, Intent, IpProtocol, Peer, Protocol, Rule, SecurityGroup},
-        join,
+        join, tags,
     },
     plan::{
         Verb,
@@ -27,6 +27,16 @@ fn clients(nlb: &Nlb, intent: &Intent) -> Vec<Peer> {
 
 fn has_family(nlb: &Nlb, peer: &Peer) -> bool {
     nlb.after.address_type == AddressType::Dualstack || !peer.is_ipv6()
+}
+
+impl Nlb {
+    /// The Service's source ranges, unless they let everyone in.
+    pub fn restriction<'i>(&self, intent: &'i Intent) -> Option<&'i BTreeSet<Peer>> {
+        let keeps_out = |sources: &&BTreeSet<Peer>| {
+            Peer::anyone().iter().any(|it| has_family(self, it) && !sources.contains(it))
+        };
+        intent.security.sources.as_ref().filter(keeps_out)
+    }
 }
 
 /// "Fragmentation needed" and "packet too big".
@@ -60,20 +70,20 @@ impl<'a> Planner<'a> {
             let rules =
                 groups.iter().flat_map(|group| group.ingress.keys().map(move |it| (*group, it)));
             let open: Vec<_> = rules.filter(|(_, rule)| rule.spans_port(transport, port)).collect();
-            let stays_open = open.iter().any(|(group, rule)| !self.is_our_rule(nlb, group, rule));
-            if let Some(group) = groups.first().filter(|_| !stays_open && !opens) {
-                let message =
-                    format!("none of the load balancer's groups admits {transport} {port}");
-                let remedy = "add a rule there; on a group that the Service does not name, lbctl \
-                              adds the loadBalancerSourceRanges that it states";
-                self.draft.find(Finding::warning(
-                    Code::PathClosed,
-                    &self.name_of_group(group),
-                    message,
-                    remedy,
-                ));
+            if let Some(group) = groups.first().filter(|_| !opens) {
+                let (of, what) = (self.name_of_group(group), format!("{transport} {port}"));
+                let peers: BTreeSet<_> = open.iter().map(|(_, rule)| &rule.peer).collect();
+                self.note_closed_door(&of, &what, &peers, sources);
             }
-            let Some(sources) = sources else { continue };
+            if opens {
+                let is_new = |rule: &Rule| !open.iter().any(|(_, it)| it.covers(rule));
+                let wanted =
+                    clients(nlb, intent).into_iter().map(|peer| Rule::port(transport, port, peer));
+                wanted
+                    .filter(is_new)
+                    .try_for_each(|rule| self.check_exposes_nobody(nlb, port, &rule))?;
+            }
+            let Some(sources) = nlb.restriction(intent) else { continue };
             for (group, rule) in open.into_iter().filter(|(_, rule)| has_family(nlb, &rule.peer)) {
                 if !sources.iter().any(|it| it.covers(&rule.peer))
                     && !self.is_our_rule(nlb, group, rule)
@@ -95,6 +105,51 @@ impl<'a> Planner<'a> {
             }
         }
         Ok(())
+    }
+
+    /// For groups in which lbctl opens nothing.
+    fn note_closed_door(
+        &mut self,
+        of: &Resource,
+        port: &str,
+        admitted: &BTreeSet<&Peer>,
+        sources: Option<&BTreeSet<Peer>>,
+    ) {
+        let [anyone, _] = Peer::anyone();
+        let is_admitted = |peer: &Peer| admitted.iter().any(|it| it.covers(peer));
+        if admitted.is_empty() {
+            let message = format!("none of the load balancer's groups admits {port}");
+            let remedy = "add a rule there; on a group that the Service does not name, lbctl \
+                          adds the loadBalancerSourceRanges that it states";
+            self.draft.find(Finding::warning(Code::PathClosed, of, message, remedy));
+        } else if !sources.map_or(is_admitted(&anyone), |it| it.iter().all(is_admitted)) {
+            let message =
+                format!("the load balancer's groups admit {port} only from {}", join(admitted));
+            self.draft.find(Finding::note(Code::PathClosed, of, message));
+        }
+    }
+
+    /// A port that two clusters share has one set of rules, and neither may widen it for both.
+    fn check_exposes_nobody(&self, nlb: &Nlb, port: u16, rule: &Rule) -> Planned {
+        let field = Field::new(Facet::Rule, rule);
+        let is_drift =
+            self.entries(Kind::SecurityGroup).any(|(_, entry)| entry.claims.contains_key(&field));
+        let listener = self.listeners(nlb).iter().find(|it| it.port == port).filter(|_| !is_drift);
+        let Some(listener) = listener else { return Ok(()) };
+        let tags = self.seen.tags(&listener.arn);
+        let is_theirs = tags.get(tags::CLUSTER).is_some_and(|it| !self.config.is_cluster(it))
+            && !tags.contains_key(tags::ORPHANED);
+
+        if !(is_theirs || self.may_be_shared(nlb, &listener.arn) && self.serves_others(listener)) {
+            return Ok(());
+        }
+        let message = format!(
+            "admitting {} would also let it reach targets that are not this Service's",
+            rule.peer
+        );
+        let remedy = "give all who share the port the same source ranges; to widen them, add the rule yourself first";
+        let of = self.named(Kind::Listener, port, &listener.arn, tags);
+        Err(Finding::blocker(Code::SourceRanges, &of, message, remedy).into())
     }
 
     /// Whether this plan takes the rule away if it is not wanted.
@@ -135,6 +190,13 @@ impl<'a> Planner<'a> {
                 desired
                     .extend(clients.iter().map(|peer| Rule::port(transport, port, peer.clone())));
             }
+        }
+        if !asks {
+            // With no ranges the Service welcomes everyone, and so also those whom it admitted before.
+            let is_wanted = |rule: &Rule| {
+                rule.single_port().is_some_and(|it| intent.ports.contains_key(&it) && !is_moved(it))
+            };
+            desired.extend(held.entry.members(Facet::Rule).filter(is_wanted));
         }
         if !held.entry.ownership.is_owned() {
             let rules = self.front_groups(nlb).into_iter().flat_map(|group| &group.ingress);
@@ -186,7 +248,12 @@ impl<'a> Planner<'a> {
         let writes = self.draft.settle_after(held.ready, &held.resource, &held.key, merged);
         let (gone, new): (Vec<_>, Vec<_>) = writes.into_iter().partition(Decision::removes);
         let admitted = signal::admitted(&self.mark.holder);
-        let authorized = self.authorize(held, &new).map(|step| step.emits(admitted.clone()).add());
+        let ports = new.iter().filter_map(|decision| decision.key.single_port());
+        let secured: Vec<_> =
+            ports.flat_map(|port| signal::secured(&self.mark.holder, port)).collect();
+        let authorized = self
+            .authorize(held, &new)
+            .map(|step| step.awaits(secured).emits(admitted.clone()).add());
         let relying_on = new.into_iter().map(|decision| decision.key);
         self.revoke(held, &gone, relying_on)
             .map(|step| step.after(authorized).emits(admitted).add());

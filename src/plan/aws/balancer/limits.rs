@@ -21,13 +21,6 @@ impl<'a> Planner<'a> {
     /// What can be judged before anything is read.
     pub(super) fn check_named_limits(&self, intent: &Intent) -> Planned {
         let Some(limits) = self.limits() else { return Ok(()) };
-        let tls = intent.ports.values().flat_map(|port| &port.tls);
-        let certificates = tls.flat_map(|tls| tls.sni.iter().chain([&tls.certificate]));
-        self.within(
-            "certificates",
-            limits.certificates.as_ref(),
-            certificates.map(ToString::to_string),
-        )?;
         self.within(
             "eips",
             limits.eips.as_ref(),

@@ -18,11 +18,12 @@ use crate::{
         Change, Claim, Code, Edit, Entry, Facet, Field, Finding, Key, Kind, OnDelete, Ownership,
         Resource,
         aws::{
-            AddressType, Balancer, BalancerState, Condition, Intent, Listener, NewBalancer, Switch,
-            Write, default_balancer_attributes,
+            AddressType, Arn, Balancer, BalancerState, Condition, Intent, Listener, NewBalancer,
+            Switch, Write, default_balancer_attributes,
         },
         join,
         objects::Service,
+        tags,
     },
     plan::{
         StepId, Verb, address_placeholder,
@@ -79,6 +80,11 @@ impl<'a> Planner<'a> {
 
     pub(super) fn listeners(&self, nlb: &Nlb) -> &'a [Listener] {
         if nlb.held.is_new { &[] } else { self.seen.listeners(&nlb.now.arn) }
+    }
+
+    /// Whether foreign targets behind a part of it may be those of another cluster's lbctl.
+    pub(super) fn may_be_shared(&self, nlb: &Nlb, part: &Arn) -> bool {
+        self.seen.tags(part).contains_key(tags::CLUSTER) || self.has_other_cluster(&nlb.now)
     }
 
     fn keep_balancer(

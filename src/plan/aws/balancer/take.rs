@@ -10,7 +10,11 @@ use crate::{
     },
     plan::{
         Verb,
-        aws::{Held, Planned, Planner, holding::Marked, names},
+        aws::{
+            Held, Planned, Planner,
+            holding::{Marked, being_left},
+            names,
+        },
     },
 };
 
@@ -33,6 +37,9 @@ impl Planner<'_> {
         let is_welcome = self.is_assigned(tags::assignment(tags)) || self.is_allowed(balancer);
         if !(is_recorded || is_welcome || self.has_operator()) {
             return Err(self.no_consent(&resource, &service.id).into());
+        }
+        if !is_recorded && self.neighbours.left.contains(&*balancer.arn) {
+            return Err(being_left(&resource).into());
         }
         let marked = self.marked(tags);
         if let (Marked::Theirs(mark), Some(_)) = (&marked, self.adoption.and_then(|it| it.owned)) {

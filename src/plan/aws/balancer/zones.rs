@@ -87,6 +87,7 @@ impl Planner<'_> {
         nlb.after.zones = wanted;
         self.sync_address_type(nlb, intent, moved)?;
         if let Some(nat) = nat {
+            nlb.after.source_nat = nat == Switch::On;
             let zones = nlb.after.zones.clone();
             let write =
                 Write::SetSubnets { balancer: nlb.held.arn(), zones, source_nat: Some(nat) };
@@ -206,6 +207,11 @@ fn check_stages(nlb: &Nlb, wanted: &Zones, stages: &[Zones]) -> Planned {
         None if stages.iter().any(Zones::is_empty) => (
             "it would have to leave its only subnet before it enters the next".to_owned(),
             "add a subnet in a second zone first",
+        ),
+        None if stages.last() != Some(wanted) => (
+            "a subnet that stays keeps its Elastic IP, and the list gives that to another"
+                .to_owned(),
+            "order aws-load-balancer-eip-allocations so that each subnet keeps its own",
         ),
         None => return Ok(()),
     };

@@ -6,7 +6,7 @@ use crate::{
         aws::{GroupId, Peer, VpcId},
     },
     plan::{
-        aws::{Held, Planned, Planner, signal},
+        aws::{Held, Planned, Planner, holding::unseen, signal},
         placeholder,
     },
 };
@@ -56,6 +56,13 @@ impl Planner<'_> {
         }
     }
 
+    /// A Service that goes waits for this, since after the last one no run would come to delete it.
+    pub(in crate::plan::aws) fn unconfirmed_backend(&self) -> Option<Finding> {
+        let entry = self.neighbours.record(&Holder::Cluster)?.resources.get(&key())?;
+        let is_unseen = self.may_be_unseen(entry) && self.seen.groups_named(&entry.name).is_empty();
+        is_unseen.then(|| unseen(&key(), entry))
+    }
+
     /// Holds it for as long as it is needed. Returns it if it is to be deleted.
     pub(super) fn keep_backend(&mut self) -> Planned<Option<Held>> {
         let (entry, neighbours) = (self.entry(&key()), self.neighbours);
@@ -75,8 +82,8 @@ impl Planner<'_> {
             return Ok(None);
         };
         let Some(group) = found else {
-            if entry.id.is_some() || !self.may_be_unseen(entry) {
-                self.forget_missing(&key(), entry, Vec::new());
+            if !self.may_be_unseen(entry) {
+                self.drop_entry(&key(), entry).add();
             }
             return Ok(None);
         };

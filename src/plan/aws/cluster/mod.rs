@@ -20,7 +20,10 @@ impl Planner<'_> {
             let backend = if tidies { self.attempt(Self::keep_backend)?.flatten() } else { None };
             self.sync_node_rules(backend.as_ref().map(|held| held.group()), tidies)?;
             if let Some(held) = backend {
-                let first = self.delete_group(&held, "no load balancer has it any more").add();
+                let first = self
+                    .delete_group(&held, "no load balancer has it any more")
+                    .intent(Edit::Seen(held.key.clone()))
+                    .add();
                 if self.config.capabilities.delete {
                     self.forget(&held, first).emits(signal::tidied()).add();
                 }

@@ -78,8 +78,15 @@ impl<'a> Planner<'a> {
             .filter(|it| it.vpc == shape.vpc)
             .map(|it| &it.groups)
             .collect();
-        let mut groups: BTreeSet<GroupId> =
-            sets.into_iter().filter_map(|set| self.node_group(set)).collect();
+        let mut groups: BTreeSet<GroupId> = sets
+            .into_iter()
+            .filter_map(|set| {
+                self.node_group(
+                    set,
+                    interfaces.iter().flatten().copied().filter(|it| it.groups == *set),
+                )
+            })
+            .collect();
         if interfaces.is_empty() || interfaces.iter().any(Option::is_none) {
             let used = self.seen.groups(held.entry.openings.iter().map(|opening| &opening.group));
             groups.extend(used.into_iter().map(|group| group.id.clone()));
@@ -87,7 +94,11 @@ impl<'a> Planner<'a> {
         Ok(groups)
     }
 
-    fn node_group(&mut self, of_interface: &BTreeSet<GroupId>) -> Option<GroupId> {
+    fn node_group(
+        &mut self,
+        of_interface: &BTreeSet<GroupId>,
+        interfaces: impl Iterator<Item = &'a Interface>,
+    ) -> Option<GroupId> {
         let groups = self.seen.groups(of_interface);
         let tagged: Vec<_> =
             groups.iter().copied().filter(|it| self.has_cluster_tag(&it.tags)).collect();
@@ -95,10 +106,10 @@ impl<'a> Planner<'a> {
             self.config.security_groups.nodes.contains(&it.id)
                 || self.neighbours.uses_node_group(&it.id)
         };
-        let candidates = groups
-            .iter()
-            .copied()
-            .filter(|it| groups.len() == 1 || is_known(it) || tagged.contains(it));
+        // An endpoint can name any address, a database's too. So only a node's group needs no tag.
+        let is_lone = groups.len() == 1 && tagged.is_empty() && self.has_node_among(interfaces);
+        let candidates =
+            groups.iter().copied().filter(|it| is_lone || is_known(it) || tagged.contains(it));
         let Some((chosen, why)) = self.choose(candidates.collect()) else {
             let of = Resource::new(Kind::SecurityGroup, join(of_interface));
             let message = format!(
@@ -148,6 +159,12 @@ impl<'a> Planner<'a> {
             }
         }
         groups.first().map(|group| (*group, why))
+    }
+
+    fn has_node_among(&self, mut interfaces: impl Iterator<Item = &'a Interface>) -> bool {
+        let nodes: BTreeSet<_> =
+            self.request.objects.nodes.values().filter_map(service::instance).collect();
+        interfaces.any(|interface| interface.instance.as_ref().is_some_and(|it| nodes.contains(it)))
     }
 
     fn nodes_in(&self, group: &GroupId) -> usize {

@@ -14,7 +14,7 @@ use crate::{
         StepId, Verb,
         aws::{Held, Planner, signal},
         is_placeholder,
-        merge::{Decision, Merge},
+        merge::{Cause, Decision, Merge},
     },
 };
 
@@ -124,16 +124,26 @@ impl Planner<'_> {
         // A rule cannot name a group that is gone, and trying would fail for all its neighbours.
         desired.retain(|rule| rule.peer.group().is_none_or(|id| self.is_or_will_be_there(id)));
         // The ledger that wrote a rule may have been lost, but a group cannot go while one names it.
-        let is_lbctls = |text: &str| {
-            Mark::from_description(text).is_some_and(|it| self.config.is_cluster(&it.cluster))
-        };
+
         for (rule, _) in group.ingress.iter().filter(|(rule, text)| {
-            is_lbctls(text) && rule.peer.group().is_some_and(|it| doomed.contains(it))
+            self.is_clusters_description(text)
+                && rule.peer.group().is_some_and(|it| doomed.contains(it))
         }) {
             held.entry.claims.entry(Field::new(Facet::Rule, rule)).or_default();
         }
         let taken = self.rules_to_take_over(group, &desired);
-        let mut merged = Merge::new(&held.entry).set(Facet::Rule, &desired, group.ingress.keys());
+        let passing = self.passing_rules(group, &desired);
+        let mut merged = Merge::new(&held.entry).set(
+            Facet::Rule,
+            desired.iter().chain(&passing),
+            group.ingress.keys(),
+        );
+        merged.writes.extend(passing.into_iter().map(|rule| Decision {
+            change: Change::removing(Field::new(Facet::Rule, &rule), ""),
+            key: rule,
+            cause: Cause::Unset,
+            claim: None,
+        }));
         merged.writes.retain(|decision| tidies || !decision.removes());
         let first = self.draft.next();
         if self.entry(&held.key).is_none() {
@@ -163,14 +173,16 @@ impl Planner<'_> {
                     .any(|old| old.key.peer.covers(&rule.peer) || rule.peer.covers(&old.key.peer))
             };
             let relying_on: Vec<Rule> = desired.iter().filter(replaces).cloned().collect();
-            let before =
-                authorized.iter().filter(|(it, _)| relying_on.iter().any(|rule| rule.peer == *it));
+            let before = authorized
+                .iter()
+                .filter(|(it, _)| *it == peer || relying_on.iter().any(|rule| rule.peer == *it));
             let before: Vec<StepId> = before.map(|(_, step)| *step).collect();
             let revoked = peer.group().into_iter().flat_map(signal::revoked);
             self.revoke(&held, &batch, relying_on).map(|step| {
                 step.after(before)
                     .awaits(signal::closed(&group.id, &peer))
                     .emits(revoked)
+                    .emits(signal::shut(&group.id, &peer))
                     .emits(signal::tidied())
                     .add()
             });
@@ -178,6 +190,19 @@ impl Planner<'_> {
         if tidies && desired.is_empty() && self.config.capabilities.node_rules {
             self.forget(&held, first).emits(signal::tidied()).add();
         }
+    }
+
+    /// Rules to add and, later in the same plan, to take away again.
+    fn passing_rules(&self, group: &SecurityGroup, desired: &BTreeSet<Rule>) -> Vec<Rule> {
+        let passing =
+            self.neighbours.passing.iter().filter(|it| it.group == group.id).map(|it| &it.rule);
+        let is_met = |rule: &Rule| {
+            desired
+                .iter()
+                .chain(group.ingress.keys())
+                .any(|it| it.peer == rule.peer && it.spans(rule))
+        };
+        BTreeSet::from_iter(passing.filter(|rule| !is_met(rule)).cloned()).into_iter().collect()
     }
 
     fn is_or_will_be_there(&self, group: &GroupId) -> bool {

@@ -10,7 +10,7 @@ use self::retire::{Fate, Retirement};
 use super::{Held, Planned, Planner, attributes::protected, planner::Repointed, signal};
 use crate::{
     model::{
-        Code, Edit, Entry, Finding, Key, Kind, OnDelete, Ownership, Resource, Severity,
+        Code, Edit, Entry, Finding, Key, Kind, OnDelete, Ownership, Resource,
         aws::{Attributes, Balancer, DELETION_PROTECTION, Listener, Write},
         objects::Service,
         tags,
@@ -22,7 +22,9 @@ use crate::{
 impl Planner<'_> {
     pub(super) fn destroy(&mut self, service: Option<&Service>) -> Planned {
         if self.record.is_empty() {
-            return Ok(());
+            return self
+                .unconfirmed_backend()
+                .map_or(Ok(()), |waiting| Err(waiting.blocking().into()));
         }
         self.prefetch();
         let entry = self.record.balancer();
@@ -30,9 +32,10 @@ impl Planner<'_> {
         self.seen.so_far()?;
         let of = self.recorded_balancer_name(balancer);
         self.draft.section.balancer = entry.map(|_| of.clone());
-        if let Some(waiting) = self.unconfirmed(balancer) {
-            return Err(Finding { severity: Severity::Blocker, ..waiting }.into());
+        if let Some(waiting) = self.unconfirmed(balancer).or_else(|| self.unconfirmed_backend()) {
+            return Err(waiting.blocking().into());
         }
+        self.note_seen();
         // The annotation is a way out even for a Service that is being deleted already.
         let annotation = service.and_then(|it| it.annotations.get(&keys::ON_DELETE.to_string()));
         let is_spared = annotation.is_some_and(|it| it.trim() == OnDelete::Retain.as_str());
@@ -46,11 +49,7 @@ impl Planner<'_> {
             Some((entry, balancer)) => {
                 self.leave_balancer(entry, balancer, &of, &mut retirement)?
             }
-            None => {
-                let gone = entry.and_then(|entry| self.delete_unseen(&Key::balancer(), entry, &[]));
-                gone.inspect(|gone| self.note_deleted(*gone, &mut retirement));
-                false
-            }
+            None => false,
         };
         self.retire_all(&retirement)?;
         if let Some(balancer) = balancer.filter(|_| stays) {
@@ -111,10 +110,9 @@ impl Planner<'_> {
                 return Ok(false);
             }
             Fate::Orphan => self.orphan(&held, tags),
-            Fate::Keep if self.leaves_untagged(&held) => {}
+            Fate::Keep if self.leaves_untagged(&held) && !self.is_ours(tags) => {}
             Fate::Keep => {
-                let outlives = [(self.cluster_tag(), tags::SHARED.to_owned())].into();
-                self.set_tags(&held, tags, outlives, "so that it outlives the cluster");
+                self.set_tags(&held, tags, self.outliving(tags), "so that it outlives the cluster");
             }
             Fate::Restore => {
                 self.sync_attributes(&held, &Attributes::new(), &Attributes::new())?;
@@ -140,12 +138,11 @@ impl Planner<'_> {
     }
 
     /// Whether its tags say that another cluster shares it. One that orphaned it has left.
-    fn has_other_cluster(&self, balancer: &Balancer) -> bool {
+    pub(super) fn has_other_cluster(&self, balancer: &Balancer) -> bool {
         let tags = self.seen.tags(&balancer.arn);
         let left = tags.get(tags::CLUSTER).filter(|_| tags.contains_key(tags::ORPHANED));
-        let mut clusters =
-            tags.keys().filter_map(|key| key.strip_prefix(tags::KUBERNETES_CLUSTER_PREFIX));
-        clusters.any(|name| !self.config.is_cluster(name) && left.is_none_or(|left| left != name))
+        tags::clusters(tags)
+            .any(|name| !self.config.is_cluster(name) && left.is_none_or(|left| left != name))
     }
 
     /// What would make the deletion fail halfway. It is found before any listener is removed.
@@ -200,13 +197,12 @@ impl Planner<'_> {
 
     fn note_deleted(&mut self, by: StepId, retirement: &mut Retirement<'_>) {
         retirement.gone = Some(by);
-        let recorded = self.entries(Kind::Listener).filter_map(|(key, _)| key.name.parse().ok());
+
         let seen = retirement
             .balancer
             .into_iter()
             .flat_map(|it| self.seen.listeners(&it.arn))
             .map(|it| it.port);
-        self.repointed
-            .extend(recorded.chain(seen).map(|port| (port, Repointed { by, to: [].into() })));
+        self.repointed.extend(seen.map(|port| (port, Repointed { by, to: [].into() })));
     }
 }

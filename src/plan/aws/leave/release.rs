@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use crate::{
     model::{
-        Edit, Entry, Finding, Holder, Key, Kind, Ownership, ServiceId, Severity, Tags,
-        aws::Arn,
-        tags::{self, OWNED, SHARED},
+        Edit, Entry, Holder, Key, Kind, Ownership, ServiceId, Tags,
+        aws::{Arn, Balancer},
+        tags,
     },
     plan::{
         Verb,
@@ -30,7 +30,7 @@ impl Planner<'_> {
         let of = self.recorded_balancer_name(balancer);
         self.draft.section.balancer = Some(of.clone());
         if let Some(waiting) = self.unconfirmed(balancer) {
-            return Err(Finding { severity: Severity::Blocker, ..waiting }.into());
+            return Err(waiting.blocking().into());
         }
         for (key, entry) in
             self.record.resources.iter().filter(|(_, entry)| entry.moved_to.is_none())
@@ -47,6 +47,10 @@ impl Planner<'_> {
                 Held::recorded(key, entry, self.named(key.kind, entry.title(key), &id, tags));
             match entry.ownership {
                 Ownership::Shared => self.restore_tags(&held, tags),
+                // A run that was cut off made it, and without tags nobody would ever find it.
+                Ownership::Created(_) if self.is_unused(&held, balancer) && self.is_ours(tags) => {
+                    self.orphan(&held, tags)
+                }
                 _ => self.disown(&held, tags),
             }
         }
@@ -72,17 +76,30 @@ impl Planner<'_> {
         Ok(())
     }
 
+    fn is_unused(&self, held: &Held, balancer: Option<&Balancer>) -> bool {
+        match held.key.kind {
+            Kind::TargetGroup => {
+                self.seen.target_group(&held.arn()).is_some_and(|it| it.balancer.is_none())
+            }
+            Kind::SecurityGroup => {
+                balancer.is_none_or(|it| !it.security_groups.contains(&*held.id))
+            }
+            _ => false,
+        }
+    }
+
     /// Takes lbctl's tags off what it owned, unless another ledger has it by now.
     pub(super) fn disown(&mut self, held: &Held, observed: &Tags) {
         if !matches!(self.marked(observed), Marked::Ours(_)) {
             return;
         }
-        let mut held = held.clone();
-        if observed.get(&self.cluster_tag()).is_some_and(|value| value == OWNED) {
-            let outlives = [(self.cluster_tag(), SHARED.to_owned())].into();
-            held.ready =
-                self.set_tags(&held, observed, outlives, "so that it outlives the cluster");
-        }
+        let ready = self.set_tags(
+            held,
+            observed,
+            self.outliving(observed),
+            "so that it outlives the cluster",
+        );
+        let held = Held { ready, ..held.clone() };
         self.remove_tags(&held, observed, tags::OWNERSHIP.map(str::to_owned), "no longer lbctl's");
     }
 }

@@ -4,13 +4,14 @@ use std::collections::BTreeSet;
 
 use crate::{
     model::{
-        Code, Edit, Entry, Finding, Key, Kind, Ownership, Resource, Tags,
+        Edit, Entry, Finding, Key, Kind, Ownership, Resource, Tags,
         aws::{Attributes, Balancer, Condition, GroupId, Listener, TargetGroup, Write},
     },
     plan::{
         Builder, Patience, StepId, Verb,
         aws::{
-            Held, Planned, Planner, balancer::Nlb, planner::Repointed, port::registered, signal,
+            Held, Planned, Planner, balancer::Nlb, holding::unseen, planner::Repointed,
+            port::registered, signal,
         },
     },
 };
@@ -60,6 +61,7 @@ impl<'a> Planner<'a> {
             self.draft.find(waiting);
             return Ok(());
         }
+        self.note_seen();
         self.retire_all(&Retirement {
             balancer,
             attached: nlb.front.groups.clone(),
@@ -81,7 +83,22 @@ impl<'a> Planner<'a> {
         self.retire_security_groups(retirement)
     }
 
-    /// A create whose reply was lost may have made something that AWS does not show yet.
+    /// Without this, a run that is cut off after a delete would leave the next in the doubt below.
+    pub(super) fn note_seen(&mut self) {
+        let recent = self
+            .record
+            .resources
+            .iter()
+            .filter(|(key, it)| !self.kept.contains(key) && self.may_be_unseen(it));
+        let seen: Vec<_> = recent.map(|(key, _)| Edit::Seen(key.clone())).collect();
+        if !seen.is_empty() {
+            let step =
+                self.draft.step(Verb::Record, &self.subject(), "has been seen").results(seen).add();
+            self.draft.gate(step);
+        }
+    }
+
+    /// What was created a moment ago may exist although AWS does not show it yet.
     pub(super) fn unconfirmed(&self, balancer: Option<&Balancer>) -> Option<Finding> {
         let is_missing = |key: &Key, entry: &Entry| match key.kind {
             Kind::LoadBalancer => balancer.is_none(),
@@ -89,16 +106,11 @@ impl<'a> Planner<'a> {
             Kind::TargetGroup => self.find_target_group(entry).is_none(),
             _ => self.find_group(entry).is_none(),
         };
-        let mut entries = self.record.resources.iter().filter(|(key, _)| !self.kept.contains(key));
-        let (key, entry) = entries
-            .find(|(key, it)| it.id.is_none() && self.may_be_unseen(it) && is_missing(key, it))?;
-        let message = "its create was sent a moment ago, and it may exist without being seen";
-        Some(Finding::warning(
-            Code::Waiting,
-            &Resource::new(key.kind, entry.title(key)),
-            message,
-            "run again in half a minute",
-        ))
+        let mut entries = self.record.resources.iter();
+        entries.clone().find(|(key, _)| !self.kept.contains(key))?;
+        let (key, entry) =
+            entries.find(|(key, it)| self.may_be_unseen(it) && is_missing(key, it))?;
+        Some(unseen(key, entry))
     }
 
     pub(super) fn find_listener(
@@ -128,8 +140,10 @@ impl<'a> Planner<'a> {
             Ownership::Shared if self.is_orphan(&held.id, tags) && !is_used(self) => Fate::Delete,
             Ownership::Shared => Fate::Restore,
             ownership if retains || !ownership.is_deletable() => Fate::Keep,
-            _ if is_used(self) => Fate::Orphan,
-            _ => Fate::Delete,
+            _ if !is_used(self) => Fate::Delete,
+            // Without tags it cannot be marked, so it is left as it was found.
+            _ if self.leaves_untagged(held) && !self.is_ours(tags) => Fate::Restore,
+            _ => Fate::Orphan,
         }
     }
 
@@ -167,15 +181,7 @@ impl<'a> Planner<'a> {
             .filter(|_| retirement.gone.is_none());
         let Some((listener, held)) = listener.and_then(|it| Some((it, self.held_listener(it)?)))
         else {
-            let by = retirement.gone.or_else(|| self.delete_unseen(key, entry, &[]));
-            self.repointed.extend(
-                key.name
-                    .parse()
-                    .ok()
-                    .zip(by)
-                    .map(|(port, by)| (port, Repointed { by, to: [].into() })),
-            );
-            self.drop_entry(key, entry).after(by).add();
+            self.drop_entry(key, entry).after(retirement.gone).add();
             return Ok(());
         };
         let (tags, first) = (self.seen.tags(&listener.arn), self.draft.next());
@@ -205,9 +211,7 @@ impl<'a> Planner<'a> {
         entry: &Entry,
         balancer: Option<&Balancer>,
     ) -> Option<Vec<StepId>> {
-        let ours =
-            balancer.map(|it| &*it.arn).or(self.record.balancer().and_then(|it| it.id.as_deref()));
-        if group.balancer.as_deref().is_some_and(|it| Some(it) != ours) {
+        if group.balancer.as_ref().is_some_and(|user| balancer.is_none_or(|it| it.arn != *user)) {
             return None;
         }
         let listeners =
@@ -227,7 +231,7 @@ impl<'a> Planner<'a> {
         let port = entry.backing.as_ref().map(|backing| backing.listener);
         let Some(group) = self.find_target_group(entry) else {
             let after = port.and_then(|port| self.repointed.get(&port)).map(|it| it.by);
-            self.forget_missing(key, entry, Vec::from_iter(after));
+            self.drop_entry(key, entry).after(after).add();
             return Ok(());
         };
         let (tags, first) = (self.seen.tags(&group.arn), self.draft.next());
@@ -236,7 +240,7 @@ impl<'a> Planner<'a> {
         let detachment = self.detachment(group, entry, retirement.balancer);
         let is_used =
             |it: &Self| !it.foreign_targets(&group.arn).is_empty() || detachment.is_none();
-        let fate = self.fate(&held, tags, retirement.retains, is_used);
+        let fate = self.fate(&held, tags, retirement.retains && group.balancer.is_some(), is_used);
         let mut present: BTreeSet<_> = registered(self.seen.targets(&group.arn)).cloned().collect();
 
         // One that is being replaced serves until the last moment, which may never come.
@@ -294,7 +298,7 @@ impl<'a> Planner<'a> {
         Ok(())
     }
 
-    fn drop_entry(&mut self, key: &Key, entry: &Entry) -> Builder<'_> {
+    pub(in crate::plan::aws) fn drop_entry(&mut self, key: &Key, entry: &Entry) -> Builder<'_> {
         let step = self.draft.step(
             Verb::Record,
             &Resource::new(key.kind, entry.title(key)),
@@ -307,36 +311,5 @@ impl<'a> Planner<'a> {
     pub(in crate::plan::aws) fn forget(&mut self, held: &Held, first: StepId) -> Builder<'_> {
         let steps = self.draft.since(first);
         self.drop_entry(&held.key, &held.entry).after(steps)
-    }
-
-    pub(in crate::plan::aws) fn forget_missing(
-        &mut self,
-        key: &Key,
-        entry: &Entry,
-        after: Vec<StepId>,
-    ) {
-        let deleted = self.delete_unseen(key, entry, &after);
-        self.drop_entry(key, entry).after(after).after(deleted).add();
-    }
-
-    /// What was created a moment ago and is not seen may be there all the same.
-    pub(super) fn delete_unseen(
-        &mut self,
-        key: &Key,
-        entry: &Entry,
-        after: &[StepId],
-    ) -> Option<StepId> {
-        let is_ours = entry.ownership.is_deletable() && entry.moved_to.is_none();
-        let id = entry.id.as_deref().filter(|_| is_ours && self.may_be_unseen(entry))?;
-        let of = Resource::existing(key.kind, entry.title(key), id, None);
-        let step =
-            self.draft.step(Verb::Delete, &of, "not seen, but too new to be sure that it is gone");
-        let step = match key.kind {
-            Kind::SecurityGroup => {
-                step.awaits(signal::revoked(&id.into())).act(Write::DeleteGroup(id.into()))
-            }
-            _ => step.act(Write::Delete(id.into())),
-        };
-        Some(step.after(after.iter().copied()).add())
     }
 }

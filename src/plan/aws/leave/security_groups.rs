@@ -20,7 +20,7 @@ impl Planner<'_> {
         let unkept = self.unkept(Kind::SecurityGroup).into_iter();
         for (key, entry) in unkept.chain(retirement.orphans.iter().map(|it| (&it.key, &it.entry))) {
             let Some(group) = self.find_group(entry) else {
-                self.forget_missing(key, entry, Vec::from_iter(retirement.gone));
+                self.drop_entry(key, entry).after(retirement.gone).add();
                 continue;
             };
             let mut held = Held::recorded(key, entry, self.name_of_group(group));
@@ -46,8 +46,8 @@ impl Planner<'_> {
             retirement.attached.contains(&group.id)
                 || (!held.entry.ownership.is_owned() && is_others())
         };
-        let (fate, first) =
-            (self.fate(held, &group.tags, retirement.retains, is_used), self.draft.next());
+        let retains = retirement.retains && retirement.attached.contains(&group.id);
+        let (fate, first) = (self.fate(held, &group.tags, retains, is_used), self.draft.next());
         match fate {
             Fate::Delete => match self.held_by_rule(group) {
                 Some(finding) if retirement.is_leaving => return self.draft.find(finding),
@@ -62,12 +62,13 @@ impl Planner<'_> {
                 let balancer = retirement.balancer.filter(|_| retirement.gone.is_none());
                 let left = balancer
                     .map(|it| self.ports_left_open(it, self.seen.listeners(&it.arn).iter()));
+                let moved = signal::moved(&self.mark.holder);
                 // A group that is being replaced admits clients until the load balancer has moved.
                 let step = self
                     .draft
                     .step(Verb::Record, &held.resource, "is no longer used")
                     .after(held.ready);
-                let ready = Some(step.awaits(signal::detached(&group.id)).add());
+                let ready = Some(step.awaits(moved).add());
                 let held = Held { ready, ..held.clone() };
                 self.sync_door(&held, &BTreeSet::new(), &left.unwrap_or_default());
                 if fate == Fate::Orphan {
@@ -123,13 +124,11 @@ impl Planner<'_> {
     /// AWS does not delete a group that a rule names. The cluster's plan revokes only its own.
     pub(in crate::plan::aws) fn held_by_rule(&self, group: &SecurityGroup) -> Option<Finding> {
         let peer = Peer::Group(group.id.clone());
-        let is_clusters = |text: &str| {
-            Mark::from_description(text).is_some_and(|it| self.config.is_cluster(&it.cluster))
-        };
+
         self.seen.groups_naming(&group.id).into_iter().filter(|it| it.id != group.id).find_map(
             |other| {
                 let ingress = other.ingress.iter().filter(|(rule, text)| {
-                    !is_clusters(text) && !self.cluster_claims(&other.id, rule)
+                    !self.is_clusters_description(text) && !self.cluster_claims(&other.id, rule)
                 });
                 let (rule, _) = ingress.chain(&other.egress).find(|(rule, _)| rule.peer == peer)?;
                 let message =

@@ -1,10 +1,13 @@
 //! Keeps a target group fed: the way to its targets is opened first, and closed last.
 
-use super::{Leg, targets::registered};
+use super::{
+    Leg,
+    targets::{registered, some_of},
+};
 use crate::{
     discover::Unread,
     model::{
-        Code, Entry, Facet, Finding, Key, Kind,
+        Code, Entry, Finding, Key, Kind,
         aws::{
             Backend, Feed, Intent, PRESERVE_CLIENT_IP, Selection, TargetGroup, TargetType, Targets,
             default_group_attributes,
@@ -20,6 +23,12 @@ use crate::{
 use super::openings::Route;
 
 static NO_TARGETS: Targets = Targets::new();
+
+/// Whether none of the Service's targets is in the group yet.
+fn has_none(entry: &Entry, observed: &Targets) -> bool {
+    let ours = entry.targets();
+    !registered(observed).any(|target| ours.contains(target))
+}
 
 impl Planner<'_> {
     pub(super) fn feed(
@@ -45,15 +54,23 @@ impl Planner<'_> {
             health: health.health.port,
             shows_clients: attributes.is_on(PRESERVE_CLIENT_IP),
         };
-        let openings = self.openings(nlb, intent, held, &route, selection.as_ref())?;
+        let reroutes = route.health != group.health.port
+            || (nlb.front.groups.is_empty() && attributes.changes(PRESERVE_CLIENT_IP));
+        if reroutes && !held.is_new {
+            self.check_strands_nobody(nlb, held)?;
+        }
+        let needs = self.openings(nlb, intent, held, &route, selection.as_ref())?;
+        if nlb.moves() {
+            self.check_open_without_us(&needs)?;
+        }
         let mut ready = Vec::from_iter(held.ready);
-        ready.extend(self.widen(held, &openings)?);
+        ready.extend(self.widen(held, &needs.meanwhile)?);
         let settings = [
             self.write_health(held, &health, &ready),
             self.write_attributes(held, &attributes, &ready),
         ];
         // Only a first target has to wait for the settings. Later ones must not hang on them.
-        let is_first = held.entry.claimed(Facet::Target).next().is_none();
+        let is_first = has_none(&held.entry, observed);
         let mut after = ready.clone();
         ready.extend(settings.into_iter().flatten());
         let mut awaits = Vec::new();
@@ -66,6 +83,12 @@ impl Planner<'_> {
             awaits.extend(signal::admitted(&self.mark.holder));
             awaits.extend(signal::secured(&self.mark.holder, backing.listener));
         }
+        // With no target to keep serving, wider rules go before the first one comes.
+        let narrows_first = is_first && needs.restricts() && !self.is_replacing(held);
+        if narrows_first {
+            awaits.extend(self.wider_rules_shut(&needs));
+            self.narrow(held, &needs, &after);
+        }
         if let Some(selection) = &selection {
             ready.extend(self.sync_targets(
                 held,
@@ -77,7 +100,9 @@ impl Planner<'_> {
             ));
             self.note_foreign_targets(held, selection, observed);
         }
-        self.narrow(held, openings, &ready);
+        if !narrows_first {
+            self.narrow(held, &needs, &ready);
+        }
         let targets = selection.map_or_else(
             || registered(observed).cloned().collect(),
             |it| it.wanted.into_keys().collect(),
@@ -89,6 +114,29 @@ impl Planner<'_> {
             weight: 1,
             ready,
             targets,
+        })
+    }
+
+    /// Another cluster's node rules fit the way that traffic and health checks take today.
+    fn check_strands_nobody(&self, nlb: &Nlb, held: &Held) -> Planned {
+        let foreign = self.foreign_targets(&held.arn());
+        if foreign.is_empty() || !self.may_be_shared(nlb, &held.arn()) {
+            return Ok(());
+        }
+        let message = format!(
+            "another health check port or client address could cut off {}",
+            some_of(&foreign)
+        );
+        let remedy =
+            "make the Service agree with the target group, or have the other cluster leave first";
+        Err(Finding::blocker(Code::InUse, &held.resource, message, remedy).into())
+    }
+
+    /// Whether the record has another group behind the same listener.
+    fn is_replacing(&self, held: &Held) -> bool {
+        let mut others = self.entries(Kind::TargetGroup).filter(|(key, _)| **key != held.key);
+        others.any(|(_, entry)| {
+            held.entry.backing.as_ref().is_some_and(|it| entry.stands_behind(it.listener))
         })
     }
 
@@ -134,13 +182,13 @@ impl Planner<'_> {
         let resource = self.name_of(Kind::TargetGroup, &group.arn);
         self.ownership_by_tags(key, &resource, self.seen.tags(&group.arn))?;
         let held = Held::recorded(key, entry, resource);
-        let is_first = entry.claimed(Facet::Target).next().is_none();
+        let observed = self.seen.targets(&group.arn);
+        let is_first = has_none(entry, observed);
         let selection =
             self.select(&held, &backing.feed).filter(|_| !is_first || !self.may_be_exposed());
         let Some(selection) = selection else { return Ok(Vec::new()) };
         let openings = self.same_openings_for(&held, &group.shape, &selection)?;
         let mut steps = Vec::from_iter(self.widen(&held, &openings)?);
-        let observed = self.seen.targets(&group.arn);
         steps.extend(self.sync_targets(
             &held,
             Some(&group.shape.vpc),

@@ -5,10 +5,10 @@ use crate::{
     model::{
         Change, Claim, Code, Entry, Facet, Field, Finding, Key, Kind, Resource, Severity,
         aws::{
-            Arn, Backend, Backing, Feed, GroupShape, Intent, Listener, Port, Protocol, TargetGroup,
-            TargetType, Write,
+            Arn, Backend, Backing, Destination, Feed, GroupShape, Intent, Listener, Port, Protocol,
+            TargetGroup, TargetType, Write,
         },
-        tags,
+        join, tags,
     },
     plan::{
         aws::{
@@ -19,6 +19,7 @@ use crate::{
         },
         conflict,
     },
+    service,
 };
 
 use super::targets::registered;
@@ -143,22 +144,8 @@ impl<'a> Planner<'a> {
         let misfit = |group: &TargetGroup| {
             misfit(&group.shape, wish.protocol, backend, !backend.target_type_stated)
         };
-        // Among weighted groups, LBC's tag names the Service that feeds each.
-        let prefix = format!("{}:", backend.feed.service);
-        let likeness = |group: &&TargetGroup| {
-            let is_named = self
-                .seen
-                .tags(&group.arn)
-                .get(tags::LBC_RESOURCE)
-                .is_some_and(|it| it.contains(&prefix));
-            (
-                is_named,
-                Some(group.shape.port) == backend.port,
-                listener.settings.forward.get(&group.arn),
-            )
-        };
-        let fitting =
-            groups.iter().copied().filter(|group| misfit(group).is_none()).max_by_key(likeness);
+        let fitting = groups.iter().copied().filter(|group| misfit(group).is_none()).collect();
+        let fitting = self.likeliest(fitting, wish, backend, held, listener)?;
         if let (None, Some(group), true) =
             (fitting, groups.first(), is_shared && !self.request.options.force_conflicts)
             && let Some(change) = misfit(group)
@@ -176,6 +163,54 @@ impl<'a> Planner<'a> {
         let message = "it now forwards to a target group that lbctl was not given";
         let remedy = format!("if that is meant, run {}", self.adopt_command(&nlb.held.entry.name));
         Err(Finding::blocker(Code::NoConsent, &held.resource, message, remedy).into())
+    }
+
+    /// Which of a listener's weighted groups is the backend's. A wrong guess would mix two Services.
+    fn likeliest(
+        &self,
+        mut groups: Vec<&'a TargetGroup>,
+        wish: &Port,
+        backend: &Backend,
+        held: &Held,
+        listener: &Listener,
+    ) -> Planned<Option<&'a TargetGroup>> {
+        if groups.len() < 2 {
+            return Ok(groups.pop());
+        }
+        let route = wish
+            .routes
+            .iter()
+            .find(|it| matches!(&it.to, Destination::Backend(it) if **it == *backend));
+        let named = format!("{}:", backend.feed.service);
+        let likeness = |group: &TargetGroup| {
+            let feed = Feed { target_type: group.shape.target_type, ..backend.feed.clone() };
+            let wanted = service::select(&feed, &self.request.objects).unwrap_or_default().wanted;
+            let weight = listener.settings.forward.get(&group.arn).copied();
+            (
+                registered(self.seen.targets(&group.arn))
+                    .filter(|it| wanted.contains_key(it))
+                    .count(),
+                self.seen
+                    .tags(&group.arn)
+                    .get(tags::LBC_RESOURCE)
+                    .is_some_and(|it| it.contains(&named)),
+                Some(group.shape.port) == backend.port,
+                if wish.routes.len() == 1 {
+                    weight
+                } else {
+                    Some((weight == route.map(|it| it.weight)).into())
+                },
+            )
+        };
+        let best = groups.iter().map(|group| likeness(group)).max();
+        groups.retain(|group| Some(likeness(group)) == best);
+        if groups.len() > 1 {
+            let names = join(groups.iter().map(|group| group.arn.name()));
+            let message = format!("nothing tells which of {names} is for {}", backend.feed.service);
+            let remedy = "register one of its targets in the right group, or give the groups different weights";
+            return Err(Finding::blocker(Code::Ambiguous, &held.resource, message, remedy).into());
+        }
+        Ok(groups.pop())
     }
 
     /// AWS would return a group that has the name, whoever's it is, so it is looked for first.

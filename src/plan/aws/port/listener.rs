@@ -6,7 +6,7 @@ use super::Leg;
 use crate::{
     config::DEFAULT_SSL_POLICY,
     model::{
-        Change, Entry, Facet, Key, Kind, Resource, Severity,
+        Change, Facet, Key, Kind, Resource, Severity,
         aws::{Alpn, Arn, Intent, Listener, ListenerSettings, Port, Protocol, Tls, Write},
         join,
     },
@@ -36,6 +36,12 @@ pub fn forward_text<'n>(groups: impl IntoIterator<Item = (&'n str, u16)>) -> Str
         1 => join(groups.keys()),
         _ => join(groups.iter().map(|(name, weight)| format!("{name}={weight}"))),
     }
+}
+
+/// Reads what [`forward_text`] wrote.
+pub fn forwarded(text: &str) -> impl Iterator<Item = (&str, u16)> {
+    let parts = text.split(", ").map(|part| part.split_once('=').unwrap_or((part, "1")));
+    parts.filter_map(|(name, weight)| Some((name, weight.parse().ok()?)))
 }
 
 fn wanted_forward(legs: &[Leg]) -> String {
@@ -135,8 +141,8 @@ impl Planner<'_> {
                 step.after(nlb.held.ready).after(nlb.readdressed).awaits(admitted).awaits(moved);
             step.after(legs.iter().flat_map(|leg| leg.ready.clone())).changes(shown)
         });
-        let certificates =
-            self.merge_certificates(&held, wish.tls.as_ref().map(|tls| &tls.sni), false);
+        let (_, certificates) =
+            self.merge_certificates(&held, wish.tls.as_ref().map(|tls| &tls.sni), None, None);
         self.write_certificates(&held, &certificates, None);
         held
     }
@@ -186,12 +192,8 @@ impl Planner<'_> {
         };
         let sni: Option<BTreeSet<Arn>> =
             tls.map(|tls| tls.sni.iter().filter(is_needed).cloned().collect());
-        let certificates =
-            self.merge_certificates(held, sni.as_ref(), now.tls.is_some() && tls.is_some());
-        let (mut later, first): (Vec<_>, Vec<_>) =
-            certificates.into_iter().partition(|it| it.removes() || now.tls.is_none());
-        // The default certificate cannot leave the list for as long as it is the default.
-        later.retain(|it| !it.removes() || tls.is_none_or(|tls| tls.certificate != it.key));
+        let (first, later) =
+            self.merge_certificates(held, sni.as_ref(), now.tls.as_ref(), settings.tls.as_ref());
         let mut after = self.write_certificates(held, &first, None);
 
         let repoints = writes.iter().find(|write| write.key == FORWARD);
@@ -210,12 +212,13 @@ impl Planner<'_> {
                 .step(verb, &held.resource, merge::reason(&writes))
                 .after(held.ready)
                 .after(after);
-            let step =
-                step.awaits(signal::admitted(&holder)).disruptive(cuts).writing(&held.key, &writes);
-            let step = if repoints.is_some() {
-                step
-            } else {
-                step.emits(signal::secured(&holder, listener.port))
+            let step = step.disruptive(cuts).writing(&held.key, &writes);
+            // TLS comes before new clients are let in. Any other change comes after old ones are out.
+            let is_apart =
+                repoints.is_none() || legs.iter().all(|leg| !now.forward.contains_key(&leg.arn));
+            let step = match now.tls.is_none() && tls.is_some() && is_apart {
+                true => step.emits(signal::secured(&holder, listener.port)),
+                false => step.awaits(signal::admitted(&holder)),
             };
             let by = step.act(Write::ModifyListener { listener: held.arn(), settings }).add();
             self.repointed.insert(listener.port, Repointed { by, to });
@@ -232,16 +235,15 @@ impl Planner<'_> {
         if let Some(prior) =
             writes.iter().find(|it| it.key == FORWARD).and_then(|it| it.change.desired.as_ref())
         {
-            let group = |part: &str| {
-                let (name, weight) = part.split_once('=').unwrap_or((part, "1"));
+            let group = |(name, weight)| {
                 let group = self
                     .seen
                     .target_group_named(name)
                     .filter(|it| !self.neighbours.deleted.contains(&*it.arn))?;
-                Some((group.arn.clone(), weight.parse().ok()?))
+                Some((group.arn.clone(), weight))
             };
             settings.forward =
-                prior.split(", ").map(group).collect::<Option<_>>().unwrap_or_default();
+                forwarded(prior).map(group).collect::<Option<_>>().unwrap_or_default();
         }
         let fits = |arn| {
             self.seen
@@ -254,9 +256,13 @@ impl Planner<'_> {
             writes.clear();
             settings = listener.settings.clone();
         }
-        let stays_tls = listener.settings.tls.is_some() && settings.tls.is_some();
-        let mut certificates = self.merge_certificates(held, None, stays_tls);
-        certificates.retain(|it| settings.tls.as_ref().is_none_or(|tls| tls.certificate != it.key));
+        let (first, later) = self.merge_certificates(
+            held,
+            None,
+            listener.settings.tls.as_ref(),
+            settings.tls.as_ref(),
+        );
+        let after = self.write_certificates(held, &first, None);
         let restored = (!writes.is_empty()).then(|| {
             let (emptied, to) = (
                 signal::emptied(&self.mark.holder, listener.port),
@@ -265,6 +271,7 @@ impl Planner<'_> {
             let step = self
                 .draft
                 .step(Verb::Update, &held.resource, "back to what it was")
+                .after(after)
                 .awaits(emptied);
             let by = step
                 .writing(&held.key, &writes)
@@ -273,29 +280,29 @@ impl Planner<'_> {
             self.repointed.insert(listener.port, Repointed { by, to });
             by
         });
-        self.write_certificates(held, &certificates, restored);
+        self.write_certificates(held, &later, restored);
     }
 
-    /// The list is read only if it can hold anything, and the Service or the record has an opinion.
+    /// The changes to the SNI list that come before the listener's own, and those that come after.
+    /// Only a TLS listener has a list, and its default certificate cannot leave it.
     fn merge_certificates(
         &mut self,
         held: &Held,
         desired: Option<&BTreeSet<Arn>>,
-        has_list: bool,
-    ) -> Vec<Decision<Arn>> {
-        let has_opinion = |entry: &Entry| {
-            desired.is_some_and(|it| !it.is_empty())
-                || entry.claimed(Facet::Certificate).next().is_some()
+        from: Option<&Tls>,
+        to: Option<&Tls>,
+    ) -> (Vec<Decision<Arn>>, Vec<Decision<Arn>>) {
+        let desired = || desired.into_iter().flatten();
+        let has_opinion =
+            desired().next().is_some() || held.entry.claimed(Facet::Certificate).next().is_some();
+        let observed = from.filter(|_| has_opinion).map(|_| self.seen.certificates(&held.arn()));
+        let is_stuck = |arn: &Arn| {
+            to.or(from).is_some_and(|it| it.certificate == *arn) && !desired().any(|it| it == arn)
         };
-        let observed =
-            (has_list && has_opinion(&held.entry)).then(|| self.seen.certificates(&held.arn()));
-        let merge = merge::Merge::new(&held.entry);
-        let merged = merge.set(
-            Facet::Certificate,
-            desired.into_iter().flatten(),
-            observed.into_iter().flatten(),
-        );
-        self.draft.settle_after(held.ready, &held.resource, &held.key, merged)
+        let observed = observed.into_iter().flatten().filter(|arn| !is_stuck(arn));
+        let merged = merge::Merge::new(&held.entry).set(Facet::Certificate, desired(), observed);
+        let writes = self.draft.settle_after(held.ready, &held.resource, &held.key, merged);
+        writes.into_iter().partition(|it| from.is_some() && (to.is_none() || !it.removes()))
     }
 
     /// AWS takes one certificate in a call.

@@ -15,7 +15,14 @@ use self::seat::Seat;
 pub use self::targets::registered;
 use super::{Planned, Planner, balancer::Nlb};
 use crate::{
-    model::aws::{Arn, Destination, GroupShape, Intent, Port, Target, default_listener_attributes},
+    model::{
+        Code, Finding,
+        aws::{
+            AddressType, Arn, Destination, GroupShape, Intent, Port, Protocol, Target,
+            default_listener_attributes,
+        },
+        objects::Family,
+    },
     plan::StepId,
 };
 
@@ -58,6 +65,14 @@ impl Planner<'_> {
             };
             legs.push(Leg { weight: if wish.routes.len() == 1 { 1 } else { route.weight }, ..leg });
         }
+        let is_there = |leg: &&Leg| {
+            taken.as_ref().is_some_and(|(_, it)| {
+                it.settings.protocol == wish.protocol && it.settings.forward.contains_key(&leg.arn)
+            })
+        };
+        legs.iter()
+            .filter(|leg| !is_there(leg))
+            .try_for_each(|leg| check_carries(nlb, port, wish.protocol, leg))?;
         let held = match taken {
             Some((held, listener)) => {
                 self.sync_listener(nlb, &held, listener, wish, &legs)?;
@@ -68,4 +83,21 @@ impl Planner<'_> {
         self.sync_elb_tags(&held, &intent.tags);
         self.sync_attributes(&held, &wish.attributes, &default_listener_attributes())
     }
+}
+
+/// What AWS would refuse only once the target group had been made.
+fn check_carries(nlb: &Nlb, port: u16, protocol: Protocol, leg: &Leg) -> Planned {
+    let (dualstack, ipv6) =
+        (nlb.after.address_type == AddressType::Dualstack, leg.shape.family == Family::Ipv6);
+    let message = if protocol.is_quic() && !nlb.after.security_groups.is_empty() {
+        format!("it has security groups, and QUIC on {port} needs a load balancer without")
+    } else if ipv6 && !dualstack {
+        format!("it has no IPv6, which the targets on {port} need")
+    } else if protocol.carries_udp() && dualstack && !(ipv6 && nlb.after.source_nat) {
+        format!("it is dualstack, where UDP on {port} needs IPv6 targets and source NAT")
+    } else {
+        return Ok(());
+    };
+    let remedy = "make the Service fit the load balancer, or use another";
+    Err(Finding::blocker(Code::Unusable, &nlb.held.resource, message, remedy).into())
 }

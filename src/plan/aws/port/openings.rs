@@ -8,14 +8,14 @@ use crate::{
     model::{
         Change, Code, Edit, Field, Finding,
         aws::{
-            Backend, Dialect, GroupId, GroupShape, HealthPort, Intent, IpProtocol, Opening, Peer,
-            Rule, Scheme, Selection, Subnet,
+            AddressType, Backend, Dialect, GroupId, GroupShape, HealthPort, Intent, IpProtocol,
+            Opening, Peer, Rule, Scheme, Selection, Subnet,
         },
         join,
         objects::Family,
     },
     plan::{
-        StepId, Verb,
+        Signal, StepId, Verb,
         aws::{Held, Planned, Planner, balancer::Nlb, signal},
     },
 };
@@ -34,6 +34,50 @@ pub struct Route<'r> {
     pub shows_clients: bool,
 }
 
+impl Route<'_> {
+    /// For targets on these ports. Each rule comes with whether it restricts.
+    fn rules(
+        &self,
+        ports: &BTreeSet<u16>,
+        clients: &[Peer],
+        probes: &[Peer],
+        restricts: bool,
+    ) -> Vec<(Rule, bool)> {
+        let mut rules = Vec::new();
+        for &port in ports {
+            for transport in self.backend.protocol.transports() {
+                rules.extend(
+                    clients
+                        .iter()
+                        .map(|peer| (Rule::port(transport, port, peer.clone()), restricts)),
+                );
+            }
+        }
+        for &port in ports {
+            let port = if let HealthPort::Fixed(fixed) = self.health { fixed } else { port };
+            for probe in probes.iter().map(|peer| Rule::port(IpProtocol::Tcp, port, peer.clone())) {
+                if !rules.iter().any(|(rule, _)| rule.covers(&probe)) {
+                    rules.push((probe, false));
+                }
+            }
+        }
+        rules
+    }
+}
+
+#[derive(Default)]
+pub struct Needs {
+    /// While the old targets serve beside the new, and by the new route.
+    pub meanwhile: Openings,
+    pub lasting: Openings,
+}
+
+impl Needs {
+    pub fn restricts(&self) -> bool {
+        self.lasting.iter().any(|opening| opening.restricts)
+    }
+}
+
 fn cidr(subnet: &Subnet, family: Family) -> Option<Peer> {
     match family {
         Family::Ipv4 => subnet.cidr.map(IpNet::V4),
@@ -50,9 +94,19 @@ impl Planner<'_> {
         held: &Held,
         route: &Route<'_>,
         selection: Option<&Selection>,
-    ) -> Planned<Openings> {
+    ) -> Planned<Needs> {
         let by_address = nlb.front.peer.is_none() && nlb.front.groups.is_empty();
-        let restricts = by_address && intent.security.sources.is_some();
+        let restricts = by_address && nlb.restriction(intent).is_some();
+        if restricts
+            && nlb.after.address_type == AddressType::Dualstack
+            && route.shape.family == Family::Ipv4
+        {
+            let message = "it has no security groups, and its IPv6 clients reach IPv4 targets from its own addresses, past any source ranges";
+            let remedy = "use a load balancer with security groups, or one without IPv6";
+            return Err(
+                Finding::blocker(Code::SourceRanges, &nlb.held.resource, message, remedy).into()
+            );
+        }
         if restricts && !(route.shows_clients && intent.security.node_rules) {
             let message = "it has no security groups, so only node rules that see clients' addresses could enforce source ranges";
             let remedy = "set the target group attribute preserve_client_ip.enabled=true and let lbctl write node rules, or drop the ranges";
@@ -69,39 +123,26 @@ impl Planner<'_> {
         }
         self.check_egress(nlb, route, &ports);
         if self.adoption.is_some() && !self.takes_over() {
-            return Ok(held.entry.openings.clone());
+            return Ok(Needs { meanwhile: Openings::new(), lasting: held.entry.openings.clone() });
         }
         if !intent.security.node_rules {
-            return Ok(Openings::new());
+            return Ok(Needs::default());
         }
         let (clients, probes) = match &nlb.front.peer {
             Some(group) => (vec![Peer::Group(group.clone())], vec![Peer::Group(group.clone())]),
             None => self.peers_by_address(nlb, intent, route),
         };
-        let mut rules = Vec::new();
-        for (&port, transport) in ports
-            .iter()
-            .flat_map(|port| route.backend.protocol.transports().map(move |it| (port, it)))
-        {
-            rules.extend(
-                clients.iter().map(|peer| (Rule::port(transport, port, peer.clone()), restricts)),
-            );
-        }
-        for (port, peer) in
-            ports.iter().flat_map(|port| probes.iter().map(move |peer| (*port, peer)))
-        {
-            let port = if let HealthPort::Fixed(fixed) = route.health { fixed } else { port };
-            let probe = Rule::port(IpProtocol::Tcp, port, peer.clone());
-            if !rules.iter().any(|(rule, _)| rule.covers(&probe)) {
-                rules.push((probe, false));
-            }
-        }
-        let groups = self.groups_of_targets(held, route.shape, selection)?;
-        let openings = everywhere(&groups, &rules);
+        let rules = |ports: &BTreeSet<u16>| route.rules(ports, &clients, &probes, restricts);
+        let lasting =
+            everywhere(&self.groups_of_targets(held, route.shape, selection)?, &rules(&ports));
+        let old_ports = held.entry.targets().iter().map(|target| target.port).collect();
+        let old_groups = self.seen.groups(held.entry.openings.iter().map(|opening| &opening.group));
+        let old_groups = old_groups.into_iter().map(|group| group.id.clone()).collect();
+        let meanwhile = &everywhere(&old_groups, &rules(&old_ports)) | &lasting;
         if let Some(sources) = intent.security.sources.as_ref().filter(|_| restricts) {
-            self.check_ranges_hold(&openings, sources)?;
+            self.check_ranges_hold(&lasting, sources)?;
         }
-        Ok(openings)
+        Ok(Needs { meanwhile, lasting })
     }
 
     /// Without security groups: whom the targets see as clients, and as health checkers.
@@ -153,15 +194,30 @@ impl Planner<'_> {
         Ok(everywhere(&self.groups_of_targets(held, shape, Some(selection))?, &rules))
     }
 
+    fn is_closed(&self, opening: &Opening) -> bool {
+        let group = self.seen.group(&opening.group);
+        group.is_some_and(|group| !group.ingress.keys().any(|rule| rule.covers(&opening.rule)))
+    }
+
+    /// Where lbctl may write no node rule, a load balancer moves only once someone else has.
+    pub(super) fn check_open_without_us(&self, needs: &Needs) -> Planned {
+        let mut needed = needs.meanwhile.iter().filter(|_| !self.config.capabilities.node_rules);
+        let Some(Opening { group, rule, .. }) = needed.find(|it| self.is_closed(it)) else {
+            return Ok(());
+        };
+        let message = format!(
+            "it needs the rule {rule} before the load balancer moves, and capabilities.node-rules is off"
+        );
+        let remedy = "add that rule by other means, or switch the capability on";
+        Err(Finding::blocker(Code::SwitchedOff, &self.guest_in(group).resource, message, remedy)
+            .into())
+    }
+
     /// Records new openings, once the cluster's rules have them.
     pub(super) fn widen(&mut self, held: &Held, wanted: &Openings) -> Planned<Option<StepId>> {
         let new: Vec<&Opening> = wanted.difference(&held.entry.openings).collect();
-        let is_closed = |it: &&Opening| {
-            self.seen
-                .group(&it.group)
-                .is_some_and(|group| !group.ingress.keys().any(|rule| rule.covers(&it.rule)))
-        };
-        let closed: Vec<&Opening> = wanted.iter().filter(is_closed).collect();
+
+        let closed: Vec<&Opening> = wanted.iter().filter(|it| self.is_closed(it)).collect();
         self.seen.so_far()?;
         if new.is_empty() && (closed.is_empty() || !self.config.capabilities.node_rules) {
             return Ok(None);
@@ -192,14 +248,27 @@ impl Planner<'_> {
     }
 
     /// Gives up old openings, once nothing uses them.
-    pub(super) fn narrow(&mut self, held: &Held, wanted: Openings, after: &[StepId]) {
-        let closing = signal::closing(held.entry.openings.difference(&wanted));
+    pub(super) fn narrow(&mut self, held: &Held, needs: &Needs, after: &[StepId]) {
+        let Needs { meanwhile, lasting } = needs;
+        let closing = signal::closing((&held.entry.openings | meanwhile).difference(lasting));
         if !closing.is_empty() && self.adoption.is_none() {
             let moved = signal::moved(&self.mark.holder);
             let step = self.draft.step(Verb::Record, &held.resource, "needs fewer node rules");
             let step = step.after(after.iter().copied()).awaits(moved).emits(closing);
-            step.result(Edit::Openings(held.key.clone(), wanted)).add();
+            step.result(Edit::Openings(held.key.clone(), lasting.clone())).add();
         }
+    }
+
+    /// Waits for the cluster to revoke its rules for other peers on these ports.
+    pub(super) fn wider_rules_shut(&self, needs: &Needs) -> Vec<Signal> {
+        let mut signals = Vec::new();
+        for opening in &needs.lasting {
+            let rules =
+                self.seen.group(&opening.group).into_iter().flat_map(|it| it.ingress.keys());
+            let others = rules.filter(|it| it.spans(&opening.rule) && it.peer.group().is_none());
+            signals.extend(others.flat_map(|rule| signal::shut(&opening.group, &rule.peer)));
+        }
+        signals
     }
 
     /// Health checks come from the subnets, so those are never a breach of source ranges.

@@ -7,7 +7,12 @@ use crate::{
     },
     plan::{
         Verb,
-        aws::{Held, Planned, Planner, balancer::Nlb, holding::Marked, neighbours::port_handle},
+        aws::{
+            Held, Planned, Planner,
+            balancer::Nlb,
+            holding::{Marked, being_left},
+            neighbours::port_handle,
+        },
     },
 };
 
@@ -76,6 +81,9 @@ impl<'a> Planner<'a> {
             self.kept.insert(key);
             return Ok(Seat::Moved);
         }
+        if resource.id.as_ref().is_some_and(|id| self.neighbours.deleted.contains(id)) {
+            return Err(being_left(&resource).into());
+        }
         let giver = self.giver(nlb, port);
         if let Some((holder, _)) =
             self.port_holder(balancer, port).filter(|it| giver.is_none_or(|giver| giver.0 != it.0))
@@ -127,7 +135,9 @@ impl<'a> Planner<'a> {
         {
             return Err(self.port_held(resource, balancer, &mark.holder).into());
         }
-        let comes_with = marked == Marked::Not
+        let comes_with = nlb.is_adopted_now
+            && resource.maker.is_none()
+            && tags::assignment(tags).is_none()
             && self.is_assigned(tags::controller_assignment(self.seen.tags(&nlb.now.arn)));
         if comes_with || self.is_assigned(tags::assignment(tags)) || self.has_operator() {
             return Ok(());

@@ -6,18 +6,19 @@
 use super::{
     Leg,
     listener::{Setting, forward_text},
-    targets::some_of,
+    targets::{registered, some_of},
 };
 use crate::{
     model::{
         Change, Claim, Code, Finding, Kind, Resource,
-        aws::{Condition, Health, Listener, Protocol, Write},
+        aws::{Arn, Condition, Listener, Protocol, Write},
         tags,
     },
     plan::{
         Patience, StepId, Verb,
         aws::{Held, Planned, Planner, balancer::Nlb},
     },
+    service,
 };
 
 /// How many target groups a listener can forward to.
@@ -43,9 +44,8 @@ impl Planner<'_> {
         self.check_nobody_is_cut_off(nlb, listener, legs)?;
         let mut steps: Vec<StepId> =
             legs.iter().flat_map(|leg| leg.ready.clone()).chain(nlb.readdressed).collect();
-        let is_healthy =
-            |arn| self.seen.targets(arn).values().any(|health| *health == Health::Healthy);
-        let serves = now.iter().filter(|(arn, weight)| **weight > 0 && is_healthy(arn)).count() > 0;
+        let serves =
+            now.iter().filter(|(arn, weight)| **weight > 0 && self.may_serve(arn)).count() > 0;
         let incoming: Vec<&Leg> = legs
             .iter()
             .filter(|leg| leg.weight > 0 && now.get(&leg.arn).is_none_or(|it| *it == 0))
@@ -119,6 +119,14 @@ impl Planner<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Targets that fail now, or have yet to be registered, may serve before the swap is done.
+    fn may_serve(&self, group: &Arn) -> bool {
+        let backing = self.entry_with_id(group).and_then(|entry| entry.backing.as_ref());
+        let selection = backing.and_then(|it| service::select(&it.feed, &self.request.objects));
+        registered(self.seen.targets(group)).next().is_some()
+            || selection.is_some_and(|it| !it.wanted.is_empty())
     }
 
     fn can_attach(&self, listener: &Listener, legs: &[&Leg]) -> bool {

@@ -2,14 +2,15 @@
 
 use std::collections::BTreeSet;
 
+use super::listener::{FORWARD, forwarded};
 use crate::{
     model::{
-        Code, Facet, Finding,
+        Code, Facet, Field, Finding, Key,
         aws::{
             Arn, Condition, Health, Host, Listener, Registration, Selection, Target, TargetGroup,
             Targets, VpcId, Write,
         },
-        join,
+        join, tags,
     },
     plan::{
         Builder, Patience, Signal, StepId, Verb,
@@ -42,6 +43,12 @@ impl<'a> Planner<'a> {
         awaits: Vec<Signal>,
     ) -> Vec<StepId> {
         let admissible = is_quic(held).then(|| self.with_server_ids(held, selection, observed));
+        // Pods that cannot be registered are not the same as no pods.
+        if admissible.as_ref().is_some_and(|it| it.wanted.is_empty())
+            && !selection.wanted.is_empty()
+        {
+            return Vec::new();
+        }
         let selection = admissible.as_ref().unwrap_or(selection);
         let merged = Merge::new(&held.entry).set(
             Facet::Target,
@@ -79,9 +86,17 @@ impl<'a> Planner<'a> {
 
         // Targets that still serve stay until one of those that replace them does.
         let is_healthy = |target: &Target| observed.get(target) == Some(&Health::Healthy);
-        let is_replaced = selection.wanted.is_empty() || selection.wanted.keys().any(is_healthy);
+        let is_unused = observed.values().any(|health| *health == Health::Unused)
+            && !observed.keys().any(is_healthy);
+        let is_replaced =
+            is_unused || selection.wanted.is_empty() || selection.wanted.keys().any(is_healthy);
+        // One that fails today may serve again once earlier steps have mended the way to it.
+        let may_serve = |target: &Target| {
+            !after.is_empty()
+                || matches!(observed.get(target), Some(Health::Healthy | Health::Initial))
+        };
         let stays = |it: &Decision<Target>| {
-            !is_replaced && is_healthy(&it.key) && !selection.leaving.contains(&it.key)
+            !is_replaced && may_serve(&it.key) && !selection.leaving.contains(&it.key)
         };
         let (later, now): (Vec<_>, Vec<_>) = gone.into_iter().partition(stays);
         let before = steps.clone();
@@ -165,8 +180,19 @@ impl<'a> Planner<'a> {
     /// Whether someone else's targets stand behind the listener.
     pub(in crate::plan::aws) fn serves_others(&self, listener: &Listener) -> bool {
         // Every group is asked about, so that their targets are read in one round.
-        let groups = listener.settings.forward.keys();
+        let groups =
+            listener.settings.forward.keys().filter(|group| !self.is_own_route(listener, group));
         groups.filter(|group| !self.foreign_targets(group).is_empty()).count() > 0
+    }
+
+    /// Whether it is someone else's group that only this Service's action put behind its listener.
+    fn is_own_route(&self, listener: &Listener, group: &Arn) -> bool {
+        let entry =
+            self.entry(&Key::listener(listener.port)).filter(|it| it.ownership.is_created());
+        let claim = entry.and_then(|entry| entry.claims.get(&Field::setting(FORWARD)));
+        claim.is_some_and(|it| forwarded(&it.value).any(|(name, _)| name == group.name()))
+            && self.entry_with_id(group).is_none()
+            && !self.seen.tags(group).contains_key(tags::CLUSTER)
     }
 
     pub(super) fn note_foreign_targets(
