@@ -15,7 +15,7 @@ use crate::{
     model::{Options, ParseError, ServiceId},
 };
 
-#[derive(Debug, Args)]
+#[derive(Debug, Default, Args)]
 #[command(next_help_heading = "Global options")]
 pub struct Global {
     /// Run as if started in this directory

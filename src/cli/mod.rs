@@ -17,6 +17,7 @@ mod job;
 mod outcome;
 mod performer;
 mod plan;
+mod preview;
 mod progress;
 #[cfg(test)]
 mod reference;
@@ -36,6 +37,7 @@ use command::Cli;
 use context::{Context, Home};
 use error::{Error, Result};
 use job::Job;
+pub use preview::{Preview, PreviewError};
 use writing::Writing;
 
 use crate::plan::Plan;

@@ -22,7 +22,8 @@ fn annotations<'a>(
     to: &'a Service,
 ) -> impl Iterator<Item = (&'a str, [Option<&'a String>; 2])> {
     let keys: BTreeSet<_> = from.annotations.keys().chain(to.annotations.keys()).collect();
-    let sides = keys.into_iter().map(move |key| (&**key, [from, to].map(|it| it.annotations.get(key))));
+    let sides =
+        keys.into_iter().map(move |key| (&**key, [from, to].map(|it| it.annotations.get(key))));
     sides.filter(|(_, [from, to])| from != to)
 }
 

@@ -6,6 +6,7 @@ mod commands;
 mod examples;
 mod exoscale;
 mod harness;
+mod manual;
 mod merge;
 mod saved;
 mod usage;

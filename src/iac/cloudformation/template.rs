@@ -28,7 +28,9 @@ pub fn advice(site: &Site, released: &BTreeSet<String>) -> [Advice; 2] {
     let mut all = vec![(&**site.arn(), BALANCER, stack.balancer())];
     all.extend(site.listeners.values().map(|it| (&*it.it.arn, LISTENER, stack.listener(it))));
     all.extend(site.groups.iter().map(|(arn, it)| (&**arn, TARGET_GROUP, target_group(it))));
-    all.extend(site.security_groups.values().map(|it| (&*it.id, SECURITY_GROUP, security_group(it))));
+    all.extend(
+        site.security_groups.values().map(|it| (&*it.id, SECURITY_GROUP, security_group(it))),
+    );
 
     let (mut resources, mut imports) = (BTreeMap::new(), Vec::new());
     for (id, (kind, identifier), properties) in all {
@@ -123,9 +125,9 @@ impl Stack<'_> {
         let action = match Vec::from_iter(settings.forward.keys())[..] {
             [only] => json!({ "Type": "forward", "TargetGroupArn": self.refer(only) }),
             _ => {
-                let groups = settings.forward.iter().map(|(arn, weight)| {
-                    json!({ "TargetGroupArn": self.refer(arn), "Weight": weight })
-                });
+                let groups = settings.forward.iter().map(
+                    |(arn, weight)| json!({ "TargetGroupArn": self.refer(arn), "Weight": weight }),
+                );
                 json!({ "Type": "forward", "ForwardConfig": {
                     "TargetGroups": Vec::from_iter(groups),
                     "TargetGroupStickinessConfig": { "Enabled": settings.sticky },

@@ -18,7 +18,8 @@ pub fn advice(site: &Site, taken: &BTreeSet<String>, makers: &Makers) -> Option<
     let ids = site.parts().map(|(part, _)| part.id().to_owned()).chain(eips.map(str::to_owned));
     let (owned, others): (Vec<_>, Vec<_>) = ids.partition(|id| taken.contains(id));
     let with_parts = |ids: Vec<String>| -> Vec<Address> {
-        let all = ids.iter().flat_map(|id| makers.get(id).into_iter().chain(state::parts(id, makers)));
+        let all =
+            ids.iter().flat_map(|id| makers.get(id).into_iter().chain(state::parts(id, makers)));
         all.filter_map(Address::from_maker).collect()
     };
     let mut forgotten = with_parts(owned);
@@ -56,7 +57,8 @@ fn listed(heading: &str, addresses: &[Address]) -> String {
 /// to an address that nothing declares.
 fn blocks(addresses: &[Address]) -> impl Iterator<Item = Hcl> {
     addresses.iter().flat_map(|address| {
-        let removed = |from| Hcl::block("removed").set("from", from).set("lifecycle.destroy", false);
+        let removed =
+            |from| Hcl::block("removed").set("from", from).set("lifecycle.destroy", false);
         if !address.keyed {
             return vec![removed(address.expression.clone())];
         }

@@ -37,7 +37,8 @@ pub fn parts<'a>(of: &str, makers: &'a Makers) -> impl Iterator<Item = &'a Maker
 /// serde's own message would quote the value that it stumbled on.
 pub fn parse<T: DeserializeOwned>(source: &Source, what_to_give: &str) -> Result<T, Fault> {
     serde_json::from_str(&source.text).map_err(|error| {
-        let problem = if error.is_data() { "this is not what Terraform writes" } else { "this is not JSON" };
+        let problem =
+            if error.is_data() { "this is not what Terraform writes" } else { "this is not JSON" };
         source.fault(Some(error.line().max(1)), format!("{problem}; {what_to_give}"))
     })
 }
@@ -139,7 +140,12 @@ fn read(source: &Source) -> Result<Makers, Fault> {
         }
         (Some(STATE_VERSION), _) => return Ok(file.resources.iter().flat_map(stored).collect()),
         (None, Some(format)) if format.starts_with("1.") => {
-            return Ok(file.values.iter().flat_map(|all| &all.root_module).flat_map(shown).collect());
+            return Ok(file
+                .values
+                .iter()
+                .flat_map(|all| &all.root_module)
+                .flat_map(shown)
+                .collect());
         }
         (Some(version), _) => format!(
             "this is state of version {version}, and lbctl reads version {STATE_VERSION}; \
@@ -166,7 +172,8 @@ fn stored(resource: &Stored) -> impl Iterator<Item = (String, Maker)> {
 }
 
 fn shown(module: &Module) -> Vec<(String, Maker)> {
-    let made = module.resources.iter().filter(|it| it.mode == "managed" && it.deposed_key.is_none());
+    let made =
+        module.resources.iter().filter(|it| it.mode == "managed" && it.deposed_key.is_none());
     let own = made.filter_map(|it| it.values.as_ref()?.entry(&it.kind, it.address.clone()));
     own.chain(module.child_modules.iter().flat_map(shown)).collect()
 }
@@ -203,14 +210,18 @@ mod tests {
         }]}}});
         let plan = json!({ "format_version": "1.2", "prior_state": shown });
         for file in [state, shown, plan] {
-            assert_eq!(read_text(file), Ok(Makers::from([("arn:edge".into(), terraform(address))])));
+            assert_eq!(
+                read_text(file),
+                Ok(Makers::from([("arn:edge".into(), terraform(address))]))
+            );
         }
     }
 
     #[test]
     fn parts_are_found_by_their_whole() {
         let rule = |name, group| {
-            let instances = json!([{ "index_key": 0, "attributes": { "security_group_id": group } }]);
+            let instances =
+                json!([{ "index_key": 0, "attributes": { "security_group_id": group } }]);
             json!({ "mode": "managed", "type": "aws_security_group_rule", "name": name, "instances": instances })
         };
         let state = json!({ "version": 4, "resources": [rule("a", "sg-1"), rule("b", "sg-12")] });

@@ -48,6 +48,12 @@ impl Sandbox {
         sandbox
     }
 
+    /// Copies one of the project's directories in, under its own name.
+    pub fn copy_in(&self, directory: &str) {
+        fs::create_dir(self.path(directory)).unwrap();
+        copy(&project(directory), &self.path(directory));
+    }
+
     pub fn path(&self, name: &str) -> PathBuf {
         self.0.path().join(name)
     }
