@@ -52,19 +52,12 @@ impl Neighbours {
         let mut widened = BTreeSet::new();
         for step in draft.runnable() {
             let was = || self.record(&step.holder).cloned().unwrap_or_default();
-            let record = changed.entry(&step.holder).or_insert_with(was);
+            step.foresee(changed.entry(&step.holder).or_insert_with(was));
             for edit in &step.result {
-                if let Edit::Openings(key, _) = edit {
-                    widened.extend(
-                        record
-                            .resources
-                            .get(key)
-                            .into_iter()
-                            .flat_map(|it| it.openings.iter().cloned()),
-                    );
+                if let Edit::Openings(_, openings) = edit {
+                    widened.extend(openings.iter().cloned());
                 }
             }
-            step.foresee(record);
             let Some(Action::Aws(write)) = &step.action else { continue };
             match write {
                 Write::Delete(arn) => self.deleted.extend([arn.to_string()]),

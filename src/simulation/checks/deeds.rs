@@ -5,7 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::facts::{Delta, Fact, Part};
 use crate::{
     cloud::Estate,
-    model::{OnDelete, aws::Arn},
+    model::{
+        OnDelete,
+        aws::{Arn, Write},
+    },
     simulation::{network::Who, world::tagged_for},
 };
 
@@ -55,11 +58,18 @@ impl Deeds {
         }
     }
 
-    /// Whether a write only puts back rules of the cluster's that someone else removed.
+    /// Whether a write puts back rules of the cluster's that someone else removed.
     pub(super) fn restores_rules(&self, cluster: usize, deltas: &[Delta]) -> bool {
-        deltas.iter().all(|it| {
+        deltas.iter().any(|it| {
             it.fact.part == Part::Rule && self.written[cluster].get(&it.fact) == Some(&it.after)
         })
+    }
+
+    /// Whether it changes a listener that an operator handed over, with all that is behind it.
+    pub(super) fn was_given(&self, cluster: usize, write: &Write) -> bool {
+        let Write::ModifyListener { listener, .. } = write else { return false };
+        self.forced[cluster].contains(&**listener)
+            || self.granted[cluster].contains_key(&**listener)
     }
 
     pub fn made_for(&self, balancer: &Arn) -> Option<Who> {

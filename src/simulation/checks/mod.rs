@@ -48,6 +48,8 @@ pub struct Auditor {
     pub licence: Licence,
     /// The kinds of write that the plan under way shows.
     shown: Vec<Discriminant<Write>>,
+    /// It marks the repointing of a listener as disruptive.
+    flips: bool,
 }
 
 /// What the run under way may do.
@@ -83,7 +85,17 @@ impl World {
         self.auditor.deeds.learn(cluster, &deltas, &self.estate);
         self.check_consent(cluster, before, &deltas)?;
         let now = self.traffic();
-        self.check_service_goes_on(traffic, &now)?;
+        // AWS cannot hold groups of every two protocols on one listener, and the plan says so.
+        let is_flip = self.auditor.flips
+            && deltas.iter().any(|it| it.fact.name == "protocol")
+            && deltas.iter().any(|it| it.fact.name == "forward");
+        if !is_flip {
+            self.check_service_goes_on(
+                traffic,
+                &now,
+                self.auditor.deeds.was_given(cluster, write),
+            )?;
+        }
         if mends { Ok(()) } else { self.check_exposure(cluster, before, &deltas) }
     }
 }

@@ -5,7 +5,7 @@ use std::mem::discriminant;
 use super::{Verdict, ensure};
 use crate::{
     model::{Severity, aws::Write},
-    plan::{Action, Impact, Plan},
+    plan::{Action, Impact, Plan, Verb},
     simulation::world::World,
 };
 
@@ -13,6 +13,8 @@ impl World {
     /// Checks a plan, and notes which writes it shows.
     pub fn read_plan(&mut self, plan: &Plan) -> Verdict {
         self.auditor.shown.clear();
+        self.auditor.flips =
+            plan.steps.iter().any(|it| it.verb == Verb::Replace && it.impact == Impact::Disruptive);
         for step in plan.steps.iter().filter(|step| step.is_pending()) {
             let Some(Action::Aws(write)) = &step.action else { continue };
             self.auditor.shown.push(discriminant(write));

@@ -17,6 +17,7 @@ use crate::{
     },
     simulation::{
         network::{Backend, Client, Who},
+        workload::Phase,
         world::World,
     },
 };
@@ -87,9 +88,16 @@ impl World {
         }
     }
 
-    pub(super) fn check_service_goes_on(&self, before: &Traffic, after: &Traffic) -> Verdict {
+    pub(super) fn check_service_goes_on(
+        &self,
+        before: &Traffic,
+        after: &Traffic,
+        is_given: bool,
+    ) -> Verdict {
         before.difference(after).try_for_each(|flow| {
-            let workload = self.workload(flow.who);
+            // A released Service is nobody's, so its port can be given to another.
+            let workload =
+                self.workload(flow.who).filter(|it| !is_given || it.phase != Phase::Released);
             let wanted =
                 workload.is_some_and(|it| it.wants(flow.port, flow.transport, flow.client));
             ensure(!wanted, "a port that serves and is wanted goes on serving", || {

@@ -121,7 +121,12 @@ impl Planner<'_> {
         let mut front =
             Front { groups: has.clone(), peer: peer.map(|it| it.id.clone()), ..Front::default() };
 
-        let doors = groups.iter().filter(|group| may_admit && !is_backend(group));
+        // Naming other groups does not close the way by which a shared load balancer is reached.
+        let is_in_use = |group: &SecurityGroup| {
+            self.entry_with_id(&group.id).is_some_and(|it| !it.ownership.is_owned())
+        };
+        let doors =
+            groups.iter().filter(|group| (may_admit || is_in_use(group)) && !is_backend(group));
         let door = doors.min_by_key(|it| (self.entry_with_id(&it.id).is_none(), !is_frontend(it)));
         let Some(group) = door else { return Ok(front) };
         let is_ours = self.is_assigned(tags::assignment(&group.tags))

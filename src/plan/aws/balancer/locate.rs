@@ -35,6 +35,13 @@ impl<'a> Planner<'a> {
         let names =
             names.chain(intent.name.clone()).chain(service.uid.as_deref().map(names::in_tree));
         let named = names.filter_map(|name| self.seen.balancer_named(&name));
+        // Under a name that it no longer states, only its frontend group betrays it.
+        let frontend = self.seen.groups_named(&generated(&self.config.cluster));
+        let has_frontend =
+            |it: &&Balancer| frontend.iter().any(|group| it.security_groups.contains(&group.id));
+        let unlisted =
+            (self.record.is_empty() && !frontend.is_empty()).then(|| self.seen.all_balancers());
+        let named = named.chain(unlisted.into_iter().flatten().filter(has_frontend));
         let mut found = self.seen.balancers_assigned(&service.id);
         found
             .extend(named.filter(|it| self.is_assigned(tags::assignment(self.seen.tags(&it.arn)))));

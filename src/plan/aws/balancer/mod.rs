@@ -230,7 +230,11 @@ impl<'a> Planner<'a> {
     fn await_active(&mut self, held: &Held, after: Option<StepId>) -> StepId {
         let patience = self.provisioning();
         let step = self.draft.step(Verb::Wait, &held.resource, "until it is active");
-        step.after(after).patience(patience).act(Condition::Active(held.arn())).result(Edit::Seen(held.key.clone())).add()
+        step.after(after)
+            .patience(patience)
+            .act(Condition::Active(held.arn()))
+            .result(Edit::Seen(held.key.clone()))
+            .add()
     }
 }
 

@@ -102,7 +102,9 @@ impl<'a> Planner<'a> {
     pub(super) fn unconfirmed(&self, balancer: Option<&Balancer>) -> Option<Finding> {
         let is_missing = |key: &Key, entry: &Entry| match key.kind {
             Kind::LoadBalancer => balancer.is_none(),
-            Kind::Listener => balancer.is_some() && self.find_listener(key, entry, balancer).is_none(),
+            Kind::Listener => {
+                balancer.is_some() && self.find_listener(key, entry, balancer).is_none()
+            }
             Kind::TargetGroup => self.find_target_group(entry).is_none(),
             _ => self.find_group(entry).is_none(),
         };

@@ -75,6 +75,9 @@ impl Planner<'_> {
             .try_for_each(|leg| check_carries(nlb, port, wish.protocol, leg))?;
         let held = match taken {
             Some((held, listener)) => {
+                if listener.settings.protocol != wish.protocol {
+                    self.check_narrowed_first(nlb, intent, &held, port)?;
+                }
                 self.sync_listener(nlb, &held, listener, wish, &legs)?;
                 held
             }

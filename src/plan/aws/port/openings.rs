@@ -196,7 +196,13 @@ impl Planner<'_> {
 
     fn is_closed(&self, opening: &Opening) -> bool {
         let group = self.seen.group(&opening.group);
-        group.is_some_and(|group| !group.ingress.keys().any(|rule| rule.covers(&opening.rule)))
+        // A rule of the cluster's for another peer goes once that peer is not needed.
+        let lasts = |rule: &Rule| {
+            rule.peer == opening.rule.peer || !self.cluster_claims(&opening.group, rule)
+        };
+        group.is_some_and(|group| {
+            !group.ingress.keys().any(|rule| rule.covers(&opening.rule) && lasts(rule))
+        })
     }
 
     /// Where lbctl may write no node rule, a load balancer moves only once someone else has.
@@ -279,11 +285,7 @@ impl Planner<'_> {
 
     /// A node's group serves every load balancer, so any wider rule on the port lets clients in.
     fn check_ranges_hold(&self, openings: &Openings, sources: &BTreeSet<Peer>) -> Planned {
-        let is_wider = |peer: &&Peer| {
-            peer.group().is_none()
-                && !sources.iter().any(|it| it.covers(peer))
-                && !self.is_subnet(peer)
-        };
+        let is_wider = |peer: &&Peer| self.is_wider(peer, sources);
         for opening in openings.iter().filter(|opening| opening.restricts) {
             let Some(group) = self.seen.group(&opening.group) else { continue };
             let rules = group
@@ -319,6 +321,30 @@ impl Planner<'_> {
             .into());
         }
         Ok(())
+    }
+
+    /// The old rules stay until the listener has changed, and would admit too many to its new protocol.
+    pub(super) fn check_narrowed_first(
+        &self,
+        nlb: &Nlb,
+        intent: &Intent,
+        listener: &Held,
+        port: u16,
+    ) -> Planned {
+        let Some(sources) = nlb.restriction(intent) else { return Ok(()) };
+        let behind = self.record.resources.values().filter(|entry| entry.stands_behind(port));
+        if !behind.flat_map(|entry| &entry.openings).any(|it| self.is_wider(&it.rule.peer, sources))
+        {
+            return Ok(());
+        }
+        let message =
+            "without security groups, its protocol and its source ranges cannot change at once";
+        let remedy = "make one of the two edits, apply it, then make the other";
+        Err(Finding::blocker(Code::SourceRanges, &listener.resource, message, remedy).into())
+    }
+
+    fn is_wider(&self, peer: &Peer, sources: &BTreeSet<Peer>) -> bool {
+        peer.group().is_none() && !sources.iter().any(|it| it.covers(peer)) && !self.is_subnet(peer)
     }
 
     fn check_undoes_no_ranges(&self, opening: &Opening) -> Planned {
