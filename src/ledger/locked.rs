@@ -47,10 +47,6 @@ impl Locked {
         Arc::clone(&guard(&self.0.records))
     }
 
-    pub fn is_wanted(&self) -> bool {
-        self.0.writer.tenure().is_some_and(Tenure::is_wanted)
-    }
-
     /// Returns once a command asks for the lock. The controller then finishes up and unlocks.
     pub async fn wanted(&self) {
         match self.0.writer.tenure() {

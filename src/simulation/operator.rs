@@ -147,6 +147,10 @@ impl World {
 
     /// A Service goes, or is let go, once a run has finished with it, as its finalizer would.
     fn conclude(&mut self, who: Who, report: &Report) {
+        // What this run has just made is retained too.
+        if self.workload(who).is_some_and(|it| it.annotation("lbctl.io/on-delete").is_some()) {
+            self.sites_of(who).iter().for_each(|site| self.auditor.deeds.keep(site));
+        }
         let cluster = &mut self.clusters[who.cluster];
         let section = report.plan.sections.get(&Holder::from(&who.id()));
         let blocked = section.is_some_and(|it| it.findings.iter().any(|finding| finding.blocks()));

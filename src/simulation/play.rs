@@ -90,8 +90,8 @@ impl Stage {
     /// One apply, after which the plan is empty. Tells whether it changed anything, if it ran.
     fn converge(&self, run: Run) -> Result<Option<bool>, Violation> {
         let mut changed = false;
-        // A plan may say that it leaves something to a later run. And one Service's changes may end
-        // another's blocker.
+        // A plan may say that it leaves something to a later run. And what a blocked plan still
+        // does may end its blocker.
         for last_chance in [false, false, true] {
             self.world().pass(A_LONG_WHILE);
             self.world().note(|| format!("{run:?}"));
@@ -138,7 +138,7 @@ fn everything_in(cluster: usize) -> Run {
 }
 
 fn is_waiting(plan: &Plan) -> bool {
-    let frees_the_way = plan.is_blocked() && plan.has_changes();
+    let frees_the_way = plan.is_blocked() && !plan.steps.is_empty();
     frees_the_way || plan.findings().any(|finding| finding.code == Code::Waiting)
 }
 

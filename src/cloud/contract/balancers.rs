@@ -86,7 +86,7 @@ impl Site<'_> {
         self.refuses(Duplicate, self.new_balancer("edge", |_| ())).await;
         self.refuses(InUse, self.new_balancer("other", fixed)).await;
         self.refuses(Refused, self.new_balancer("internal-x", |_| ())).await;
-        let lost = |new: &mut NewBalancer| drop(new.security_groups.insert("sg-00000000".into()));
+        let lost = |new: &mut NewBalancer| new.security_groups.extend(["sg-00000000".into()]);
         self.refuses(NotFound, self.new_balancer("other", lost)).await;
 
         let edge = self.balancer(&arn).await;

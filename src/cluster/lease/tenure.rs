@@ -68,6 +68,7 @@ impl Tenure {
         let _ = self.standing.clone().wait_for(|_| false).await;
     }
 
+    #[cfg(test)]
     pub fn is_wanted(&self) -> bool {
         self.standing.borrow().wanted
     }

@@ -107,11 +107,17 @@ impl<'a> Planner<'a> {
         }
     }
 
+    /// Two clusters can both be told to own one resource. It is the one's whose tags it has.
+    pub(super) fn still(&self, ownership: Ownership, tags: &Tags) -> Ownership {
+        let is_theirs = tags.get(tags::CLUSTER).is_some_and(|it| !self.config.is_cluster(it));
+        if is_theirs && !ownership.is_created() { Ownership::Shared } else { ownership }
+    }
+
     /// The ownership of an existing resource, by the record, its tags and `--owned`.
     pub(super) fn ownership(&self, key: &Key, of: &Resource, tags: &Tags) -> Planned<Ownership> {
         let by_tags = self.ownership_by_tags(key, of, tags)?;
         let recorded = self.entry(key).filter(|entry| entry.id == of.id);
-        let had = recorded.map(|entry| entry.ownership).or(by_tags);
+        let had = recorded.map(|entry| self.still(entry.ownership, tags)).or(by_tags);
         let given = self.adoption.and_then(|adoption| adoption.owned);
         Ok(match (had, given, self.marked(tags)) {
             (Some(created @ Ownership::Created(_)), ..) => created,

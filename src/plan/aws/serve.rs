@@ -143,6 +143,12 @@ impl<'a> Planner<'a> {
 
         let cluster = self.neighbours.record(&Holder::Cluster);
         let pin = cluster.and_then(|record| record.resources.get(&pin_key(id)));
+        // Targets that lbctl does not know or has not claimed may need what is pinned.
+        let doubts = |it: &Finding| {
+            it.resource.kind == Kind::TargetGroup
+                && matches!(it.code, Code::TargetsUnknown | Code::ForeignMembers)
+        };
+        let pin = pin.filter(|_| !self.draft.section.findings.iter().any(doubts));
         if let Some(pin) = pin.filter(|pin| pin.id.as_ref() == Some(&nlb.held.id)) {
             let step = self.draft.end_with(Verb::Record, &subject, "is lbctl's again");
             let step = step.on_behalf_of(Holder::Cluster).emits(signal::closing(&pin.openings));

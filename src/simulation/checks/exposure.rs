@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// A listener that lets a client in, whether or not a target answers just now.
-#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct Door {
     balancer: Arn,
     port: u16,
@@ -47,7 +47,9 @@ impl World {
         // A tag can name a new user, but lets nobody in.
         let (old, is_label) = (doors(before), deltas.iter().all(|it| it.fact.part == Part::Tag));
         for (who, door) in doors(&self.estate).difference(&old).filter(|_| !is_label) {
-            let asked = self.workload(*who).is_none_or(|workload| asks_for(workload, door));
+            let was_plain = old.contains(&(*who, Door { encrypted: false, ..door.clone() }));
+            let asked =
+                was_plain || self.workload(*who).is_none_or(|workload| asks_for(workload, door));
             ensure(asked, "nothing is more exposed than before or than asked", || {
                 format!("{who:?} is behind {door:?}")
             })?;

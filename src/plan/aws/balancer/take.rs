@@ -14,6 +14,7 @@ use crate::{
             Held, Planned, Planner,
             holding::{Marked, being_left},
             names,
+            tagging::tag,
         },
     },
 };
@@ -38,7 +39,9 @@ impl Planner<'_> {
         if !(is_recorded || is_welcome || self.has_operator()) {
             return Err(self.no_consent(&resource, &service.id).into());
         }
-        if !is_recorded && self.neighbours.left.contains(&*balancer.arn) {
+        if self.neighbours.left.contains(&*balancer.arn)
+            && (!is_recorded || self.leans_on_tag(tags))
+        {
             return Err(being_left(&resource).into());
         }
         let marked = self.marked(tags);
@@ -73,6 +76,16 @@ impl Planner<'_> {
             self.draft.add_result(step, Edit::NoTags(true));
         }
         Ok(held)
+    }
+
+    /// Whether the cluster's tag is there only by another Service's doing, and may go with it.
+    fn leans_on_tag(&self, tags: &Tags) -> bool {
+        let field = tag(&self.cluster_tag());
+        let is_unclaimed = self.record.balancer().is_some_and(|it| !it.claims.contains_key(&field));
+        is_unclaimed
+            && !self.record.no_tags
+            && self.has_cluster_tag(tags)
+            && !tags.contains_key(tags::CLUSTER)
     }
 
     fn check_usable(&self, balancer: &Balancer, resource: &Resource) -> Planned {

@@ -39,7 +39,8 @@ impl Planner<'_> {
     /// A released load balancer keeps its node rules for as long as it exists.
     pub(super) fn drop_stale_pins(&mut self) {
         for (key, entry) in self.entries(Kind::LoadBalancer) {
-            if self.find_balancer(entry).is_none() {
+            if self.find_balancer(entry).is_none_or(|it| self.neighbours.deleted.contains(&*it.arn))
+            {
                 let step =
                     self.draft.step(Verb::Record, &Resource::new(key.kind, &entry.name), "is gone");
                 step.result(Edit::drop(key)).emits(signal::tidied()).add();

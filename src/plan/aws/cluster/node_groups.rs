@@ -143,7 +143,8 @@ impl<'a> Planner<'a> {
         &self,
         mut groups: Vec<&'a SecurityGroup>,
     ) -> Option<(&'a SecurityGroup, &'static str)> {
-        let rules: [(&dyn Fn(&SecurityGroup) -> usize, _); 4] = [
+        type Score<'s> = &'s dyn Fn(&SecurityGroup) -> usize;
+        let rules: [(Score<'_>, _); 4] = [
             (&|it| self.config.security_groups.nodes.contains(&it.id).into(), "it is configured"),
             (&|it| self.neighbours.uses_node_group(&it.id).into(), "it was used last"),
             (&|it| is_eks_own(it).into(), "it is EKS's own cluster group"),

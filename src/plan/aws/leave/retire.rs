@@ -138,7 +138,7 @@ impl<'a> Planner<'a> {
         retains: bool,
         is_used: impl Fn(&Self) -> bool,
     ) -> Fate {
-        match held.entry.ownership {
+        match self.still(held.entry.ownership, tags) {
             Ownership::Shared if self.is_orphan(&held.id, tags) && !is_used(self) => Fate::Delete,
             Ownership::Shared => Fate::Restore,
             ownership if retains || !ownership.is_deletable() => Fate::Keep,

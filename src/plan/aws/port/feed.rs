@@ -201,7 +201,7 @@ impl Planner<'_> {
     }
 
     /// Whether what is blocked may be the very thing that keeps clients out.
-    fn may_be_exposed(&self) -> bool {
+    pub(super) fn may_be_exposed(&self) -> bool {
         let service =
             self.mark.holder.service().and_then(|id| self.request.objects.services.get(id));
         let guards = |it: &Finding| {

@@ -5,6 +5,7 @@ mod group;
 mod health;
 mod listener;
 mod openings;
+mod ranges;
 mod seat;
 mod swap;
 mod targets;

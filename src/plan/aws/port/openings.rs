@@ -6,12 +6,11 @@ use ipnet::IpNet;
 
 use crate::{
     model::{
-        Change, Code, Edit, Field, Finding,
+        Code, Edit, Finding,
         aws::{
             AddressType, Backend, Dialect, GroupId, GroupShape, HealthPort, Intent, IpProtocol,
             Opening, Peer, Rule, Scheme, Selection, Subnet,
         },
-        join,
         objects::Family,
     },
     plan::{
@@ -78,7 +77,7 @@ impl Needs {
     }
 }
 
-fn cidr(subnet: &Subnet, family: Family) -> Option<Peer> {
+pub(super) fn cidr(subnet: &Subnet, family: Family) -> Option<Peer> {
     match family {
         Family::Ipv4 => subnet.cidr.map(IpNet::V4),
         Family::Ipv6 => subnet.ipv6_cidr.map(IpNet::V6),
@@ -186,6 +185,13 @@ impl Planner<'_> {
         let mut rules: Vec<_> = had.iter().map(|it| (it.rule.clone(), it.restricts)).collect();
         let traffic =
             had.iter().filter(|it| it.rule.single_port().is_some_and(|it| old_ports.contains(&it)));
+        let is_safe = |it: &&Opening| {
+            it.restricts
+                || it.rule.peer.group().is_some()
+                || !self.may_be_exposed()
+                || self.is_subnet(&it.rule.peer)
+        };
+        let traffic = traffic.filter(is_safe);
         for port in BTreeSet::from_iter(selection.wanted.keys().map(|target| target.port)) {
             rules.extend(traffic.clone().map(|it| {
                 (Rule::port(it.rule.protocol, port, it.rule.peer.clone()), it.restricts)
@@ -275,98 +281,6 @@ impl Planner<'_> {
             signals.extend(others.flat_map(|rule| signal::shut(&opening.group, &rule.peer)));
         }
         signals
-    }
-
-    /// Health checks come from the subnets, so those are never a breach of source ranges.
-    fn is_subnet(&self, peer: &Peer) -> bool {
-        let mut subnets = self.seen.subnets().iter();
-        subnets.any(|it| Family::ALL.iter().any(|family| cidr(it, *family).as_ref() == Some(peer)))
-    }
-
-    /// A node's group serves every load balancer, so any wider rule on the port lets clients in.
-    fn check_ranges_hold(&self, openings: &Openings, sources: &BTreeSet<Peer>) -> Planned {
-        let is_wider = |peer: &&Peer| self.is_wider(peer, sources);
-        for opening in openings.iter().filter(|opening| opening.restricts) {
-            let Some(group) = self.seen.group(&opening.group) else { continue };
-            let rules = group
-                .ingress
-                .keys()
-                .filter(|rule| rule.spans(&opening.rule) && !self.cluster_claims(&group.id, rule));
-            let foreign = rules
-                .map(|rule| &rule.peer)
-                .find(is_wider)
-                .map(|peer| ("someone else".to_owned(), peer));
-            let mut users = self
-                .neighbours
-                .on_port(opening)
-                .filter(|it| *it.0 != self.mark.holder && is_wider(&it.1));
-            let Some((who, peer)) = users.next().map(|it| (it.0.to_string(), it.1)).or(foreign)
-            else {
-                continue;
-            };
-            let message = format!(
-                "the Service's source ranges are not in force: {who} admits {peer} on port {}",
-                opening.rule.from
-            );
-            let remedy =
-                "narrow that, use another target port, or use a load balancer with security groups";
-            let change = Change::between(Field::setting("source-ranges"), peer, join(sources));
-            return Err(Finding::blocker(
-                Code::SourceRanges,
-                &self.name_of_group(group),
-                message,
-                remedy,
-            )
-            .about(change)
-            .into());
-        }
-        Ok(())
-    }
-
-    /// The old rules stay until the listener has changed, and would admit too many to its new protocol.
-    pub(super) fn check_narrowed_first(
-        &self,
-        nlb: &Nlb,
-        intent: &Intent,
-        listener: &Held,
-        port: u16,
-    ) -> Planned {
-        let Some(sources) = nlb.restriction(intent) else { return Ok(()) };
-        let behind = self.record.resources.values().filter(|entry| entry.stands_behind(port));
-        if !behind.flat_map(|entry| &entry.openings).any(|it| self.is_wider(&it.rule.peer, sources))
-        {
-            return Ok(());
-        }
-        let message =
-            "without security groups, its protocol and its source ranges cannot change at once";
-        let remedy = "make one of the two edits, apply it, then make the other";
-        Err(Finding::blocker(Code::SourceRanges, &listener.resource, message, remedy).into())
-    }
-
-    fn is_wider(&self, peer: &Peer, sources: &BTreeSet<Peer>) -> bool {
-        peer.group().is_none() && !sources.iter().any(|it| it.covers(peer)) && !self.is_subnet(peer)
-    }
-
-    fn check_undoes_no_ranges(&self, opening: &Opening) -> Planned {
-        let peer = &opening.rule.peer;
-        let users = || self.neighbours.on_port(opening).filter(|it| *it.0 != self.mark.holder);
-        let is_undone = |holder| !users().any(|it| it.0 == holder && it.1.covers(peer));
-        let victim = users()
-            .find(|it| it.2 && peer.group().is_none() && is_undone(it.0) && !self.is_subnet(peer));
-        let Some((holder, ..)) = victim else { return Ok(()) };
-        let message = format!(
-            "admitting {peer} on port {} would undo the source ranges of {holder}",
-            opening.rule.from
-        );
-        let remedy =
-            "use another target port or the same ranges, or a load balancer with security groups";
-        Err(Finding::blocker(
-            Code::SourceRanges,
-            &self.guest_in(&opening.group).resource,
-            message,
-            remedy,
-        )
-        .into())
     }
 
     fn check_egress(&mut self, nlb: &Nlb, route: &Route<'_>, ports: &BTreeSet<u16>) {
