@@ -29,7 +29,7 @@ impl Site<'_> {
         let group = self.group(&id).await;
         assert_eq!(
             (&group.ingress, &group.egress),
-            (&rules(&[]), &rules(&[("all 0.0.0.0/0", "")]))
+            (&rules(&[]), &rules(&[("all 0.0.0.0/0", ""), ("all ::/0", "")]))
         );
 
         for (select, found) in [

@@ -10,7 +10,7 @@ use super::{
 };
 use crate::model::{
     Tags,
-    aws::{GroupId, Peer, Rule, Rules, VpcId},
+    aws::{GroupId, IpProtocol, Peer, Rule, Rules, VpcId},
 };
 
 /// Inbound rules for each group and IP family.
@@ -38,13 +38,24 @@ impl Region {
             &format!("The security group '{name}' already exists for VPC '{vpc}'"),
         )?;
         let id = GroupId::from(format!("sg-0{}", self.mint(format!("{vpc}/{name}"))));
+        let mut egress = open_egress();
+        if self
+            .estate
+            .vpcs
+            .get(vpc)
+            .is_some_and(|it| it.cidrs.iter().any(|it| matches!(it, IpNet::V6(_))))
+        {
+            let [_, peer] = Peer::anyone();
+            egress
+                .insert(Rule { protocol: IpProtocol::All, from: -1, to: -1, peer }, String::new());
+        }
         let group = StoredSecurityGroup {
             name: name.to_owned(),
             vpc: vpc.clone(),
             description: description.to_owned(),
             tags: tags.clone(),
             ingress: Rules::new(),
-            egress: open_egress(),
+            egress,
         };
         self.estate.security_groups.insert(id.clone(), group);
         self.index.groups_by_name.entry(name.to_lowercase()).or_default().insert(id.clone());
