@@ -201,14 +201,19 @@ impl Planner<'_> {
     }
 
     /// Whether what is blocked may be the very thing that keeps clients out.
-    pub(super) fn may_be_exposed(&self) -> bool {
+    fn may_be_exposed(&self) -> bool {
+        let guards = |it: &Finding| {
+            it.blocks() && matches!(it.code, Code::Conflict | Code::NeedsReplacement)
+        };
+        self.asks_for_ranges() || self.draft.section.findings.iter().any(guards)
+    }
+
+    /// As far as can be told of a Service that may not be readable.
+    pub(super) fn asks_for_ranges(&self) -> bool {
         let service =
             self.mark.holder.service().and_then(|id| self.request.objects.services.get(id));
-        let guards = |it: &Finding| {
-            it.blocks()
-                && matches!(it.code, Code::SourceRanges | Code::Conflict | Code::NeedsReplacement)
-        };
+        let is_about_ranges = |it: &Finding| it.blocks() && it.code == Code::SourceRanges;
         service.is_some_and(|it| !it.source_ranges.is_empty())
-            || self.draft.section.findings.iter().any(guards)
+            || self.draft.section.findings.iter().any(is_about_ranges)
     }
 }

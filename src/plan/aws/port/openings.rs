@@ -188,7 +188,7 @@ impl Planner<'_> {
         let is_safe = |it: &&Opening| {
             it.restricts
                 || it.rule.peer.group().is_some()
-                || !self.may_be_exposed()
+                || !self.asks_for_ranges()
                 || self.is_subnet(&it.rule.peer)
         };
         let traffic = traffic.filter(is_safe);
