@@ -1,5 +1,7 @@
 """`lbctl sweep`: what Services and clusters leave behind."""
 
+import time
+
 import pytest
 
 from estate import create, dump, ec2, elb, kube, path_of, service, settings, tags, take_calls, writes
@@ -30,6 +32,8 @@ def test_what_a_vanished_service_left_is_listed_and_then_deleted(ledger, live, l
     kube("DELETE", path_of(gone))
     if ledger == "lost":
         kube("DELETE", "/api/v1/namespaces/lbctl/configmaps/lbctl.shop.gone")
+    else:
+        time.sleep(30)  # Until then, the ledger takes the missing listener for one that AWS does not show yet.
     fail_health_checks(live)
     take_calls()
 
