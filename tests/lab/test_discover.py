@@ -68,7 +68,7 @@ def test_fix_tags_mends_every_fault_and_says_how_to_make_it_last(cluster, faulty
     assert lbctl("discover", "-o", "json").json["findings"] == []
 
 
-def check_printed_manifest_fits(lbctl, name, pods):
+def check_printed_manifest_fits(lbctl, name, pods, warnings=()):
     """The API server takes it, and adopting and applying it changes only tags and targets."""
     before = dump()
     printed = lbctl("adopt", "--nlb", name)
@@ -81,7 +81,7 @@ def check_printed_manifest_fits(lbctl, name, pods):
     plan = lbctl("plan", *which, "-o", "json").json
     fields = {change["field"].split()[0] for step in plan["steps"] for change in step["changes"]}
     assert fields <= {"tag", "target"} and {step["verb"] for step in plan["steps"]} <= {"update", "fix-tags"}, plan
-    assert [it for it in plan["findings"] if it["severity"] != "note"] == []
+    assert [it["code"] for it in plan["findings"] if it["severity"] != "note"] == list(warnings)
     return printed
 
 
@@ -90,7 +90,9 @@ def test_the_printed_manifest_fits_each_nlb_that_lbc_built(name, bare_apiserver,
     cluster, pods, ids = surroundings()
     furnish(cluster)
     restore(yaml.safe_load((RECORDINGS / f"{name}.yaml").read_text())["aws"], ids)
-    printed = check_printed_manifest_fits(lbctl, ids["nlb"], pods)
+    # As recorded, the one's own group admits nobody, and the other's pods have no server ids.
+    warnings = {"own-groups": ["path-closed"], "quic": ["targets-unknown"]}.get(name, [])
+    printed = check_printed_manifest_fits(lbctl, ids["nlb"], pods, warnings)
     assert {port["port"] for port in yaml.safe_load(printed.stdout)["spec"]["ports"]} == {port for _, port in traffic()}
 
 
