@@ -15,6 +15,8 @@ use crate::{
     },
 };
 
+const OUTLIVES: &str = "so that it outlives the cluster";
+
 impl Planner<'_> {
     pub(super) fn cluster_tag(&self) -> String {
         tags::kubernetes_cluster(&self.config.cluster)
@@ -27,11 +29,15 @@ impl Planner<'_> {
 
     /// `shared` in place of each `owned`, by any of the cluster's names. Teardown tools delete what
     /// says `owned`.
-    pub(super) fn outliving(&self, observed: &Tags) -> Tags {
+    fn outliving(&self, observed: &Tags) -> Tags {
         let keys = self.config.cluster_names().map(|name| tags::kubernetes_cluster(name));
         keys.filter(|key| observed.get(key).is_some_and(|it| it == OWNED))
             .map(|key| (key, SHARED.to_owned()))
             .collect()
+    }
+
+    pub(super) fn let_outlive(&mut self, held: &Held, observed: &Tags) -> Option<StepId> {
+        self.set_tags(held, observed, self.outliving(observed), OUTLIVES)
     }
 
     /// The tags that say that a resource is lbctl's.
@@ -131,7 +137,7 @@ impl Planner<'_> {
             let marks =
                 |it: &Decision<String>| is_cluster_tag(&it.key) && it.change.last_applied.is_none();
             let reason = match decisions.iter().all(marks) {
-                true => "so that it outlives the cluster".to_owned(),
+                true => OUTLIVES.to_owned(),
                 false => merge::reason(&decisions),
             };
             let step = self.draft.step(Verb::FixTags, &held.resource, reason).after(held.ready);
@@ -140,7 +146,7 @@ impl Planner<'_> {
     }
 
     /// Ownership tags follow from the entry, so they need no claims.
-    pub(super) fn sync_identity(&mut self, held: &Held, observed: &Tags) {
+    fn sync_identity(&mut self, held: &Held, observed: &Tags) {
         let identity = self.identity(&held.key, held.entry.ownership);
         let set = self.set_tags(held, observed, identity, "so that its tags say whose it is");
         let former = self.config.former_clusters.iter().map(|name| tags::kubernetes_cluster(name));
@@ -158,7 +164,7 @@ impl Planner<'_> {
     }
 
     /// Writes those of the tags that are not so already.
-    pub(super) fn set_tags(
+    fn set_tags(
         &mut self,
         held: &Held,
         observed: &Tags,

@@ -23,6 +23,10 @@ const LBC_DESCRIPTION: &str = "elbv2.k8s.aws/targetGroupBinding=shared";
 /// How the in-tree provider's descriptions begin.
 const IN_TREE_DESCRIPTION: &str = "kubernetes.io/rule/nlb/";
 
+fn is_controllers(description: &str) -> bool {
+    description == LBC_DESCRIPTION || description.starts_with(IN_TREE_DESCRIPTION)
+}
+
 /// Rules that name a group become one range for each protocol, so that any number of Services fit
 /// the quota. Only load balancers have that group. A range of addresses gets no such leeway.
 fn into_ranges(rules: impl IntoIterator<Item = Rule>, restrict_ports: bool) -> BTreeSet<Rule> {
@@ -64,9 +68,7 @@ impl Planner<'_> {
         let lasts = |description: &str| {
             let is_other_ledgers = Mark::from_description(description).is_some()
                 && !self.is_our_description(description);
-            !is_other_ledgers
-                && description != LBC_DESCRIPTION
-                && !description.starts_with(IN_TREE_DESCRIPTION)
+            !is_other_ledgers && !is_controllers(description)
         };
         let foreign: Vec<&Rule> = group
             .ingress
@@ -212,11 +214,12 @@ impl Planner<'_> {
     /// Rules that the old controller would revoke, and that cannot be added a second time.
     fn rules_to_take_over(&self, group: &SecurityGroup, desired: &BTreeSet<Rule>) -> Vec<Rule> {
         let takes_over = self.inputs.takes_over();
-        let is_controllers =
-            |text: &String| text == LBC_DESCRIPTION || text.starts_with(IN_TREE_DESCRIPTION);
+
         desired
             .iter()
-            .filter(|rule| takes_over && group.ingress.get(rule).is_some_and(is_controllers))
+            .filter(|rule| {
+                takes_over && group.ingress.get(rule).is_some_and(|it| is_controllers(it))
+            })
             .cloned()
             .collect()
     }

@@ -112,7 +112,7 @@ impl Planner<'_> {
             Fate::Orphan => self.orphan(&held, tags),
             Fate::Keep if self.leaves_untagged(&held) && !self.is_ours(tags) => {}
             Fate::Keep => {
-                self.set_tags(&held, tags, self.outliving(tags), "so that it outlives the cluster");
+                self.let_outlive(&held, tags);
             }
             Fate::Restore => {
                 self.sync_attributes(&held, &Attributes::new(), &Attributes::new())?;

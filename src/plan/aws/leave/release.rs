@@ -93,12 +93,7 @@ impl Planner<'_> {
         if !matches!(self.marked(observed), Marked::Ours(_)) {
             return;
         }
-        let ready = self.set_tags(
-            held,
-            observed,
-            self.outliving(observed),
-            "so that it outlives the cluster",
-        );
+        let ready = self.let_outlive(held, observed);
         let held = Held { ready, ..held.clone() };
         self.remove_tags(&held, observed, tags::OWNERSHIP.map(str::to_owned), "no longer lbctl's");
     }
