@@ -62,7 +62,7 @@ pub struct Executor<'a> {
     pub performer: &'a dyn Performer,
     pub journal: &'a dyn Journal,
     pub waiting: Waiting,
-    /// Once cancelled, the writes in hand finish and no other starts.
+    /// Once cancelled, no step starts. Those that have, if only to queue, get a few more seconds.
     pub stop: CancellationToken,
     /// Told of each step by its place in the plan.
     pub observer: &'a (dyn Fn(usize, Event<'_>) + Sync),

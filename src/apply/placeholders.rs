@@ -1,10 +1,8 @@
 //! Puts the ids of new resources where a plan could only name them.
 
-use std::{
-    collections::HashMap,
-    sync::{Mutex, PoisonError},
-};
+use std::collections::HashMap;
 
+use parking_lot::Mutex;
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::Failure;
@@ -16,7 +14,7 @@ pub struct Placeholders(Mutex<HashMap<String, String>>);
 impl Placeholders {
     pub fn learn(&self, step: &Step, id: String, address: Option<String>) {
         let Some(key) = &step.makes else { return };
-        let mut known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut known = self.0.lock();
         known.insert(placeholder(&step.holder, key), id);
         known.extend(address.map(|address| (address_placeholder(&step.holder, key), address)));
     }
@@ -29,7 +27,7 @@ impl Placeholders {
         if !text.contains(PLACEHOLDER_START) {
             return Ok(value.clone());
         }
-        let known = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = self.0.lock();
         let (mut filled, mut rest) = (String::new(), text.as_str());
         while let Some(start) = rest.find(PLACEHOLDER_START) {
             let (before, from) = rest.split_at(start);

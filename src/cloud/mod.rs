@@ -11,6 +11,7 @@ pub mod snapshot;
 use std::{
     collections::{BTreeMap, BTreeSet},
     net::IpAddr,
+    sync::Arc,
 };
 
 use async_trait::async_trait;
@@ -77,7 +78,7 @@ pub trait Cloud: Send + Sync {
 
     async fn addresses(&self) -> Result<Vec<Address>>;
 
-    async fn interfaces(&self, select: InterfaceSelect<'_>) -> Result<Vec<Interface>>;
+    async fn interfaces(&self, select: InterfaceSelect<'_>) -> Result<Vec<Arc<Interface>>>;
 
     async fn endpoint_services(&self) -> Result<Vec<EndpointService>>;
 

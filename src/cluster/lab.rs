@@ -1,10 +1,6 @@
 //! For tests: the lab's API server, reached through a link that can be made to fail.
 
-use std::{
-    env,
-    future::pending,
-    sync::{Arc, Mutex},
-};
+use std::{env, future::pending, sync::Arc};
 
 use axum::{
     Router,
@@ -15,6 +11,7 @@ use axum::{
 };
 use k8s_openapi::api::core::v1::Namespace;
 use kube::{Api, Client, ResourceExt, api::PostParams};
+use parking_lot::Mutex;
 use serde_json::json;
 
 use super::Cluster;
@@ -52,11 +49,11 @@ impl Link {
     }
 
     pub fn set(&self, fault: Fault) {
-        *self.fault.lock().unwrap() = Some(fault);
+        *self.fault.lock() = Some(fault);
     }
 
     pub fn fault(&self) -> Option<Fault> {
-        *self.fault.lock().unwrap()
+        *self.fault.lock()
     }
 }
 
@@ -72,7 +69,7 @@ async fn forward(State(link): State<Link>, request: Request) -> Response {
     let body = to_bytes(body, usize::MAX).await.unwrap();
     let reply = link.upstream.send(Request::from_parts(head, body.into())).await.unwrap();
     if lose {
-        *link.fault.lock().unwrap() = None;
+        *link.fault.lock() = None;
         return StatusCode::INTERNAL_SERVER_ERROR.into_response();
     }
     reply.map(Body::new)

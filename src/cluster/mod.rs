@@ -1,6 +1,7 @@
 //! The Kubernetes cluster: a client, the objects that plans rest on, and a Lease.
 
 mod error;
+mod gate;
 #[cfg(test)]
 pub mod lab;
 pub mod lease;
@@ -21,6 +22,7 @@ use kube::{
 use serde::de::DeserializeOwned;
 
 pub use error::{ClusterError, timed};
+pub use gate::Gate;
 pub use objects::binding_resource;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);

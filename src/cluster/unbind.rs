@@ -1,6 +1,5 @@
 //! Removes a TargetGroupBinding, and leaves its targets registered.
 
-use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Pod;
 use kube::{
     Api, ResourceExt,
@@ -8,7 +7,9 @@ use kube::{
 };
 use serde_json::json;
 
-use super::{Cluster, ClusterError, binding_resource, list, moves::ROUNDS, patch_params, timed};
+use super::{
+    Cluster, ClusterError, Gate, binding_resource, list, moves::ROUNDS, patch_params, timed,
+};
 
 /// With it, LBC deregisters every target before the binding goes.
 const FINALIZER: &str = "elbv2.k8s.aws/resources";
@@ -31,19 +32,10 @@ impl Cluster {
 
     async fn pass_gates(&self, namespace: &str, gate: &str) -> Result<(), ClusterError> {
         let api = Api::<Pod>::namespaced(self.client(), namespace);
-        let waiting = |pod: Pod| awaits(&pod, gate).then(|| pod.name_any());
-        let patch = Patch::Strategic(json!({"status": {"conditions": [{
-            "type": gate,
-            "status": "True",
-            "reason": "BindingRemoved",
-            "lastTransitionTime": format!("{:.0}", Timestamp::now()),
-        }]}}));
-        for name in list(&api, "Pods", ListParams::default(), waiting).await? {
-            let action = format!("pass the readiness gate of Pod {namespace}/{name}");
-            match timed(action, api.patch_status(&name, &patch_params(), &patch)).await {
-                Err(error) if !error.is_not_found() => return Err(error),
-                _ => {}
-            }
+        let waiting = |pod: Pod| awaits(&pod, gate).then(|| (pod.name_any(), pod.uid()));
+        let gate = Gate { name: gate, reason: "BindingRemoved" };
+        for (pod, uid) in list(&api, "Pods", ListParams::default(), waiting).await? {
+            self.pass_gate(gate, namespace, &pod, uid.as_deref()).await?;
         }
         Ok(())
     }

@@ -102,9 +102,9 @@ impl Dispatcher {
                 self.reconsider(service, now);
                 continue;
             }
+            self.scheduler.found(service, now);
             self.follow(service);
             term.board.refresh(service);
-            self.scheduler.found(service, now);
             match work::staleness(&term, service) {
                 Staleness::Current => {}
                 Staleness::Targets => self.scheduler.endpoints_changed(service, now),
@@ -182,10 +182,13 @@ impl Dispatcher {
         }
     }
 
-    /// Brings up to date whose endpoints matter to the Service.
-    fn follow(&self, service: &ServiceId) {
+    /// Brings up to date whose endpoints matter to the Service, and how many they are.
+    fn follow(&mut self, service: &ServiceId) {
         if self.term.stance(service) == Stance::Serve {
-            self.term.store().follow(service, self.term.records().of(service));
+            let records = self.term.records();
+            let mut store = self.term.store();
+            store.follow(service, records.of(service));
+            self.scheduler.weigh(service, store.pod_targets(service));
         } else {
             self.term.store().unfollow(service);
         }

@@ -8,10 +8,6 @@ use std::{
 };
 
 use futures::future::join_all;
-use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Pod;
-use kube::{Api, api::Patch};
-use serde_json::json;
 
 use super::{
     publish::Notice,
@@ -22,8 +18,8 @@ use super::{
 };
 use crate::{
     cloud::{Fault, Priority},
-    cluster::{ClusterError, patch_params, timed},
-    model::{ServiceId, aws::TargetType},
+    cluster::{ClusterError, Gate},
+    model::{ServiceId, aws::TargetType, objects::Family},
     service::convert::READINESS_GATE,
 };
 
@@ -96,7 +92,7 @@ fn waiters(term: &Term) -> Vec<Waiter> {
         let targets = endpoints.flat_map(|(source, address)| {
             let followers = store.followers(&source).filter(|follower| {
                 let stance = term.stance_if(follower, store.service(follower));
-                stance == Stance::Serve && targets_pods(term, follower, &source)
+                stance == Stance::Serve && targets(term, follower, &source, address)
             });
             followers.map(|follower| (follower.clone(), address)).collect::<Vec<_>>()
         });
@@ -105,11 +101,13 @@ fn waiters(term: &Term) -> Vec<Waiter> {
     waiters.filter(|waiter| !waiter.targets.is_empty()).collect()
 }
 
-fn targets_pods(term: &Term, service: &ServiceId, source: &ServiceId) -> bool {
+/// Whether an address of the source's pods is for the Service to register. A pod may have two.
+fn targets(term: &Term, service: &ServiceId, source: &ServiceId, address: IpAddr) -> bool {
+    let family = if address.is_ipv4() { Family::Ipv4 } else { Family::Ipv6 };
     let records = term.records();
     let entries = records.of(service).into_iter().flat_map(|record| record.resources.values());
     let mut feeds = entries.filter_map(|entry| Some(&entry.backing.as_ref()?.feed));
-    feeds.any(|feed| feed.service == *source && feed.target_type == TargetType::Ip)
+    feeds.any(|it| it.service == *source && (it.target_type, it.family) == (TargetType::Ip, family))
 }
 
 /// The Service's healthy addresses, or else how long to leave it alone.
@@ -125,16 +123,8 @@ async fn health(term: &Term, service: &ServiceId) -> Result<BTreeSet<IpAddr>, Du
 
 async fn pass(term: &Term, waiter: &Waiter) -> Result<(), ClusterError> {
     let Some((namespace, name)) = waiter.name.split_once('/') else { return Ok(()) };
-    let condition = json!({
-        "type": READINESS_GATE,
-        "status": "True",
-        "reason": "TargetHealthy",
-        "lastTransitionTime": format!("{:.0}", Timestamp::now()),
-    });
-    let patch = json!({"metadata": {"uid": waiter.uid}, "status": {"conditions": [condition]}});
-    let api = Api::<Pod>::namespaced(term.controller.cluster.client(), namespace);
-    let action = format!("pass the readiness gate of Pod {}", waiter.name);
-    timed(action, api.patch_status(name, &patch_params(), &Patch::Strategic(patch))).await?;
+    let gate = Gate { name: READINESS_GATE, reason: "TargetHealthy" };
+    term.controller.cluster.pass_gate(gate, namespace, name, waiter.uid.as_deref()).await?;
     tracing::info!(pod = &*waiter.name, "its targets are healthy");
     Ok(())
 }

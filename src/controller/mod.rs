@@ -22,12 +22,9 @@ mod term;
 mod testing;
 mod work;
 
-use std::{
-    pin::pin,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    time::Duration,
-};
+use std::{pin::pin, sync::Arc, time::Duration};
 
+use parking_lot::Mutex;
 use tokio::task::JoinError;
 use tokio_util::sync::CancellationToken;
 
@@ -35,6 +32,7 @@ pub use metrics::Metrics;
 pub use server::serve;
 
 use crate::{
+    apply::Journal,
     cluster::Cluster,
     config::Config,
     ledger::{Claimant, Ledger, LedgerError, Locked},
@@ -110,9 +108,11 @@ impl Controller {
         self.metrics.set_leading(true);
         let ended = lead(&term, lock).await;
         self.metrics.set_leading(false);
-        // After a panic nobody knows what is in flight, so the Lease is left to expire.
+        // After a panic or a lapse, calls that were cut short may yet land. The Lease is left to expire.
         ended?;
-        lock.unlock().await;
+        if lock.check_lock().is_ok() {
+            lock.unlock().await;
+        }
         Ok(())
     }
 }
@@ -123,7 +123,7 @@ async fn lead(term: &Arc<Term>, lock: &Locked) -> Result<(), JoinError> {
         tokio::select! {
             ended = &mut work => return ended,
             () = lock.lapsed() => {
-                tracing::error!("lost the Lease; all writes have stopped");
+                tracing::error!("lost the ledger's lock; all writes have stopped");
                 return Ok(());
             }
             () = lock.wanted(), if !term.stop.is_cancelled() => {
@@ -132,9 +132,4 @@ async fn lead(term: &Arc<Term>, lock: &Locked) -> Result<(), JoinError> {
             }
         }
     }
-}
-
-/// A panic ends the process, so nothing goes on with what it left half changed.
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

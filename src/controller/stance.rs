@@ -29,16 +29,15 @@ impl Stance {
         let balanced = service.kind == ServiceType::LoadBalancer;
         let class = service.class.as_deref().unwrap_or_default();
         let classed = balanced && config.controller.classes.iter().any(|ours| ours == class);
-        let held = seen.has_finalizer() && !is_anothers(seen, config);
-        let is_false =
-            |key| service.annotations.get(key).map(|it| it.trim().eq_ignore_ascii_case("false"));
+        let taken = seen.has_finalizer() && is_anothers(seen, config);
+        let held = seen.has_finalizer() && !taken;
         let reclassed = seen.notes.get(CLAIMED_CLASS).is_some_and(|claimed| claimed != class);
 
-        if !(classed || recorded || held) {
+        if !(recorded || held || (classed && !taken)) {
             Self::Ignore
-        } else if is_false(marks::PAUSED) == Some(false) {
+        } else if marks::is_paused(service) {
             Self::Paused
-        } else if is_false(marks::MANAGED) == Some(true) {
+        } else if marks::is_unmanaged(service) {
             match (recorded, held) {
                 (true, _) => Self::Release,
                 (false, true) => Self::LetGo,
@@ -126,6 +125,7 @@ mod tests {
     #[test]
     fn another_installations_finalizer_is_not_ours() {
         assert_eq!(stances(claimed("example.com/other", "other"), cluster_ip())[0], Ignore);
+        assert_eq!(stances(claimed(CLASS, "other"), json!({})), [Ignore, Serve]);
     }
 
     #[test]

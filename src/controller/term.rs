@@ -1,12 +1,13 @@
 //! What the tasks of one term share.
 
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::Arc;
 
 use jiff::Timestamp;
+use parking_lot::{Mutex, MutexGuard};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Controller, locked,
+    Controller,
     publish::Board,
     stance::Stance,
     store::{Seen, Store},
@@ -31,7 +32,7 @@ pub struct Term {
     pub waits: Waits,
     /// Held from planning to the last step by whatever may write the cluster's record.
     pub slow_lane: tokio::sync::Mutex<()>,
-    /// Once cancelled, the writes in hand finish and no other starts.
+    /// Once cancelled, the steps in hand finish and no other starts.
     pub stop: CancellationToken,
 }
 
@@ -59,7 +60,7 @@ impl Term {
     pub fn records(&self) -> Arc<Records> {
         match &self.access {
             Access::Leading(lock) => lock.records(),
-            Access::DryRun(records) => locked(records).clone(),
+            Access::DryRun(records) => records.lock().clone(),
         }
     }
 
@@ -67,13 +68,13 @@ impl Term {
     pub async fn reread_ledger(&self) -> Result<(), LedgerError> {
         if let Access::DryRun(records) = &self.access {
             let fresh = self.controller.ledger.read().await?;
-            *locked(records) = Arc::new(fresh);
+            *records.lock() = Arc::new(fresh);
         }
         Ok(())
     }
 
     pub fn store(&self) -> MutexGuard<'_, Store> {
-        locked(&self.store)
+        self.store.lock()
     }
 
     pub fn seen(&self, service: &ServiceId) -> Option<Seen> {

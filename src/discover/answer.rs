@@ -1,6 +1,9 @@
 //! Answers every open question at once, in as few calls as AWS allows.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use futures::{
     FutureExt, StreamExt, TryStreamExt,
@@ -278,14 +281,14 @@ fn file_groups(seen: &mut Observed, found: Vec<SecurityGroup>) -> Vec<GroupId> {
 
 /// Files each interface under those of its keys that were asked about, which are in order.
 fn file_interfaces<'i, K: Ord + Clone + 'i, I: IntoIterator<Item = &'i K>>(
-    table: &mut Table<K, Vec<Interface>>,
+    table: &mut Table<K, Vec<Arc<Interface>>>,
     asked: &[K],
-    found: &'i [Interface],
+    found: &'i [Arc<Interface>],
     keys: impl Fn(&'i Interface) -> I,
 ) {
     for interface in found {
         for key in keys(interface).into_iter().filter(|key| asked.binary_search(key).is_ok()) {
-            table.answers.entry(key.clone()).or_default().push(interface.clone());
+            table.answers.entry(key.clone()).or_default().push(Arc::clone(interface));
         }
     }
 }

@@ -4,6 +4,7 @@ use std::{
     cell::{Cell, RefCell},
     collections::{BTreeMap, BTreeSet},
     net::IpAddr,
+    sync::Arc,
 };
 
 use crate::{
@@ -68,9 +69,9 @@ pub struct Observed {
     pub(super) public_subnets: Table<VpcId, BTreeSet<SubnetId>>,
     pub(super) addresses: Table<(), Vec<Address>>,
     pub(super) endpoint_services: Table<(), Vec<EndpointService>>,
-    pub(super) interfaces_of: Table<InstanceId, Vec<Interface>>,
-    pub(super) interfaces_with: Table<IpAddr, Vec<Interface>>,
-    pub(super) interfaces_in: Table<GroupId, Vec<Interface>>,
+    pub(super) interfaces_of: Table<InstanceId, Vec<Arc<Interface>>>,
+    pub(super) interfaces_with: Table<IpAddr, Vec<Arc<Interface>>>,
+    pub(super) interfaces_in: Table<GroupId, Vec<Arc<Interface>>>,
     pub(super) prefix_lists: Table<String, Option<u32>>,
 }
 
@@ -223,16 +224,16 @@ impl Observed {
         self.list(&self.endpoint_services, &())
     }
 
-    pub fn interfaces_of(&self, instance: &InstanceId) -> &[Interface] {
+    pub fn interfaces_of(&self, instance: &InstanceId) -> &[Arc<Interface>] {
         self.list(&self.interfaces_of, instance)
     }
 
     /// In any VPC. An address from a delegated prefix is not found this way.
-    pub fn interfaces_with(&self, address: IpAddr) -> &[Interface] {
+    pub fn interfaces_with(&self, address: IpAddr) -> &[Arc<Interface>] {
         self.list(&self.interfaces_with, &address)
     }
 
-    pub fn interfaces_in(&self, group: &GroupId) -> &[Interface] {
+    pub fn interfaces_in(&self, group: &GroupId) -> &[Arc<Interface>] {
         self.list(&self.interfaces_in, group)
     }
 

@@ -3,7 +3,7 @@
 use std::{
     collections::{BTreeMap, HashMap},
     fmt,
-    sync::{Arc, Mutex},
+    sync::Arc,
     time::Duration,
 };
 
@@ -13,8 +13,9 @@ use kube::{
     Api, ResourceExt,
     api::{DeleteParams, ListParams, ObjectMeta, PostParams, Preconditions},
 };
+use parking_lot::Mutex;
 
-use super::{Claimant, LedgerError, Locked, OnWait, Store, Writer, format, locked::guard};
+use super::{Claimant, LedgerError, Locked, OnWait, Store, Writer, format};
 use crate::{
     cluster::{
         self, Cluster, ClusterError,
@@ -156,8 +157,8 @@ struct LockedNamespace {
 impl LockedNamespace {
     fn note(&self, holder: &Holder, version: Option<ObjectMeta>) {
         match version {
-            Some(version) => guard(&self.versions).insert(holder.clone(), version),
-            None => guard(&self.versions).remove(holder),
+            Some(version) => self.versions.lock().insert(holder.clone(), version),
+            None => self.versions.lock().remove(holder),
         };
     }
 
@@ -192,7 +193,7 @@ impl Writer for LockedNamespace {
         }
         let (name, mut retries) = (map_name(holder), 0);
         loop {
-            let version = guard(&self.versions).get(holder).cloned();
+            let version = self.versions.lock().get(holder).cloned();
             let error = match self.namespace.swap(&name, version, text.as_deref()).await {
                 Ok(version) => break self.note(holder, version),
                 Err(error) => error,
@@ -210,6 +211,10 @@ impl Writer for LockedNamespace {
                 // The swap is safe to repeat with a stale version.
                 Ok(()) | Err(LedgerError::Cluster(_)) => {}
                 Err(overtaken) => return Err(overtaken),
+            }
+            // That read may have outlasted the Lease.
+            if !self.tenure.is_safe() {
+                return Err(LedgerError::InDoubt(error));
             }
         }
         Ok(())

@@ -1,12 +1,9 @@
 //! A ledger whose lock is held: its records in memory, and edits written through to the store.
 
-use std::{
-    collections::HashMap,
-    future::pending,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-};
+use std::{collections::HashMap, future::pending, sync::Arc};
 
 use async_trait::async_trait;
+use parking_lot::Mutex;
 use tokio::sync::{Mutex as Turn, RwLock};
 use tokio_util::sync::CancellationToken;
 
@@ -44,7 +41,7 @@ impl Locked {
 
     /// The ledger as it stands. It copies nothing.
     pub fn records(&self) -> Arc<Records> {
-        Arc::clone(&guard(&self.0.records))
+        Arc::clone(&self.0.records.lock())
     }
 
     /// Returns once a command asks for the lock. The controller then finishes up and unlocks.
@@ -102,7 +99,7 @@ impl Shared {
     }
 
     fn turn_of(&self, holder: &Holder) -> Arc<Turn<()>> {
-        let mut turns = guard(&self.turns);
+        let mut turns = self.turns.lock();
         turns.retain(|_, turn| Arc::strong_count(turn) > 1);
         Arc::clone(turns.entry(holder.clone()).or_default())
     }
@@ -110,7 +107,7 @@ impl Shared {
     async fn edit(&self, holder: Holder, edits: Vec<Edit>) -> Result<Vec<Edit>, LedgerError> {
         let _writing = self.writing.read().await;
         self.check_lock()?;
-        let old = guard(&self.records).held.get(&holder).cloned().unwrap_or_default();
+        let old = self.records.lock().held.get(&holder).cloned().unwrap_or_default();
         let (new, undo) = edited(&old, edits);
         if new != *old {
             self.store(holder, &old, new).await?;
@@ -128,7 +125,7 @@ impl Shared {
                 self.ended.cancel();
             }
         })?;
-        let mut records = guard(&self.records);
+        let mut records = self.records.lock();
         let held = &mut Arc::make_mut(&mut records).held;
         if new.is_empty() {
             held.remove(&holder);
@@ -149,9 +146,4 @@ fn edited(record: &Record, edits: Vec<Edit>) -> (Record, Vec<Edit>) {
     }
     undo.reverse();
     (record, undo)
-}
-
-/// No holder of these mutexes leaves their contents half changed.
-pub(super) fn guard<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

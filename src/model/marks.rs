@@ -15,5 +15,13 @@ pub const READY: &str = "Ready";
 
 /// Whether the Service tells the controller to leave it alone.
 pub fn is_unmanaged(service: &Service) -> bool {
-    service.annotations.get(MANAGED).is_some_and(|it| it.trim().eq_ignore_ascii_case("false"))
+    service.annotations.get(MANAGED).is_some_and(|it| is_false(it))
+}
+
+pub fn is_paused(service: &Service) -> bool {
+    service.annotations.get(PAUSED).is_some_and(|it| !is_false(it))
+}
+
+fn is_false(value: &str) -> bool {
+    value.trim().eq_ignore_ascii_case("false")
 }

@@ -22,6 +22,11 @@ pub trait Provider: Performer {
     /// Whether the Service or its targets differ from what was last applied. It makes no call.
     fn staleness(&self, service: &ServiceId, objects: &Objects, records: &Records) -> Staleness;
 
+    /// Whether its targets may differ from those last applied, whatever else does. It makes no call.
+    fn targets_lag(&self, service: &ServiceId, objects: &Objects, records: &Records) -> bool {
+        self.staleness(service, objects, records) != Staleness::Current
+    }
+
     /// Plans a change of targets or attributes from the ledger, reading only what it changes.
     /// The plan is self-contained. `None` means that only a full plan will do.
     async fn plan_shortcut(

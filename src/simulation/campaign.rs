@@ -11,6 +11,8 @@ use std::{
     thread,
 };
 
+use parking_lot::Mutex;
+
 use super::{
     generate::generate,
     history::{Command, Event, History, Run},
@@ -32,7 +34,7 @@ pub fn campaign(seeds: Range<u64>) -> Tally {
         {
             let history = generate(seed);
             let played = play(&history, false);
-            let mut tally = tally.lock().unwrap();
+            let mut tally = tally.lock();
             tally.events += history.events.len();
             tally.checked += played.checked;
             if let Some(violation) = played.violation {
@@ -45,7 +47,7 @@ pub fn campaign(seeds: Range<u64>) -> Tally {
             scope.spawn(work);
         }
     });
-    let mut tally = tally.into_inner().unwrap();
+    let mut tally = tally.into_inner();
     tally.failed.values_mut().for_each(|seeds| seeds.sort_unstable());
     tally
 }

@@ -3,11 +3,12 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     future::poll_fn,
-    sync::{Arc, Mutex, MutexGuard},
+    sync::Arc,
     task::Poll,
 };
 
 use async_trait::async_trait;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::{
     mishaps::{Fate, Mishaps},
@@ -51,11 +52,11 @@ fn failure(fault: Fault) -> CloudError {
 
 impl Gateway {
     pub fn world(&self) -> MutexGuard<'_, World> {
-        self.world.lock().unwrap()
+        self.world.lock()
     }
 
     pub fn mishaps(&self) -> MutexGuard<'_, Mishaps> {
-        self.mishaps.lock().unwrap()
+        self.mishaps.lock()
     }
 
     fn read<T>(&self, answer: impl FnOnce(&World) -> Result<T>) -> Result<T> {
@@ -228,7 +229,7 @@ impl Cloud for Gateway {
         self.read(|world| at_once(world.cloud.addresses()))
     }
 
-    async fn interfaces(&self, select: InterfaceSelect<'_>) -> Result<Vec<Interface>> {
+    async fn interfaces(&self, select: InterfaceSelect<'_>) -> Result<Vec<Arc<Interface>>> {
         self.read(|world| at_once(world.cloud.interfaces(select)))
     }
 

@@ -1,9 +1,8 @@
 //! The person or controller who runs lbctl: what they ask for, and what they thereby agree to.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, Mutex},
-};
+use std::{collections::BTreeMap, sync::Arc};
+
+use parking_lot::Mutex;
 
 use super::{
     checks::Licence,

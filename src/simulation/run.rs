@@ -1,13 +1,10 @@
 //! One plan and its apply, by the real provider and executor.
 
-use std::{
-    collections::BTreeMap,
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use futures::executor::block_on;
+use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::{

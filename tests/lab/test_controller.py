@@ -194,6 +194,39 @@ def test_targets_follow_a_service_that_cannot_be_met(deployment, pods):
     becomes(web)
 
 
+def test_a_node_event_does_not_end_the_back_off_of_a_denied_service(deployment, live, pods):
+    replica, web = deployment.start(), service(annotations=IP)
+    serve(web, pods[:2])
+    settings(deny=["elasticloadbalancing:ModifyTargetGroup"])
+    annotate(web, {PREFIX + "healthcheck-interval": "20"})
+    becomes(web, "PermissionDenied")
+    before = replica.metric("reconciles_total", lane="fast", result="done")
+    take_calls()
+    kube("PATCH", path_of(live.nodes()[0]), {"metadata": {"labels": {"team": "blue"}}})
+    until(lambda: replica.metric("reconciles_total", lane="fast", result="done") > before, "it has looked")
+    assert take_calls() == []
+
+
+def test_a_service_that_changes_type_while_it_is_planned_gets_nothing(deployment, pods):
+    replica, web = deployment.start(), service(annotations=IP)
+    settings(latency_s=1)
+    create(endpoint_slice(web, pods[:1]), web)
+    until(calls_so_far, "planning has begun")
+    kube("PATCH", path_of(web), {"spec": {"type": "ClusterIP", "loadBalancerClass": None}})
+    until(lambda: replica.metric("reconciles_total", lane="slow"), "the batch has ended")
+    assert writes(take_calls()) == []
+
+
+def test_an_edit_of_attributes_brings_and_ends_a_warning(deployment, pods):
+    deployment.start()
+    web, attributes = service(annotations=IP), PREFIX + "target-group-attributes"
+    serve(web, pods[:1])
+    annotate(web, {attributes: "deregistration_delay.timeout_seconds=20", PREFIX + "schem": "internal"})
+    until(lambda: "schem" in condition(web)["message"], "the misspelling is reported")
+    annotate(web, {attributes: "deregistration_delay.timeout_seconds=30", PREFIX + "schem": None})
+    until(lambda: "schem" not in condition(web)["message"], "the warning is gone")
+
+
 def test_drift_is_mended_and_a_foreign_tag_stays(deployment, pods):
     replica, web = deployment.start("--drift-interval=1"), service(annotations=IP)
     serve(web, pods[:2])
@@ -217,7 +250,9 @@ def test_a_gated_pod_is_registered_and_turns_ready_only_once_healthy(deployment,
     both = endpoint_slice(web, pods[:2])
     both["endpoints"][1]["conditions"] = {"ready": False, "serving": False}
     kube("PATCH", path_of(both), both)
-    create(pod)
+    # In a dual-stack cluster it has a second address, which is no target and so is never healthy.
+    second = {**both, "addressType": "IPv6", "endpoints": [{**both["endpoints"][1], "addresses": ["2001:db8::7"]}]}
+    create({**second, "metadata": {**both["metadata"], "name": "web-ipv6"}}, pod)
     until(lambda: address in targets(web), "the pod is registered")
 
     take_calls()

@@ -2,13 +2,13 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    sync::{Arc, Mutex},
+    sync::Arc,
     time::Duration,
 };
 
+use parking_lot::Mutex;
 use tokio::{sync::OnceCell, time::sleep};
 
-use super::locked;
 use crate::cloud::{Fault, Priority, Result};
 
 /// A look-up is only ever answered by a call that was sent after it was made.
@@ -65,7 +65,7 @@ impl<K: Ord + Clone, V: Clone> Batcher<K, V> {
                 .filter_map(|key| found.get(&key).cloned().map(|v| (key, v)))
                 .collect()),
             // One caller's malformed key must not fail the others.
-            Err(error) if error.fault == Fault::Refused && *locked(&batch.keys) != own => {
+            Err(error) if error.fault == Fault::Refused && *batch.keys.lock() != own => {
                 fetch(own.into_iter().collect()).await
             }
             Err(error) => Err(error.clone()),
@@ -73,19 +73,19 @@ impl<K: Ord + Clone, V: Clone> Batcher<K, V> {
     }
 
     fn join(&self, priority: Priority, keys: &BTreeSet<K>) -> Lane<K, V> {
-        let mut lanes = locked(&self.lanes);
+        let mut lanes = self.lanes.lock();
         let new = || Lane { open: Arc::default(), busy: Arc::default() };
         let lane = lanes.entry(priority).or_insert_with(new);
-        locked(&lane.open.keys).extend(keys.iter().cloned());
+        lane.open.keys.lock().extend(keys.iter().cloned());
         Lane { open: lane.open.clone(), busy: lane.busy.clone() }
     }
 
     fn close(&self, priority: Priority, batch: &Arc<Batch<K, V>>) -> Vec<K> {
-        let mut lanes = locked(&self.lanes);
+        let mut lanes = self.lanes.lock();
         if let Some(lane) = lanes.get_mut(&priority).filter(|lane| Arc::ptr_eq(&lane.open, batch)) {
             lane.open = Arc::default();
         }
-        locked(&batch.keys).iter().cloned().collect()
+        batch.keys.lock().iter().cloned().collect()
     }
 }
 
@@ -115,7 +115,7 @@ mod tests {
     impl Doubles {
         async fn of(&self, keys: &[u8]) -> Result<Vec<u8>> {
             let found = self.batcher.get(keys, |keys| async move {
-                locked(&self.calls).push(keys.clone());
+                self.calls.lock().push(keys.clone());
                 if keys.contains(&13) {
                     return Err(CloudError::new(Fault::Refused, "double", "unlucky"));
                 }
@@ -125,7 +125,7 @@ mod tests {
         }
 
         fn calls(self) -> Vec<Vec<u8>> {
-            self.calls.into_inner().unwrap()
+            self.calls.into_inner()
         }
     }
 

@@ -1,15 +1,10 @@
 //! Short memories of the network, which changes seldom and never by lbctl's hand.
 
-use std::{
-    collections::BTreeMap,
-    net::IpAddr,
-    sync::{Arc, Mutex},
-    time::Duration,
-};
+use std::{collections::BTreeMap, net::IpAddr, sync::Arc, time::Duration};
 
+use parking_lot::Mutex;
 use tokio::{sync::OnceCell, time::Instant};
 
-use super::locked;
 use crate::{
     cloud::Result,
     model::aws::{InstanceId, Interface},
@@ -28,7 +23,7 @@ impl<T: Default> Default for Fresh<T> {
 
 impl<T: Default> Fresh<T> {
     fn with<R>(&self, work: impl FnOnce(&mut T) -> R) -> R {
-        let mut held = locked(&self.0);
+        let mut held = self.0.lock();
         if held.0.elapsed() >= LIFETIME {
             *held = (Instant::now(), T::default());
         }

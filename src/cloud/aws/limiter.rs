@@ -1,16 +1,14 @@
 //! Paces calls below AWS's token buckets, and lets the most urgent go first.
 
-use std::{collections::BTreeMap, sync::Mutex, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 
+use parking_lot::Mutex;
 use tokio::{
     sync::{Mutex as Line, MutexGuard as Turn},
     time::{Instant, sleep},
 };
 
-use super::{
-    action::{Action, Quota},
-    locked,
-};
+use super::action::{Action, Quota};
 use crate::{cloud::Priority, config::Rate};
 
 /// A process uses only half of a bucket, so the one that follows it finds its own half there.
@@ -54,7 +52,7 @@ impl Limiter {
 
     /// AWS refused the call, so other tools are drawing on the same buckets.
     pub fn throttled(&self, action: Action) {
-        self.buckets(action).for_each(|bucket| locked(&bucket.level).slow_down(Instant::now()));
+        self.buckets(action).for_each(|bucket| bucket.level.lock().slow_down(Instant::now()));
     }
 }
 
@@ -87,7 +85,7 @@ impl Bucket {
             let wait = if ahead.iter().any(|line| line.try_lock().is_err()) {
                 Some(GIVE_WAY)
             } else {
-                locked(&self.level).take(reserve, Instant::now())
+                self.level.lock().take(reserve, Instant::now())
             };
             match wait {
                 Some(wait) => sleep(wait).await,
@@ -215,17 +213,17 @@ mod tests {
         let call = |priority: Priority| {
             priority.scope(async {
                 limiter.admit(Action::DescribeTags).await;
-                locked(&order).push(Priority::current());
+                order.lock().push(Priority::current());
             })
         };
         join_all([Drift, Edit, Edit, Endpoints, Endpoints].map(call)).await;
-        assert_eq!(*locked(&order), [Endpoints, Endpoints, Edit, Edit, Drift]);
+        assert_eq!(*order.lock(), [Endpoints, Endpoints, Edit, Edit, Drift]);
     }
 
     #[tokio::test]
     async fn a_call_that_waits_for_its_own_bucket_holds_up_no_other() {
         let limiter = Limiter::new(Rate::default());
-        locked(&limiter.buckets[&Quota::ElbIntensive].level).tokens = -1e6;
+        limiter.buckets[&Quota::ElbIntensive].level.lock().tokens = -1e6;
         tokio::select! {
             biased;
             () = limiter.admit(Action::CreateLoadBalancer) => panic!("its bucket is empty"),

@@ -14,7 +14,7 @@ mod tagging;
 use std::{
     collections::{BTreeMap, BTreeSet},
     net::IpAddr,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::Arc,
 };
 
 use async_trait::async_trait;
@@ -187,7 +187,7 @@ impl Cloud for Aws {
         self.client.addresses().await
     }
 
-    async fn interfaces(&self, select: InterfaceSelect<'_>) -> Result<Vec<Interface>> {
+    async fn interfaces(&self, select: InterfaceSelect<'_>) -> Result<Vec<Arc<Interface>>> {
         let mut found = match select {
             InterfaceSelect::OfInstances(instances) => self.interfaces_of(instances).await?,
             InterfaceSelect::WithAddresses(addresses) => self.interfaces_with(addresses).await?,
@@ -195,7 +195,7 @@ impl Cloud for Aws {
         };
         found.sort_by(|a, b| a.id.cmp(&b.id));
         found.dedup_by(|a, b| a.id == b.id);
-        Ok(found.into_iter().map(Arc::unwrap_or_clone).collect())
+        Ok(found)
     }
 
     async fn endpoint_services(&self) -> Result<Vec<EndpointService>> {
@@ -283,9 +283,4 @@ fn index<K: Ord>(
         }
     }
     index
-}
-
-/// No lock here guards a change that a panic could leave half made.
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

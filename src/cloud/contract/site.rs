@@ -1,6 +1,6 @@
 //! The network that the suite stands in, and what a cloud must say about it.
 
-use std::{collections::BTreeSet, slice::from_ref};
+use std::{collections::BTreeSet, slice::from_ref, sync::Arc};
 
 use crate::{
     cloud::{Cloud, Fault, InterfaceSelect, TagFilter, Written},
@@ -17,7 +17,7 @@ pub struct Site<'a> {
     pub private: Vec<Subnet>,
     pub eip: Address,
     /// A node's interface, which also has a pod's address.
-    pub node: Interface,
+    pub node: Arc<Interface>,
 }
 
 pub const POD: &str = "10.0.49.1";

@@ -1,6 +1,9 @@
 //! Records a cloud as an estate.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use futures::{StreamExt, TryStreamExt, stream};
 
@@ -169,7 +172,8 @@ async fn capture_security(cloud: &dyn Cloud, estate: &mut Estate) -> Result<()> 
         };
         estate.security_groups.insert(group.id, stored);
     }
-    for mut interface in cloud.interfaces(InterfaceSelect::InGroups(&ids)).await? {
+    for interface in cloud.interfaces(InterfaceSelect::InGroups(&ids)).await? {
+        let mut interface = Arc::unwrap_or_clone(interface);
         interface.groups.retain(|group| estate.security_groups.contains_key(group));
         let stored = StoredInterface {
             vpc: interface.vpc,

@@ -10,7 +10,8 @@ use super::{
 };
 use crate::model::{
     Tags,
-    aws::{Arn, Attributes, ListenerSettings, Protocol},
+    aws::{AddressType, Arn, Attributes, ListenerSettings, Protocol},
+    objects::Family,
 };
 
 impl Region {
@@ -101,6 +102,13 @@ impl Region {
             let message = "The listener and the target group have incompatible protocols";
             require(protocol.forwards_to(group.protocol), "IncompatibleProtocols", message)?;
             fitting(group.vpc == balancer.vpc, "The target group is in a different VPC")?;
+            let (dualstack, ipv6) =
+                (balancer.address_type == AddressType::Dualstack, group.family == Family::Ipv6);
+            fitting(dualstack || !ipv6, "An IPv6 target group needs a dualstack load balancer")?;
+            fitting(
+                !(dualstack && protocol.carries_udp()) || (ipv6 && balancer.source_nat),
+                "UDP on a dualstack load balancer needs an IPv6 target group and source NAT",
+            )?;
             require(
                 self.index.attached.get(arn.name()).is_none_or(|user| *user == balancer.arn),
                 "TargetGroupAssociationLimit",

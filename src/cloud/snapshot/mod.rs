@@ -19,10 +19,11 @@ mod tests;
 use std::{
     collections::{BTreeMap, BTreeSet},
     path::{Path, PathBuf},
-    sync::{Mutex, MutexGuard, PoisonError},
+    sync::Arc,
 };
 
 use async_trait::async_trait;
+use parking_lot::{Mutex, MutexGuard};
 
 pub use capture::capture;
 pub use estate::Estate;
@@ -81,7 +82,7 @@ impl Snapshot {
     }
 
     fn region(&self) -> MutexGuard<'_, Region> {
-        self.region.lock().unwrap_or_else(PoisonError::into_inner)
+        self.region.lock()
     }
 
     fn describe<T>(&self, what: &str, read: impl FnOnce(&Region) -> Answer<T>) -> Result<T> {
@@ -161,8 +162,8 @@ impl Cloud for Snapshot {
         Ok(self.region().addresses())
     }
 
-    async fn interfaces(&self, select: InterfaceSelect<'_>) -> Result<Vec<Interface>> {
-        Ok(self.region().interfaces(select))
+    async fn interfaces(&self, select: InterfaceSelect<'_>) -> Result<Vec<Arc<Interface>>> {
+        Ok(self.region().interfaces(select).into_iter().map(Arc::new).collect())
     }
 
     async fn endpoint_services(&self) -> Result<Vec<EndpointService>> {

@@ -1,8 +1,12 @@
 use std::{fs, path::Path};
 
 use super::*;
-use crate::model::aws::{
-    AddressType, Health, ListenerSettings, NewBalancer, Protocol, Registration, Rules, Scheme, Zone,
+use crate::model::{
+    aws::{
+        AddressType, Health, ListenerSettings, NewBalancer, Protocol, Registration, Rules, Scheme,
+        Zone,
+    },
+    objects::Family,
 };
 
 const FIRST_VERSION: &str = include_str!("../../../tests/fixtures/formats/snapshot-v1.toml");
@@ -96,6 +100,25 @@ fn a_mistake_is_reported_with_its_file_and_line() {
 fn a_newer_version_is_refused_whatever_else_it_holds() {
     let error = parse("version = 2\nplanets = 8").unwrap_err().to_string();
     assert!(error.contains("version 2") && error.contains("upgrade lbctl"), "{error}");
+}
+
+#[tokio::test]
+async fn udp_and_ipv6_need_the_right_load_balancer() {
+    for (on, family, source_nat, fits) in [
+        ("inner", Family::Ipv4, false, true),
+        ("inner", Family::Ipv6, false, false),
+        ("edge", Family::Ipv4, true, false),
+        ("edge", Family::Ipv6, false, false),
+        ("edge", Family::Ipv6, true, true),
+    ] {
+        let mut estate = estate();
+        estate.target_groups.get_mut("spare").unwrap().family = family;
+        let balancer = estate.load_balancers.get_mut(on).unwrap();
+        balancer.source_nat = source_nat;
+        balancer.listeners.clear();
+        let written = Snapshot::new(estate).write(&listen(on, Protocol::Udp, "spare")).await;
+        assert_eq!(written.is_ok(), fits, "{on}, {family}, {source_nat}: {written:?}");
+    }
 }
 
 #[tokio::test]

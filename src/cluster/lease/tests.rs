@@ -1,6 +1,6 @@
 //! Leases on a real API server.
 
-use std::sync::Mutex;
+use parking_lot::Mutex;
 
 use super::*;
 use crate::cluster::lab::{self, Fault, Link};
@@ -18,11 +18,11 @@ async fn an_impatient_command_is_told_who_holds_the_lease() {
     let (cluster, namespace) = lab::cluster().await;
     let leader = acquire(&cluster, &namespace, Claimant::controller("replica_a")).await;
     let (lease, told) = (Lease::new(&cluster, &namespace, "lock"), Mutex::new(Vec::new()));
-    let on_wait = |holder: &str| told.lock().unwrap().push(holder.to_owned());
+    let on_wait = |holder: &str| told.lock().push(holder.to_owned());
 
     let refusal = lease.acquire(&Claimant::command("apply", Duration::ZERO), &on_wait).await;
     assert!(matches!(refusal, Err(LeaseError::Held(holder)) if holder == "replica_a"));
-    assert_eq!(*told.lock().unwrap(), ["replica_a"]);
+    assert_eq!(*told.lock(), ["replica_a"]);
     assert!(!terms::is_wanted(&lease.get().await.unwrap()));
     assert!(leader.is_safe());
 }

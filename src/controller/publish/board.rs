@@ -3,17 +3,15 @@
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     mem,
-    sync::{Arc, Mutex},
+    sync::Arc,
     time::{Duration, Instant},
 };
 
+use parking_lot::Mutex;
 use tokio::{sync::Notify, time::timeout};
 
 use super::{Notice, Verdict};
-use crate::{
-    controller::{Metrics, locked},
-    model::ServiceId,
-};
+use crate::{controller::Metrics, model::ServiceId};
 
 pub struct Board {
     posts: Mutex<Posts>,
@@ -39,7 +37,7 @@ impl Board {
     pub fn post(&self, service: &ServiceId, verdict: Verdict) {
         self.metrics.count_services(verdict.state(), 1);
         let mut fresh = verdict.notices.clone();
-        if let Some(old) = locked(&self.posts).verdicts.insert(service.clone(), verdict) {
+        if let Some(old) = self.posts.lock().verdicts.insert(service.clone(), verdict) {
             self.metrics.count_services(old.state(), -1);
             let told: BTreeSet<_> = old.notices.iter().map(Notice::identity).collect();
             fresh.retain(|notice| !told.contains(&notice.identity()));
@@ -49,7 +47,7 @@ impl Board {
     }
 
     pub fn withdraw(&self, service: &ServiceId) {
-        if let Some(old) = locked(&self.posts).verdicts.remove(service) {
+        if let Some(old) = self.posts.lock().verdicts.remove(service) {
             self.metrics.count_services(old.state(), -1);
         }
     }
@@ -63,23 +61,23 @@ impl Board {
             } else {
                 tracing::info!(%service, reason, "{message}");
             }
-            locked(&self.posts).due.entry(service.clone()).or_default().push(notice);
+            self.posts.lock().due.entry(service.clone()).or_default().push(notice);
             self.news.notify_one();
         }
     }
 
     /// Has the Service compared with what it should show.
     pub fn refresh(&self, service: &ServiceId) {
-        locked(&self.posts).due.entry(service.clone()).or_default();
+        self.posts.lock().due.entry(service.clone()).or_default();
         self.news.notify_one();
     }
 
-    pub(super) fn verdict(&self, service: &ServiceId) -> Option<Verdict> {
-        locked(&self.posts).verdicts.get(service).cloned()
+    pub fn verdict(&self, service: &ServiceId) -> Option<Verdict> {
+        self.posts.lock().verdicts.get(service).cloned()
     }
 
     pub(super) fn retry(&self, service: &ServiceId) {
-        let mut posts = locked(&self.posts);
+        let mut posts = self.posts.lock();
         let (_, failed) = posts.failed.get_or_insert_with(|| (Instant::now(), BTreeSet::new()));
         failed.insert(service.clone());
     }
@@ -87,18 +85,18 @@ impl Board {
     /// Returns when there may be news. What failed is news again once `retry` has passed.
     pub(super) async fn has_news(&self, retry: Duration) {
         let _ = timeout(retry, self.news.notified()).await;
-        let failed = locked(&self.posts).failed.take_if(|(since, _)| since.elapsed() >= retry);
+        let failed = self.posts.lock().failed.take_if(|(since, _)| since.elapsed() >= retry);
         failed.iter().flat_map(|(_, services)| services).for_each(|service| self.refresh(service));
     }
 
     pub(super) fn take_news(&self) -> BTreeMap<ServiceId, Vec<Notice>> {
-        mem::take(&mut locked(&self.posts).due)
+        mem::take(&mut self.posts.lock().due)
     }
 }
 
 impl Drop for Board {
     fn drop(&mut self) {
-        for verdict in locked(&self.posts).verdicts.values() {
+        for verdict in self.posts.lock().verdicts.values() {
             self.metrics.count_services(verdict.state(), -1);
         }
     }

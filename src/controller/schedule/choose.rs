@@ -7,6 +7,8 @@ use crate::model::ServiceId;
 
 /// As many resources as one DescribeTags call takes.
 pub const BATCH: usize = 20;
+/// A plan takes memory for each of its targets. One Service may have more than this by itself.
+const TARGETS_IN_A_BATCH: usize = 4000;
 const SHORTCUTS_AT_ONCE: usize = 16;
 const ATTEMPTS_AT_ONCE: usize = 4;
 /// The budget of the drift check: this long for each Service, however many are due.
@@ -23,6 +25,19 @@ impl Scheduler {
         now: Instant,
     ) -> impl Iterator<Item = (Cause, &'a ServiceId)> {
         queue.due(now).filter(|(_, service)| !self.busy.contains(service))
+    }
+
+    /// As many of these, from the first on, as one plan should cover.
+    fn fill<'a>(&self, line: impl Iterator<Item = &'a ServiceId>) -> Vec<ServiceId> {
+        let (mut services, mut targets) = (Vec::new(), 0);
+        for service in line.take(BATCH) {
+            targets += self.sizes.get(service).unwrap_or(&0);
+            if targets > TARGETS_IN_A_BATCH && !services.is_empty() {
+                break;
+            }
+            services.push(service.clone());
+        }
+        services
     }
 
     pub(super) fn shortcut(&self, now: Instant) -> Option<Job> {
@@ -44,9 +59,8 @@ impl Scheduler {
         let mut due = self.idle(&self.plans, now);
         let (cause, first) = due.next().filter(|_| !self.running.contains(&Work::Batch))?;
         let alike = due.take_while(|(other, _)| *other == cause).map(|(_, service)| service);
-        let room = if alone(first) { 0 } else { BATCH - 1 };
-        let company = alike.filter(|service| !alone(service)).take(room);
-        let services = [first].into_iter().chain(company).cloned().collect();
+        let company = alike.take_while(|_| !alone(first)).filter(|service| !alone(service));
+        let services = self.fill([first].into_iter().chain(company));
         Some(Job { work: Work::Batch, cause, services })
     }
 
@@ -55,7 +69,7 @@ impl Scheduler {
         let free = now >= self.next_check && !self.running.contains(&Work::Check);
         self.idle(&self.checks, now).next().filter(|_| free)?;
         let soon = self.idle(&self.checks, now + self.drift_interval / 4);
-        let services = soon.map(|(_, service)| service.clone()).take(BATCH).collect();
+        let services = self.fill(soon.map(|(_, service)| service));
         Some(Job { work: Work::Check, cause: Cause::Drift, services })
     }
 
@@ -68,7 +82,14 @@ impl Scheduler {
                 return;
             }
             Work::Shortcut { .. } => drop(self.shortcuts.remove(service)),
-            Work::Attempt | Work::Batch => self.dequeue(service),
+            Work::Attempt | Work::Batch => {
+                let shortcut = self.shortcuts.remove(service);
+                self.dequeue(service);
+                // The plan may fail before it gets to the targets. If it does not, this costs no call.
+                if let Some((Cause::Endpoints, due)) = shortcut {
+                    self.shortcuts.push(service, Cause::Endpoints, due);
+                }
+            }
         }
         self.state(service).edited = false;
         self.busy.insert(service.clone());

@@ -94,6 +94,8 @@ struct State {
 pub struct Scheduler {
     drift_interval: Duration,
     states: HashMap<ServiceId, State>,
+    /// About how many targets each has.
+    sizes: HashMap<ServiceId, usize>,
     shortcuts: Queue,
     plans: Queue,
     /// Those in `plans` that may try the fast lane.
@@ -112,6 +114,7 @@ impl Scheduler {
         Self {
             drift_interval,
             states: HashMap::new(),
+            sizes: HashMap::new(),
             shortcuts: Queue::default(),
             plans: Queue::default(),
             attempts: Queue::default(),
@@ -159,12 +162,20 @@ impl Scheduler {
         self.shortcuts.push(service, Cause::Endpoints, due);
     }
 
+    /// Large Services are planned in smaller batches.
+    pub fn weigh(&mut self, service: &ServiceId, targets: usize) {
+        if self.knows(service) {
+            self.sizes.insert(service.clone(), targets);
+        }
+    }
+
     pub fn knows(&self, service: &ServiceId) -> bool {
         self.states.contains_key(service)
     }
 
     pub fn forget(&mut self, service: &ServiceId) {
         self.states.remove(service);
+        self.sizes.remove(service);
         self.dequeue(service);
     }
 

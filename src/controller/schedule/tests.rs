@@ -138,6 +138,19 @@ fn a_service_is_in_one_lane_at_a_time_and_no_change_is_lost() {
 }
 
 #[test]
+fn a_plan_that_fails_does_not_swallow_the_end_of_a_burst() {
+    let mut rig = Rig::new();
+    rig.each([0], Scheduler::endpoints_changed);
+    let shortcut = rig.only(TARGETS);
+    rig.each([0], Scheduler::endpoints_changed);
+    rig.end(&shortcut, Ending::Escalated);
+    let batch = rig.only(Work::Batch);
+    rig.end(&batch, troubled(Trouble::Denied, false));
+    let (next, seconds) = rig.sleep();
+    assert_eq!((next.work, seconds), (TARGETS, 0));
+}
+
+#[test]
 fn a_service_that_returns_while_it_is_torn_down_is_built_again() {
     let mut rig = Rig::new();
     rig.each([0], Scheduler::came_or_went);
@@ -220,6 +233,20 @@ fn a_failed_batch_is_split_and_only_the_broken_service_rests() {
         rig.end(&job, ending);
     }
     assert_eq!(rig.sleep().0.services, [id(0)]);
+}
+
+#[test]
+fn a_batch_holds_fewer_services_the_more_targets_they_have() {
+    let mut rig = Rig::new();
+    rig.each(0..8, Scheduler::came_or_went);
+    rig.each([0], |scheduler, service, _| scheduler.weigh(service, 9000));
+    rig.each(1..8, |scheduler, service, _| scheduler.weigh(service, 1000));
+    let sizes = [(); 3].map(|()| {
+        let job = rig.only(Work::Batch);
+        rig.end(&job, Ending::Done);
+        job.services.len()
+    });
+    assert_eq!(sizes, [1, 4, 3]);
 }
 
 #[test]

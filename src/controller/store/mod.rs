@@ -1,4 +1,4 @@
-//! The cluster as the watches show it, indexed so that one change costs the same at any size.
+//! The cluster as the watches show it, indexed so that one Service's change touches no other.
 
 mod kept;
 mod links;
@@ -117,6 +117,13 @@ impl Store {
 
     pub fn served(&self) -> impl Iterator<Item = &ServiceId> {
         self.sources.keys()
+    }
+
+    /// How many targets a served Service has if they are pods: one for each endpoint and port.
+    pub fn pod_targets(&self, id: &ServiceId) -> usize {
+        let names = self.sources.get(id).into_iter().flatten().flat_map(|it| self.slices_of.of(it));
+        let slices = names.filter_map(|name| self.slices.get(name));
+        slices.map(|(_, slice)| slice.endpoints.len() * slice.ports.len()).sum()
     }
 
     /// The served Services whose targets are this one's endpoints.

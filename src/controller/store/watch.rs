@@ -22,6 +22,8 @@ use crate::{
 
 /// Objects in a page. One page of whole objects is all that is ever in memory of each kind.
 const PAGE: u32 = 100;
+/// The one kind that a cluster may lack. For any other, "not found" is a fault and not a listing.
+const BINDINGS: &str = "TargetGroupBindings";
 const FIRST_RETRY: Duration = Duration::from_millis(500);
 const LONGEST_RETRY: Duration = Duration::from_secs(30);
 
@@ -93,7 +95,7 @@ fn namespaced(
             Update::Slice(name, slice.and_then(convert::slice))
         }),
         follow("Pods", pods, unfinished, |name, pod| Update::Pod(name, pod.and_then(Pod::new))),
-        follow("TargetGroupBindings", bindings, paged.clone(), |name, object| {
+        follow(BINDINGS, bindings, paged.clone(), |name, object| {
             let read = |it: &DynamicObject| convert::binding(&it.metadata, it.data.get("spec")?);
             Update::Binding(name, object.and_then(read))
         }),
@@ -132,9 +134,11 @@ where
                 follower.see(event)
             }
             // The kind is not installed, so there are none. It may be installed later.
-            Err(error) if is_absent(&error) && !follower.listed => follower.see(Event::InitDone),
+            Err(error) if is_absent(kind, &error) && !follower.listed => {
+                follower.see(Event::InitDone)
+            }
             Err(error) => {
-                if !is_absent(&error) {
+                if !is_absent(kind, &error) {
                     tracing::warn!("cannot watch {kind}: {error}");
                 }
                 tokio::time::sleep(retry).await;
@@ -147,8 +151,9 @@ where
     steps.flatten().boxed()
 }
 
-fn is_absent(error: &watcher::Error) -> bool {
-    matches!(error, watcher::Error::InitialListFailed(kube::Error::Api(status)) if status.code == 404)
+fn is_absent(kind: &str, error: &watcher::Error) -> bool {
+    kind == BINDINGS
+        && matches!(error, watcher::Error::InitialListFailed(kube::Error::Api(status)) if status.code == 404)
 }
 
 /// Turns a fresh listing into the deletions that the watch missed.
@@ -224,6 +229,13 @@ mod tests {
             _ => "listed".to_owned(),
         });
         words.collect()
+    }
+
+    #[test]
+    fn only_bindings_can_be_absent() {
+        let status = serde_json::from_value(serde_json::json!({"code": 404})).unwrap();
+        let error = watcher::Error::InitialListFailed(kube::Error::Api(status));
+        assert!(is_absent(BINDINGS, &error) && !is_absent("Services", &error));
     }
 
     #[test]

@@ -4,7 +4,8 @@ use futures::future::join_all;
 
 use super::{
     execute,
-    judge::{Problem, Report, Run},
+    judge::{Report, Run},
+    problem::Problem,
 };
 use crate::{
     apply::Outcome,
@@ -129,6 +130,12 @@ impl Pass<'_> {
     }
 
     async fn apply(&self, lock: &Locked, mut plan: Plan) -> Option<Vec<Report>> {
+        // Planning takes time, in which a Service can be paused, released or given another type.
+        let holds =
+            |(id, goal): (&ServiceId, &Goal)| self.term.stance(id).goal().as_ref() == Some(goal);
+        if !self.request.goals.iter().all(holds) {
+            return Some(self.each(|service| Report::quiet(service, Ending::Escalated)));
+        }
         let refused = self.term.stop.run_until_cancelled(self.claim(&plan)).await?;
         if !refused.is_empty() {
             return Some(self.each(

@@ -1,10 +1,8 @@
 //! What a plan and its outcomes mean for each Service in it. No I/O.
 
-use std::{error::Error, fmt::Display};
-
+use super::problem::Problem;
 use crate::{
-    apply::{Failure, Outcome},
-    cloud::{CloudError, Fault},
+    apply::Outcome,
     controller::{
         publish::{Notice, Verdict},
         schedule::{Ending, Trouble},
@@ -40,57 +38,6 @@ impl Report {
     fn judged(service: &ServiceId, ending: Ending, verdict: Verdict) -> Self {
         Self { verdict: Some(verdict), ..Self::quiet(service, ending) }
     }
-}
-
-/// An error, as the scheduler and the Service's owner need it.
-#[derive(Debug)]
-pub struct Problem {
-    pub trouble: Trouble,
-    reason: &'static str,
-    /// What stays the same when it happens again. Messages hold request ids and times.
-    subject: String,
-    pub message: String,
-}
-
-impl Problem {
-    fn new(trouble: Trouble, reason: &'static str, error: &impl Display) -> Self {
-        Self { trouble, reason, subject: String::new(), message: error.to_string() }
-    }
-
-    pub fn of_cluster(error: &impl Error) -> Self {
-        Self::new(Trouble::Passing, "KubernetesError", error)
-    }
-}
-
-impl From<CloudError> for Problem {
-    fn from(error: CloudError) -> Self {
-        let (trouble, reason) = match error.fault {
-            Fault::Denied => (Trouble::Denied, "PermissionDenied"),
-            Fault::Credentials => (Trouble::Blocked, "NoCredentials"),
-            Fault::Throttled => (Trouble::Throttled, "Throttled"),
-            Fault::Refused => (Trouble::Blocked, "Refused"),
-            Fault::NotFound | Fault::Duplicate | Fault::InUse | Fault::Unsure => {
-                (Trouble::Passing, "CloudError")
-            }
-        };
-        let mut problem =
-            Self { subject: error.action.clone(), ..Self::new(trouble, reason, &error) };
-        if trouble == Trouble::Denied {
-            let grant = "grant it; `lbctl iam-policy` prints what lbctl needs";
-            problem.message += &format!(" Way out: {}.", error.hint.unwrap_or(grant));
-        }
-        problem
-    }
-}
-
-fn problem_of(step: &Step, failure: &Failure) -> Problem {
-    let problem = match failure {
-        Failure::Cloud(error) => error.clone().into(),
-        Failure::Ledger(error) => Problem::new(Trouble::Passing, "LedgerError", error),
-        Failure::TimedOut { why, .. } => Problem::new(Trouble::Blocked, "TimedOut", why),
-        Failure::Unresolved(why) => Problem::new(Trouble::Passing, "Unresolved", why),
-    };
-    Problem { message: format!("{} {}: {}", step.verb, step.resource, problem.message), ..problem }
 }
 
 pub struct Run<'a> {
@@ -210,9 +157,10 @@ impl Run<'_> {
             _ => None,
         });
         let failures: Vec<_> = failures.collect();
-        let (step, failure) = failures.first()?;
-        let targets = failures.iter().any(|(step, _)| step.is_membership());
-        Some(Report::failed(service, &problem_of(step, failure), targets))
+        // Targets choose the back-off, so that they never wait out that of a denied tag.
+        let of_targets = failures.iter().find(|(step, _)| step.is_membership());
+        let (step, failure) = of_targets.or(failures.first())?;
+        Some(Report::failed(service, &Problem::of_step(step, failure), of_targets.is_some()))
     }
 
     fn blocked(&self, service: &ServiceId, holder: impl Into<Holder>) -> Option<Report> {
@@ -245,8 +193,9 @@ impl Run<'_> {
 mod tests {
     use super::*;
     use crate::{
+        cloud::{CloudError, Fault},
         controller::testing::{plan, step, web},
-        model::Resource,
+        model::{Change, Facet, Field, Resource},
     };
 
     fn failure(fault: Fault, message: &str) -> Outcome {
@@ -275,6 +224,15 @@ mod tests {
         assert_eq!(ending(&shared, &outcomes, false), Ending::Suspected);
         let refused = Ending::Troubled { trouble: Trouble::Blocked, targets: false };
         assert_eq!(ending(&shared, &outcomes, true), refused);
+    }
+
+    #[test]
+    fn targets_that_failed_do_not_rest_as_long_as_a_denial_beside_them() {
+        let changes = vec![Change::adding(Field::new(Facet::Target, "10.0.0.1:80"), "")];
+        let both = plan([step("web"), Step { changes, ..step("web") }]);
+        let outcomes = [failure(Fault::Denied, ""), failure(Fault::Unsure, "")];
+        let passing = Ending::Troubled { trouble: Trouble::Passing, targets: true };
+        assert_eq!(ending(&both, &outcomes, true), passing);
     }
 
     #[test]

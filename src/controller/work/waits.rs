@@ -2,13 +2,13 @@
 
 use std::{
     collections::HashMap,
-    sync::Mutex,
     time::{Duration, Instant},
 };
 
+use parking_lot::Mutex;
+
 use crate::{
     apply::Outcome,
-    controller::locked,
     model::{Holder, ServiceId},
     plan::{Patience, Plan, Step},
 };
@@ -24,7 +24,7 @@ fn key(step: &Step) -> String {
 impl Waits {
     /// Takes from each step's patience what it has used up. A batch has no one waiting time.
     pub fn charge(&self, plan: &mut Plan, now: Instant) {
-        let waits = locked(&self.0);
+        let waits = self.0.lock();
         for step in &mut plan.steps {
             let since = waits.get(&step.holder).and_then(|waits| waits.get(&key(step)));
             let waited = since.map_or(Duration::ZERO, |since| now - *since);
@@ -37,7 +37,7 @@ impl Waits {
     /// Starts the clock of each deferred step. A step that ended or was not planned loses its
     /// clock, unless the plan is `partial` and so tells nothing of other steps.
     pub fn note(&self, plan: &Plan, outcomes: &[Outcome], partial: bool, now: Instant) {
-        let mut waits = locked(&self.0);
+        let mut waits = self.0.lock();
         let mut planned: HashMap<&Holder, HashMap<String, bool>> =
             plan.sections.keys().map(|holder| (holder, HashMap::new())).collect();
         for (step, outcome) in plan.steps.iter().zip(outcomes) {
@@ -55,7 +55,7 @@ impl Waits {
     }
 
     pub fn forget(&self, service: &ServiceId) {
-        locked(&self.0).remove(&service.into());
+        self.0.lock().remove(&service.into());
     }
 }
 

@@ -5,7 +5,7 @@ use crate::{
     model::{
         Change, Claim, Code, Edit, Entry, Facet, Field, Finding, Key, OnDelete, Ownership,
         Resource, Tags,
-        aws::{Balancer, SecurityGroup, TargetGroup, Write},
+        aws::Write,
         tags::{self, Mark},
     },
     plan::{Builder, Verb, placeholder},
@@ -28,7 +28,7 @@ pub fn ledger_field() -> Field {
     Field::new(Facet::Tag, tags::LEDGER)
 }
 
-impl<'a> Planner<'a> {
+impl Planner<'_> {
     pub(super) fn marked(&self, tags: &Tags) -> Marked {
         let Some(mark) = Mark::from_tags(tags) else { return Marked::Not };
         let ownership = match tags.get(tags::ADOPTED) {
@@ -51,32 +51,6 @@ impl<'a> Planner<'a> {
 
     pub(super) fn is_ours(&self, tags: &Tags) -> bool {
         matches!(self.marked(tags), Marked::Ours(_))
-    }
-
-    /// Like the next two: by its id or, if the create's reply was lost, by its name and tags.
-    pub(super) fn find_balancer(&self, entry: &Entry) -> Option<&'a Balancer> {
-        let is_ours = |it: &&Balancer| self.is_ours(self.seen.tags(&it.arn));
-        match &entry.id {
-            Some(id) => self.seen.balancer(&id.as_str().into()),
-            None => self.seen.balancer_named(&entry.name).filter(is_ours),
-        }
-    }
-
-    pub(super) fn find_target_group(&self, entry: &Entry) -> Option<&'a TargetGroup> {
-        let is_ours = |it: &&TargetGroup| self.is_ours(self.seen.tags(&it.arn));
-        match &entry.id {
-            Some(id) => self.seen.target_group(&id.as_str().into()),
-            None => self.seen.target_group_named(&entry.name).filter(is_ours),
-        }
-    }
-
-    pub(super) fn find_group(&self, entry: &Entry) -> Option<&'a SecurityGroup> {
-        match &entry.id {
-            Some(id) => self.seen.group(&id.as_str().into()),
-            None => {
-                self.seen.groups_named(&entry.name).into_iter().find(|it| self.is_ours(&it.tags))
-            }
-        }
     }
 
     /// The ownership that its tags give back. Only `adopt` takes it from another ledger.

@@ -17,6 +17,7 @@ mod names;
 mod neighbours;
 mod planner;
 mod port;
+mod recorded;
 mod security_group;
 mod serve;
 mod shortcut;
@@ -26,10 +27,10 @@ mod tagging;
 
 use std::collections::BTreeMap;
 
-pub use self::shortcut::{Difference, difference, shortcut};
-use self::{
+use self::planner::{Halt, Held, Planned, Planner};
+pub use self::{
     neighbours::Neighbours,
-    planner::{Halt, Held, Planned, Planner},
+    shortcut::{Difference, difference, shortcut, targets_follow},
 };
 use super::Draft;
 use crate::{
@@ -85,13 +86,17 @@ impl<'a> Inputs<'a> {
     }
 
     /// One draft for each Service, and one for the cluster.
-    pub fn drafts(&self, seen: &Observed) -> Result<Vec<Draft>, Unread> {
-        let mut neighbours = Neighbours::new(self.records);
+    pub fn drafts(
+        &self,
+        seen: &Observed,
+        neighbours: &mut Neighbours,
+    ) -> Result<Vec<Draft>, Unread> {
+        neighbours.reset(self.records);
         let mut drafts = Vec::new();
         for (id, goal) in self.in_order() {
             // One Service's open questions must not keep the next from asking its own.
             let draft = seen.whole(|| {
-                let mut planner = Planner::new(self, seen, &neighbours, id.into());
+                let mut planner = Planner::new(self, seen, neighbours, id.into());
                 planner.pursue(id, goal)?;
                 Ok::<_, Unread>((planner.backend_vpc, planner.draft))
             });
@@ -104,13 +109,13 @@ impl<'a> Inputs<'a> {
         seen.so_far()?;
         if self.needs_cloud() {
             if self.tidies() {
-                let mut planner = Planner::new(self, seen, &neighbours, Holder::Cluster);
+                let mut planner = Planner::new(self, seen, neighbours, Holder::Cluster);
                 planner.drop_stale_pins();
                 let draft = planner.draft;
                 neighbours.absorb(&draft);
                 drafts.push(draft);
             }
-            let mut planner = Planner::new(self, seen, &neighbours, Holder::Cluster);
+            let mut planner = Planner::new(self, seen, neighbours, Holder::Cluster);
             planner.plan_cluster()?;
             drafts.push(planner.draft);
         }

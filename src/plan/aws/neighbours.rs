@@ -17,7 +17,8 @@ use crate::{
 /// For one group and peer: by protocol and port, who needs it and whether that restricts.
 type Ports = BTreeMap<(IpProtocol, i32), BTreeMap<Holder, bool>>;
 
-#[derive(Default)]
+/// It can be kept from plan to plan, and then indexes only the records that changed.
+#[derive(Debug, Default, PartialEq)]
 pub struct Neighbours {
     records: HashMap<Holder, Arc<Record>>,
     /// By resource id, [`name_handle`] and [`port_handle`].
@@ -40,10 +41,25 @@ pub struct Neighbours {
 impl Neighbours {
     pub fn new(records: &Records) -> Self {
         let mut neighbours = Self::default();
-        for (holder, record) in &records.held {
-            neighbours.index(holder, record.clone());
-        }
+        neighbours.reset(records);
         neighbours
+    }
+
+    /// Goes back to the ledger, and forgets every draft.
+    pub fn reset(&mut self, ledger: &Records) {
+        let Self { records, holders, needs, attached, .. } = std::mem::take(self);
+        *self = Self { records, holders, needs, attached, ..Self::default() };
+        let is_current =
+            |holder, record| ledger.held.get(holder).is_some_and(|it| Arc::ptr_eq(it, record));
+        let stale = self.records.iter().filter(|(holder, record)| !is_current(*holder, *record));
+        for holder in stale.map(|(holder, _)| holder.clone()).collect::<Vec<_>>() {
+            self.forget(&holder);
+        }
+        for (holder, record) in &ledger.held {
+            if !self.records.contains_key(holder) {
+                self.index(holder, record.clone());
+            }
+        }
     }
 
     /// Takes the draft as applied.
@@ -110,10 +126,10 @@ impl Neighbours {
         let Some(record) = self.records.remove(holder) else { return };
         for (key, entry) in &record.resources {
             for handle in handles(key, entry) {
-                self.holders.entry(handle).or_default().remove(&(holder.clone(), key.clone()));
+                unlist(&mut self.holders, &handle, &(holder.clone(), key.clone()));
             }
             for (group, _) in entry.claimed(Facet::SecurityGroup) {
-                self.attached.entry(group.to_owned()).or_default().remove(holder);
+                unlist(&mut self.attached, group, holder);
             }
             for Opening { group, rule, .. } in &entry.openings {
                 let Some(peers) = self.needs.get_mut(group) else { continue };
@@ -150,7 +166,7 @@ impl Neighbours {
     }
 
     pub fn is_attached(&self, group: &str) -> bool {
-        self.attached.get(group).is_some_and(|holders| !holders.is_empty())
+        self.attached.contains_key(group)
     }
 
     /// The node groups in which some Service needs a rule.
@@ -195,6 +211,12 @@ impl Neighbours {
     }
 }
 
+fn unlist<T: Ord>(index: &mut HashMap<String, BTreeSet<T>>, key: &str, member: &T) {
+    if index.get_mut(key).is_some_and(|members| members.remove(member) && members.is_empty()) {
+        index.remove(key);
+    }
+}
+
 /// Finds whoever has, or is about to create, the load balancer of this name.
 pub fn name_handle(name: &str) -> String {
     format!("named {name}")
@@ -213,4 +235,52 @@ fn handles(key: &Key, entry: &Entry) -> impl Iterator<Item = String> + use<> {
         _ => None,
     };
     entry.id.clone().into_iter().chain(second)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        model::{Claim, Field, LedgerId, Ownership, Resource, ServiceId},
+        plan::Verb,
+    };
+
+    fn holder(name: &str) -> Holder {
+        (&ServiceId::new("shop", name)).into()
+    }
+
+    /// Of Services that each have a load balancer, a security group on it and a node rule.
+    fn ledger(services: &[(&str, u16)]) -> Records {
+        let record = |&(name, port): &(&str, u16)| {
+            let rule = Rule::port(IpProtocol::Tcp, port, Peer::Group("sg-backend".into()));
+            let entry = Entry {
+                openings: [Opening { group: "sg-node".into(), rule, restricts: false }].into(),
+                claims: [(Field::new(Facet::SecurityGroup, name), Claim::default())].into(),
+                ..Entry::new(name, Some(&format!("arn-{port}")), Ownership::Shared)
+            };
+            let resources = [(Key::balancer(), entry)].into();
+            (holder(name), Arc::new(Record { resources, ..Record::default() }))
+        };
+        Records { ledger: LedgerId::unborn(), held: services.iter().map(record).collect() }
+    }
+
+    #[test]
+    fn an_index_that_is_kept_equals_one_built_afresh() {
+        let before = ledger(&[("kept", 80), ("edited", 81), ("gone", 82)]);
+        let mut after = ledger(&[("edited", 90), ("new", 91)]);
+        after.held.insert(holder("kept"), before.held[&holder("kept")].clone());
+
+        let mut kept = Neighbours::new(&before);
+        let (mut draft, of) =
+            (Draft::new(holder("kept")), Resource::new(Kind::LoadBalancer, "kept"));
+        let step = draft.step(Verb::Delete, &of, "goes").act(Write::Delete("arn-80".into()));
+        step.result(Edit::Close).add();
+        kept.absorb(&draft);
+        assert!(kept.deleted.contains("arn-80") && !kept.is_attached("kept"));
+
+        kept.reset(&after);
+        assert_eq!(kept, Neighbours::new(&after));
+        kept.reset(&ledger(&[]));
+        assert_eq!(kept, Neighbours::default());
+    }
 }

@@ -83,18 +83,6 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// Asks about all that is in the record at once, which saves rounds of reading.
-    pub(super) fn prefetch(&self) {
-        for (key, entry) in &self.record.resources {
-            match key.kind {
-                Kind::LoadBalancer => drop(self.find_balancer(entry)),
-                Kind::TargetGroup => drop(self.find_target_group(entry)),
-                Kind::SecurityGroup => drop(self.find_group(entry)),
-                _ => {}
-            }
-        }
-    }
-
     /// `None` means that a blocker, which has been reported, leaves nothing to do.
     fn serve(&mut self, service: &Service, intent: &Intent) -> Planned<Option<Nlb>> {
         let start = self.draft.next();

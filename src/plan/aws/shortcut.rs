@@ -6,6 +6,7 @@ use crate::{
     discover::{Observed, Unread},
     model::{
         Edit, Entry, Facet, Key, Kind, Objects, Record, Records, Resource, ServiceId, Settled,
+        Severity,
         aws::{
             Attributes, Backing, Destination, Health, Intent, PRESERVE_CLIENT_IP, PROXY_PROTOCOL,
             Selection, Targets, default_balancer_attributes, default_group_attributes,
@@ -61,14 +62,18 @@ fn is_certain(entry: &Entry) -> bool {
     entry.claimed(Facet::Target).all(|(_, claim)| !claim.pending)
 }
 
-fn compare(record: &Record, intent: &Intent, objects: &Objects) -> Difference {
-    let now = settled(intent);
-    let follows = |entry: &Entry| {
+/// Whether the ledger has every target that is wanted, and no other.
+pub fn targets_follow(record: &Record, objects: &Objects) -> bool {
+    record.resources.values().all(|entry| {
         let selection = entry.backing.as_ref().and_then(|it| service::select(&it.feed, objects));
         selection.is_none_or(|it| is_certain(entry) && entry.targets().iter().eq(it.wanted.keys()))
-    };
+    })
+}
+
+fn compare(record: &Record, intent: &Intent, objects: &Objects) -> Difference {
+    let now = settled(intent);
     match &record.settled {
-        Some(was) if *was == now && record.resources.values().all(follows) => Difference::None,
+        Some(was) if *was == now && targets_follow(record, objects) => Difference::None,
         Some(was) if *was == now => Difference::Targets,
         Some(was) if was.shape == now.shape => Difference::Attributes,
         _ => Difference::Shape,
@@ -87,6 +92,13 @@ pub fn shortcut(
     let driver = request.objects.services.get(id).and_then(|one| service::driver(one, config));
     let difference = compare(record, intent, &request.objects);
     if driver.is_some() || !matches!(difference, Difference::Targets | Difference::Attributes) {
+        return Ok(None);
+    }
+    // Only a full plan reports findings, and the edit may have brought a new one.
+    let warned = readings
+        .get(id)
+        .is_some_and(|it| it.findings.iter().any(|it| it.severity > Severity::Note));
+    if warned && difference == Difference::Attributes {
         return Ok(None);
     }
     let neighbours = Neighbours::new(records);

@@ -11,6 +11,7 @@ use std::{
 
 use async_trait::async_trait;
 use futures::future::try_join_all;
+use parking_lot::Mutex;
 
 use super::{Provider, Staleness};
 use crate::{
@@ -24,18 +25,20 @@ use crate::{
     },
     plan::{
         Action, Plan, Scope,
-        aws::{Difference, Inputs, difference, shortcut},
+        aws::{Difference, Inputs, Neighbours, difference, shortcut, targets_follow},
     },
 };
 
 pub struct Aws {
     cloud: Arc<dyn Cloud>,
     config: Arc<Config>,
+    /// Kept, so that a plan for one Service does not index the whole ledger.
+    neighbours: Mutex<Neighbours>,
 }
 
 impl Aws {
     pub fn new(cloud: Arc<dyn Cloud>, config: Arc<Config>) -> Self {
-        Self { cloud, config }
+        Self { cloud, config, neighbours: Mutex::default() }
     }
 
     fn scope(&self, account: Option<Account>, records: &Records) -> Scope {
@@ -68,7 +71,10 @@ impl Provider for Aws {
         let inputs = Inputs::new(request, records, &self.config);
         let account = if inputs.needs_cloud() { Some(self.cloud.account().await?) } else { None };
         account.iter().try_for_each(|account| check_place(account, request, records))?;
-        let drafts = observe(&*self.cloud, &self.config, |seen| inputs.drafts(seen)).await?;
+        let drafts = observe(&*self.cloud, &self.config, |seen| {
+            inputs.drafts(seen, &mut self.neighbours.lock())
+        });
+        let drafts = drafts.await?;
         Ok(Plan::assemble(self.scope(account, records), drafts))
     }
 
@@ -78,6 +84,10 @@ impl Provider for Aws {
             Difference::Targets => Staleness::Targets,
             Difference::Attributes | Difference::Shape => Staleness::Edited,
         }
+    }
+
+    fn targets_lag(&self, service: &ServiceId, objects: &Objects, records: &Records) -> bool {
+        records.of(service).is_some_and(|record| !targets_follow(record, objects))
     }
 
     async fn plan_shortcut(

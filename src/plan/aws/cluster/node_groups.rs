@@ -1,6 +1,6 @@
 //! Which security group of a node or pod gets its rules.
 
-use std::{cmp::Reverse, collections::BTreeSet};
+use std::{cmp::Reverse, collections::BTreeSet, sync::Arc};
 
 use crate::{
     discover::Unread,
@@ -33,7 +33,12 @@ impl<'a> Planner<'a> {
     ) -> Option<&'a Interface> {
         let address = match &target.host {
             Host::Instance(instance) => {
-                return self.seen.interfaces_of(instance).iter().find(|it| it.primary);
+                return self
+                    .seen
+                    .interfaces_of(instance)
+                    .iter()
+                    .find(|it| it.primary)
+                    .map(Arc::as_ref);
             }
             Host::Ip(address) => *address,
         };
@@ -49,7 +54,7 @@ impl<'a> Planner<'a> {
                 .iter()
                 .find(|it| vpc.is_none_or(|vpc| it.vpc == *vpc))
         };
-        on_node.ok()?.or_else(elsewhere)
+        on_node.ok()?.or_else(elsewhere).map(Arc::as_ref)
     }
 
     /// While some target's group is not known, those that were in use stay in use.

@@ -3,11 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::{
-    model::{
-        Edit, Entry, Holder, Key, Kind, Ownership, ServiceId, Tags,
-        aws::{Arn, Balancer},
-        tags,
-    },
+    model::{Edit, Entry, Holder, Key, Kind, Ownership, ServiceId, Tags, aws::Balancer, tags},
     plan::{
         Verb,
         aws::{Held, Planned, Planner, holding::Marked},
@@ -35,16 +31,13 @@ impl Planner<'_> {
         for (key, entry) in
             self.record.resources.iter().filter(|(_, entry)| entry.moved_to.is_none())
         {
-            let elb = |arn: &Arn| (arn.to_string(), self.seen.tags(arn));
-            let found = match key.kind {
-                Kind::LoadBalancer => balancer.map(|it| elb(&it.arn)),
-                Kind::Listener => self.find_listener(key, entry, balancer).map(|it| elb(&it.arn)),
-                Kind::TargetGroup => self.find_target_group(entry).map(|it| elb(&it.arn)),
-                _ => self.find_group(entry).map(|it| (it.id.to_string(), &it.tags)),
-            };
-            let Some((id, tags)) = found else { continue };
-            let held =
-                Held::recorded(key, entry, self.named(key.kind, entry.title(key), &id, tags));
+            let Some(found) = self.find(key, entry, balancer) else { continue };
+            let Some(tags) = self.tags_of(&found) else { continue };
+            let held = Held::recorded(
+                key,
+                entry,
+                self.named(key.kind, entry.title(key), found.id(), tags),
+            );
             match entry.ownership {
                 Ownership::Shared => self.restore_tags(&held, tags),
                 // A run that was cut off made it, and without tags nobody would ever find it.

@@ -102,32 +102,15 @@ impl<'a> Planner<'a> {
     pub(super) fn unconfirmed(&self, balancer: Option<&Balancer>) -> Option<Finding> {
         let is_missing = |key: &Key, entry: &Entry| match key.kind {
             Kind::LoadBalancer => balancer.is_none(),
-            Kind::Listener => {
-                balancer.is_some() && self.find_listener(key, entry, balancer).is_none()
-            }
-            Kind::TargetGroup => self.find_target_group(entry).is_none(),
-            _ => self.find_group(entry).is_none(),
+            // It went with its load balancer.
+            Kind::Listener if balancer.is_none() => false,
+            _ => self.find(key, entry, balancer).is_none(),
         };
         let mut entries = self.record.resources.iter();
         entries.clone().find(|(key, _)| !self.kept.contains(key))?;
         let (key, entry) =
             entries.find(|(key, it)| self.may_be_unseen(it) && is_missing(key, it))?;
         Some(unseen(key, entry))
-    }
-
-    pub(super) fn find_listener(
-        &self,
-        key: &Key,
-        entry: &Entry,
-        balancer: Option<&Balancer>,
-    ) -> Option<&'a Listener> {
-        let mut listeners = self.seen.listeners(&balancer?.arn).iter();
-        match &entry.id {
-            Some(id) => listeners.find(|listener| *listener.arn == **id),
-            None => listeners.find(|it| {
-                it.port.to_string() == *key.name && self.is_ours(self.seen.tags(&it.arn))
-            }),
-        }
     }
 
     /// `is_used` is asked only where it matters, since it reads.
