@@ -4,7 +4,7 @@ use clap::builder::NonEmptyStringValueParser as NonEmpty;
 
 use super::{
     Context, Error, Job, Result, Status, Writing,
-    args::{Confirm, Format, Input, NoWait, Output, Planning, examples, keyword},
+    args::{Confirm, DryRun, Format, Input, NoWait, Planning, examples, keyword},
     plan, suggest, terminal,
 };
 use crate::{
@@ -22,7 +22,6 @@ use crate::{
     "lbctl adopt --nlb edge -f service.yaml --no-tags",
     "lbctl adopt --nlb k8s-shop-web-0a1b2c3d4e --service shop/web --owned --take-over",
 ]))]
-#[command(mut_arg("format", |format| format.requires("dry_run")))]
 #[command(mut_arg("all", |all| all.hide(true).conflicts_with("nlb")))]
 #[command(mut_arg("no_wait", |flag| flag.requires("take_over")))]
 pub struct Args {
@@ -43,11 +42,8 @@ pub struct Args {
     /// Take the ports that this other Service holds
     #[arg(long, value_name = "NAMESPACE/NAME")]
     from_service: Option<ServiceId>,
-    /// Show the plan and stop
-    #[arg(long)]
-    dry_run: bool,
     #[command(flatten)]
-    output: Output,
+    dry: DryRun,
     #[command(flatten)]
     confirm: Confirm,
     #[command(flatten)]
@@ -74,9 +70,9 @@ pub async fn run(mut args: Args, context: &Context) -> Result<Status> {
     let max_deletes = args.planning.limit.max_deletes;
     let mut job = Job::new(context, args.input, args.planning, goal)?;
     job.order.options.no_wait = args.wait.no_wait;
-    if args.dry_run {
+    if let Some(format) = args.dry.format() {
         let plan = job.preview().await?;
-        plan::print(&plan, args.output.format)?;
+        plan::print(&plan, format)?;
         return Ok(Status::of(&plan));
     }
 

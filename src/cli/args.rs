@@ -160,6 +160,24 @@ pub struct Output {
     pub format: Format,
 }
 
+#[derive(Debug, Clone, Copy, Args)]
+pub struct DryRun {
+    /// Show the plan and stop
+    #[arg(long)]
+    dry_run: bool,
+    /// How to print the result
+    #[arg(short = 'o', long = "output", value_name = "FORMAT", default_value = "text")]
+    #[arg(requires = "dry_run")]
+    format: Format,
+}
+
+impl DryRun {
+    /// How to print the plan, if the command stops there.
+    pub fn format(self) -> Option<Format> {
+        self.dry_run.then_some(self.format)
+    }
+}
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Format {
     Text,

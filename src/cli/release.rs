@@ -2,7 +2,7 @@
 
 use super::{
     Context, Job, Result, Status, Writing,
-    args::{Confirm, Input, NoWait, Output, Planning, examples, keyword},
+    args::{Confirm, DryRun, Input, NoWait, Planning, examples, keyword},
     plan,
 };
 use crate::model::{Goal, Successor};
@@ -13,7 +13,6 @@ use crate::model::{Goal, Successor};
     "lbctl release -f service.yaml --to terraform",
     "lbctl release --service shop/web --to lbc",
 ]))]
-#[command(mut_arg("format", |format| format.requires("dry_run")))]
 #[command(mut_arg("no_wait", |flag| flag.requires("to")))]
 pub struct Args {
     /// Hand it to a tool, and print what that tool needs to take it up
@@ -21,11 +20,8 @@ pub struct Args {
     to: Option<Successor>,
     #[command(flatten)]
     wait: NoWait,
-    /// Show the plan and stop
-    #[arg(long)]
-    dry_run: bool,
     #[command(flatten)]
-    output: Output,
+    dry: DryRun,
     #[command(flatten)]
     confirm: Confirm,
     #[command(flatten)]
@@ -37,9 +33,9 @@ pub struct Args {
 pub async fn run(args: Args, context: &Context) -> Result<Status> {
     let mut job = Job::new(context, args.input, args.planning, Goal::Release(args.to))?;
     job.order.options.no_wait = args.wait.no_wait;
-    if args.dry_run {
+    if let Some(format) = args.dry.format() {
         let plan = job.preview().await?;
-        plan::print(&plan, args.output.format)?;
+        plan::print(&plan, format)?;
         return Ok(Status::of(&plan));
     }
     let writing = Writing {

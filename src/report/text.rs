@@ -102,7 +102,7 @@ fn advice(advice: &Advice) -> Vec<String> {
         hanging(&advice.title, "  advice: ".len())
     );
     let text = advice.text.lines().map(|line| format!("{INDENT}{}", visible(line)));
-    [title].into_iter().chain(text.map(|line| line.trim_end().to_owned())).collect()
+    [title, String::new()].into_iter().chain(text.map(|line| line.trim_end().to_owned())).collect()
 }
 
 /// A value as it is printed, with a caret under each character that the other value lacks.

@@ -80,7 +80,7 @@ def traffic() -> dict[tuple[str, int], set[str]]:
 
 def advice(stdout: str, words: str) -> str:
     """The code under the first advice in a printed plan whose title has these words."""
-    for title, code in re.findall(r"^  advice: (.*\n(?: {10}.*\n)*)((?: {6}.*\n|\n(?= {6}))+)", stdout, re.MULTILINE):
+    for title, code in re.findall(r"^  advice: (.*\n(?: {10}.*\n)*)\n((?: {6}.*\n|\n(?= {6}))+)", stdout, re.MULTILINE):
         if words in title:
             return textwrap.dedent(code)
     raise AssertionError(f"no advice about {words!r} in\n{stdout}")

@@ -100,10 +100,18 @@ class Fleet:
         kube("PATCH", path_of(changed), changed)
         return Expected("RegisterTargets", new[0], since)
 
+    def annotate(self, n: int, key: str, value: str) -> float:
+        since = time.time()
+        kube("PATCH", path_of(self.services[n]), {"metadata": {"annotations": {PREFIX + key: value}}})
+        return since
+
     def edit(self, n: int, delay: int) -> Expected:
-        notes, since = {PREFIX + "target-group-attributes": f"{DELAY}={delay}"}, time.time()
-        kube("PATCH", path_of(self.services[n]), {"metadata": {"annotations": notes}})
+        since = self.annotate(n, "target-group-attributes", f"{DELAY}={delay}")
         return Expected("ModifyTargetGroupAttributes", str(delay), since)
+
+    def probe_every(self, n: int, seconds: int) -> Expected:
+        """An edit that takes a full plan."""
+        return Expected("ModifyTargetGroup", str(seconds), self.annotate(n, "healthcheck-interval", str(seconds)))
 
     def listeners(self, n: int) -> list[Row]:
         """Those of the load balancer that the Service's status names."""
