@@ -112,11 +112,14 @@ impl Ownership {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Entry {
-    /// For a listener, that of its load balancer.
+    /// For a listener on AWS, that of its load balancer.
     pub name: String,
     /// Absent between the intent to create the resource and the cloud's reply.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,
+    /// For a load balancer on Exoscale, whose id does not say where it is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub zone: Option<String>,
     /// When its create was sent, in Unix seconds. Clouds show new resources late.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sent: Option<i64>,
@@ -139,6 +142,7 @@ impl Entry {
         Self {
             name: name.into(),
             id: id.map(str::to_owned),
+            zone: None,
             sent: None,
             ownership,
             moved_to: None,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Bookings, Case, leave, serve, take_over, withhold_switched_off};
+use super::{Bookings, Case, leave, scope, serve, take_over, withhold_switched_off};
 use crate::{
     config::Config,
     exoscale::dialect,
@@ -70,10 +70,13 @@ impl<'a> Agenda<'a> {
         let drafts = items.into_iter().map(|(service, (mut draft, task))| {
             let record = records.of(service).unwrap_or(&blank);
             let case = Case { config, request, records, estate, service, record };
-            match task {
-                Some(Task::Serve(order)) => serve::plan(case, &order, &mut bookings, &mut draft),
-                Some(Task::Destroy) => leave::destroy(case, &mut bookings, &mut draft),
-                Some(Task::Release) => leave::release(case, &mut draft),
+            match task.map(|task| scope::check(case).map(|()| task)) {
+                Some(Ok(Task::Serve(order))) => {
+                    serve::plan(case, &order, &mut bookings, &mut draft)
+                }
+                Some(Ok(Task::Destroy)) => leave::destroy(case, &mut bookings, &mut draft),
+                Some(Ok(Task::Release)) => leave::release(case, &mut draft),
+                Some(Err(refusal)) => draft.find(refusal),
                 None => {}
             }
             withhold_switched_off(&mut draft, config);

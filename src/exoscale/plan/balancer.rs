@@ -34,7 +34,8 @@ pub fn create(case: Case<'_>, intent: &Intent, name: &str, draft: &mut Draft) ->
     let settings =
         stated.into_iter().filter_map(|(name, value)| Some((Field::setting(name), value?)));
     let fields = settings.chain(labels.iter().map(|(k, v)| (Field::new(Facet::Tag, k), &**v)));
-    let (entry, changes) = born(name, ownership, fields);
+    let (mut entry, changes) = born(name, ownership, fields);
+    entry.zone = Some(case.estate.zone.clone());
     let description = intent.description.clone().unwrap_or_default();
     let address = Edit::Address(Some(address_placeholder(&draft.holder, &key)));
     draft

@@ -8,6 +8,7 @@ mod locate;
 mod pools;
 #[cfg(test)]
 mod rig;
+mod scope;
 mod seats;
 mod serve;
 mod take_over;

@@ -11,8 +11,9 @@ use crate::{
     exoscale::{Exoscale, Snapshot, testing::objects},
     ledger::{Claimant, Ledger},
     model::{
-        Adoption, Code, Consent, Goal, Makers, Objects, OnDelete, Options, Records, Request,
-        exoscale::Balancer,
+        Adoption, Code, Consent, Goal, Makers, Objects, OnDelete, Options, Record, Records,
+        Request,
+        exoscale::{Balancer, Estate},
     },
     plan::Plan,
     provider::Provider,
@@ -76,6 +77,13 @@ impl Rig {
         self.objects = objects(services, &["node-a"]);
     }
 
+    /// Points it at a zone that has the same pools and instances, and no load balancer.
+    pub fn stray_into(&mut self, zone: &str) {
+        let estate =
+            Estate { zone: zone.into(), balancers: Vec::new(), ..self.zone.estate().clone() };
+        self.zone = Arc::new(Snapshot::new(estate));
+    }
+
     pub fn balancers(&self) -> Vec<Balancer> {
         self.zone.estate().balancers.clone()
     }
@@ -86,6 +94,13 @@ impl Rig {
 
     pub async fn plan(&self, goal: Goal) -> Plan {
         self.plan_from(goal, &self.ledger().read().await.unwrap()).await
+    }
+
+    /// Plans as if each record had been left otherwise, say by a crash.
+    pub async fn plan_as_if(&self, goal: Goal, change: impl Fn(&mut Record)) -> Plan {
+        let mut records = self.ledger().read().await.unwrap();
+        records.held.values_mut().for_each(|record| change(Arc::make_mut(record)));
+        self.plan_from(goal, &records).await
     }
 
     /// Every step that is not withheld must succeed.

@@ -82,6 +82,7 @@ pub fn hold_balancer<'a>(
     if tie.is_adoption() && (names_us || entry.ownership.is_owned()) {
         claim_ownership_labels(&mut entry, found);
     }
+    entry.zone = Some(case.estate.zone.clone());
     Ok(Held { found, entry, tie })
 }
 

@@ -1,8 +1,8 @@
 use super::rig::{POOL_A, POOL_B, Rig, adopt, blockers, deeds};
 use crate::{
     exoscale::testing::{HTTP, objects, service},
-    model::{Code, Consent, Goal, OnDelete},
-    plan::Impact,
+    model::{Code, Consent, Goal, Key, OnDelete, Record},
+    plan::{Impact, Plan},
 };
 
 const HTTPS: &str = "ports: [{port: 443, nodePort: 30443}]";
@@ -15,8 +15,12 @@ fn rig(edge: &[(u16, &str)], annotations: &[&str], spec: &str) -> Rig {
 }
 
 #[track_caller]
-fn assert_refused(plan: &crate::plan::Plan, code: Code) {
+fn assert_refused(plan: &Plan, code: Code) {
     assert_eq!((blockers(plan), deeds(plan)), (vec![code], vec![]));
+}
+
+fn remedy(plan: &Plan) -> &str {
+    plan.findings().find_map(|finding| finding.remedy.as_deref()).unwrap()
 }
 
 #[tokio::test]
@@ -237,4 +241,42 @@ async fn release_takes_off_the_labels_and_nothing_else() {
     rig.apply(Goal::Release(None)).await;
     assert_eq!(rig.balancers(), expected);
     assert_eq!(rig.plan(Goal::Destroy).await.steps, []);
+}
+
+#[tokio::test]
+async fn in_the_wrong_zone_nothing_is_made_again_or_forgotten() {
+    for annotations in [&[][..], &[ON_EDGE]] {
+        let mut rig = rig(&[], annotations, HTTP);
+        rig.converge().await;
+        rig.stray_into("de-fra-1");
+        for goal in [Goal::Serve, Goal::Destroy, Goal::Release(None), adopt("edge", None)] {
+            let plan = rig.plan(goal).await;
+            assert_eq!((blockers(&plan), plan.steps.len()), (vec![Code::Unusable], 0));
+            assert!(remedy(&plan).starts_with("pass --region ch-gva-2;"));
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_record_without_a_zone_gains_it_with_no_change() {
+    let rig = rig(&[], &[], HTTP);
+    rig.converge().await;
+    let unzoned = |record: &mut Record| record.resources.values_mut().for_each(|it| it.zone = None);
+    let plan = rig.plan_as_if(Goal::Serve, unzoned).await;
+    assert_eq!((blockers(&plan), deeds(&plan)), (vec![], vec![]));
+    let mut record = Record::default();
+    plan.steps.iter().for_each(|step| step.foresee(&mut record));
+    assert_eq!(record.resources[&Key::balancer()].zone.as_deref(), Some("ch-gva-2"));
+}
+
+#[tokio::test]
+async fn under_the_wrong_cluster_name_a_destroy_forgets_nothing() {
+    let mut rig = rig(&[], &[], HTTP);
+    rig.converge().await;
+    rig.config.cluster = "prd".into();
+    let plan = rig.plan(Goal::Destroy).await;
+    assert_eq!((blockers(&plan), plan.steps.len()), (vec![Code::Unusable], 0));
+    assert!(remedy(&plan).starts_with("pass --cluster prod;"));
+    rig.config.former_clusters.push("prod".into());
+    assert_eq!(rig.plan(Goal::Destroy).await.balancers_deleted(), 1);
 }
