@@ -2,15 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::json;
-
 use crate::{
     model::{
         Change, Field,
         handover::{Passage, Stage},
         objects::{Service, ServiceType},
     },
-    plan::Advice,
+    plan::{Advice, patch},
     service::short,
 };
 
@@ -49,31 +47,15 @@ pub fn differences(from: &Service, to: &Service) -> Vec<Change> {
 /// The whole change that a passage makes, however far along it the Service is.
 pub fn advice(passage: &Passage, service: &Service) -> Option<Advice> {
     let arrived = passage.at(service, Stage::Arrived);
-    let line = |(key, [_, to]): (&str, [Option<&String>; 2])| annotation(key, to.map(|it| &**it));
-    let mut text: String = annotations(service, &arrived).map(line).collect();
-    if !text.is_empty() {
-        text.insert_str(0, "metadata:\n  annotations:\n");
-    }
+    let balanced = ServiceType::LoadBalancer.to_string();
+    let mut spec: Vec<(&str, &str)> = Vec::new();
     if let Some(hop) = &passage.hop {
-        text += &format!(
-            "spec:\n  type: {}\n  loadBalancerClass: {}\n",
-            ServiceType::LoadBalancer,
-            hop.class
-        );
+        spec.extend([("type", &*balanced), ("loadBalancerClass", &*hop.class)]);
         if !arrived.allocates_node_ports {
-            text += "  allocateLoadBalancerNodePorts: false\n";
+            spec.push(("allocateLoadBalancerNodePorts", "false"));
         }
     }
-    let title =
-        "Make the same change to the Service's manifest, or whatever applies it will undo it";
-    (!text.is_empty()).then(|| Advice {
-        title: title.to_owned(),
-        language: "yaml".to_owned(),
-        text,
-    })
-}
-
-/// In a merge patch `null` removes. JSON's strings are YAML's too.
-pub fn annotation(key: &str, value: Option<&str>) -> String {
-    format!("    {key}: {}\n", json!(value))
+    let changed =
+        annotations(service, &arrived).map(|(key, [_, to])| (key, to.map(String::as_str)));
+    patch::advice(patch::FOLLOW, changed, &spec)
 }

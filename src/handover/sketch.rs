@@ -4,10 +4,7 @@ use std::{collections::BTreeSet, ops::RangeInclusive};
 
 use serde_json::json;
 
-use super::{
-    fit::{fit, listed},
-    manifest::annotation,
-};
+use super::fit::{fit, listed};
 use crate::{
     config::{CLASS, Config},
     model::{
@@ -20,6 +17,7 @@ use crate::{
         join,
         objects::{Family, Service, ServicePort, ServiceType, Transport},
     },
+    plan::patch::annotation,
     service::keys,
 };
 

@@ -4,6 +4,7 @@ pub mod aws;
 mod draft;
 pub mod merge;
 mod order;
+pub mod patch;
 pub mod saved;
 mod splice;
 mod step;

@@ -5,8 +5,6 @@
 //! deletes the listeners; if it sees the annotation go while the Service is still its own, it
 //! creates another load balancer. So both go in one patch, and the annotation never comes back.
 
-use serde_json::json;
-
 use super::{Case, agenda::Order, seats::listener_of};
 use crate::{
     config::CLASS,
@@ -17,7 +15,7 @@ use crate::{
         handover::{Handover, Hop, KubeWrite, Passage, Stage},
         objects::{Service, ServiceType},
     },
-    plan::{Advice, Draft, Impact, Verb},
+    plan::{Advice, Draft, Impact, Verb, patch},
     service::{CLOUD_FINALIZER, keys},
 };
 
@@ -85,7 +83,7 @@ pub(super) fn steps(case: Case<'_>, order: &Order<'_>, draft: &mut Draft) {
     if order.intent.external && order.intent.name.as_ref() != Some(&found.name) {
         passage.finally.put(&keys::LOAD_BALANCER.to_string(), Some(&found.id));
     }
-    draft.section.advice.push(manifest_change(&passage));
+    draft.section.advice.extend(manifest_change(&passage));
 
     let service = case.service.clone();
     let taking =
@@ -113,15 +111,10 @@ pub(super) fn steps(case: Case<'_>, order: &Order<'_>, draft: &mut Draft) {
         .add();
 }
 
-fn manifest_change(passage: &Passage) -> Advice {
+fn manifest_change(passage: &Passage) -> Option<Advice> {
     let set = passage.finally.set.iter().map(|(key, value)| (key.clone(), Some(value.as_str())));
-    Advice {
-        title:
-            "Make the same change to the Service's manifest, or whatever applies it will undo it"
-                .to_owned(),
-        language: "yaml".to_owned(),
-        text: patch([(ID.key(), None)].into_iter().chain(set), Some(CLASS)),
-    }
+    let annotations = [(ID.key(), None)].into_iter().chain(set);
+    patch::advice(patch::FOLLOW, annotations, &[("loadBalancerClass", CLASS)])
 }
 
 /// What the cloud controller must be told so that it finds the load balancer and leaves it as it is.
@@ -136,21 +129,8 @@ pub(super) fn hand_back(case: Case<'_>, found: &Balancer, entry: &Entry) -> Opti
         (EXTERNAL, is_shared.then_some("true")),
     ];
     let set = annotations.into_iter().filter(|(_, value)| value.is_some());
-    Some(Advice {
-        title: "To give it to the cloud controller, set these, make the Service a NodePort, then a \
-                LoadBalancer without a class.\nIt resets the listener settings that the Service does not state"
-            .to_owned(),
-        language: "yaml".to_owned(),
-        text: patch(set.map(|(annotation, value)| (annotation.key(), value)), None),
-    })
-}
-
-/// A merge patch, in which `null` removes. JSON's strings are YAML's too.
-fn patch<'a>(
-    annotations: impl Iterator<Item = (String, Option<&'a str>)>,
-    class: Option<&str>,
-) -> String {
-    let lines = annotations.map(|(key, value)| format!("    {key}: {}\n", json!(value)));
-    let class = class.map(|class| format!("spec:\n  loadBalancerClass: {class}\n"));
-    format!("metadata:\n  annotations:\n{}", lines.chain(class).collect::<String>())
+    let title = "To give it to the cloud controller, set these, make the Service a NodePort, then a \
+                 LoadBalancer without a class.\nIt resets the listener settings that the Service \
+                 does not state";
+    patch::advice(title, set.map(|(annotation, value)| (annotation.key(), value)), &[])
 }
