@@ -15,9 +15,14 @@ fn example(name: &str) -> Sandbox {
 #[test]
 fn each_prints_the_plan_that_is_kept_for_it() {
     let examples = Sandbox::copy_of("examples");
-    for name in
-        ["terraform-nlb", "cdk-node-groups", "name-collision", "cluster-ip-only", "static-ip"]
-    {
+    for name in [
+        "terraform-nlb",
+        "cdk-node-groups",
+        "name-collision",
+        "cluster-ip-only",
+        "static-ip",
+        "exoscale",
+    ] {
         let printed = examples.run(&format!("-C {name} plan")).exits(0).stdout;
         let file = project(&format!("plans/{name}.txt"));
         if env::var_os("UPDATE").is_some() {
