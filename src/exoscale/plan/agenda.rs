@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Bookings, Case, leave, scope, serve, take_over, withhold_switched_off};
+use super::{Bookings, Case, leave, scope, serve, take_over};
 use crate::{
     config::Config,
     exoscale::dialect,
@@ -79,7 +79,6 @@ impl<'a> Agenda<'a> {
                 Some(Err(refusal)) => draft.find(refusal),
                 None => {}
             }
-            withhold_switched_off(&mut draft, config);
             draft
         });
         let (cluster, ledger) = (config.cluster.clone(), records.ledger.clone());

@@ -5,7 +5,6 @@ use super::{
     locate::{free_name, suffixed},
     pools::Pools,
     seats::{Held, Seat, Tie, with_on_delete},
-    switched_off,
 };
 use crate::{
     model::{
@@ -115,7 +114,7 @@ pub fn take_up(case: Case<'_>, held: &Held<'_, Balancer>, seats: &[Seat<'_>], dr
             Verb::Adopt => (verb, "its labels say whose it is".to_owned()),
             _ => (Verb::Update, merge::reason(&writes)),
         };
-        relabel(case, draft.step(verb, &of, why), found, &writes);
+        relabel(draft.step(verb, &of, why), found, &writes);
     }
 }
 
@@ -130,12 +129,11 @@ pub fn reason(ownership: Ownership, tie: Tie) -> &'static str {
     }
 }
 
-pub fn relabel(case: Case<'_>, step: Builder<'_>, on: &Balancer, writes: &[Decision<String>]) {
+pub fn relabel(step: Builder<'_>, on: &Balancer, writes: &[Decision<String>]) {
     let labels = writes.iter().map(|write| (write.key.clone(), write.change.desired.clone()));
     let (balancer, labels) = (on.id.clone(), labels.collect());
     let write = Write::UpdateBalancer { balancer, name: None, description: None, labels };
-    let step = step.writing(&Key::balancer(), writes).act(write);
-    if case.config.capabilities.tags { step } else { step.withheld(&switched_off("tags")) }.add();
+    step.writing(&Key::balancer(), writes).act(write).add();
 }
 
 pub fn update(

@@ -2,7 +2,7 @@
 
 use super::{
     Bookings, Case, Unique, balancer, balancer_id, listener_entries, listeners::Revision,
-    seats::listener_of, take_over,
+    seats::listener_of, switches, take_over,
 };
 use crate::{
     exoscale::dialect,
@@ -97,6 +97,7 @@ fn close(case: Case<'_>, draft: &mut Draft) {
     }
     let verb = if draft.steps().any(|step| step.is_shown()) { Verb::Record } else { Verb::Release };
     draft.end_with(verb, &of, "the ledger forgets it").result(Edit::Close).add();
+    switches::apply(case.config.capabilities, draft);
 }
 
 /// Drops the entry of a resource that is not there, unless its create may still be on its way.
@@ -229,6 +230,6 @@ fn let_go(case: Case<'_>, found: &Balancer, entry: &Entry, why: &str, draft: &mu
     if merged.writes.is_empty() {
         step.add();
     } else {
-        balancer::relabel(case, step, found, &merged.writes);
+        balancer::relabel(step, found, &merged.writes);
     }
 }

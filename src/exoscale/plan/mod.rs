@@ -11,6 +11,7 @@ mod rig;
 mod scope;
 mod seats;
 mod serve;
+mod switches;
 mod take_over;
 #[cfg(test)]
 mod tests;
@@ -27,7 +28,6 @@ use crate::{
         exoscale::{Balancer, Estate},
         tags::Mark,
     },
-    plan::{Draft, Step, Verb, Withholding},
 };
 
 /// All that one Service's plan rests on.
@@ -128,20 +128,4 @@ impl Bookings {
         let holder = self.0.entry(unique).or_insert_with(|| service.clone());
         if holder == service { Ok(()) } else { Err(holder.clone()) }
     }
-}
-
-fn withhold_switched_off(draft: &mut Draft, config: &Config) {
-    let may = config.capabilities;
-    draft.withhold(|step: &Step| {
-        let off = match step.verb {
-            Verb::Create | Verb::Replace if !may.create => "create",
-            Verb::Delete | Verb::Replace if !may.delete => "delete",
-            _ => return None,
-        };
-        Some((switched_off(off), Withholding::WithDependents))
-    });
-}
-
-fn switched_off(capability: &str) -> String {
-    format!("capabilities.{capability} is off in lbctl.toml")
 }

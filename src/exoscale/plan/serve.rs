@@ -8,7 +8,7 @@ use super::{
     locate::{Site, locate},
     pools::{self, Pools},
     seats::{self, Held, Seat, Tie},
-    take_over,
+    switches, take_over,
 };
 use crate::{
     model::{
@@ -40,6 +40,7 @@ pub(super) fn plan(case: Case<'_>, order: &Order<'_>, bookings: &mut Bookings, d
         let why = "adoption is all or nothing";
         draft.withhold(|_| Some((why.to_owned(), Withholding::WithDependents)));
     }
+    switches::apply(case.config.capabilities, draft);
     settle(case, order, &of, draft);
 }
 

@@ -280,3 +280,27 @@ async fn under_the_wrong_cluster_name_a_destroy_forgets_nothing() {
     rig.config.former_clusters.push("prod".into());
     assert_eq!(rig.plan(Goal::Destroy).await.balancers_deleted(), 1);
 }
+
+#[tokio::test]
+async fn a_capability_that_is_off_blocks_what_cannot_do_without_it() {
+    let mut rig = rig(&[], &[], HTTP);
+    rig.config.capabilities.create = false;
+    assert_refused(&rig.plan(Goal::Serve).await, Code::SwitchedOff);
+    rig.config.capabilities.create = true;
+    rig.converge().await;
+    (rig.config.capabilities.delete, rig.config.capabilities.tags) = (false, false);
+    assert_refused(&rig.plan(Goal::Destroy).await, Code::SwitchedOff);
+    assert_eq!(blockers(&rig.plan(Goal::Release(None)).await), [Code::SwitchedOff]);
+}
+
+#[tokio::test]
+async fn with_tags_off_an_adoption_warns_and_goes_on_without_labels() {
+    let mut rig = rig(&[(80, POOL_A)], &[], HTTP);
+    rig.config.capabilities.tags = false;
+    let before = rig.balancers();
+    let plan = rig.apply(adopt("edge", Some(OnDelete::Retain))).await;
+    let findings: Vec<_> = plan.findings().map(|it| (it.code, it.blocks())).collect();
+    assert_eq!(findings, [(Code::SwitchedOff, false)]);
+    assert_eq!(deeds(&plan), ["adopt load balancer edge", "adopt listener 80/tcp"]);
+    assert_eq!(rig.balancers(), before);
+}
