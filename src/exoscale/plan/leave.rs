@@ -1,8 +1,8 @@
 //! Destroying and releasing.
 
 use super::{
-    Bookings, Case, Unique, balancer, balancer_id, listener_entries, listeners::Revision,
-    seats::listener_of, switches, take_over,
+    Bookings, Case, Unique, balancer, listener_entries, listeners::Revision, seats::listener_of,
+    switches, take_over,
 };
 use crate::{
     exoscale::dialect,
@@ -66,13 +66,7 @@ pub(super) fn release(case: Case<'_>, draft: &mut Draft) {
 fn open<'a>(case: Case<'a>, draft: &mut Draft) -> Option<&'a Balancer> {
     let entry = case.record.balancer()?;
     let of = Resource { id: entry.id.clone(), ..Resource::new(Kind::LoadBalancer, &entry.name) };
-    let found = match balancer_id(case.record) {
-        Some(id) => case.estate.balancer(id),
-        None => case
-            .estate
-            .named(&entry.name)
-            .filter(|found| found.tags().contains_key(tags::LEDGER) && case.rival(found).is_none()),
-    };
+    let found = case.recorded();
     draft.section.balancer = Some(found.map_or(of.clone(), |found| case.resource(found)));
     if case.request.options.detail {
         draft.section.basis.insert(of.to_string(), digest(&found));
@@ -102,7 +96,9 @@ fn close(case: Case<'_>, draft: &mut Draft) {
 
 /// Drops the entry of a resource that is not there, unless its create may still be on its way.
 fn forget(case: Case<'_>, of: &Resource, key: &Key, entry: &Entry, why: &str, draft: &mut Draft) {
-    if entry.id.is_none() && entry.sent.is_some_and(|sent| case.request.now - sent < IN_FLIGHT) {
+    if entry.id.is_none()
+        && entry.sent.is_some_and(|sent| case.request.now.saturating_sub(sent) < IN_FLIGHT)
+    {
         let message = "lbctl has just asked for it, and it may yet appear";
         draft.find(Finding::warning(Code::Waiting, of, message, "run again in two minutes"));
         draft.step(Verb::Release, of, why).withheld("it may yet appear").add();

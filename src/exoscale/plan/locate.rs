@@ -68,11 +68,9 @@ fn recorded<'a>(
     order: &Order<'_>,
     draft: &mut Draft,
 ) -> Result<Option<&'a Balancer>, Finding> {
-    let Some((entry, id)) = case.record.balancer().zip(balancer_id(case.record)) else {
-        return Ok(None);
-    };
-    let found = case.estate.balancer(id);
-    if found.is_none() {
+    let found = case.recorded();
+    if let (None, Some(entry), Some(id)) = (found, case.record.balancer(), balancer_id(case.record))
+    {
         let of = Resource::existing(Kind::LoadBalancer, &entry.name, id, None);
         let message = format!("it is in the ledger, but not in {}", case.estate.zone);
         if !entry.ownership.is_created() && order.adoption.is_none() {
@@ -125,7 +123,7 @@ fn at_most_one<'a>(of: &Resource, found: &[&'a Balancer]) -> Result<Option<&'a B
 }
 
 fn disagreement(case: Case<'_>, first: &Balancer, other: &Balancer) -> Finding {
-    let (message, remedy) = if balancer_id(case.record) == Some(&first.id) {
+    let (message, remedy) = if case.recorded() == Some(first) {
         (
             "the ledger has it, and another is named now",
             "name it again, or `lbctl release` it first",

@@ -62,6 +62,18 @@ impl<'a> Case<'a> {
         (!self.is_named_by(&mark) || mark.ledger != self.records.ledger).then_some(mark)
     }
 
+    /// The record's load balancer: by its id or, if the create's reply was lost, by name and labels.
+    fn recorded(&self) -> Option<&'a Balancer> {
+        let entry = self.record.balancer()?;
+        let is_ours = |found: &&Balancer| {
+            Mark::from_tags(&found.tags()).is_some() && self.rival(found).is_none()
+        };
+        match &entry.id {
+            Some(id) => self.estate.balancer(id),
+            None => self.estate.named(&entry.name).filter(is_ours),
+        }
+    }
+
     /// The records of the other Services that use a load balancer.
     fn neighbours(
         &self,

@@ -304,3 +304,15 @@ async fn with_tags_off_an_adoption_warns_and_goes_on_without_labels() {
     assert_eq!(deeds(&plan), ["adopt load balancer edge", "adopt listener 80/tcp"]);
     assert_eq!(rig.balancers(), before);
 }
+
+#[tokio::test]
+async fn a_balancer_whose_create_lost_its_reply_is_not_left_behind_for_another() {
+    let mut rig = rig(&[], &[], HTTP);
+    rig.converge().await;
+    rig.deploy(&[service("web", &[ON_EDGE], HTTP)]);
+    let unanswered =
+        |record: &mut Record| record.resources.values_mut().for_each(|it| it.id = None);
+    let plan = rig.plan_as_if(Goal::Serve, unanswered).await;
+    assert_refused(&plan, Code::ReferenceChanged);
+    assert!(remedy(&plan).contains("`lbctl release`"));
+}
