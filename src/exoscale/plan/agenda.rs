@@ -94,6 +94,7 @@ impl<'a> Agenda<'a> {
         let (of, record) = (Resource::service(id), self.records.of(id));
         let service = self.request.objects.services.get(id).map(AsRef::as_ref);
         let driven = service.is_some_and(|one| take_over::is_driven(one, &self.request.objects));
+        let parked = service.is_some_and(|one| take_over::is_parked(one, record));
         let adoption = match goal {
             Goal::Serve => None,
             Goal::Adopt(adoption) if adoption.from_service.is_none() => Some(adoption),
@@ -102,6 +103,9 @@ impl<'a> Agenda<'a> {
             Goal::Destroy | Goal::Release(None) if record.is_none() => {
                 draft.find(Finding::note(Code::NotFound, &of, "the ledger holds nothing for it"));
                 return Ok(None);
+            }
+            Goal::Destroy | Goal::Release(None) if parked => {
+                return Err(take_over::still_driven(id, record));
             }
             Goal::Release(None) => return Ok(Some(Task::Release)),
             Goal::Destroy if driven => return Err(take_over::still_driven(id, record)),

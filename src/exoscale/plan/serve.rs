@@ -28,7 +28,8 @@ pub(super) fn plan(case: Case<'_>, order: &Order<'_>, bookings: &mut Bookings, d
         draft.find(Finding::blocker(Code::SourceRanges, &of, message, remedy));
     }
     if let Err(refusal) = steps(case, order, bookings, draft) {
-        draft.find(refusal);
+        // Serving can wait, but a take-over must not go on without its adoption.
+        draft.find(if order.adoption.is_some() { refusal.blocking() } else { refusal });
     }
     if order.adoption.is_some() {
         draft.keep_adoption(&draft.section.balancer.clone().unwrap_or(of.clone()));

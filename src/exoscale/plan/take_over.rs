@@ -25,6 +25,13 @@ pub fn is_driven(service: &Service, objects: &Objects) -> bool {
     objects.live && (held || (claimed && !service.deleting))
 }
 
+/// Whether a take-over left it a NodePort. Only the record then knows what it must get back.
+pub fn is_parked(service: &Service, record: Option<&Record>) -> bool {
+    let handover = record.and_then(|record| record.handover.as_deref());
+    service.kind != ServiceType::LoadBalancer
+        && matches!(handover, Some(Handover::Taking { passage, .. }) if passage.uid == service.uid)
+}
+
 pub fn still_driven(service: &ServiceId, record: Option<&Record>) -> Finding {
     let known = record.and_then(super::balancer_id).unwrap_or("ID|NAME");
     let command = format!("`lbctl adopt --nlb {known} --service {service} --take-over`");

@@ -1,7 +1,11 @@
 use super::rig::{POOL_A, POOL_B, Rig, adopt, blockers, deeds};
 use crate::{
     exoscale::testing::{HTTP, objects, service},
-    model::{Code, Consent, Goal, Key, OnDelete, Record},
+    model::{
+        Code, Consent, Goal, Key, OnDelete, Record,
+        exoscale::State,
+        handover::{Handover, Passage},
+    },
     plan::{Impact, Plan},
 };
 
@@ -315,4 +319,26 @@ async fn a_balancer_whose_create_lost_its_reply_is_not_left_behind_for_another()
     let plan = rig.plan_as_if(Goal::Serve, unanswered).await;
     assert_refused(&plan, Code::ReferenceChanged);
     assert!(remedy(&plan).contains("`lbctl release`"));
+}
+
+#[tokio::test]
+async fn a_balancer_that_is_being_deleted_blocks_its_adoption() {
+    let rig = rig(&[(80, POOL_A)], &[], HTTP);
+    rig.meddle(|all| all[0].state = State::Deleting);
+    assert_refused(&rig.plan(adopt("edge", None)).await, Code::Waiting);
+}
+
+#[tokio::test]
+async fn a_service_is_neither_released_nor_destroyed_halfway_through_its_take_over() {
+    let mut rig = rig(&[(80, POOL_A)], &[], HTTP);
+    rig.apply(adopt("edge", Some(OnDelete::Delete))).await;
+    let set_out = |record: &mut Record| {
+        let (passage, bindings) = (Passage::default(), [].into());
+        record.handover = Some(Handover::Taking { passage, bindings, rules_claimed: None }.into());
+    };
+    assert_eq!(blockers(&rig.plan_as_if(Goal::Release(None), set_out).await), []);
+    rig.deploy(&[service("web", &[], HTTP).replace("LoadBalancer", "NodePort")]);
+    for goal in [Goal::Release(None), Goal::Destroy] {
+        assert_refused(&rig.plan_as_if(goal, set_out).await, Code::OtherController);
+    }
 }
