@@ -12,7 +12,7 @@ use crate::{
         Change, Code, Field, Finding, Kind, Resource, digest,
         exoscale::{Balancer, Intent, Knob, Reference},
         join,
-        tags::Mark,
+        tags::{self, Mark},
     },
     plan::Draft,
 };
@@ -92,10 +92,8 @@ fn resolve<'a>(case: Case<'a>, reference: &Reference) -> Result<&'a Balancer, Fi
             (text.clone(), all.filter(is_it).collect())
         }
         Reference::Labels(labels) => {
-            let has_all =
-                |one: &&Balancer| labels.iter().all(|(k, v)| one.labels.get(k) == Some(v));
-            let pairs = join(labels.iter().map(|(key, value)| format!("{key}={value}")));
-            (format!("labelled {pairs}"), all.filter(has_all).collect())
+            let has_all = |one: &&Balancer| tags::include(&one.labels, labels);
+            (format!("labelled {}", tags::describe(labels)), all.filter(has_all).collect())
         }
     };
     let of = Resource::new(Kind::LoadBalancer, words);

@@ -342,3 +342,9 @@ async fn a_service_is_neither_released_nor_destroyed_halfway_through_its_take_ov
         assert_refused(&rig.plan_as_if(goal, set_out).await, Code::OtherController);
     }
 }
+
+#[tokio::test]
+async fn an_empty_value_in_a_reference_by_labels_stands_for_any() {
+    let rig = rig(&[], &["lbctl.io/load-balancer-tags: team="], HTTP);
+    assert_eq!(deeds(&rig.plan(Goal::Serve).await)[0], "adopt load balancer edge");
+}
