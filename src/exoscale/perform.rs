@@ -92,6 +92,7 @@ async fn create(
         Ok(Ended::Done) => match look.await {
             Ok(Some(progress)) => Ok(progress),
             Ok(None) => Err(unsure("it succeeded, but what it made is not listed".into())),
+            Err(error) if error.action == call.operation() => Err(unsure(error.message)),
             Err(error) => Err(unsure(format!("it succeeded, but cannot be checked: {error}"))),
         },
         // An earlier attempt that seemed lost may have landed since the look.
@@ -113,6 +114,11 @@ async fn create_balancer(api: &dyn Api, new: &NewBalancer) -> Result<Progress> {
             return Err(CloudError::new(Fault::Duplicate, operation, message));
         }
         Ok(Some(match (found.state, found.ip) {
+            // Unsure, so that the ledger keeps it for a destroy to find.
+            (State::Error, _) => {
+                let message = format!("Exoscale reports {} as failed; plan again", new.name);
+                return Err(CloudError::new(Fault::Unsure, operation, message));
+            }
             (State::Creating, _) | (_, None) => {
                 Progress::NotYet(format!("{} has no address yet", new.name))
             }
@@ -210,4 +216,22 @@ fn update_listener(now: &Balancer, id: &ListenerId, settings: &Settings) -> Resu
 fn gone(what: &str, id: &str) -> CloudError {
     let message = format!("{what} {id} no longer exists; plan again");
     CloudError::new(Fault::NotFound, "get-load-balancer", message)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{exoscale::Snapshot, model::exoscale::Estate};
+
+    #[tokio::test]
+    async fn a_new_balancer_that_failed_is_not_waited_for() {
+        let failed = serde_json::json!({"id": "7", "name": "shop", "state": "error"});
+        let balancers = vec![serde_json::from_value(failed).unwrap()];
+        let zone = Snapshot::new(Estate { balancers, ..Estate::default() });
+        let new =
+            NewBalancer { name: "shop".into(), description: String::new(), labels: [].into() };
+        let error = create_balancer(&zone, &new).await.unwrap_err();
+        assert_eq!(error.fault, Fault::Unsure);
+        assert_eq!(error.message, "Exoscale reports shop as failed; plan again");
+    }
 }

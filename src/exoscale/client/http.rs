@@ -41,6 +41,20 @@ struct Miss {
     retry_after: Option<Duration>,
 }
 
+impl Miss {
+    /// The error once every attempt is spent.
+    fn last(self, operation: &str) -> CloudError {
+        let message = format!("{}, after {ATTEMPTS} tries", self.message);
+        let error = failure(self.fault, operation, message);
+        if self.unheard && self.fault == Fault::Unsure {
+            // A misspelt zone is a host that does not exist.
+            error.hint("check the zone's spelling, EXOSCALE_API_ENDPOINT and the network")
+        } else {
+            error
+        }
+    }
+}
+
 #[derive(Debug)]
 pub struct Http(reqwest::Client);
 
@@ -69,7 +83,7 @@ impl Http {
                 return Err(fail(miss.fault, miss.message));
             }
             if attempt == ATTEMPTS {
-                return Err(fail(miss.fault, format!("{}, after {ATTEMPTS} tries", miss.message)));
+                return Err(miss.last(request.operation));
             }
             let pause = pause(attempt, miss.retry_after);
             tracing::debug!(request.operation, ?pause, why = miss.message, "trying again");
@@ -188,6 +202,15 @@ mod tests {
         assert!((2000..=4000).contains(&millis(5, None)));
         assert!((7000..=7125).contains(&millis(1, Some(7))));
         assert!((30_000..=30_125).contains(&millis(1, Some(u64::MAX))));
+    }
+
+    #[test]
+    fn only_a_host_that_was_never_reached_points_at_the_zone() {
+        let hint = |fault, unheard| {
+            Miss { fault, message: String::new(), unheard, retry_after: None }.last("list").hint
+        };
+        assert!(hint(Fault::Unsure, true).unwrap().contains("the zone's spelling"));
+        assert_eq!([hint(Fault::Unsure, false), hint(Fault::Throttled, true)], [None, None]);
     }
 
     #[test]

@@ -98,8 +98,13 @@ impl<'a> Agenda<'a> {
         let adoption = match goal {
             Goal::Serve => None,
             Goal::Adopt(adoption) if adoption.from_service.is_none() => Some(adoption),
-            Goal::Adopt(_) => return Err(aws_only(&of, "--from-service")),
-            Goal::Release(Some(_)) => return Err(aws_only(&of, "--to")),
+            Goal::Adopt(_) => {
+                let remedy = "`lbctl release` the other Service, then adopt without the flag";
+                return Err(aws_only(&of, "--from-service", remedy));
+            }
+            Goal::Release(Some(_)) => {
+                return Err(aws_only(&of, "--to", "run `lbctl release` without it"));
+            }
             Goal::Destroy | Goal::Release(None) if record.is_none() => {
                 draft.find(Finding::note(Code::NotFound, &of, "the ledger holds nothing for it"));
                 return Ok(None);
@@ -145,9 +150,8 @@ impl<'a> Agenda<'a> {
     }
 }
 
-fn aws_only(of: &Resource, flag: &str) -> Finding {
-    let message = format!("{flag} works on AWS only");
-    Finding::blocker(Code::Unusable, of, message, "run `lbctl release` without it, then adopt")
+fn aws_only(of: &Resource, flag: &str, remedy: &str) -> Finding {
+    Finding::blocker(Code::Unusable, of, format!("{flag} works on AWS only"), remedy)
 }
 
 fn not_a_load_balancer<T>(of: &Resource, held: bool, adopting: bool) -> Result<Option<T>, Finding> {

@@ -2,7 +2,7 @@ use super::rig::{POOL_A, POOL_B, Rig, adopt, blockers, deeds};
 use crate::{
     exoscale::testing::{HTTP, objects, service},
     model::{
-        Code, Consent, Goal, Key, OnDelete, Record,
+        Code, Consent, Goal, Key, OnDelete, Record, Successor,
         exoscale::State,
         handover::{Handover, Passage},
     },
@@ -347,4 +347,10 @@ async fn a_service_is_neither_released_nor_destroyed_halfway_through_its_take_ov
 async fn an_empty_value_in_a_reference_by_labels_stands_for_any() {
     let rig = rig(&[], &["lbctl.io/load-balancer-tags: team="], HTTP);
     assert_eq!(deeds(&rig.plan(Goal::Serve).await)[0], "adopt load balancer edge");
+}
+
+#[tokio::test]
+async fn release_to_a_successor_is_refused_with_its_own_way_out() {
+    let plan = rig(&[], &[], HTTP).plan(Goal::Release(Some(Successor::Terraform))).await;
+    assert_eq!(remedy(&plan), "run `lbctl release` without it");
 }
