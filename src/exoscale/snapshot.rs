@@ -92,7 +92,7 @@ impl Api for Snapshot {
 type Answer<T> = std::result::Result<T, (Fault, &'static str)>;
 
 fn change(estate: &mut Estate, call: &Call) -> Answer<()> {
-    // Ids must differ from every earlier one, and be the same in every rehearsal.
+    // An id must differ from those in the estate, and be the same in every rehearsal.
     let fresh = uuid(&digest(&(&*estate, call.operation())));
     match call {
         Call::CreateBalancer(NewBalancer { name, description, labels }) => {

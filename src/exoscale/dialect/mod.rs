@@ -277,8 +277,7 @@ impl Reader<'_> {
     }
 
     fn refuse(&mut self, at: impl Display, what: impl Display, remedy: impl Into<String>) {
-        let finding = self.warning(Code::InvalidService, at, what, remedy);
-        self.findings.push(Finding { severity: Severity::Blocker, ..finding });
+        self.findings.push(self.warning(Code::InvalidService, at, what, remedy).blocking());
     }
 
     /// `at` is an annotation's key, or a path such as `spec.ports`.

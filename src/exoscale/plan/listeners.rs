@@ -96,10 +96,10 @@ impl Listeners<'_> {
         };
         let settings = wanted.settings();
         let ownership = with_on_delete(Ownership::Created(OnDelete::Delete), self.intent);
-        let stated = wanted.stated.iter().map(|(knob, value)| (field(*knob), &**value));
+        let stated = wanted.stated.iter().map(|(knob, value)| (knob.field(), &**value));
         let (entry, _) = born(&settings.name, ownership, stated);
         let shown = Knob::ALL.iter().filter(|knob| !matches!(knob, Knob::Port | Knob::Protocol));
-        let shown = shown.map(|knob| (field(*knob), knob.get(&settings)));
+        let shown = shown.map(|knob| (knob.field(), knob.get(&settings)));
         let shown = shown.filter(|(_, value)| !value.is_empty());
         let step = step
             .changes([Change::adding(pool_field(), self.case.estate.pool_name(pool))])
@@ -136,7 +136,7 @@ impl Listeners<'_> {
 fn desired(wanted: &ListenerIntent, found: &Listener, entry: &Entry) -> Knobs {
     let follows = found.settings.healthcheck.port == found.settings.target_port
         || entry.ownership.is_created()
-        || (entry.ownership.is_owned() && entry.claims.contains_key(&field(Knob::HealthPort)));
+        || (entry.ownership.is_owned() && entry.claims.contains_key(&Knob::HealthPort.field()));
     let implied = wanted.defaults.get_key_value(&Knob::HealthPort).filter(|_| follows);
     implied.into_iter().chain(&wanted.stated).map(|(knob, value)| (*knob, value.clone())).collect()
 }
@@ -199,10 +199,6 @@ impl Revision<'_> {
     }
 }
 
-fn field(knob: Knob) -> Field {
-    Field::setting(knob.as_str())
-}
-
-fn pool_field() -> Field {
+pub fn pool_field() -> Field {
     Field::setting("instance-pool")
 }

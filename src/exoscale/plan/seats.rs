@@ -1,6 +1,8 @@
 //! How far lbctl may go with an existing load balancer, and with each listener on a Service's ports.
 
-use super::{Bookings, Case, Unique, agenda::Order, balancer_id, pools::Pools};
+use super::{
+    Bookings, Case, Unique, agenda::Order, balancer_id, listeners::pool_field, pools::Pools,
+};
 use crate::{
     exoscale::dialect::EXTERNAL,
     model::{
@@ -185,18 +187,13 @@ pub fn seat<'a>(
     bookings: &mut Bookings,
 ) -> Result<Seat<'a>, Finding> {
     let key = wanted.port.key();
-    bookings.book(Unique::Port(on.found.id.to_string(), key.clone()), case.service).map_err(
-        |by| {
-            let message = format!("{by} has this port of {}", on.found.name);
-            let remedy = format!("use another port, or take this one out of {by} first");
-            Finding::blocker(
-                Code::PortHeld,
-                &Resource::new(Kind::Listener, wanted.port),
-                message,
-                remedy,
-            )
-        },
-    )?;
+    let port = Unique::Port(on.found.id.to_string(), key.clone());
+    if let Err(by) = bookings.book(port, case.service) {
+        let of = Resource::new(Kind::Listener, wanted.port);
+        let message = format!("{by} has this port of {}", on.found.name);
+        let remedy = format!("use another port, or take this one out of {by} first");
+        return Err(Finding::blocker(Code::PortHeld, &of, message, remedy));
+    }
     let recorded = case.record.resources.get(&key).and_then(|entry| {
         let found = listener_of(on.found, &key, entry)?;
         let tie = if entry.id.is_some() { Tie::Recorded } else { Tie::Landed };
@@ -216,9 +213,7 @@ pub fn seat<'a>(
         // Claimed, it follows the nodePort once the traffic policy is no longer Local.
         let port = Knob::HealthPort.get(&held.found.settings);
         if wanted.stated.get(&Knob::HealthPort) == Some(&port) {
-            held.entry
-                .claims
-                .insert(Field::setting(Knob::HealthPort.as_str()), Claim::new(port, None));
+            held.entry.claims.insert(Knob::HealthPort.field(), Claim::new(port, None));
         }
     }
     held.entry.ownership = with_on_delete(held.entry.ownership, &order.intent);
@@ -262,11 +257,8 @@ fn check_shareable(
             case.adopt_command(on, " --owned")
         );
         let message = "it forwards to another instance pool, and is not lbctl's";
-        return Err(Finding::blocker(Code::PortHeld, &of, message, remedy).about(Change::between(
-            Field::setting("instance-pool"),
-            theirs,
-            ours,
-        )));
+        let change = Change::between(pool_field(), theirs, ours);
+        return Err(Finding::blocker(Code::PortHeld, &of, message, remedy).about(change));
     }
     if held.tie == Tie::Adopted && !case.has_operator() {
         let message = "it exists already, and only an operator can give it to a Service";

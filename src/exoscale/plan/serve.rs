@@ -145,7 +145,7 @@ fn update(
     }
 }
 
-/// New ports open before those close that the Service no longer has.
+/// Listeners that are to be created open before those close that the Service no longer has.
 fn plan_ports(
     listeners: &Listeners<'_>,
     on: Option<&Balancer>,

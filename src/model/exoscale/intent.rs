@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 
 use super::{HealthCheck, Labels, PoolId, Port, Settings};
-use crate::model::{OnDelete, keywords};
+use crate::model::{Field, OnDelete, keywords};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Intent {
@@ -91,6 +91,10 @@ keywords! {
 }
 
 impl Knob {
+    pub fn field(self) -> Field {
+        Field::setting(self.as_str())
+    }
+
     /// Whether it decides where traffic goes.
     pub fn routes(self) -> bool {
         matches!(self, Self::Port | Self::Protocol | Self::TargetPort)
