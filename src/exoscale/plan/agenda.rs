@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Bookings, Case, leave, serve, take_over, withhold_switched_off};
+use super::{Bookings, Case, leave, scope, serve, take_over};
 use crate::{
     config::Config,
     exoscale::dialect,
@@ -70,13 +70,15 @@ impl<'a> Agenda<'a> {
         let drafts = items.into_iter().map(|(service, (mut draft, task))| {
             let record = records.of(service).unwrap_or(&blank);
             let case = Case { config, request, records, estate, service, record };
-            match task {
-                Some(Task::Serve(order)) => serve::plan(case, &order, &mut bookings, &mut draft),
-                Some(Task::Destroy) => leave::destroy(case, &mut bookings, &mut draft),
-                Some(Task::Release) => leave::release(case, &mut draft),
+            match task.map(|task| scope::check(case).map(|()| task)) {
+                Some(Ok(Task::Serve(order))) => {
+                    serve::plan(case, &order, &mut bookings, &mut draft)
+                }
+                Some(Ok(Task::Destroy)) => leave::destroy(case, &mut bookings, &mut draft),
+                Some(Ok(Task::Release)) => leave::release(case, &mut draft),
+                Some(Err(refusal)) => draft.find(refusal),
                 None => {}
             }
-            withhold_switched_off(&mut draft, config);
             draft
         });
         let (cluster, ledger) = (config.cluster.clone(), records.ledger.clone());
@@ -92,14 +94,23 @@ impl<'a> Agenda<'a> {
         let (of, record) = (Resource::service(id), self.records.of(id));
         let service = self.request.objects.services.get(id).map(AsRef::as_ref);
         let driven = service.is_some_and(|one| take_over::is_driven(one, &self.request.objects));
+        let parked = service.is_some_and(|one| take_over::is_parked(one, record));
         let adoption = match goal {
             Goal::Serve => None,
             Goal::Adopt(adoption) if adoption.from_service.is_none() => Some(adoption),
-            Goal::Adopt(_) => return Err(aws_only(&of, "--from-service")),
-            Goal::Release(Some(_)) => return Err(aws_only(&of, "--to")),
+            Goal::Adopt(_) => {
+                let remedy = "`lbctl release` the other Service, then adopt without the flag";
+                return Err(aws_only(&of, "--from-service", remedy));
+            }
+            Goal::Release(Some(_)) => {
+                return Err(aws_only(&of, "--to", "run `lbctl release` without it"));
+            }
             Goal::Destroy | Goal::Release(None) if record.is_none() => {
                 draft.find(Finding::note(Code::NotFound, &of, "the ledger holds nothing for it"));
                 return Ok(None);
+            }
+            Goal::Destroy | Goal::Release(None) if parked => {
+                return Err(take_over::still_driven(id, record));
             }
             Goal::Release(None) => return Ok(Some(Task::Release)),
             Goal::Destroy if driven => return Err(take_over::still_driven(id, record)),
@@ -139,9 +150,8 @@ impl<'a> Agenda<'a> {
     }
 }
 
-fn aws_only(of: &Resource, flag: &str) -> Finding {
-    let message = format!("{flag} works on AWS only");
-    Finding::blocker(Code::Unusable, of, message, "run `lbctl release` without it, then adopt")
+fn aws_only(of: &Resource, flag: &str, remedy: &str) -> Finding {
+    Finding::blocker(Code::Unusable, of, format!("{flag} works on AWS only"), remedy)
 }
 
 fn not_a_load_balancer<T>(of: &Resource, held: bool, adopting: bool) -> Result<Option<T>, Finding> {

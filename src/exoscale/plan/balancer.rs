@@ -5,7 +5,6 @@ use super::{
     locate::{free_name, suffixed},
     pools::Pools,
     seats::{Held, Seat, Tie, with_on_delete},
-    switched_off,
 };
 use crate::{
     model::{
@@ -34,7 +33,8 @@ pub fn create(case: Case<'_>, intent: &Intent, name: &str, draft: &mut Draft) ->
     let settings =
         stated.into_iter().filter_map(|(name, value)| Some((Field::setting(name), value?)));
     let fields = settings.chain(labels.iter().map(|(k, v)| (Field::new(Facet::Tag, k), &**v)));
-    let (entry, changes) = born(name, ownership, fields);
+    let (mut entry, changes) = born(name, ownership, fields);
+    entry.zone = Some(case.estate.zone.clone());
     let description = intent.description.clone().unwrap_or_default();
     let address = Edit::Address(Some(address_placeholder(&draft.holder, &key)));
     draft
@@ -114,7 +114,7 @@ pub fn take_up(case: Case<'_>, held: &Held<'_, Balancer>, seats: &[Seat<'_>], dr
             Verb::Adopt => (verb, "its labels say whose it is".to_owned()),
             _ => (Verb::Update, merge::reason(&writes)),
         };
-        relabel(case, draft.step(verb, &of, why), found, &writes);
+        relabel(draft.step(verb, &of, why), found, &writes);
     }
 }
 
@@ -129,12 +129,11 @@ pub fn reason(ownership: Ownership, tie: Tie) -> &'static str {
     }
 }
 
-pub fn relabel(case: Case<'_>, step: Builder<'_>, on: &Balancer, writes: &[Decision<String>]) {
+pub fn relabel(step: Builder<'_>, on: &Balancer, writes: &[Decision<String>]) {
     let labels = writes.iter().map(|write| (write.key.clone(), write.change.desired.clone()));
     let (balancer, labels) = (on.id.clone(), labels.collect());
     let write = Write::UpdateBalancer { balancer, name: None, description: None, labels };
-    let step = step.writing(&Key::balancer(), writes).act(write);
-    if case.config.capabilities.tags { step } else { step.withheld(&switched_off("tags")) }.add();
+    step.writing(&Key::balancer(), writes).act(write).add();
 }
 
 pub fn update(

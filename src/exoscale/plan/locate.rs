@@ -12,7 +12,7 @@ use crate::{
         Change, Code, Field, Finding, Kind, Resource, digest,
         exoscale::{Balancer, Intent, Knob, Reference},
         join,
-        tags::Mark,
+        tags::{self, Mark},
     },
     plan::Draft,
 };
@@ -68,11 +68,9 @@ fn recorded<'a>(
     order: &Order<'_>,
     draft: &mut Draft,
 ) -> Result<Option<&'a Balancer>, Finding> {
-    let Some((entry, id)) = case.record.balancer().zip(balancer_id(case.record)) else {
-        return Ok(None);
-    };
-    let found = case.estate.balancer(id);
-    if found.is_none() {
+    let found = case.recorded();
+    if let (None, Some(entry), Some(id)) = (found, case.record.balancer(), balancer_id(case.record))
+    {
         let of = Resource::existing(Kind::LoadBalancer, &entry.name, id, None);
         let message = format!("it is in the ledger, but not in {}", case.estate.zone);
         if !entry.ownership.is_created() && order.adoption.is_none() {
@@ -94,10 +92,8 @@ fn resolve<'a>(case: Case<'a>, reference: &Reference) -> Result<&'a Balancer, Fi
             (text.clone(), all.filter(is_it).collect())
         }
         Reference::Labels(labels) => {
-            let has_all =
-                |one: &&Balancer| labels.iter().all(|(k, v)| one.labels.get(k) == Some(v));
-            let pairs = join(labels.iter().map(|(key, value)| format!("{key}={value}")));
-            (format!("labelled {pairs}"), all.filter(has_all).collect())
+            let has_all = |one: &&Balancer| tags::include(&one.labels, labels);
+            (format!("labelled {}", tags::describe(labels)), all.filter(has_all).collect())
         }
     };
     let of = Resource::new(Kind::LoadBalancer, words);
@@ -125,7 +121,7 @@ fn at_most_one<'a>(of: &Resource, found: &[&'a Balancer]) -> Result<Option<&'a B
 }
 
 fn disagreement(case: Case<'_>, first: &Balancer, other: &Balancer) -> Finding {
-    let (message, remedy) = if balancer_id(case.record) == Some(&first.id) {
+    let (message, remedy) = if case.recorded() == Some(first) {
         (
             "the ledger has it, and another is named now",
             "name it again, or `lbctl release` it first",

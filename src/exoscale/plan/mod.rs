@@ -8,8 +8,10 @@ mod locate;
 mod pools;
 #[cfg(test)]
 mod rig;
+mod scope;
 mod seats;
 mod serve;
+mod switches;
 mod take_over;
 #[cfg(test)]
 mod tests;
@@ -26,7 +28,6 @@ use crate::{
         exoscale::{Balancer, Estate},
         tags::Mark,
     },
-    plan::{Draft, Step, Verb, Withholding},
 };
 
 /// All that one Service's plan rests on.
@@ -59,6 +60,18 @@ impl<'a> Case<'a> {
     fn rival(&self, balancer: &Balancer) -> Option<Mark> {
         let mark = Mark::from_tags(&balancer.tags())?;
         (!self.is_named_by(&mark) || mark.ledger != self.records.ledger).then_some(mark)
+    }
+
+    /// The record's load balancer: by its id or, if the create's reply was lost, by name and labels.
+    fn recorded(&self) -> Option<&'a Balancer> {
+        let entry = self.record.balancer()?;
+        let is_ours = |found: &&Balancer| {
+            Mark::from_tags(&found.tags()).is_some() && self.rival(found).is_none()
+        };
+        match &entry.id {
+            Some(id) => self.estate.balancer(id),
+            None => self.estate.named(&entry.name).filter(is_ours),
+        }
     }
 
     /// The records of the other Services that use a load balancer.
@@ -127,20 +140,4 @@ impl Bookings {
         let holder = self.0.entry(unique).or_insert_with(|| service.clone());
         if holder == service { Ok(()) } else { Err(holder.clone()) }
     }
-}
-
-fn withhold_switched_off(draft: &mut Draft, config: &Config) {
-    let may = config.capabilities;
-    draft.withhold(|step: &Step| {
-        let off = match step.verb {
-            Verb::Create | Verb::Replace if !may.create => "create",
-            Verb::Delete | Verb::Replace if !may.delete => "delete",
-            _ => return None,
-        };
-        Some((switched_off(off), Withholding::WithDependents))
-    });
-}
-
-fn switched_off(capability: &str) -> String {
-    format!("capabilities.{capability} is off in lbctl.toml")
 }

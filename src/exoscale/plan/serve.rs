@@ -8,7 +8,7 @@ use super::{
     locate::{Site, locate},
     pools::{self, Pools},
     seats::{self, Held, Seat, Tie},
-    take_over,
+    switches, take_over,
 };
 use crate::{
     model::{
@@ -28,7 +28,8 @@ pub(super) fn plan(case: Case<'_>, order: &Order<'_>, bookings: &mut Bookings, d
         draft.find(Finding::blocker(Code::SourceRanges, &of, message, remedy));
     }
     if let Err(refusal) = steps(case, order, bookings, draft) {
-        draft.find(refusal);
+        // Serving can wait, but a take-over must not go on without its adoption.
+        draft.find(if order.adoption.is_some() { refusal.blocking() } else { refusal });
     }
     if order.adoption.is_some() {
         draft.keep_adoption(&draft.section.balancer.clone().unwrap_or(of.clone()));
@@ -40,6 +41,7 @@ pub(super) fn plan(case: Case<'_>, order: &Order<'_>, bookings: &mut Bookings, d
         let why = "adoption is all or nothing";
         draft.withhold(|_| Some((why.to_owned(), Withholding::WithDependents)));
     }
+    switches::apply(case.config.capabilities, draft);
     settle(case, order, &of, draft);
 }
 
@@ -143,7 +145,7 @@ fn update(
     }
 }
 
-/// New ports open before those close that the Service no longer has.
+/// Listeners that are to be created open before those close that the Service no longer has.
 fn plan_ports(
     listeners: &Listeners<'_>,
     on: Option<&Balancer>,

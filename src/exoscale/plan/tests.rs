@@ -1,8 +1,12 @@
 use super::rig::{POOL_A, POOL_B, Rig, adopt, blockers, deeds};
 use crate::{
     exoscale::testing::{HTTP, objects, service},
-    model::{Code, Consent, Goal, OnDelete},
-    plan::Impact,
+    model::{
+        Code, Consent, Goal, Key, OnDelete, Record, Successor,
+        exoscale::State,
+        handover::{Handover, Passage},
+    },
+    plan::{Impact, Plan},
 };
 
 const HTTPS: &str = "ports: [{port: 443, nodePort: 30443}]";
@@ -15,8 +19,12 @@ fn rig(edge: &[(u16, &str)], annotations: &[&str], spec: &str) -> Rig {
 }
 
 #[track_caller]
-fn assert_refused(plan: &crate::plan::Plan, code: Code) {
+fn assert_refused(plan: &Plan, code: Code) {
     assert_eq!((blockers(plan), deeds(plan)), (vec![code], vec![]));
+}
+
+fn remedy(plan: &Plan) -> &str {
+    plan.findings().find_map(|finding| finding.remedy.as_deref()).unwrap()
 }
 
 #[tokio::test]
@@ -237,4 +245,112 @@ async fn release_takes_off_the_labels_and_nothing_else() {
     rig.apply(Goal::Release(None)).await;
     assert_eq!(rig.balancers(), expected);
     assert_eq!(rig.plan(Goal::Destroy).await.steps, []);
+}
+
+#[tokio::test]
+async fn in_the_wrong_zone_nothing_is_made_again_or_forgotten() {
+    for annotations in [&[][..], &[ON_EDGE]] {
+        let mut rig = rig(&[], annotations, HTTP);
+        rig.converge().await;
+        rig.stray_into("de-fra-1");
+        for goal in [Goal::Serve, Goal::Destroy, Goal::Release(None), adopt("edge", None)] {
+            let plan = rig.plan(goal).await;
+            assert_eq!((blockers(&plan), plan.steps.len()), (vec![Code::Unusable], 0));
+            assert!(remedy(&plan).starts_with("pass --region ch-gva-2;"));
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_record_without_a_zone_gains_it_with_no_change() {
+    let rig = rig(&[], &[], HTTP);
+    rig.converge().await;
+    let unzoned = |record: &mut Record| record.resources.values_mut().for_each(|it| it.zone = None);
+    let plan = rig.plan_as_if(Goal::Serve, unzoned).await;
+    assert_eq!((blockers(&plan), deeds(&plan)), (vec![], vec![]));
+    let mut record = Record::default();
+    plan.steps.iter().for_each(|step| step.foresee(&mut record));
+    assert_eq!(record.resources[&Key::balancer()].zone.as_deref(), Some("ch-gva-2"));
+}
+
+#[tokio::test]
+async fn under_the_wrong_cluster_name_a_destroy_forgets_nothing() {
+    let mut rig = rig(&[], &[], HTTP);
+    rig.converge().await;
+    rig.config.cluster = "prd".into();
+    let plan = rig.plan(Goal::Destroy).await;
+    assert_eq!((blockers(&plan), plan.steps.len()), (vec![Code::Unusable], 0));
+    assert!(remedy(&plan).starts_with("pass --cluster prod;"));
+    rig.config.former_clusters.push("prod".into());
+    assert_eq!(rig.plan(Goal::Destroy).await.balancers_deleted(), 1);
+}
+
+#[tokio::test]
+async fn a_capability_that_is_off_blocks_what_cannot_do_without_it() {
+    let mut rig = rig(&[], &[], HTTP);
+    rig.config.capabilities.create = false;
+    assert_refused(&rig.plan(Goal::Serve).await, Code::SwitchedOff);
+    rig.config.capabilities.create = true;
+    rig.converge().await;
+    (rig.config.capabilities.delete, rig.config.capabilities.tags) = (false, false);
+    assert_refused(&rig.plan(Goal::Destroy).await, Code::SwitchedOff);
+    assert_eq!(blockers(&rig.plan(Goal::Release(None)).await), [Code::SwitchedOff]);
+}
+
+#[tokio::test]
+async fn with_tags_off_an_adoption_warns_and_goes_on_without_labels() {
+    let mut rig = rig(&[(80, POOL_A)], &[], HTTP);
+    rig.config.capabilities.tags = false;
+    let before = rig.balancers();
+    let plan = rig.apply(adopt("edge", Some(OnDelete::Retain))).await;
+    let findings: Vec<_> = plan.findings().map(|it| (it.code, it.blocks())).collect();
+    assert_eq!(findings, [(Code::SwitchedOff, false)]);
+    assert_eq!(deeds(&plan), ["adopt load balancer edge", "adopt listener 80/tcp"]);
+    assert_eq!(rig.balancers(), before);
+}
+
+#[tokio::test]
+async fn a_balancer_whose_create_lost_its_reply_is_not_left_behind_for_another() {
+    let mut rig = rig(&[], &[], HTTP);
+    rig.converge().await;
+    rig.deploy(&[service("web", &[ON_EDGE], HTTP)]);
+    let unanswered =
+        |record: &mut Record| record.resources.values_mut().for_each(|it| it.id = None);
+    let plan = rig.plan_as_if(Goal::Serve, unanswered).await;
+    assert_refused(&plan, Code::ReferenceChanged);
+    assert!(remedy(&plan).contains("`lbctl release`"));
+}
+
+#[tokio::test]
+async fn a_balancer_that_is_being_deleted_blocks_its_adoption() {
+    let rig = rig(&[(80, POOL_A)], &[], HTTP);
+    rig.meddle(|all| all[0].state = State::Deleting);
+    assert_refused(&rig.plan(adopt("edge", None)).await, Code::Waiting);
+}
+
+#[tokio::test]
+async fn a_service_is_neither_released_nor_destroyed_halfway_through_its_take_over() {
+    let mut rig = rig(&[(80, POOL_A)], &[], HTTP);
+    rig.apply(adopt("edge", Some(OnDelete::Delete))).await;
+    let set_out = |record: &mut Record| {
+        let (passage, bindings) = (Passage::default(), [].into());
+        record.handover = Some(Handover::Taking { passage, bindings, rules_claimed: None }.into());
+    };
+    assert_eq!(blockers(&rig.plan_as_if(Goal::Release(None), set_out).await), []);
+    rig.deploy(&[service("web", &[], HTTP).replace("LoadBalancer", "NodePort")]);
+    for goal in [Goal::Release(None), Goal::Destroy] {
+        assert_refused(&rig.plan_as_if(goal, set_out).await, Code::OtherController);
+    }
+}
+
+#[tokio::test]
+async fn an_empty_value_in_a_reference_by_labels_stands_for_any() {
+    let rig = rig(&[], &["lbctl.io/load-balancer-tags: team="], HTTP);
+    assert_eq!(deeds(&rig.plan(Goal::Serve).await)[0], "adopt load balancer edge");
+}
+
+#[tokio::test]
+async fn release_to_a_successor_is_refused_with_its_own_way_out() {
+    let plan = rig(&[], &[], HTTP).plan(Goal::Release(Some(Successor::Terraform))).await;
+    assert_eq!(remedy(&plan), "run `lbctl release` without it");
 }
