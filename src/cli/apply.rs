@@ -22,6 +22,9 @@ pub struct Args {
     /// Do what deleting the Services does: remove what lbctl added, and nothing else
     #[arg(long)]
     destroy: bool,
+    /// Users of kubectl will try it.
+    #[arg(long, hide = true, num_args = 0..=1, require_equals = true, default_missing_value = "")]
+    dry_run: Option<String>,
     #[command(flatten)]
     confirm: Confirm,
     #[command(flatten)]
@@ -31,6 +34,9 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<Status> {
+    if args.dry_run.is_some() {
+        return Err(Error::new("apply has no dry run").hint("`lbctl plan` shows what it would do"));
+    }
     let (yes, max_deletes) = (args.confirm.yes, args.planning.limit.max_deletes);
     let writing = |home, max_deletes| Writing { context, command: "apply", home, yes, max_deletes };
     let Some(path) = &args.saved else {

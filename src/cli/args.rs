@@ -48,7 +48,7 @@ pub struct Global {
     pub state: Option<PathBuf>,
     /// Where a cluster's ledger is kept [default: lbctl]
     #[arg(long, global = true, env = "LBCTL_LEDGER_NAMESPACE", value_name = "NAMESPACE")]
-    #[arg(value_parser = NonEmpty::new())]
+    #[arg(value_parser = namespace)]
     pub ledger_namespace: Option<String>,
     /// Put a recorded estate in the cloud's place. Writes are rehearsed on a copy
     #[arg(long, global = true, env = "LBCTL_SNAPSHOT", value_name = "FILE")]
@@ -83,7 +83,7 @@ pub struct Input {
     /// Manifests: a file, a directory, or - for standard input. Repeatable
     #[arg(short = 'f', long = "filename", value_name = "FILE|DIR|-", help_heading = "Input")]
     pub files: Vec<PathBuf>,
-    /// A Service in the cluster or, with -f, in the files. Repeatable
+    /// A Service in the cluster, or in the files of -f or lbctl.toml. Repeatable
     #[arg(long = "service", value_name = "NAMESPACE/NAME", help_heading = "Input")]
     pub services: Vec<ServiceId>,
     /// Every Service in the cluster that has one of lbctl's classes or is in the ledger
@@ -183,6 +183,11 @@ pub enum Format {
     Text,
     Json,
     Markdown,
+}
+
+pub fn namespace(text: &str) -> Result<String, &'static str> {
+    let valid = format!("{text}/name").parse::<ServiceId>().is_ok();
+    valid.then(|| text.to_owned()).ok_or("expected up to 63 lower-case letters, digits and hyphens")
 }
 
 /// Reads one of the model's keywords, and lets help and completions list them.

@@ -43,7 +43,11 @@ impl Context {
     pub fn new(global: Global) -> Result<Self> {
         if let Some(directory) = &global.directory {
             std::env::set_current_dir(directory).map_err(|error| {
-                Error::new(format!("cannot change to {}: {}", directory.display(), error.kind()))
+                Error::new(format!(
+                    "cannot change to {}: {}",
+                    directory.display(),
+                    terminal::cause(&error)
+                ))
             })?;
         }
         let nearby = Some(Path::new(config::FILE_NAME)).filter(|path| path.exists());
@@ -125,10 +129,14 @@ impl Context {
     }
 
     /// The ledger that the settings or the working directory point to, for a command that takes
-    /// no Service.
-    pub fn named_home(&self) -> Option<Home> {
-        let has_files = self.config.state.is_some() || state(&self.config).exists();
-        self.config.context.as_ref().map(|_| Home::Cluster).or(has_files.then_some(Home::Files))
+    /// no Service. An empty directory, which a failed apply leaves, does not hide the cluster's.
+    pub async fn named_home(&self) -> Result<Option<Home>> {
+        if self.config.context.is_some() {
+            return Ok(Some(Home::Cluster));
+        }
+        let is_meant =
+            self.config.state.is_some() || !self.records(Home::Files).await?.held.is_empty();
+        Ok(is_meant.then_some(Home::Files))
     }
 
     /// Reads the ledger without locking it.

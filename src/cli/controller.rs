@@ -7,12 +7,14 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
 
-use super::{Context, Error, Result, Status, args::examples};
+use super::{
+    Context, Error, Result, Status,
+    args::{examples, namespace},
+};
 use crate::{
     cluster::Cluster,
     controller::{self, Controller, Metrics, Settings},
     ledger::Ledger,
-    model::ServiceId,
 };
 
 const LOG_FILTER: &str = "LBCTL_LOG";
@@ -56,11 +58,6 @@ pub struct Args {
 enum LogFormat {
     Text,
     Json,
-}
-
-fn namespace(text: &str) -> std::result::Result<String, &'static str> {
-    let valid = format!("{text}/name").parse::<ServiceId>().is_ok();
-    valid.then(|| text.to_owned()).ok_or("expected up to 63 lower-case letters, digits and hyphens")
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<Status> {

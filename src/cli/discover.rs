@@ -50,7 +50,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Status> {
     let is_json = args.format == Listing::Json;
     if !args.fix_tags {
         // It must work with no cluster, so it reaches for none that it was not told about.
-        let records = match context.named_home().filter(|_| context.cluster_name().is_ok()) {
+        let records = match context.named_home().await?.filter(|_| context.cluster_name().is_ok()) {
             Some(home) => context.records(home).await?,
             None => Records::empty(LedgerId::unborn()),
         };
@@ -64,7 +64,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Status> {
     }
     context.needs_aws("--fix-tags")?;
     context.cluster_name()?;
-    let home = match context.named_home() {
+    let home = match context.named_home().await? {
         None if context.rehearsal().is_none() && context.cluster().await.is_ok() => Home::Cluster,
         named => named.unwrap_or(Home::Files),
     };

@@ -82,8 +82,18 @@ impl<'a> Job<'a> {
         if self.order.live { Home::Cluster } else { Home::Files }
     }
 
+    /// Fails at once, and with the way out, if the job needs a cluster and none is set.
+    async fn reach_cluster(&self) -> Result<()> {
+        if self.order.live {
+            let hint = "or work from manifests alone, with -f and no --context";
+            self.context.cluster().await.map_err(|error| error.hint(hint))?;
+        }
+        Ok(())
+    }
+
     /// Plans without locking the ledger, for the operator's eyes only.
     pub async fn preview(&self) -> Result<Plan> {
+        self.reach_cluster().await?;
         let records = self.context.records(self.home()).await?;
         self.ask(&self.request(&records).await?, &records).await
     }

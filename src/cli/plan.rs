@@ -11,7 +11,6 @@ use crate::{
     model::Goal,
     plan::{Plan, saved::Saved},
     report,
-    source::Source,
 };
 
 #[derive(Debug, clap::Args)]
@@ -44,8 +43,8 @@ pub async fn run(args: Args, context: &Context) -> Result<Status> {
     let goal = if args.destroy { Goal::Destroy } else { Goal::Serve };
     let mut job = Job::new(context, args.input, args.planning, goal)?;
     job.order.options.detail = args.out.is_some();
-    if let Some(path) = args.out.as_ref().filter(|path| path.exists()) {
-        Saved::may_replace(&Source::open(path)?)?;
+    if let Some(path) = &args.out {
+        terminal::check_out(path, "saved plan", Saved::is_one)?;
     }
     let plan = job.preview().await?;
     print(&plan, args.output.format)?;

@@ -3,7 +3,10 @@
 use std::path::PathBuf;
 
 use super::{Context, Result, Status, args::examples, terminal};
-use crate::{cloud::capture, report::counted};
+use crate::{
+    cloud::{capture, recording},
+    report::counted,
+};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = examples(&[
@@ -17,6 +20,9 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<Status> {
+    if let Some(path) = &args.out {
+        terminal::check_out(path, "snapshot", recording::is_one)?;
+    }
     let (text, balancers, place) = match context.exoscale()? {
         Some(exoscale) => {
             let estate = exoscale.capture().await?;

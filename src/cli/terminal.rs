@@ -54,6 +54,25 @@ pub fn save(path: &Path, text: &str) -> Result<()> {
         file.persist(path).map(drop).map_err(|failure| failure.error)
     };
     write().map_err(|error: io::Error| {
-        Error::new(format!("cannot write {}: {}", path.display(), error.kind()))
+        Error::new(format!("cannot write {}: {}", path.display(), cause(&error)))
     })
+}
+
+/// For a fault in reaching a directory. The error's own words may name a temporary file.
+pub fn cause(error: &io::Error) -> String {
+    match error.kind() {
+        ErrorKind::NotFound => "there is no such directory".to_owned(),
+        kind => kind.to_string(),
+    }
+}
+
+/// Refuses a file that holds anything but an earlier `kind`, since `--out` is one slip from `-f`.
+pub fn check_out(path: &Path, kind: &str, is_one: fn(&str) -> bool) -> Result<()> {
+    let is_free = !path.exists()
+        || std::fs::read_to_string(path).is_ok_and(|text| text.is_empty() || is_one(&text));
+    if is_free {
+        return Ok(());
+    }
+    Err(Error::new(format!("{} exists and is not a {kind}", path.display()))
+        .hint("give --out another name, or delete it"))
 }

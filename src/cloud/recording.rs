@@ -37,6 +37,16 @@ pub fn read(path: &Path) -> Result<String, SnapshotError> {
     fs::read_to_string(path).map_err(|cause| SnapshotError::Read { path: path.to_owned(), cause })
 }
 
+/// Whether a file is a snapshot of any version: it is of an account or a zone, and of no cluster.
+pub fn is_one(text: &str) -> bool {
+    let is_placed = |keys: toml::Table| {
+        keys.contains_key("version")
+            && ["account", "zone"].iter().any(|key| keys.contains_key(*key))
+            && !keys.contains_key("cluster")
+    };
+    text.parse().is_ok_and(is_placed)
+}
+
 /// Refuses a version above `known`. `path` is only for messages.
 pub fn decode<T: DeserializeOwned>(
     text: &str,

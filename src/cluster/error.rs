@@ -9,7 +9,7 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum ClusterError {
-    #[error("cannot find the cluster: {0}. Set KUBECONFIG or --context, or read manifests with -f")]
+    #[error("cannot find the cluster: {0}. Set KUBECONFIG or --context")]
     Unconfigured(String),
     #[error("cannot {action}: {}{}", .status.message, way_out(.status))]
     Refused { action: String, status: Box<Status> },

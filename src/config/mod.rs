@@ -46,7 +46,7 @@ pub struct Config {
     pub context: Option<String>,
     /// The cluster's VPC. Without it, the load balancer, nodes or subnets tell.
     pub vpc: Option<VpcId>,
-    /// The files and directories to read when a command names no input.
+    /// The files and directories to read without -f or -A. --service picks among them.
     pub files: Vec<PathBuf>,
     /// A recorded estate to use in the cloud's place.
     pub snapshot: Option<PathBuf>,

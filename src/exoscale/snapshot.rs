@@ -1,11 +1,9 @@
 //! A recorded zone in Exoscale's place. Its operations end at once.
 
-use std::{
-    path::{Path, PathBuf},
-    sync::{Mutex, MutexGuard, PoisonError},
-};
+use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::api::{Api, BalancerUpdate, Call, Ended};
 use crate::{
@@ -43,7 +41,7 @@ impl Snapshot {
     }
 
     pub(super) fn estate(&self) -> MutexGuard<'_, Estate> {
-        self.estate.lock().unwrap_or_else(PoisonError::into_inner)
+        self.estate.lock()
     }
 }
 

@@ -4,10 +4,7 @@ use std::{
     collections::BTreeMap,
     num::NonZero,
     ops::Range,
-    sync::{
-        Mutex,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
     thread,
 };
 

@@ -83,3 +83,50 @@ fn a_corrupt_ledger() {
     }
     assert_eq!(sandbox.estate(), before);
 }
+
+#[test]
+fn a_snapshot_replaces_only_another() {
+    let sandbox = deployed();
+    for file in ["app.yaml", "lbctl.toml"] {
+        let before = sandbox.read(file);
+        refused(&sandbox, &format!("snapshot --out {file}"), "exists and is not a snapshot");
+        assert_eq!(sandbox.read(file), before);
+    }
+    sandbox.run("snapshot --out copy.toml").exits(0);
+    sandbox.run("snapshot --out copy.toml").exits(0);
+    refused(&sandbox, "snapshot --out absent/copy.toml", "there is no such directory");
+}
+
+#[test]
+fn flags_that_are_nearly_right() {
+    let sandbox = deployed();
+    refused(&sandbox, "apply --dry-run=client", "`lbctl plan` shows");
+    refused(&sandbox, "plan --ledger-namespace A_B", "lower-case letters");
+    refused(&sandbox, "plan -A", "with -f");
+    refused(&sandbox, "sweep --delete --yes", "--cluster-gone");
+    sandbox.run("adopt --nlb edge --from-service a/b --dry-run").prints("holds nothing for a/b");
+}
+
+#[test]
+fn a_ledger_that_lacks_the_service_says_so() {
+    for line in ["plan --destroy", "release --dry-run"] {
+        deployed()
+            .run(line)
+            .exits(0)
+            .prints("this ledger holds nothing for it")
+            .omits("Up to date");
+    }
+}
+
+#[test]
+fn guard_does_not_take_the_ledger_of_a_failed_apply_for_the_real_one() {
+    let sandbox = deployed();
+    sandbox.write("lbctl.toml", "cluster = \"prod\"");
+    refused(&sandbox, "apply --yes -f app.yaml", "no AWS region is set");
+    sandbox.write(
+        "plan.json",
+        r#"{"format_version": "1.2", "planned_values": {}, "resource_changes": []}"#,
+    );
+    refused(&sandbox, "guard plan.json", "cannot find the cluster");
+    sandbox.run("guard plan.json --state .lbctl").exits(0).prints("0 Services");
+}

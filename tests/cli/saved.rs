@@ -105,6 +105,6 @@ fn piped_manifests_are_kept_in_it_but_no_other_object_is() {
 fn saving_never_overwrites_another_kind_of_file() {
     let sandbox = planned();
     let manifests = sandbox.read("app.yaml");
-    sandbox.run("plan --out app.yaml").exits(1).says("app.yaml: exists and is not a saved plan");
+    sandbox.run("plan --out app.yaml").exits(1).says("app.yaml exists and is not a saved plan");
     assert_eq!(sandbox.read("app.yaml"), manifests);
 }

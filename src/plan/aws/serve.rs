@@ -14,11 +14,16 @@ use crate::{
 impl<'a> Planner<'a> {
     pub(super) fn pursue(&mut self, id: &ServiceId, goal: &'a Goal) -> Result<(), Unread> {
         let service = self.request.objects.services.get(id).map(|service| &**service);
+        if matches!(goal, Goal::Destroy | Goal::Release(_)) && self.record.is_empty() {
+            let message = "this ledger holds nothing for it; if another does, name that with --state or --context";
+            self.draft.find(Finding::note(Code::NotFound, &self.subject(), message));
+        }
         match goal {
             Goal::Serve => self.serve_if_readable(id, service)?,
             Goal::Adopt(adoption) => {
                 self.adoption = Some(adoption);
                 self.serve_if_readable(id, service)?;
+                self.check_giver(adoption.from_service.as_ref());
             }
             Goal::Destroy => drop(self.attempt(|planner| planner.destroy(service))?),
             Goal::Release(_) => drop(self.attempt(|planner| planner.release(id))?),
@@ -64,6 +69,19 @@ impl<'a> Planner<'a> {
             self.draw_graph(nlb, intent);
         }
         Ok(())
+    }
+
+    fn check_giver(&mut self, giver: Option<&ServiceId>) {
+        if let Some(giver) = giver.filter(|it| self.inputs.records.of(it).is_none()) {
+            let message =
+                format!("the ledger holds nothing for {giver}, so no port comes from there");
+            self.draft.find(Finding::warning(
+                Code::NotFound,
+                &self.subject(),
+                message,
+                "correct --from-service, or leave it out",
+            ));
+        }
     }
 
     fn not_a_load_balancer(&self, service: Option<&Service>) -> Finding {

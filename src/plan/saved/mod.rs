@@ -84,11 +84,8 @@ impl Saved {
         }
     }
 
-    /// Refuses a file that holds anything but a plan, since `--out` is one slip away from `-f`.
-    pub fn may_replace(source: &Source) -> Result<(), Fault> {
-        if source.text.is_empty() || source.text.starts_with(HEADING) {
-            return Ok(());
-        }
-        Err(source.fault(None, "exists and is not a saved plan; choose another name, or delete it"))
+    /// Whether a file starts as a saved plan of any version does.
+    pub fn is_one(text: &str) -> bool {
+        text.starts_with(HEADING)
     }
 }

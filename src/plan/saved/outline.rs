@@ -118,6 +118,9 @@ impl Outline {
     }
 
     fn scope_differences(&self, now: &Scope) -> Vec<String> {
+        if self.scope.ledger == LedgerId::unborn() && now.ledger != self.scope.ledger {
+            return vec!["it was made before the ledger held anything".to_owned()];
+        }
         let parts = |Scope { account, region, cluster, ledger }: &Scope| {
             let [account, region] = [account, region].map(|part| part.as_deref().unwrap_or("none"));
             [("account", account), ("region", region), ("cluster", cluster), ("ledger", ledger)]
