@@ -7,6 +7,7 @@ use hcl_edit::{
         TraversalOperator,
     },
     structure::{Attribute, Block, Body, Structure},
+    template::StringTemplate,
 };
 
 const INDENT: &str = "  ";
@@ -26,7 +27,8 @@ impl Hcl {
 
     /// Sets an argument. With dots in its path it goes into nested blocks, made as needed.
     pub fn set(mut self, path: &str, value: impl Into<Expression>) -> Self {
-        set(&mut self.0.body, path, value.into());
+        let value: Expression = value.into();
+        set(&mut self.0.body, path, value.as_str().map(text).unwrap_or(value));
         self
     }
 
@@ -52,8 +54,14 @@ fn set(body: &mut Body, path: &str, value: Expression) {
     }
 }
 
+/// `hcl_edit` is only sure to escape the first `${` or `%{` of a literal, so each gets its own.
 pub fn text(value: impl ToString) -> Expression {
-    value.to_string().into()
+    let value = value.to_string();
+    if value.contains('{') {
+        value.split_inclusive('{').collect::<StringTemplate>().into()
+    } else {
+        value.into()
+    }
 }
 
 pub fn texts(values: impl IntoIterator<Item = impl ToString>) -> Expression {
@@ -196,5 +204,13 @@ mod tests {
         let body: Body = render([Hcl::block("locals").set("tag", hostile)]).parse().unwrap();
         let block = body.blocks().next().unwrap();
         assert_eq!(block.body.get_attribute("tag").unwrap().value.as_str(), Some(hostile));
+    }
+
+    #[test]
+    fn every_marker_is_escaped_whatever_comes_before_it() {
+        let (value, literal) = ("${a} %${b} $%{c} $${d}", r#""$${a} %$${b} $%%{c} $$${d}""#);
+        assert_eq!(text(value).to_string(), literal);
+        let block = render([Hcl::block("locals").set("path", value)]);
+        assert_eq!(block, format!("locals {{\n  path = {literal}\n}}\n"));
     }
 }
