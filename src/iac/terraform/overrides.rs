@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     iac::Drift,
-    model::{Change, Facet, Field, Kind, Makers, Records},
+    model::{Change, Facet, Field, Kind, Maker, Makers, Records},
     plan::Advice,
 };
 
@@ -32,6 +32,9 @@ pub fn advice(drifts: &[Drift<'_>], after: &Records, makers: &Makers) -> Vec<Adv
         if !ignored.is_empty() {
             files.entry(file).or_default().entry(block).or_default().extend(ignored);
         }
+    }
+    if files.is_empty() {
+        return Vec::new();
     }
     // An override replaces the one before it, so it must hold all that lbctl has ever set.
     for (key, entry) in after.held.values().flat_map(|record| &record.resources) {
@@ -66,12 +69,33 @@ fn ignoring(kind: Kind, field: &Field, was_set: bool, id: &str, makers: &Makers)
         // A tag that was there may come from the provider's `default_tags`.
         Facet::Tag if was_set => ["tags", "tags_all"].map(|it| hcl::member(it, &field.name)).into(),
         Facet::Tag => vec![hcl::member("tags", &field.name)],
-        // A group whose rules are resources of their own puts up with more of them.
-        Facet::Rule if state::parts(id, makers).next().is_some() => Vec::new(),
+        // A group whose inbound rules are resources of their own puts up with more of them.
+        Facet::Rule if state::parts(id, makers).any(may_be_inbound) => Vec::new(),
         _ => {
             let paths = arguments::for_field(kind, field).into_iter();
             paths.map(|path| hcl::reference(arguments::outermost(path), &[])).collect()
         }
     };
     expressions.into_iter().map(|it| (it.to_string(), it)).collect()
+}
+
+fn may_be_inbound(rule: &Maker) -> bool {
+    Address::from_maker(rule).is_some_and(|it| it.kind != "aws_vpc_security_group_egress_rule")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_inbound_rule_resources_make_an_override_needless() {
+        let ignored = |address: &str| {
+            let part = Maker::Terraform { address: address.into() };
+            let makers = Makers::from([(format!("sg-1 {address}"), part)]);
+            let rule = Field::new(Facet::Rule, "tcp 80 sg-2");
+            Vec::from_iter(ignoring(Kind::SecurityGroup, &rule, false, "sg-1", &makers).into_keys())
+        };
+        assert_eq!(ignored("aws_vpc_security_group_egress_rule.all"), ["ingress"]);
+        assert!(ignored("aws_vpc_security_group_ingress_rule.ssh").is_empty());
+    }
 }
