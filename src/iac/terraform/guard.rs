@@ -2,16 +2,17 @@
 //!
 //! Like state, a plan holds secrets. Its values are compared and never shown.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{arguments, canonical, state};
+use super::{arguments, canonical, overrides, state};
 use crate::{
     model::{
-        Code, Entry, Facet, Field, Finding, Holder, Kind, Maker, Records, Resource,
-        aws::PROXY_PROTOCOL, join, tags,
+        Code, Entry, Facet, Field, Finding, Holder, Kind, Maker, Makers, Record, Records, Resource,
+        aws::{Host, PROXY_PROTOCOL},
+        join, tags,
     },
     source::{Fault, Source},
 };
@@ -52,6 +53,7 @@ struct Difference {
 /// A holder's stake in one resource.
 struct Use<'a> {
     holder: &'a Holder,
+    record: &'a Record,
     resource: Resource,
     /// Absent for a security group that only a node rule names.
     entry: Option<&'a Entry>,
@@ -87,7 +89,7 @@ impl SavedPlan {
 
 impl Planned {
     fn judge(&self, records: &Records) -> Option<Vec<Finding>> {
-        let (id, member) = self.subject()?;
+        let (id, member) = self.subject(records)?;
         let mut uses = uses(id, records);
         uses.retain(|it| member.as_ref().is_none_or(|field| it.claims(field)));
         let maker = Some(Maker::Terraform { address: self.address.clone() });
@@ -100,18 +102,20 @@ impl Planned {
             return Some(vec![Finding::blocker(Code::InUse, &resource, message, remedy)]);
         }
         let reverted = uses.iter().flat_map(|it| it.reverted_by(&self.change));
-        let finding = |field: String| {
+        let finding = |(field, ignored): (String, String)| {
             let message = format!("the plan would change its {field}, which {users} depends on");
-            let remedy = "have Terraform ignore the field, as `lbctl plan --terraform-state` \
-                          advises; or change the Service first";
+            let remedy = format!(
+                "keep its value in the code, or add {ignored} to the resource's ignore_changes; \
+                 or change the Service first"
+            );
             Finding::blocker(Code::Contested, &resource, message, remedy)
         };
-        let reverted = reverted.collect::<BTreeSet<_>>().into_iter().map(finding);
+        let reverted = reverted.collect::<BTreeMap<_, _>>().into_iter().map(finding);
         self.change.does("update").then(|| reverted.collect())
     }
 
     /// The id that the ledger would have, and the member if it is only a part of that resource.
-    fn subject(&self) -> Option<(&str, Option<Field>)> {
+    fn subject(&self, records: &Records) -> Option<(&str, Option<Field>)> {
         let before = &self.change.before;
         let text = |key| before.get(key)?.as_str();
         Some(match canonical(&self.kind).as_str() {
@@ -120,6 +124,16 @@ impl Planned {
             "aws_lb_listener_certificate" => {
                 let field = Field::new(Facet::Certificate, text("certificate_arn")?);
                 (text("listener_arn")?, Some(field))
+            }
+            "aws_lb_target_group_attachment" => {
+                let (group, host) = (text("target_group_arn")?, Host::from(text("target_id")?));
+                // Without a port it has the group's, which the ledger does not know.
+                let port = before["port"].as_u64().filter(|port| *port > 0);
+                let mut targets = records.entries_for(group).flat_map(Entry::targets);
+                let target = targets.find(|it| {
+                    it.host == host && port.is_none_or(|port| port == u64::from(it.port))
+                })?;
+                (group, Some(Field::new(Facet::Target, target)))
             }
             _ => return None,
         })
@@ -152,11 +166,23 @@ impl Difference {
         before.is_some() && before != after
     }
 
-    fn alters_tag(&self, key: &str) -> bool {
+    /// A tag that lbctl removed is claimed too, with an empty value.
+    fn alters_tag(&self, key: &str, claimed: Option<&str>) -> bool {
         // `tags_all` is absent where its value is not known yet.
         let map = if self.after["tags_all"].is_object() { "tags_all" } else { "tags" };
-        let before = self.before[map].get(key);
-        before.is_some() && before != self.after[map].get(key)
+        let after = self.after[map][key].as_str();
+        match self.before[map][key].as_str() {
+            Some(before) => after != Some(before),
+            None => after.zip(claimed).is_some_and(|(after, claimed)| after != claimed),
+        }
+    }
+
+    /// The security groups that a load balancer has, and is not known to keep.
+    fn detached_groups(&self) -> impl Iterator<Item = &str> {
+        let [before, after] =
+            [&self.before, &self.after].map(|side| side["security_groups"].as_array());
+        let is_lost = move |group: &&Value| after.is_none_or(|after| !after.contains(group));
+        before.into_iter().flatten().filter(is_lost).filter_map(Value::as_str)
     }
 
     /// The provider lists rules in blocks that have one description each.
@@ -176,12 +202,12 @@ fn uses<'a>(id: &str, records: &'a Records) -> Vec<Use<'a>> {
         for (key, entry) in &record.resources {
             if entry.id.as_deref() == Some(id) {
                 let resource = Resource::existing(key.kind, entry.title(key), id, None);
-                uses.push(Use { holder, resource, entry: Some(entry) });
+                uses.push(Use { holder, record, resource, entry: Some(entry) });
             }
             let ends = entry.openings.iter().flat_map(|it| [Some(&it.group), it.rule.peer.group()]);
             if ends.flatten().any(|group| **group == *id) {
                 let resource = Resource::existing(Kind::SecurityGroup, id, id, None);
-                uses.push(Use { holder, resource, entry: None });
+                uses.push(Use { holder, record, resource, entry: None });
             }
         }
     }
@@ -199,8 +225,17 @@ impl Use<'_> {
         self.entry.is_some_and(|entry| entry.claims.contains_key(field))
     }
 
-    /// What lbctl set, and what the Service implies, that a change would alter.
-    fn reverted_by(&self, change: &Difference) -> Vec<String> {
+    /// Whether the group admits its clients, or is what its node rules admit.
+    fn relies_on(&self, group: &str) -> bool {
+        self.record.resources.values().any(|entry| {
+            let mut peers = entry.openings.iter().filter_map(|it| it.rule.peer.group());
+            entry.id.as_deref() == Some(group) || peers.any(|peer| **peer == *group)
+        })
+    }
+
+    /// What lbctl set, and what the Service implies, that a change would alter. Each comes with
+    /// what Terraform would have to ignore.
+    fn reverted_by(&self, change: &Difference) -> Vec<(String, String)> {
         let Some(entry) = self.entry else { return Vec::new() };
         let kind = self.resource.kind;
         let identity = tags::OWNERSHIP.iter().filter(|_| entry.ownership.is_owned());
@@ -208,13 +243,110 @@ impl Use<'_> {
         fields.extend(entry.claims.keys().cloned());
         fields.push(Field::new(Facet::Attribute, PROXY_PROTOCOL));
         let is_altered = |field: &&Field| match field.facet {
-            Facet::Tag => change.alters_tag(&field.name),
+            Facet::Tag => {
+                change.alters_tag(&field.name, entry.claims.get(field).map(|it| &*it.value))
+            }
             Facet::Rule => change.drops_our_rule(),
             _ => arguments::for_field(kind, field).into_iter().any(|path| change.alters(path)),
         };
         let routing = ["port", "protocol", "default_action"].into_iter();
         let routing = routing.filter(|path| kind == Kind::Listener && change.alters(path));
-        let altered = fields.iter().filter(is_altered).map(ToString::to_string);
-        altered.chain(routing.map(str::to_owned)).collect()
+        let detached = change.detached_groups().filter(|group| self.relies_on(group));
+        let detached = detached.map(|group| Field::new(Facet::SecurityGroup, group));
+        let with_way_out = |field: Field| {
+            let was_set = entry.claims.get(&field).is_some_and(|it| it.prior.is_some());
+            let ignored = overrides::ignoring(kind, &field, was_set, "", &Makers::new());
+            (field.to_string(), join(ignored.keys()))
+        };
+        let altered = fields.iter().filter(is_altered).cloned().chain(detached).map(with_way_out);
+        altered.chain(routing.map(|path| (path.to_owned(), path.to_owned()))).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::model::{LedgerId, ServiceId};
+
+    /// shop/web shares `edge` and `web`, and the cluster took its tag off `sg-extra`.
+    fn records() -> Records {
+        let web = json!({ "resources": {
+            "load-balancer": {
+                "name": "edge", "id": "arn:edge", "ownership": "shared",
+                "claims": { "tag team": { "value": "web" } },
+            },
+            "target-group/80": {
+                "name": "web", "id": "arn:web", "ownership": "shared",
+                "claims": { "target 10.0.0.1:8080": {} },
+                "openings": [{ "group": "sg-nodes", "rule": "tcp 8080 sg-front" }],
+            },
+        }});
+        let cluster = json!({ "resources": { "security-group/sg-extra/tags": {
+            "name": "sg-extra", "id": "sg-extra", "ownership": "shared",
+            "claims": { "tag k8s": { "prior": "owned" } },
+        }}});
+        let held =
+            [(Holder::Service(ServiceId::new("shop", "web")), web), (Holder::Cluster, cluster)];
+        let held = held.map(|(holder, record)| (holder, serde_json::from_value(record).unwrap()));
+        Records { ledger: LedgerId::unborn(), held: held.into() }
+    }
+
+    fn judged(kind: &str, action: &str, before: Value, after: Value) -> Vec<Finding> {
+        let change = json!({ "actions": [action], "before": before, "after": after });
+        let planned =
+            json!({ "address": "a.b", "mode": "managed", "type": kind, "change": change });
+        let plan: SavedPlan =
+            serde_json::from_value(json!({ "resource_changes": [planned] })).unwrap();
+        plan.judge(&records())
+    }
+
+    fn messages(findings: Vec<Finding>) -> Vec<String> {
+        findings.into_iter().map(|finding| finding.message).collect()
+    }
+
+    #[test]
+    fn a_load_balancer_must_keep_the_group_that_node_rules_name() {
+        let with = |groups: &[&str]| json!({ "arn": "arn:edge", "security_groups": groups });
+        let to = |after| messages(judged("aws_lb", "update", with(&["sg-front", "sg-b"]), after));
+        let lost = "the plan would change its security-group sg-front, which shop/web depends on";
+        assert_eq!(to(with(&["sg-b"])), [lost]);
+        assert_eq!(to(json!({ "arn": "arn:edge" })), [lost]);
+        assert!(to(with(&["sg-front", "sg-c"])).is_empty());
+    }
+
+    #[test]
+    fn an_attachment_must_not_take_a_target_of_the_services_with_it() {
+        let deleting = |host: &str, port: Option<u16>| {
+            let before = json!({ "target_group_arn": "arn:web", "target_id": host, "port": port });
+            messages(judged("aws_lb_target_group_attachment", "delete", before, Value::Null))
+        };
+        let lost = "the plan would delete its target 10.0.0.1:8080, which shop/web uses";
+        assert_eq!(deleting("10.0.0.1", Some(8080)), [lost]);
+        assert_eq!(deleting("10.0.0.1", None), [lost]);
+        assert!(deleting("10.0.0.1", Some(81)).is_empty());
+        assert!(deleting("10.0.0.2", None).is_empty());
+    }
+
+    #[test]
+    fn a_tag_that_lbctl_removed_must_not_come_back() {
+        let with = |tags| json!({ "id": "sg-extra", "tags_all": tags });
+        let to =
+            |tags| messages(judged("aws_security_group", "update", with(json!({})), with(tags)));
+        let back = "the plan would change its tag k8s, which the cluster depends on";
+        assert_eq!(to(json!({ "k8s": "owned" })), [back]);
+        assert!(to(json!({ "team": "net" })).is_empty());
+    }
+
+    #[test]
+    fn the_way_out_names_what_to_ignore() {
+        let with = |tags| json!({ "arn": "arn:edge", "tags_all": tags });
+        let found = judged("aws_lb", "update", with(json!({ "team": "web" })), with(json!({})));
+        let remedy = found[0].remedy.as_deref().unwrap();
+        assert!(
+            remedy.contains(r#"add tags["team"] to the resource's ignore_changes"#),
+            "{remedy}"
+        );
     }
 }

@@ -64,7 +64,14 @@ pub fn advice(drifts: &[Drift<'_>], after: &Records, makers: &Makers) -> Vec<Adv
     files.into_iter().map(file).collect()
 }
 
-fn ignoring(kind: Kind, field: &Field, was_set: bool, id: &str, makers: &Makers) -> Ignored {
+/// The entries of `ignore_changes` that cover a field.
+pub(super) fn ignoring(
+    kind: Kind,
+    field: &Field,
+    was_set: bool,
+    id: &str,
+    makers: &Makers,
+) -> Ignored {
     let expressions = match field.facet {
         // A tag that was there may come from the provider's `default_tags`.
         Facet::Tag if was_set => ["tags", "tags_all"].map(|it| hcl::member(it, &field.name)).into(),
