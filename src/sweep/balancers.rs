@@ -11,16 +11,22 @@ use crate::model::{
 
 const OVERRIDE: &str = "if nobody needs it, pass --even-if-serving";
 
+/// A target whose health is not known yet, or cannot be told, is not known to be dead.
+pub(super) fn may_serve(health: Health) -> bool {
+    matches!(health, Health::Healthy | Health::Initial | Health::Unavailable)
+}
+
 impl Sweeper<'_> {
     pub(super) fn balancers(&mut self) {
-        let seen = self.seen;
+        let (seen, sweep) = (self.seen, self.sweep);
         let leftover = |group: &&TargetGroup| {
             let (arn, tags) = (&group.arn, seen.tags(&group.arn));
             Some((arn.clone(), self.leftover(Kind::TargetGroup, arn.name(), arn, tags)?))
         };
-        let all = seen.all_target_groups();
+        let mut all = seen.all_target_groups();
+        all.retain(|group| sweep.looks_in(&group.shape.vpc));
         let left: BTreeMap<Arn, Leftover> = all.iter().filter_map(leftover).collect();
-        for balancer in seen.all_balancers() {
+        for balancer in seen.all_balancers().into_iter().filter(|it| sweep.looks_in(&it.vpc)) {
             let tags = seen.tags(&balancer.arn);
             let is_behind = |it: &&TargetGroup| {
                 it.balancer.as_ref() == Some(&balancer.arn) && left.contains_key(&it.arn)
@@ -110,8 +116,7 @@ impl Sweeper<'_> {
         let targets = self.seen.registered(group);
         let balancer = self.seen.target_group(group).and_then(|it| it.balancer.as_ref());
         let is_shared = is_orphan || balancer.is_some_and(|it| !self.other_clusters(it).is_empty());
-        !self.sweep.even_if_serving
-            && targets.values().any(|it| is_shared || *it == Health::Healthy)
+        !self.sweep.even_if_serving && targets.values().any(|it| is_shared || may_serve(*it))
     }
 
     fn target_group(&mut self, group: &TargetGroup, left: &Leftover) {

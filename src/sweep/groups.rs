@@ -4,7 +4,7 @@ use super::{Leftover, Sweeper, freed};
 use crate::{
     model::{
         Change, Code, Facet, Field, Holder, Kind, Resource,
-        aws::{Balancer, GroupId, Rule, Rules, SecurityGroup, Write},
+        aws::{Balancer, GroupId, IpProtocol, Rule, Rules, SecurityGroup, Write},
         tags::Mark,
     },
     plan::{Signal, Verb},
@@ -17,14 +17,16 @@ fn unnamed(group: &GroupId) -> Signal {
 impl<'a> Sweeper<'a> {
     pub(super) fn security_groups(&mut self) {
         let all = self.seen.all_groups();
-        for group in &all {
+        let mut here = all.clone();
+        here.retain(|group| self.sweep.looks_in(&group.vpc));
+        for group in &here {
             if let Some(left) =
                 self.leftover(Kind::SecurityGroup, &group.id, &group.id, &group.tags)
             {
                 self.security_group(group, &left, &all);
             }
         }
-        for group in all {
+        for group in here {
             if !self.doomed.contains(&*group.id) {
                 self.rules(group);
             }
@@ -42,6 +44,12 @@ impl<'a> Sweeper<'a> {
         if let Some(balancer) = self.staying_with(&group.id).first() {
             let why = format!("load balancer {} has it", balancer.arn.name());
             self.spare(left, Code::InUse, &why, "sweep again once that has gone");
+        } else if let Some(instance) =
+            self.seen.interfaces_in(&group.id).iter().find_map(|it| it.instance.as_ref())
+        {
+            // AWS would refuse the delete, but only after the rules that name it were revoked.
+            let why = format!("instance {instance} has it");
+            self.spare(left, Code::InUse, &why, "take it off that instance");
         } else if let Some((other, rule)) = rules.next() {
             let why = format!("someone else's rule in {other} names it: {rule}");
             self.spare(left, Code::InUse, &why, "remove that rule");
@@ -92,6 +100,8 @@ impl<'a> Sweeper<'a> {
         let balancers = self.staying_with(&group.id);
         let listeners = balancers.iter().flat_map(|balancer| self.seen.listeners(&balancer.arn));
         let mut staying = listeners.filter(|listener| !self.doomed.contains(&*listener.arn));
-        !staying.any(|listener| (rule.from..=rule.to).contains(&listener.port.into()))
+        // The ICMP rules for path MTU discovery serve every port.
+        let has_ports = matches!(rule.protocol, IpProtocol::Tcp | IpProtocol::Udp);
+        !staying.any(|it| !has_ports || (rule.from..=rule.to).contains(&it.port.into()))
     }
 }

@@ -1,10 +1,12 @@
 //! `lbctl sweep`: what is left of Services and clusters that are gone, told from tags alone.
 //!
-//! Tags do not say whose a target is. So a target group that still has a healthy one is taken to
+//! Tags do not say whose a target is. So a target group that may have a healthy one is taken to
 //! be serving somebody, and stays, with all that it needs.
 
 mod balancers;
 mod groups;
+#[cfg(test)]
+mod tests;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,6 +15,7 @@ use crate::{
     discover::{self, Observed, Unread},
     model::{
         Code, Finding, Holder, Kind, LedgerId, Makers, Records, Resource, ServiceId, Tags,
+        aws::VpcId,
         tags::{self, Mark},
     },
     plan::{Builder, Draft, Patience, Signal, Verb},
@@ -54,6 +57,11 @@ impl Sweep<'_> {
             }
             (Gone::Services { .. }, None) => false,
         }
+    }
+
+    /// Only its name tells a cluster that is gone, and a namesake may live in another VPC.
+    fn looks_in(&self, vpc: &VpcId) -> bool {
+        !matches!(self.gone, Gone::Cluster) || self.config.vpc.as_ref().is_none_or(|it| it == vpc)
     }
 
     fn answers_for(&self, ledger: &LedgerId) -> bool {
