@@ -50,6 +50,7 @@ impl Review<'_> {
             }
             self.check_shape(&lane, &of, &mut all);
             self.check_members(&lane, &of, &mut all);
+            self.check_certificates(&lane, &mut all);
         }
         all
     }
@@ -144,6 +145,24 @@ impl Review<'_> {
             let message = format!("LBC would want another {name}, which only a new one can have");
             let finding = blocker(of, message, "make the Service agree with it");
             all.push(finding.about(Change::between(Field::setting(name), is, wanted)));
+        }
+    }
+
+    fn check_certificates(&self, lane: &Lane<'_>, all: &mut Vec<Finding>) {
+        let Some((asked, is)) = lane.port.tls.as_ref().zip(lane.listener.settings.tls.as_ref())
+        else {
+            return;
+        };
+        let listed = self.site.certificates.get(&lane.listener.port).into_iter().flatten();
+        let is_lost = |arn: &&Arn| {
+            !asked.sni.contains(*arn) && ![&asked.certificate, &is.certificate].contains(arn)
+        };
+        let lost = join(listed.filter(is_lost));
+        let listener = self.site.listeners.get(&lane.listener.port);
+        if let Some(listener) = listener.filter(|_| !lost.is_empty()) {
+            let message = format!("LBC would remove {lost}, which the Service does not list");
+            let remedy = "add each to aws-load-balancer-ssl-cert, or take it off the listener";
+            all.push(blocker(&self.name(&listener.it.arn, &listener.tags), message, remedy));
         }
     }
 

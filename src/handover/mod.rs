@@ -12,6 +12,8 @@ mod objections;
 mod passage;
 mod sketch;
 mod take;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeSet;
 
@@ -80,7 +82,8 @@ impl Desk<'_> {
             if adoption.take_over {
                 self.take_over(id, record, &site, plan);
             }
-            if adoption.owned.is_some() {
+            // A take-over that is refused leaves lbctl owning nothing.
+            if adoption.owned.is_some() && !plan.blocks(&id.into()) {
                 plan.append(self.dispossess(id, record, &site));
             }
         }
@@ -131,7 +134,8 @@ impl Desk<'_> {
         match to {
             Successor::Lbc => return self.give_to_lbc(id, record, &site, plan).await,
             _ if released.is_empty() => {
-                let message = "lbctl owns none of its resources, so there is nothing to import";
+                let message =
+                    "nothing needs an import: lbctl owns none of it, or the state has it all";
                 draft.find(Finding::note(Code::ForeignMembers, &subject(id), message));
             }
             Successor::Terraform => {
