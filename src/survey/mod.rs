@@ -3,7 +3,10 @@
 mod exoscale;
 mod faults;
 
-use std::{collections::BTreeSet, fmt};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
 use serde::Serialize;
 
@@ -14,7 +17,7 @@ use crate::{
     discover::{self, Observed},
     model::{
         Kind, Makers, Records, Resource, ServiceId, Tags,
-        aws::{ArnKind, Balancer, SecurityGroup, VpcId},
+        aws::{Arn, ArnKind, Balancer, SecurityGroup, VpcId},
         keywords,
         tags::{self, Mark},
     },
@@ -111,18 +114,25 @@ impl Surveyor<'_> {
         let mut groups = seen.all_groups();
         groups.retain(|it| is_here(&it.vpc) && !users(&it.tags, []).is_empty());
         groups.sort_by_key(|group| (&group.name, &group.id));
+        let mut behind = BTreeMap::<_, Vec<_>>::new();
+        if !balancers.is_empty() {
+            for group in seen.all_target_groups() {
+                behind.entry(group.balancer.as_ref()).or_default().push(&group.arn);
+            }
+        }
+        let row = |it: &&Balancer| {
+            self.balancer(it, behind.get(&Some(&it.arn)).map_or(&[], Vec::as_slice), seen)
+        };
         Survey {
-            balancers: balancers.iter().map(|balancer| self.balancer(balancer, seen)).collect(),
+            balancers: balancers.iter().map(row).collect(),
             groups: groups.iter().map(|group| self.group(group)).collect(),
             faults: self.faults(&balancers, &groups, seen),
         }
     }
 
-    fn balancer(&self, balancer: &Balancer, seen: &Observed) -> Row {
+    fn balancer(&self, balancer: &Balancer, behind: &[&Arn], seen: &Observed) -> Row {
         let (arn, tags) = (&balancer.arn, seen.tags(&balancer.arn));
-        let behind =
-            seen.all_target_groups().into_iter().filter(|it| it.balancer.as_ref() == Some(arn));
-        let tagged = behind.filter_map(|group| User::from_tags(seen.tags(&group.arn)));
+        let tagged = behind.iter().filter_map(|group| User::from_tags(seen.tags(group)));
         let users = users(tags, tagged.chain(self.recorded(arn)));
         Row {
             resource: self.name(Kind::LoadBalancer, arn.name(), arn, tags),
