@@ -30,6 +30,12 @@ pub enum Home {
     Cluster,
 }
 
+/// A provider and, if it is AWS, the cloud under it.
+pub struct Backend {
+    pub provider: Arc<dyn Provider>,
+    pub aws: Option<Arc<dyn Cloud>>,
+}
+
 /// It connects to nothing until it is asked to.
 pub struct Context {
     config: Arc<Config>,
@@ -110,11 +116,20 @@ impl Context {
         })
     }
 
-    pub fn provider(&self) -> Result<Arc<dyn Provider>> {
+    /// Each call reads a snapshot afresh, since another command may have gone on with its rehearsal.
+    pub fn backend(&self) -> Result<Backend> {
         if let Some(exoscale) = self.exoscale()? {
-            return Ok(Arc::new(exoscale));
+            return Ok(Backend { provider: Arc::new(exoscale), aws: None });
         }
-        Ok(Arc::new(provider::Aws::new(self.cloud()?, self.config())))
+        let cloud = self.cloud()?;
+        Ok(Backend {
+            provider: Arc::new(provider::Aws::new(cloud.clone(), self.config())),
+            aws: Some(cloud),
+        })
+    }
+
+    pub fn provider(&self) -> Result<Arc<dyn Provider>> {
+        Ok(self.backend()?.provider)
     }
 
     /// Like `provider`, with every call counted. It must be the first use of the cloud.

@@ -5,6 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use super::{
     Context, Error, Home, Result,
     args::{Input, Planning, or_configured},
+    context::Backend,
     terminal,
 };
 use crate::{
@@ -117,9 +118,8 @@ impl<'a> Job<'a> {
             self.context.cluster_name()?;
         }
         same_cloud(records, self.context.config().provider)?;
-        let (provider, config) = (self.context.provider()?, &*self.context.config());
-        let aws =
-            (config.provider == ProviderKind::Aws).then(|| self.context.cloud()).transpose()?;
+        let (Backend { provider, aws }, config) =
+            (self.context.backend()?, &*self.context.config());
         let desk = Desk { provider: &*provider, aws: aws.as_deref(), config, request, records };
         Ok(desk.plan().await?)
     }

@@ -147,7 +147,10 @@ impl<'a> Merge<'a> {
         observed: &BTreeMap<K, String>,
         defaults: &BTreeMap<K, String>,
     ) -> Merged<K> {
-        let keys: BTreeSet<&K> = desired.keys().chain(observed.keys()).collect();
+        // What is only observed is left as it is, so without a claim it need not be looked at.
+        let has_claims = self.claimed(facet).next().is_some();
+        let keys: BTreeSet<&K> =
+            desired.keys().chain(observed.keys().filter(|_| has_claims)).collect();
         let sides = |key: &K| Sides {
             desired: desired.get(key).cloned(),
             observed: observed.get(key).cloned(),
