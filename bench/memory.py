@@ -19,7 +19,8 @@ IN_A_SLICE, ON_AN_INTERFACE = 100, 50
 
 def pods(cluster: Cluster) -> Iterator[Pod]:
     """Pods whose addresses are on network interfaces in the nodes' group, as the VPC CNI's are."""
-    for block in range(52, 256):
+    # The blocks between are the private subnets, where load balancers get their addresses.
+    for block in [*range(48), *range(96, 256)]:
         for first in range(1, 251, ON_AN_INTERFACE):
             addresses = [f"10.0.{block}.{first + n}" for n in range(ON_AN_INTERFACE)]
             made = ec2.create_network_interface(SubnetId=cluster.public[0], Groups=[cluster.node_group])
@@ -45,9 +46,10 @@ def fill(supply: Iterator[Pod]) -> None:
 
 
 def burst(controller: Lbctl, supply: Iterator[Pod]) -> Row:
-    """A Service gains one endpoint at a time, as fast as the API server takes the changes."""
+    """A Service of three pods gains one endpoint at a time, as fast as the API server takes the changes."""
     growing = app(BALANCED)
-    create(growing, *(slice_of(growing, k, []) for k in range(BURST // IN_A_SLICE)))
+    empty = [slice_of(growing, k, []) for k in range(BURST // IN_A_SLICE)]
+    create(*empty, slice_of(growing, len(empty), list(islice(supply, 3))), growing)
     arrivals = list(islice(supply, BURST))
     controller.calls_until_quiet(quiet=15)
     since = time.time()

@@ -42,6 +42,9 @@ use writing::Writing;
 
 use crate::plan::Plan;
 
+/// lbctl waits on the network. A thread for each core of a large node would only take memory.
+const THREADS: usize = 2;
+
 /// How a command ended. The discriminant is the exit status.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Status {
@@ -75,7 +78,8 @@ pub fn main() -> ExitCode {
 }
 
 fn run(cli: Cli) -> Result<Status> {
-    let runtime = tokio::runtime::Runtime::new()?;
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(THREADS).enable_all().build()?;
     let status = runtime.block_on(cli.run());
     // An unanswered question still has a thread reading the terminal.
     runtime.shutdown_background();

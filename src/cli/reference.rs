@@ -92,9 +92,12 @@ fn section(command: &Command) -> String {
     let own = table(command.get_arguments().filter(|arg| !is_shared(arg)));
     let shared = SHARED.into_iter().filter(|heading| under(command, heading).next().is_some());
     let links: Vec<_> = shared.map(|name| format!("[{0}](#{0})", name.to_lowercase())).collect();
+    let refused = command.get_arguments().filter(|arg| is_shared(arg) && arg.is_hide_set());
+    let but: String =
+        refused.filter_map(Arg::get_long).map(|flag| format!(", except `--{flag}`")).collect();
     let also = match &links[..] {
         [] => String::new(),
-        links => format!("\nIt also takes the {} flags.\n", links.join(" and ")),
+        links => format!("\nIt also takes the {} flags{but}.\n", links.join(" and ")),
     };
     let (name, about) = (command.get_name(), about.trim_end_matches('.'));
     format!("\n## {name}\n\n{about}.\n\n```sh\n{examples}```\n{own}{also}")

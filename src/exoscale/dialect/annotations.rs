@@ -61,7 +61,7 @@ annotations! {
     NAME: "name", Form::Name, None, None;
     /// The load balancer's description.
     DESCRIPTION: "description", Form::Text, None, Some("");
-    /// The load balancer, named by `id` or `name`, is shared: never created, edited or deleted.
+    /// The load balancer, named by `id` or `name`, is shared: never created or edited, and deleted only if it is an orphan of lbctl's.
     EXTERNAL: "external", Form::Flag, None, Some("false");
     /// The listener's name, for a Service with one port. Without it, `<UID>-<port>[-udp]`.
     LISTENER_NAME: "service-name", Form::Name, Some(Knob::Name), None;
