@@ -161,20 +161,19 @@ pub struct Output {
 }
 
 #[derive(Debug, Clone, Copy, Args)]
+#[command(mut_arg("format", |format| format.requires("dry_run")))]
 pub struct DryRun {
     /// Show the plan and stop
     #[arg(long)]
     dry_run: bool,
-    /// How to print the result
-    #[arg(short = 'o', long = "output", value_name = "FORMAT", default_value = "text")]
-    #[arg(requires = "dry_run")]
-    format: Format,
+    #[command(flatten)]
+    output: Output,
 }
 
 impl DryRun {
     /// How to print the plan, if the command stops there.
     pub fn format(self) -> Option<Format> {
-        self.dry_run.then_some(self.format)
+        self.dry_run.then_some(self.output.format)
     }
 }
 

@@ -163,6 +163,12 @@ impl Context {
         Ok(ledger.read().await?)
     }
 
+    /// The same, with a way out for when the cluster's cannot be read.
+    pub async fn records_or_hint(&self, home: Home, hint: &str) -> Result<Records> {
+        let hinted = |error: Error| if home == Home::Cluster { error.hint(hint) } else { error };
+        self.records(home).await.map_err(hinted)
+    }
+
     /// The caller must unlock it, or other writers of a cluster's ledger wait for a lease to end.
     pub async fn lock(&self, home: Home, command: &str) -> Result<Locked> {
         let real = self.real_ledger(home).await?;

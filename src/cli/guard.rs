@@ -32,10 +32,8 @@ pub async fn run(args: Args, context: &Context) -> Result<Status> {
     };
     let plan = SavedPlan::read(&source)?;
     let home = context.named_home().await?.unwrap_or(Home::Cluster);
-    let records = context.records(home).await.map_err(|error| match home {
-        Home::Cluster => error.hint("for a ledger in files, name its directory with --state"),
-        Home::Files => error,
-    })?;
+    let hint = "for a ledger in files, name its directory with --state";
+    let records = context.records_or_hint(home, hint).await?;
     // Passing every plan for want of a ledger would be worse than failing.
     if records.ledger == LedgerId::unborn() {
         return Err(Error::new("there is no ledger to tell what Services use")

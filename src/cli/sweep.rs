@@ -46,10 +46,8 @@ pub async fn run(args: Args, context: &Context) -> Result<Status> {
     context.cluster_name()?;
     let home = if args.cluster_gone { Home::Files } else { Home::Cluster };
     let planner = async |records: &Records| args.plan(context, records).await;
-    let records = context.records(home).await.map_err(|error| match home {
-        Home::Cluster => error.hint("if the cluster no longer exists, pass --cluster-gone"),
-        Home::Files => error,
-    })?;
+    let hint = "if the cluster no longer exists, pass --cluster-gone";
+    let records = context.records_or_hint(home, hint).await?;
     if args.delete {
         let (yes, max_deletes) = (args.confirm.yes, args.limit.max_deletes);
         return Writing { context, command: "sweep", home, yes, max_deletes }.run(planner).await;

@@ -103,7 +103,7 @@ fn waiters(term: &Term) -> Vec<Waiter> {
 
 /// Whether an address of the source's pods is for the Service to register. A pod may have two.
 fn targets(term: &Term, service: &ServiceId, source: &ServiceId, address: IpAddr) -> bool {
-    let family = if address.is_ipv4() { Family::Ipv4 } else { Family::Ipv6 };
+    let family = Family::of(address);
     let records = term.records();
     let entries = records.of(service).into_iter().flat_map(|record| record.resources.values());
     let mut feeds = entries.filter_map(|entry| Some(&entry.backing.as_ref()?.feed));

@@ -8,6 +8,7 @@ pub mod patch;
 pub mod saved;
 mod splice;
 mod step;
+mod switches;
 
 use std::collections::BTreeMap;
 
@@ -19,6 +20,7 @@ pub use step::{
     Action, Impact, PLACEHOLDER_START, Patience, Step, Verb, address_placeholder, is_placeholder,
     placeholder,
 };
+pub use switches::Lack;
 
 use crate::model::{Finding, Graph, Holder, Kind, LedgerId, Resource};
 

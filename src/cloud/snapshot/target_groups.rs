@@ -90,7 +90,7 @@ impl Region {
         let host = &registration.target.host;
         match (group.target_type, host) {
             (TargetType::Ip, Host::Ip(address)) => {
-                let family = if address.is_ipv4() { Family::Ipv4 } else { Family::Ipv6 };
+                let family = Family::of(*address);
                 valid(family == group.family, "The address is of the wrong IP version")?;
                 let mut cidrs = self.estate.vpcs.get(&group.vpc).into_iter().flat_map(|v| &v.cidrs);
                 let inside = address.is_ipv6() || cidrs.any(|cidr| cidr.contains(address));

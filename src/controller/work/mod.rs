@@ -62,24 +62,24 @@ pub fn staleness(term: &Term, service: &ServiceId) -> Staleness {
     term.controller.provider.staleness(service, &objects, &records)
 }
 
-/// A node event wakes every Service, and must not end the back-off of one that it does not affect.
-fn targets_lag(term: &Term, service: &ServiceId) -> bool {
+/// Whether the ledger has all that a shortcut could apply.
+fn is_idle(term: &Term, service: &ServiceId, edited: bool) -> bool {
     let records = term.records();
+    // Without a record there are no targets, and the Service is waiting for the slow lane.
+    if term.stance(service) != Stance::Serve || records.of(service).is_none() {
+        return true;
+    }
+    if edited {
+        return staleness(term, service) == Staleness::Current;
+    }
+    // A node event wakes every Service, and must not end the back-off of one that it does not affect.
     let objects = term.store().objects([service], &records);
-    term.controller.provider.targets_lag(service, &objects, &records)
+    !term.controller.provider.targets_lag(service, &objects, &records)
 }
 
 async fn shortcut(term: &Term, service: &ServiceId, edited: bool) -> Option<Report> {
     let quietly = |ending| Some(Report::quiet(service, ending));
-    // Without a record there are no targets, and the Service is waiting for the slow lane.
-    let idle = term.stance(service) != Stance::Serve
-        || term.records().of(service).is_none()
-        || if edited {
-            staleness(term, service) == Staleness::Current
-        } else {
-            !targets_lag(term, service)
-        };
-    if idle {
+    if is_idle(term, service, edited) {
         // An edit that changes nothing in the cloud may still add or end a finding.
         return quietly(if edited { Ending::Escalated } else { Ending::Done });
     }
@@ -97,8 +97,9 @@ async fn shortcut(term: &Term, service: &ServiceId, edited: bool) -> Option<Repo
     let report = Run { plan: &plan, outcomes: &outcomes, alone: true }.of_shortcut(service);
     let failed = matches!(report.ending, Ending::Troubled { .. });
     // Only a full plan can tell whether the edit has ended a warning.
-    let warned = term.board.verdict(service).is_some_and(|it| !it.notices.is_empty());
-    let unfinished = edited && !failed && (warned || staleness(term, service) == Staleness::Edited);
+    let warned = || term.board.verdict(service).is_some_and(|it| !it.notices.is_empty());
+    let unfinished =
+        edited && !failed && (warned() || staleness(term, service) == Staleness::Edited);
     Some(if unfinished { Report { ending: Ending::Escalated, ..report } } else { report })
 }
 

@@ -49,6 +49,10 @@ impl Planner<'_> {
         self.config.is_cluster(&mark.cluster) && mark.holder == self.mark.holder
     }
 
+    pub(super) fn is_another_clusters(&self, tags: &Tags) -> bool {
+        tags.get(tags::CLUSTER).is_some_and(|it| !self.config.is_cluster(it))
+    }
+
     pub(super) fn is_ours(&self, tags: &Tags) -> bool {
         matches!(self.marked(tags), Marked::Ours(_))
     }
@@ -83,8 +87,11 @@ impl Planner<'_> {
 
     /// Two clusters can both be told to own one resource. It is the one's whose tags it has.
     pub(super) fn still(&self, ownership: Ownership, tags: &Tags) -> Ownership {
-        let is_theirs = tags.get(tags::CLUSTER).is_some_and(|it| !self.config.is_cluster(it));
-        if is_theirs && !ownership.is_created() { Ownership::Shared } else { ownership }
+        if self.is_another_clusters(tags) && !ownership.is_created() {
+            Ownership::Shared
+        } else {
+            ownership
+        }
     }
 
     /// The ownership of an existing resource, by the record, its tags and `--owned`.

@@ -1,17 +1,14 @@
 //! What withholds steps: capabilities that are switched off, and other controllers.
 
-use std::collections::BTreeSet;
-
 use super::Planner;
 use crate::{
     config::{CLASS, Capabilities},
-    model::{Code, Edit, Finding, Holder, aws::Write, objects::Service},
-    plan::{Action, Step, Withholding},
+    model::{Code, Finding, Holder, aws::Write, objects::Service},
+    plan::{Action, Lack, Step, Withholding},
     service,
 };
 
-/// The switch that a step needs, if that is off, and whether later steps can do without the step.
-fn lacking(step: &Step, may: Capabilities, leaves: bool) -> Option<(&'static str, Withholding)> {
+fn lacking(step: &Step, may: Capabilities, leaves: bool) -> Lack {
     use Withholding::{Alone, WithDependents};
     let Some(Action::Aws(write)) = &step.action else { return None };
     let of_cluster = step.holder == Holder::Cluster;
@@ -37,25 +34,7 @@ fn lacking(step: &Step, may: Capabilities, leaves: bool) -> Option<(&'static str
 impl Planner<'_> {
     pub(super) fn apply_switches(&mut self) {
         let may = self.config.capabilities;
-        let leaves = self.draft.steps().any(|step| step.result.contains(&Edit::Close));
-        let mut told = BTreeSet::new();
-        let tell = |step: &Step| {
-            let (switch, withholding) =
-                lacking(step, may, leaves).filter(|(it, _)| told.insert(*it))?;
-            let message = format!("capabilities.{switch} is off in lbctl.toml");
-            let remedy = "switch it on, or make the withheld changes by other means";
-            let warning = Finding::warning(Code::SwitchedOff, &step.resource, message, remedy);
-            Some(match withholding {
-                Withholding::Alone => warning,
-                Withholding::WithDependents => warning.blocking(),
-            })
-        };
-        let findings: Vec<_> = self.draft.steps().filter_map(tell).collect();
-        self.draft.section.findings.extend(findings);
-        self.draft.withhold(|step| {
-            lacking(step, may, leaves)
-                .map(|(switch, how)| (format!("capabilities.{switch} is off"), how))
-        });
+        self.draft.apply_switches(|step, leaves| lacking(step, may, leaves));
     }
 
     /// Two controllers on one load balancer undo each other. The plan is still shown.

@@ -137,8 +137,7 @@ impl<'a> Planner<'a> {
         let listener = self.listeners(nlb).iter().find(|it| it.port == port).filter(|_| !is_drift);
         let Some(listener) = listener else { return Ok(()) };
         let tags = self.seen.tags(&listener.arn);
-        let is_theirs = tags.get(tags::CLUSTER).is_some_and(|it| !self.config.is_cluster(it))
-            && !tags.contains_key(tags::ORPHANED);
+        let is_theirs = self.is_another_clusters(tags) && !tags.contains_key(tags::ORPHANED);
 
         if !(is_theirs || self.may_be_shared(nlb, &listener.arn) && self.serves_others(listener)) {
             return Ok(());
