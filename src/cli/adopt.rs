@@ -76,8 +76,13 @@ pub async fn run(mut args: Args, context: &Context) -> Result<Status> {
         return Ok(Status::of(&plan));
     }
 
-    let writing =
-        Writing { context, command: "adopt", home: job.home(), yes: args.confirm.yes, max_deletes };
+    let writing = Writing {
+        context,
+        command: "adopt",
+        home: job.home().await?,
+        yes: args.confirm.yes,
+        max_deletes,
+    };
     let status = writing.run(async |records| job.plan(records).await).await?;
     if status == Status::Done {
         job.order.goal = Goal::Serve;

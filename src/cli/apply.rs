@@ -42,7 +42,9 @@ pub async fn run(args: Args, context: &Context) -> Result<Status> {
     let Some(path) = &args.saved else {
         let goal = if args.destroy { Goal::Destroy } else { Goal::Serve };
         let job = Job::new(context, args.input, args.planning, goal)?;
-        return writing(job.home(), max_deletes).run(async |records| job.plan(records).await).await;
+        return writing(job.home().await?, max_deletes)
+            .run(async |records| job.plan(records).await)
+            .await;
     };
 
     let saved = load(path)?;
@@ -54,7 +56,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Status> {
         saved.outline.check(&plan, records).map_err(|stale| Error::from(stale).hint(hint()))?;
         Ok(plan)
     };
-    writing(job.home(), max_deletes.max(saved.max_deletes)).run(planner).await
+    writing(job.home().await?, max_deletes.max(saved.max_deletes)).run(planner).await
 }
 
 fn load(path: &Path) -> Result<Saved> {

@@ -50,7 +50,8 @@ pub async fn run(args: Args, context: &Context) -> Result<Status> {
     let is_json = args.format == Listing::Json;
     if !args.fix_tags {
         // It must work with no cluster, so it reaches for none that it was not told about.
-        let records = match context.named_home().await?.filter(|_| context.cluster_name().is_ok()) {
+        let home = if context.cluster_name().is_ok() { context.named_home().await? } else { None };
+        let records = match home {
             Some(home) => context.records(home).await?,
             None => Records::empty(LedgerId::unborn()),
         };

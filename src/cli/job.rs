@@ -79,23 +79,19 @@ impl<'a> Job<'a> {
         self.manifests.as_ref().filter(|_| self.order.files.iter().any(|file| file == "-"))
     }
 
-    pub fn home(&self) -> Home {
-        if self.order.live { Home::Cluster } else { Home::Files }
-    }
-
-    /// Fails at once, and with the way out, if the job needs a cluster and none is set.
-    async fn reach_cluster(&self) -> Result<()> {
-        if self.order.live {
-            let hint = "or work from manifests alone, with -f and no --context";
-            self.context.cluster().await.map_err(|error| error.hint(hint))?;
+    /// Its ledger. It fails, with the way out, if that is a cluster's and no cluster is set.
+    pub async fn home(&self) -> Result<Home> {
+        if !self.order.live {
+            return Ok(Home::Files);
         }
-        Ok(())
+        let hint = "or work from manifests alone, with -f and no --context";
+        self.context.cluster().await.map_err(|error| error.hint(hint))?;
+        Ok(Home::Cluster)
     }
 
     /// Plans without locking the ledger, for the operator's eyes only.
     pub async fn preview(&self) -> Result<Plan> {
-        self.reach_cluster().await?;
-        let records = self.context.records(self.home()).await?;
+        let records = self.context.records(self.home().await?).await?;
         self.ask(&self.request(&records).await?, &records).await
     }
 

@@ -41,7 +41,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Status> {
     let writing = Writing {
         context,
         command: "release",
-        home: job.home(),
+        home: job.home().await?,
         yes: args.confirm.yes,
         max_deletes: 0,
     };

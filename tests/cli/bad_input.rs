@@ -102,7 +102,9 @@ fn flags_that_are_nearly_right() {
     let sandbox = deployed();
     refused(&sandbox, "apply --dry-run=client", "`lbctl plan` shows");
     refused(&sandbox, "plan --ledger-namespace A_B", "lower-case letters");
-    refused(&sandbox, "plan -A", "with -f");
+    for line in ["plan -A", "apply -A --yes", "release -A --yes"] {
+        refused(&sandbox, line, "with -f");
+    }
     refused(&sandbox, "sweep --delete --yes", "--cluster-gone");
     sandbox.run("adopt --nlb edge --from-service a/b --dry-run").prints("holds nothing for a/b");
 }
@@ -129,4 +131,13 @@ fn guard_does_not_take_the_ledger_of_a_failed_apply_for_the_real_one() {
     );
     refused(&sandbox, "guard plan.json", "cannot find the cluster");
     sandbox.run("guard plan.json --state .lbctl").exits(0).prints("0 Services");
+}
+
+#[test]
+fn discover_without_a_cluster_name_reads_no_ledger() {
+    let sandbox = deployed();
+    sandbox.converge();
+    fs::write(sandbox.rehearsal().unwrap().join("records/shop.web.json"), "{").unwrap();
+    sandbox.write("lbctl.toml", "snapshot = \"snapshot.toml\"");
+    sandbox.run("discover").exits(0).prints("edge");
 }

@@ -108,3 +108,13 @@ fn saving_never_overwrites_another_kind_of_file() {
     sandbox.run("plan --out app.yaml").exits(1).says("app.yaml exists and is not a saved plan");
     assert_eq!(sandbox.read("app.yaml"), manifests);
 }
+
+#[test]
+fn a_plan_from_before_the_ledger_is_refused_for_each_reason() {
+    let sandbox = Sandbox::new(EDGE);
+    sandbox.deploy(&[&Service::new("web")]);
+    sandbox.run("plan --out first.toml").exits(0);
+    sandbox.converge();
+    let run = sandbox.run("apply first.toml --yes --cluster staging").exits(1);
+    run.says("made for cluster prod").says("before the ledger held anything");
+}

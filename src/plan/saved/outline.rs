@@ -118,9 +118,6 @@ impl Outline {
     }
 
     fn scope_differences(&self, now: &Scope) -> Vec<String> {
-        if self.scope.ledger == LedgerId::unborn() && now.ledger != self.scope.ledger {
-            return vec!["it was made before the ledger held anything".to_owned()];
-        }
         let parts = |Scope { account, region, cluster, ledger }: &Scope| {
             let [account, region] = [account, region].map(|part| part.as_deref().unwrap_or("none"));
             [("account", account), ("region", region), ("cluster", cluster), ("ledger", ledger)]
@@ -128,7 +125,15 @@ impl Outline {
         };
         let pairs = parts(&self.scope).into_iter().zip(parts(now));
         let differing = pairs.filter(|(then, now)| then != now);
-        differing.map(|(then, now)| format!("it was made for {then}, and this is {now}")).collect()
+        let unborn = format!("ledger {}", LedgerId::unborn());
+        let worded = |(then, now)| {
+            if then == unborn {
+                "it was made before the ledger held anything".to_owned()
+            } else {
+                format!("it was made for {then}, and this is {now}")
+            }
+        };
+        differing.map(worded).collect()
     }
 
     fn basis_differences(&self, now: &Self) -> Vec<String> {
