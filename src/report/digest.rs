@@ -1,69 +1,123 @@
-//! A plan as a person wants to read it.
+//! A plan as a person wants to read it. It borrows the plan, which may be large.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
+use super::{
+    Summary,
+    names::{Names, Shown},
+};
 use crate::{
-    model::{Change, Field},
-    plan::{Impact, PLACEHOLDER_START, Plan, Step, Verb, address_placeholder, placeholder},
+    model::{Change, Finding, Holder, Resource, Severity},
+    plan::{Advice, Impact, Plan, Section, Step, Verb},
 };
 
-/// Calls what does not exist yet by the name that it will have.
-pub fn named(plan: &Plan) -> Plan {
-    let mut names = HashMap::new();
-    for step in &plan.steps {
-        let Some(key) = &step.makes else { continue };
-        let name = &step.resource.name;
-        names.insert(placeholder(&step.holder, key), name.clone());
-        names.insert(address_placeholder(&step.holder, key), format!("the address of {name}"));
-    }
-    let rename = |text: &mut String| {
-        let starts = text.match_indices(PLACEHOLDER_START);
-        let found = starts.filter_map(|(at, _)| text[at..].split_inclusive('>').next());
-        let known: Vec<_> = found.filter_map(|it| names.get_key_value(it)).collect();
-        for (placeholder, name) in known {
-            *text = text.replace(placeholder, name);
-        }
-    };
-    let rename_in = |change: &mut Change| {
-        let mut name = change.field.name.to_string();
-        change.desired.iter_mut().chain([&mut name]).for_each(rename);
-        change.field = Field::new(change.field.facet, name);
-    };
-    let mut plan = plan.clone();
-    for step in &mut plan.steps {
-        rename(&mut step.reason);
-        step.changes.iter_mut().for_each(rename_in);
-    }
-    for finding in plan.sections.values_mut().flat_map(|section| &mut section.findings) {
-        finding.remedy.iter_mut().chain([&mut finding.message]).for_each(rename);
-        finding.change.as_deref_mut().into_iter().for_each(rename_in);
-    }
-    plan
+pub struct Digest<'a> {
+    pub groups: Vec<Group<'a>>,
+    /// The Services with nothing to show.
+    pub quiet: Vec<&'a Holder>,
+    pub summary: Summary,
 }
 
-/// Also shows a new resource once, as it ends up, however many calls it takes to build. The steps'
-/// `after` no longer holds.
-pub fn digest(plan: &Plan) -> Plan {
-    let mut plan = named(plan);
+impl<'a> Digest<'a> {
+    pub fn of(plan: &'a Plan, names: &'a Names) -> Self {
+        let mut steps: BTreeMap<_, _> = plan.sections.keys().map(|key| (key, Vec::new())).collect();
+        for step in plan.steps.iter().filter(|step| step.is_shown()) {
+            steps.entry(&step.holder).or_default().push(step);
+        }
+        let group = |(holder, steps)| Group {
+            holder,
+            section: plan.sections.get(holder),
+            steps: merged(steps),
+            names,
+        };
+        let (quiet, groups): (Vec<_>, _) = steps.into_iter().map(group).partition(Group::is_quiet);
+        let quiet = quiet.iter().map(|group| group.holder).filter(|it| it.service().is_some());
+        let shown = groups.iter().flat_map(|group| &group.steps).map(|merged| merged.first);
+        Self { summary: Summary::showing(plan, shown), quiet: quiet.collect(), groups }
+    }
+}
+
+/// A new resource is shown once, as it ends up, however many calls it takes to build.
+struct Merged<'a> {
+    first: &'a Step,
+    completions: Vec<&'a Step>,
+}
+
+fn merged(steps: Vec<&Step>) -> Vec<Merged<'_>> {
     let mut creations = HashMap::new();
-    let mut steps: Vec<Step> = Vec::new();
-    for step in plan.steps {
-        let resource = (step.holder.to_string(), step.resource.to_string());
+    let mut merged: Vec<Merged<'_>> = Vec::new();
+    for step in steps {
+        let resource = (step.resource.kind, &step.resource.name);
         let completes = matches!(step.verb, Verb::Update | Verb::Wait)
             && step.impact == Impact::Harmless
             && step.is_pending()
             && step.resource.id.is_none();
-        let creation = creations.get(&resource).and_then(|at: &usize| steps.get_mut(*at));
+        let creation = creations.get(&resource).and_then(|at: &usize| merged.get_mut(*at));
         if let Some(creation) = creation.filter(|_| completes) {
-            let fresh = |change| Change { observed: None, last_applied: None, ..change };
-            creation.changes.extend(step.changes.into_iter().map(fresh));
+            creation.completions.push(step);
             continue;
         }
         if step.verb == Verb::Create && step.is_pending() {
-            creations.insert(resource, steps.len());
+            creations.insert(resource, merged.len());
         }
-        steps.push(step);
+        merged.push(Merged { first: step, completions: Vec::new() });
     }
-    plan.steps = steps;
-    plan
+    merged
+}
+
+/// All that a plan shows for one Service, or for the cluster.
+pub struct Group<'a> {
+    holder: &'a Holder,
+    section: Option<&'a Section>,
+    steps: Vec<Merged<'a>>,
+    names: &'a Names,
+}
+
+impl<'a> Group<'a> {
+    fn is_quiet(&self) -> bool {
+        let silent = |section: &Section| section.findings.is_empty() && section.advice.is_empty();
+        self.steps.is_empty() && self.section.is_none_or(silent)
+    }
+
+    pub fn title(&self) -> String {
+        match self.holder {
+            Holder::Service(service) => format!("Service {service}"),
+            Holder::Cluster => "Shared by the cluster".to_owned(),
+        }
+    }
+
+    pub fn balancer(&self) -> Option<&'a Resource> {
+        self.section?.balancer.as_ref()
+    }
+
+    pub fn reading(&self) -> Option<&'a str> {
+        self.section?.reading.as_deref().filter(|reading| !reading.is_empty())
+    }
+
+    pub fn steps(&self) -> impl Iterator<Item = Shown<'a>> {
+        let fresh = |it| Change { observed: None, last_applied: None, ..self.names.change(it) };
+        self.steps.iter().map(move |Merged { first, completions }| {
+            let mut shown = self.names.step(first);
+            shown.changes.extend(completions.iter().flat_map(|step| &step.changes).map(fresh));
+            shown
+        })
+    }
+
+    /// The gravest first.
+    pub fn findings(&self) -> impl Iterator<Item = Finding> {
+        let all = self.section.map(|section| section.findings.as_slice()).unwrap_or_default();
+        let graded = move |grade| all.iter().filter(move |finding| finding.severity == grade);
+        let grades = [Severity::Blocker, Severity::Warning, Severity::Note];
+        grades.into_iter().flat_map(graded).map(|finding| self.names.finding(finding))
+    }
+
+    pub fn advice(&self) -> impl Iterator<Item = &'a Advice> {
+        self.section.into_iter().flat_map(|section| &section.advice)
+    }
+
+    /// What a step's line ends with: a maker that the heading does not already name.
+    pub fn maker(&self, step: &Step) -> Option<String> {
+        let named = self.balancer().is_some_and(|balancer| *balancer == step.resource);
+        step.resource.maker.as_ref().filter(|_| !named).map(|maker| format!("made by {maker}"))
+    }
 }

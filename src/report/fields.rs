@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use similar::{Algorithm, DiffTag, capture_diff_slices};
 
-use super::{FOLD_AT, counted, folded};
+use super::{FOLD_AT, counted, folded, names::Shown};
 use crate::{
     model::{Change, Facet, Field},
-    plan::{Step, Verb},
+    plan::Verb,
 };
 
 pub const SIDES: [&str; 3] = ["last-applied", "observed", "desired"];
@@ -66,10 +66,10 @@ pub struct Fields<'a> {
 }
 
 impl<'a> Fields<'a> {
-    pub fn of(step: &'a Step) -> Self {
+    pub fn of(Shown { step, changes, .. }: &'a Shown<'_>) -> Self {
         let mut fields = Self { lines: Vec::new(), compared: Vec::new() };
         let mut members: BTreeMap<_, Vec<&str>> = BTreeMap::new();
-        for change in &step.changes {
+        for change in changes {
             match Sign::of(change, step.verb) {
                 Some(sign) if is_member(change) && change.field.facet != Facet::Tag => {
                     members.entry((change.field.facet, sign)).or_default().push(&change.field.name);

@@ -5,7 +5,10 @@ use std::collections::BTreeSet;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::Summary;
+use super::{
+    Summary,
+    names::{Names, Shown},
+};
 use crate::{
     model::{Change, Finding, Holder, Resource, ServiceId},
     plan::{Advice, Impact, Plan, Scope, Verb},
@@ -26,7 +29,7 @@ struct Report<'a> {
     /// In an order in which they could run one by one.
     steps: Vec<Step<'a>>,
     findings: Vec<Held<'a, Finding>>,
-    advice: Vec<Held<'a, Advice>>,
+    advice: Vec<Held<'a, &'a Advice>>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -44,16 +47,16 @@ struct Step<'a> {
     holder: &'a Holder,
     verb: Verb,
     resource: &'a Resource,
-    reason: &'a str,
+    reason: String,
     impact: Impact,
-    changes: &'a [Change],
+    changes: Vec<Change>,
     /// Why it will not run, if it will not.
     withheld: Option<&'a str>,
     /// The steps that must succeed first, as places in the list, from 0.
     after: BTreeSet<usize>,
 }
 
-fn steps(plan: &Plan) -> Vec<Step<'_>> {
+fn steps<'a>(plan: &'a Plan, names: &Names) -> Vec<Step<'a>> {
     let mut shown = Vec::new();
     // For each step, its place among those shown or, if it is hidden, those of the steps before it.
     let mut places: Vec<BTreeSet<usize>> = Vec::new();
@@ -64,13 +67,14 @@ fn steps(plan: &Plan) -> Vec<Step<'_>> {
             continue;
         }
         places.push([shown.len()].into());
+        let Shown { reason, changes, .. } = names.step(step);
         shown.push(Step {
             holder: &step.holder,
             verb: step.verb,
             resource: &step.resource,
-            reason: &step.reason,
+            reason,
             impact: step.impact,
-            changes: &step.changes,
+            changes,
             withheld: step.withheld.as_deref(),
             after,
         });
@@ -84,17 +88,17 @@ struct Held<'a, T> {
     /// A Service, as `namespace/name`, or `cluster`.
     holder: &'a Holder,
     #[serde(flatten)]
-    item: &'a T,
+    item: T,
 }
 
 pub fn plan(plan: &Plan) -> serde_json::Result<String> {
-    let plan = &super::digest::named(plan);
+    let names = Names::of(plan);
     let mut report = Report {
         version: VERSION,
         scope: &plan.scope,
         summary: Summary::of(plan),
         services: Vec::new(),
-        steps: steps(plan),
+        steps: steps(plan, &names),
         findings: Vec::new(),
         advice: Vec::new(),
     };
@@ -104,7 +108,8 @@ pub fn plan(plan: &Plan) -> serde_json::Result<String> {
             reading: section.reading.as_deref(),
             load_balancer: section.balancer.as_ref(),
         }));
-        report.findings.extend(section.findings.iter().map(|item| Held { holder, item }));
+        let findings = section.findings.iter().map(|finding| names.finding(finding));
+        report.findings.extend(findings.map(|item| Held { holder, item }));
         report.advice.extend(section.advice.iter().map(|item| Held { holder, item }));
     }
     Ok(serde_json::to_string_pretty(&report)? + "\n")

@@ -2,21 +2,23 @@
 //! that may become markup, a link or a mention.
 
 use super::{
-    Group, Summary, described,
-    digest::digest,
+    described,
+    digest::{Digest, Group},
     fields::{self, Fields, SIDES},
-    folded, hazard, owner, place,
+    folded, hazard,
+    names::{Names, Shown},
+    owner, place,
     style::visible,
 };
 use crate::{
     model::{Change, Finding, join},
-    plan::{Advice, Plan, Step},
+    plan::{Advice, Plan},
 };
 
 pub fn plan(plan: &Plan) -> String {
-    let plan = &digest(plan);
-    let (groups, quiet) = Group::of(plan);
-    let mut blocks = vec![format!("### lbctl\n\n**{}**", Summary::of(plan))];
+    let names = Names::of(plan);
+    let Digest { groups, quiet, summary } = Digest::of(plan, &names);
+    let mut blocks = vec![format!("### lbctl\n\n**{summary}**")];
     blocks.extend(place(&plan.scope).map(|place| format!("For {}.", prose(&place))));
     blocks.extend(groups.iter().flat_map(group));
     if !quiet.is_empty() {
@@ -29,16 +31,17 @@ fn group(group: &Group<'_>) -> Vec<String> {
     let mut blocks = vec![format!("#### {}", group.title())];
     blocks.extend(group.balancer().map(|balancer| format!("On {}.", prose(&described(balancer)))));
     blocks.extend(group.reading().map(prose));
-    if !group.steps.is_empty() {
-        let rows: String = group.steps.iter().map(|one| step(one, group.maker(one))).collect();
+    let rows: String = group.steps().map(|one| step(&one, group.maker(one.step))).collect();
+    if !rows.is_empty() {
         blocks.push(format!("| Step | Resource | Why | Fields |\n|---|---|---|---|{rows}"));
     }
-    blocks.extend(group.findings().map(finding));
-    blocks.extend(group.section.into_iter().flat_map(|section| &section.advice).map(advice));
+    blocks.extend(group.findings().map(|one| finding(&one)));
+    blocks.extend(group.advice().map(advice));
     blocks
 }
 
-fn step(step: &Step, maker: Option<String>) -> String {
+fn step(shown: &Shown<'_>, maker: Option<String>) -> String {
+    let Shown { step, reason, .. } = shown;
     let mut verb = match step.withheld {
         Some(_) => format!("~~{}~~", step.verb),
         None => step.verb.to_string(),
@@ -46,10 +49,10 @@ fn step(step: &Step, maker: Option<String>) -> String {
     verb.extend(hazard(step).map(|hazard| format!("<br>**{hazard}**")));
     let mut resource = format!("{} {}", step.resource.kind.noun(), code(&step.resource.name));
     resource.extend(maker.map(|maker| format!("<br>{}", prose(&maker))));
-    let mut why = prose(&step.reason);
+    let mut why = prose(reason);
     why.extend(step.withheld.iter().map(|why| format!("<br>**withheld:** {}", prose(why))));
 
-    let Fields { lines, compared } = Fields::of(step);
+    let Fields { lines, compared } = Fields::of(shown);
     let lines =
         lines.iter().map(|(sign, text)| code(&format!("{} {text}", sign.mark())) + sign.remark());
     let fields: Vec<_> = lines.chain(compared.into_iter().map(comparison)).collect();

@@ -5,6 +5,7 @@ mod fields;
 pub mod graph;
 pub mod json;
 pub mod markdown;
+mod names;
 pub mod style;
 mod summary;
 pub mod survey;
@@ -12,71 +13,17 @@ pub mod survey;
 mod tests;
 pub mod text;
 
-use std::{collections::BTreeMap, fmt::Display};
+use std::fmt::Display;
 
 pub use summary::Summary;
 
 use crate::{
-    model::{Finding, Holder, Resource, Severity, join},
-    plan::{Impact, Plan, Scope, Section, Step},
+    model::{Finding, Resource, join},
+    plan::{Impact, Scope, Step},
 };
 
 /// How many members of a list are spelled out.
 const FOLD_AT: usize = 6;
-
-/// All that a plan shows for one Service, or for the cluster.
-struct Group<'a> {
-    holder: &'a Holder,
-    section: Option<&'a Section>,
-    steps: Vec<&'a Step>,
-}
-
-impl<'a> Group<'a> {
-    /// The groups with something to show, and the Services with nothing.
-    fn of(plan: &'a Plan) -> (Vec<Self>, Vec<&'a Holder>) {
-        let new = |holder| Self { holder, section: plan.sections.get(holder), steps: Vec::new() };
-        let mut groups: BTreeMap<_, _> = plan.sections.keys().map(|key| (key, new(key))).collect();
-        for step in plan.steps.iter().filter(|step| step.is_shown()) {
-            groups.entry(&step.holder).or_insert_with(|| new(&step.holder)).steps.push(step);
-        }
-        let (quiet, shown): (Vec<_>, _) = groups.into_values().partition(Self::is_quiet);
-        let quiet = quiet.iter().map(|group| group.holder);
-        (shown, quiet.filter(|holder| holder.service().is_some()).collect())
-    }
-
-    fn is_quiet(&self) -> bool {
-        let silent = |section: &Section| section.findings.is_empty() && section.advice.is_empty();
-        self.steps.is_empty() && self.section.is_none_or(silent)
-    }
-
-    fn title(&self) -> String {
-        match self.holder {
-            Holder::Service(service) => format!("Service {service}"),
-            Holder::Cluster => "Shared by the cluster".to_owned(),
-        }
-    }
-
-    fn balancer(&self) -> Option<&'a Resource> {
-        self.section?.balancer.as_ref()
-    }
-
-    fn reading(&self) -> Option<&'a str> {
-        self.section?.reading.as_deref().filter(|reading| !reading.is_empty())
-    }
-
-    /// The gravest first.
-    fn findings(&self) -> impl Iterator<Item = &'a Finding> {
-        let all = self.section.map(|section| section.findings.as_slice()).unwrap_or_default();
-        let graded = move |grade| all.iter().filter(move |finding| finding.severity == grade);
-        [Severity::Blocker, Severity::Warning, Severity::Note].into_iter().flat_map(graded)
-    }
-
-    /// What a step's line ends with: a maker that the heading does not already name.
-    fn maker(&self, step: &Step) -> Option<String> {
-        let named = self.balancer().is_some_and(|balancer| *balancer == step.resource);
-        step.resource.maker.as_ref().filter(|_| !named).map(|maker| format!("made by {maker}"))
-    }
-}
 
 /// Where a plan holds, if it is about anything.
 fn place(scope: &Scope) -> Option<String> {

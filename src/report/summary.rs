@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::counted;
 use crate::{
     model::{Severity, join},
-    plan::{Impact, Plan, Verb},
+    plan::{Impact, Plan, Step, Verb},
 };
 
 #[derive(Debug, Default, Serialize, JsonSchema)]
@@ -25,13 +25,18 @@ pub struct Summary {
 
 impl Summary {
     pub fn of(plan: &Plan) -> Self {
+        Self::showing(plan, &plan.steps)
+    }
+
+    /// Counts only these of the plan's steps.
+    pub(super) fn showing<'a>(plan: &Plan, steps: impl IntoIterator<Item = &'a Step>) -> Self {
         let graded = |grade| plan.findings().filter(|finding| finding.severity == grade).count();
         let mut summary = Self {
             blockers: graded(Severity::Blocker),
             warnings: graded(Severity::Warning),
             ..Self::default()
         };
-        for step in plan.steps.iter().filter(|step| step.verb != Verb::Record) {
+        for step in steps.into_iter().filter(|step| step.verb != Verb::Record) {
             if step.is_pending() {
                 *summary.pending.entry(step.verb).or_default() += 1;
                 summary.disruptive += usize::from(step.impact != Impact::Harmless);

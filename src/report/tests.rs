@@ -1,7 +1,7 @@
 use super::*;
 use crate::{
     model::{Change, Code, Facet, Field, Graph, Key, Kind, LedgerId, Maker, ServiceId, Standing},
-    plan::{Advice, Draft, Verb, placeholder},
+    plan::{Advice, Draft, Plan, Verb, placeholder},
 };
 
 fn plain(text: &str) -> String {

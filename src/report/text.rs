@@ -3,15 +3,17 @@
 use anstyle::Style;
 
 use super::{
-    Group, Summary, described,
-    digest::digest,
+    described,
+    digest::{Digest, Group},
     fields::{self, Fields, Marked, SIDES, Sign},
-    folded, hazard, owner, place,
+    folded, hazard,
+    names::{Names, Shown},
+    owner, place,
     style::{BOLD, CYAN, DIM, GREEN, PLAIN, RED, YELLOW, hanging, paint, visible},
 };
 use crate::{
     model::{Change, Finding, Severity},
-    plan::{Advice, Plan, Step, Verb},
+    plan::{Advice, Plan, Verb},
 };
 
 /// Values that would make a comparison wider than this go one under the other.
@@ -19,17 +21,15 @@ const WIDTH: usize = 100;
 const INDENT: &str = "      ";
 
 pub fn plan(plan: &Plan) -> String {
-    let plan = &digest(plan);
-    let (groups, quiet) = Group::of(plan);
-    let mut blocks: Vec<Vec<String>> = Vec::new();
-    blocks.extend(place(&plan.scope).map(|place| vec![paint(DIM, format!("For {place}"))]));
-    blocks.extend(groups.iter().flat_map(group));
+    let names = Names::of(plan);
+    let Digest { groups, quiet, summary } = Digest::of(plan, &names);
+    let mut blocks = Vec::from_iter(place(&plan.scope).map(|it| paint(DIM, format!("For {it}"))));
+    blocks.extend(groups.iter().flat_map(group).map(|lines| lines.join("\n")));
     if !quiet.is_empty() {
-        blocks.push(vec![format!("Up to date: {}", folded(quiet.iter()))]);
+        blocks.push(format!("Up to date: {}", folded(quiet.iter())));
     }
-    blocks.push(vec![paint(BOLD, Summary::of(plan))]);
-    let blocks: Vec<_> = blocks.iter().map(|lines| lines.join("\n") + "\n").collect();
-    blocks.join("\n")
+    blocks.push(paint(BOLD, summary));
+    blocks.join("\n\n") + "\n"
 }
 
 /// Blocks of lines, to be parted by blank ones.
@@ -37,13 +37,14 @@ fn group(group: &Group<'_>) -> Vec<Vec<String>> {
     let balancer = group.balancer().map(|balancer| format!(" on {}", described(balancer)));
     let mut heading = vec![paint(BOLD, group.title()) + &visible(&balancer.unwrap_or_default())];
     heading.extend(group.reading().map(|reading| paint(DIM, format!("  {reading}"))));
-    let steps = group.steps.iter().flat_map(|one| step(one, group.maker(one))).collect();
-    let advice = group.section.into_iter().flat_map(|section| &section.advice).map(advice);
-    let blocks = [heading, steps].into_iter().chain(group.findings().map(finding)).chain(advice);
+    let steps = group.steps().flat_map(|one| step(&one, group.maker(one.step))).collect();
+    let findings = group.findings().map(|one| finding(&one));
+    let blocks = [heading, steps].into_iter().chain(findings).chain(group.advice().map(advice));
     blocks.filter(|block| !block.is_empty()).collect()
 }
 
-fn step(step: &Step, maker: Option<String>) -> Vec<String> {
+fn step(shown: &Shown<'_>, maker: Option<String>) -> Vec<String> {
+    let Shown { step, reason, .. } = shown;
     let (mark, colour) = match step.verb {
         _ if step.withheld.is_some() => ('x', DIM),
         Verb::Adopt => ('>', CYAN),
@@ -55,14 +56,14 @@ fn step(step: &Step, maker: Option<String>) -> Vec<String> {
     };
     let verb = paint(colour.bold(), format!("{mark} {}", step.verb));
     let mut line = format!("  {verb} {}", paint(BOLD, &step.resource));
-    if !step.reason.is_empty() {
-        line += &format!(": {}", visible(&step.reason));
+    if !reason.is_empty() {
+        line += &format!(": {}", visible(reason));
     }
     line.extend(maker.map(|maker| paint(DIM, format!("; {maker}"))));
     line.extend(hazard(step).map(|hazard| paint(RED.bold(), format!("  [{hazard}]"))));
     line.extend(step.withheld.iter().map(|why| paint(YELLOW, format!("  [withheld: {why}]"))));
 
-    let Fields { lines, compared } = Fields::of(step);
+    let Fields { lines, compared } = Fields::of(shown);
     let lines = lines.into_iter().map(|(sign, text)| {
         let colour = match sign {
             _ if step.withheld.is_some() => DIM,
