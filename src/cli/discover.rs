@@ -81,7 +81,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Status> {
 
 async fn survey(context: &Context, makers: &Makers, records: &Records) -> Result<Survey> {
     let config = context.config();
-    let surveyor = Surveyor { config: &config, makers, records };
+    let surveyor = Surveyor { config: &config, makers, holdings: records.by_id() };
     if let Some(exoscale) = context.exoscale()? {
         return Ok(surveyor.survey_zone(&exoscale.capture().await?));
     }
@@ -105,7 +105,6 @@ async fn repairs(context: &Context, makers: &Makers, records: &Records) -> Resul
         draft.withhold(|_| Some(("capabilities.tags is off".to_owned(), Withholding::Alone)));
     }
     plan.append(draft);
-    let after = plan.foresee(records);
-    iac::advise(&mut plan, &after, makers);
+    iac::advise(&mut plan, records, makers);
     Ok(plan)
 }

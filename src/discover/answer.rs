@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    hash::Hash,
     sync::Arc,
 };
 
@@ -11,7 +12,7 @@ use futures::{
     stream,
 };
 
-use super::observed::{Observed, Table};
+use super::observed::{Listing, Observed, Table};
 use crate::{
     cloud::{Cloud, CloudError, Fault, GroupSelect, InterfaceSelect, Result, Select, TagFilter},
     config::Config,
@@ -62,7 +63,7 @@ impl<'a> Round<'a, '_> {
         read: impl FnOnce(Vec<K>) -> F,
         file: fn(&mut Observed, &[K], T),
     ) where
-        K: Ord + Clone + Send + 'static,
+        K: Ord + Hash + Clone + Send + 'static,
         V: Default + 'static,
         T: Send + 'static,
         F: Future<Output = Result<T>> + Send + 'a,
@@ -90,7 +91,7 @@ impl<'a> Round<'a, '_> {
         read: impl Fn(K) -> F,
         file: fn(&mut Observed, T) -> V,
     ) where
-        K: Ord + Clone + Send + 'static,
+        K: Ord + Hash + Clone + Send + 'static,
         V: 'static,
         T: Send + 'static,
         F: Future<Output = Result<T>> + Send + 'a,
@@ -111,17 +112,21 @@ impl<'a> Round<'a, '_> {
         self.batch(
             |seen| &mut seen.balancers,
             |arns| async move { cloud.balancers(Select::Arns(&arns)).await },
-            |seen, _, found| drop(file_balancers(seen, found)),
+            |seen, _, found| file_balancers(seen, found),
         );
         self.batch(
             |seen| &mut seen.balancer_names,
             |names| async move { cloud.balancers(Select::Names(&names)).await },
-            |seen, _, found| drop(file_balancers(seen, found)),
+            |seen, _, found| file_balancers(seen, found),
         );
         self.each(
             |seen| &mut seen.all_balancers,
             |()| cloud.balancers(Select::All),
-            file_balancers,
+            |seen, found| {
+                let listing = Listing::of(&found);
+                file_balancers(seen, found);
+                listing
+            },
         );
         self.each(|seen| &mut seen.balancers_tagged, |tags| tagged(cloud, tags), as_it_is);
         self.batch(
@@ -250,14 +255,12 @@ fn as_it_is<T>(_: &mut Observed, found: T) -> T {
     found
 }
 
-fn file_balancers(seen: &mut Observed, found: Vec<Balancer>) -> Vec<Arn> {
-    let file = |balancer: Balancer| {
+fn file_balancers(seen: &mut Observed, found: Vec<Balancer>) {
+    for balancer in found {
         let arn = balancer.arn.clone();
         seen.balancer_names.answers.insert(arn.name().to_owned(), Some(arn.clone()));
-        seen.balancers.answers.insert(arn.clone(), Some(balancer));
-        arn
-    };
-    found.into_iter().map(file).collect()
+        seen.balancers.answers.insert(arn, Some(balancer));
+    }
 }
 
 fn file_target_groups(seen: &mut Observed, found: Vec<TargetGroup>) -> Vec<Arn> {
@@ -280,7 +283,7 @@ fn file_groups(seen: &mut Observed, found: Vec<SecurityGroup>) -> Vec<GroupId> {
 }
 
 /// Files each interface under those of its keys that were asked about, which are in order.
-fn file_interfaces<'i, K: Ord + Clone + 'i, I: IntoIterator<Item = &'i K>>(
+fn file_interfaces<'i, K: Ord + Hash + Clone + 'i, I: IntoIterator<Item = &'i K>>(
     table: &mut Table<K, Vec<Arc<Interface>>>,
     asked: &[K],
     found: &'i [Arc<Interface>],

@@ -2,7 +2,8 @@
 
 use std::{
     cell::{Cell, RefCell},
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashMap},
+    hash::Hash,
     net::IpAddr,
     sync::Arc,
 };
@@ -25,13 +26,13 @@ pub struct Unread;
 /// The answers to one kind of question, and the questions of that kind that are open.
 #[derive(Debug)]
 pub(super) struct Table<K, V> {
-    pub answers: BTreeMap<K, V>,
+    pub answers: HashMap<K, V>,
     open: RefCell<BTreeSet<K>>,
 }
 
 impl<K, V> Default for Table<K, V> {
     fn default() -> Self {
-        Self { answers: BTreeMap::new(), open: RefCell::default() }
+        Self { answers: HashMap::new(), open: RefCell::default() }
     }
 }
 
@@ -41,13 +42,37 @@ impl<K, V> Table<K, V> {
     }
 }
 
+/// Every load balancer, also by what AWS has no filter for.
+#[derive(Debug, Default)]
+pub(super) struct Listing {
+    all: Vec<Arn>,
+    by_group: HashMap<GroupId, Vec<Arn>>,
+    by_address: HashMap<IpAddr, Arn>,
+}
+
+impl Listing {
+    pub fn of(balancers: &[Balancer]) -> Self {
+        let mut listing = Self::default();
+        for balancer @ Balancer { arn, .. } in balancers {
+            listing.all.push(arn.clone());
+            for group in &balancer.security_groups {
+                listing.by_group.entry(group.clone()).or_default().push(arn.clone());
+            }
+            for address in balancer.addresses() {
+                listing.by_address.entry(address).or_insert_with(|| arn.clone());
+            }
+        }
+        listing
+    }
+}
+
 /// Until a fact has been read, its look-up gives nothing and opens a question.
 #[derive(Debug, Default)]
 pub struct Observed {
     incomplete: Cell<bool>,
     pub(super) balancers: Table<Arn, Option<Balancer>>,
     pub(super) balancer_names: Table<String, Option<Arn>>,
-    pub(super) all_balancers: Table<(), Vec<Arn>>,
+    pub(super) all_balancers: Table<(), Listing>,
     pub(super) balancers_tagged: Table<Tags, Vec<Arn>>,
     pub(super) balancers_assigned: Table<ServiceId, Vec<Arn>>,
     pub(super) listeners: Table<Arn, Vec<Listener>>,
@@ -99,7 +124,7 @@ impl Observed {
         self.incomplete.set(false);
     }
 
-    fn look<'a, K: Ord + Clone, V>(&self, table: &'a Table<K, V>, key: &K) -> Option<&'a V> {
+    fn look<'a, K: Ord + Hash + Clone, V>(&self, table: &'a Table<K, V>, key: &K) -> Option<&'a V> {
         let answer = table.answers.get(key);
         if answer.is_none() {
             table.open.borrow_mut().insert(key.clone());
@@ -108,7 +133,7 @@ impl Observed {
         answer
     }
 
-    fn list<'a, K: Ord + Clone, V>(&self, table: &'a Table<K, Vec<V>>, key: &K) -> &'a [V] {
+    fn list<'a, K: Ord + Hash + Clone, V>(&self, table: &'a Table<K, Vec<V>>, key: &K) -> &'a [V] {
         self.look(table, key).map_or(&[], Vec::as_slice)
     }
 
@@ -125,7 +150,17 @@ impl Observed {
     }
 
     pub fn all_balancers(&self) -> Vec<&Balancer> {
-        self.these_balancers(self.list(&self.all_balancers, &()))
+        self.these_balancers(self.look(&self.all_balancers, &()).map_or(&[], |it| &it.all))
+    }
+
+    /// Like the next, it takes a listing of them all.
+    pub fn balancers_with(&self, group: &GroupId) -> Vec<&Balancer> {
+        let arns = self.look(&self.all_balancers, &()).and_then(|it| it.by_group.get(group));
+        self.these_balancers(arns.map_or(&[], Vec::as_slice))
+    }
+
+    pub fn balancer_at(&self, address: IpAddr) -> Option<&Balancer> {
+        self.balancer(self.look(&self.all_balancers, &())?.by_address.get(&address)?)
     }
 
     pub fn balancers_tagged(&self, tags: &Tags) -> Vec<&Balancer> {

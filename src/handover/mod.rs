@@ -69,8 +69,7 @@ impl Desk<'_> {
                 Goal::Serve | Goal::Destroy => self.forget_stale(id, goal, &mut plan),
             }
         }
-        let after = plan.foresee(self.records);
-        iac::advise(&mut plan, &after, &self.request.makers);
+        iac::advise(&mut plan, self.records, &self.request.makers);
         Ok(plan)
     }
 

@@ -5,8 +5,9 @@ pub mod terraform;
 
 use std::collections::BTreeMap;
 
+use self::terraform::overrides::Overrides;
 use crate::{
-    model::{Change, Code, Facet, Holder, Maker, Makers, Records, Resource, Tags},
+    model::{Change, Code, Facet, Holder, Holdings, Maker, Makers, Records, Resource, Tags},
     plan::{Advice, Plan, Verb},
 };
 
@@ -22,16 +23,20 @@ struct Drift<'a> {
 }
 
 /// Adds the changes to their code that keep other tools from undoing what the plan does to
-/// resources that stay theirs. `after` is the ledger as the plan leaves it.
-pub fn advise(plan: &mut Plan, after: &Records, makers: &Makers) {
+/// resources that stay theirs.
+pub fn advise(plan: &mut Plan, records: &Records, makers: &Makers) {
+    let changes = changes_to_code(plan);
+    if changes.is_empty() {
+        return;
+    }
+    let after = plan.foresee(records);
+    let (holdings, overrides) = (after.by_id(), Overrides::new(&after, makers));
     let advice = |(holder, changes): (&Holder, Vec<_>)| -> (Holder, Vec<Advice>) {
-        let drifts = drifts(changes, after);
-        let overrides = terraform::overrides::advice(&drifts, after, makers);
+        let drifts = drifts(changes, &holdings);
         let sources = drifts.iter().filter_map(cloudformation::source::retagging);
-        (holder.clone(), overrides.into_iter().chain(sources).collect())
+        (holder.clone(), overrides.advice(&drifts).into_iter().chain(sources).collect())
     };
-    let all: Vec<_> =
-        changes_to_code(plan).into_iter().map(advice).filter(|(_, it)| !it.is_empty()).collect();
+    let all: Vec<_> = changes.into_iter().map(advice).filter(|(_, it)| !it.is_empty()).collect();
     for (holder, advice) in all {
         plan.sections.entry(holder).or_default().advice.extend(advice);
     }
@@ -58,16 +63,15 @@ fn changes_to_code(plan: &Plan) -> BTreeMap<&Holder, Vec<(&Resource, &Change)>> 
     changes
 }
 
-fn drifts<'a>(changes: Vec<(&'a Resource, &Change)>, after: &Records) -> Vec<Drift<'a>> {
+fn drifts<'a>(changes: Vec<(&'a Resource, &Change)>, after: &Holdings<'_>) -> Vec<Drift<'a>> {
     let mut drifts = BTreeMap::new();
     for (resource, change) in changes {
         // Taking back what lbctl had set brings a resource closer to its code.
         let is_restored = |id: &str| {
-            let mut entries = after.entries_for(id);
             change.last_applied.is_some()
-                && !entries.any(|it| it.claims.contains_key(&change.field))
+                && !after.of(id).iter().any(|(_, it)| it.claims.contains_key(&change.field))
         };
-        let is_owned = |id: &str| after.entries_for(id).any(|entry| entry.ownership.is_owned());
+        let is_owned = |id: &str| after.of(id).iter().any(|(_, entry)| entry.ownership.is_owned());
         if let Some(id) = resource.id.as_deref().filter(|id| !is_owned(id) && !is_restored(id)) {
             let drift = drifts.entry(id).or_insert_with(|| Drift { resource, changes: Vec::new() });
             drift.changes.push(change.clone());

@@ -1,7 +1,7 @@
 //! Last-applied: what the ledger remembers, and the edits that change it.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashMap},
     ops::Not,
     str::FromStr,
     sync::Arc,
@@ -36,14 +36,29 @@ impl Records {
         self.held.get(&Holder::Cluster).map(Arc::as_ref)
     }
 
-    /// Every holder's entry for a resource.
-    pub fn entries_for(&self, id: &str) -> impl Iterator<Item = &Entry> {
-        let all = self.held.values().flat_map(|record| record.resources.values());
-        all.filter(move |entry| entry.id.as_deref() == Some(id))
+    pub fn by_id(&self) -> Holdings<'_> {
+        let mut holdings = HashMap::<_, Vec<_>>::new();
+        for (holder, record) in &self.held {
+            for entry in record.resources.values() {
+                let Some(id) = entry.id.as_deref() else { continue };
+                holdings.entry(id).or_default().push((holder, entry));
+            }
+        }
+        Holdings(holdings)
     }
 
     pub fn services(&self) -> impl Iterator<Item = &ServiceId> {
         self.held.keys().filter_map(Holder::service)
+    }
+}
+
+/// A ledger's entries by the ids of their resources.
+pub struct Holdings<'a>(HashMap<&'a str, Vec<(&'a Holder, &'a Entry)>>);
+
+impl<'a> Holdings<'a> {
+    /// Every holder's entry for a resource.
+    pub fn of(&self, id: &str) -> &[(&'a Holder, &'a Entry)] {
+        self.0.get(id).map_or(&[], Vec::as_slice)
     }
 }
 
@@ -237,6 +252,24 @@ impl Edit {
 
     pub fn drop(key: &Key) -> Self {
         Self::Entry(key.clone(), None)
+    }
+
+    /// The one entry that it changes. `Close` changes them all, and the others none.
+    pub fn key(&self) -> Option<&Key> {
+        match self {
+            Self::Entry(key, _)
+            | Self::Identify(key, _)
+            | Self::Seen(key)
+            | Self::Claim(key, ..)
+            | Self::Ownership(key, _)
+            | Self::Backing(key, _)
+            | Self::Openings(key, _) => Some(key),
+            Self::NoTags(_)
+            | Self::Address(_)
+            | Self::Settled(_)
+            | Self::Handover(_)
+            | Self::Close => None,
+        }
     }
 }
 

@@ -96,10 +96,10 @@ impl Plan {
     pub fn is_self_contained(&self) -> bool {
         use crate::model::Edit;
         self.steps.iter().filter(|step| step.withheld.is_none()).all(|step| {
-            let mut edits = step.intent.iter().chain(&step.result);
             step.holder != Holder::Cluster
                 && step.resource.kind != Kind::SecurityGroup
-                && !edits
+                && !step
+                    .edits()
                     .any(|edit| matches!(edit, Edit::Entry(..) | Edit::Openings(..) | Edit::Close))
         })
     }

@@ -21,7 +21,8 @@ type Steps = DiGraph<Drafted, ()>;
 impl Plan {
     pub fn assemble(scope: Scope, drafts: impl IntoIterator<Item = Draft>) -> Self {
         let mut sections = BTreeMap::new();
-        let mut graph = Steps::new();
+        let drafts = Vec::from_iter(drafts);
+        let mut graph = Steps::with_capacity(drafts.iter().map(|it| it.steps.len()).sum(), 0);
         for Draft { holder, section, steps, .. } in drafts {
             let idle = steps.is_empty() && section.findings.is_empty();
             if holder != Holder::Cluster || !idle {
@@ -107,13 +108,29 @@ fn in_order(mut graph: Steps) -> Vec<Step> {
     }
     debug_assert!(places.iter().all(Option::is_some), "steps wait for each other");
     let (nodes, _) = graph.into_nodes_edges();
-    let mut steps: Vec<_> = places.into_iter().zip(nodes).collect();
-    steps.sort_by_key(|(place, _)| place.unwrap_or(usize::MAX));
-    let finish = |(place, node): (Option<usize>, petgraph::graph::Node<Drafted>)| match place {
-        Some(_) => node.weight.step,
-        None => Step { withheld: Some("its steps wait for each other".into()), ..node.weight.step },
+    let mut steps: Vec<Step> = nodes.into_iter().map(|node| node.weight.step).collect();
+    let mut last = places.iter().flatten().count();
+    let or_last = |(place, step): (Option<usize>, &mut Step)| {
+        place.unwrap_or_else(|| {
+            step.withheld = Some("its steps wait for each other".into());
+            last += 1;
+            last - 1
+        })
     };
-    steps.into_iter().map(finish).collect()
+    let places = places.into_iter().zip(&mut steps).map(or_last).collect();
+    rearrange(&mut steps, places);
+    steps
+}
+
+/// Moves each item to its place, without the copy of them all that sorting would make.
+fn rearrange<T>(items: &mut [T], mut places: Vec<usize>) {
+    for at in 0..items.len() {
+        while places[at] != at {
+            let to = places[at];
+            items.swap(at, to);
+            places.swap(at, to);
+        }
+    }
 }
 
 #[cfg(test)]

@@ -103,9 +103,13 @@ impl Step {
         self.withheld.is_none() && self.verb != Verb::Record
     }
 
-    /// Makes its edits, as a run in which it succeeds would.
+    /// What a run in which it succeeds records, in order.
+    pub fn edits(&self) -> impl Iterator<Item = &Edit> {
+        self.intent.iter().chain(&self.result)
+    }
+
     pub fn foresee(&self, record: &mut Record) {
-        self.intent.iter().chain(&self.result).for_each(|edit| record.edit(edit.clone()));
+        self.edits().for_each(|edit| record.edit(edit.clone()));
     }
 
     /// Whether a report shows it. Bookkeeping is shown only where it names a field.

@@ -76,10 +76,8 @@ impl Surveyor<'_> {
             faults.extend(falsely_owned(&of, &part, tags));
         }
         // On a node's group `owned` is usual, and the group should go with the cluster.
-        for group in groups
-            .iter()
-            .filter(|it| balancers.iter().any(|lb| lb.security_groups.contains(&it.id)))
-        {
+        let fronts: BTreeSet<_> = balancers.iter().flat_map(|it| &it.security_groups).collect();
+        for group in groups.iter().filter(|it| fronts.contains(&it.id)) {
             let part = Taggable::Group(group.id.clone());
             faults.extend(falsely_owned(&self.name_of_group(group), &part, &group.tags));
         }

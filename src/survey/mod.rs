@@ -16,7 +16,7 @@ use crate::{
     config::Config,
     discover::{self, Observed},
     model::{
-        Kind, Makers, Records, Resource, ServiceId, Tags,
+        Holdings, Kind, Makers, Resource, ServiceId, Tags,
         aws::{Arn, ArnKind, Balancer, SecurityGroup, VpcId},
         keywords,
         tags::{self, Mark},
@@ -102,7 +102,7 @@ pub struct Surveyor<'a> {
     pub config: &'a Config,
     pub makers: &'a Makers,
     /// Tells of the users that left no tag.
-    pub records: &'a Records,
+    pub holdings: Holdings<'a>,
 }
 
 impl Surveyor<'_> {
@@ -146,10 +146,7 @@ impl Surveyor<'_> {
 
     /// The Services that the ledger has on a load balancer.
     fn recorded(&self, balancer: &str) -> impl Iterator<Item = User> {
-        let on_it = self.records.services().filter(move |id| {
-            let entry = self.records.of(id).and_then(|record| record.balancer());
-            entry.is_some_and(|entry| entry.id.as_deref() == Some(balancer))
-        });
+        let on_it = self.holdings.of(balancer).iter().filter_map(|(holder, _)| holder.service());
         on_it.map(|id| User {
             cluster: self.config.cluster.clone(),
             service: Some(id.clone()),

@@ -1,6 +1,6 @@
 //! Sweeps listeners, load balancers and target groups.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Leftover, Sweeper, freed};
 use crate::model::{
@@ -26,15 +26,14 @@ impl Sweeper<'_> {
         let mut all = seen.all_target_groups();
         all.retain(|group| sweep.looks_in(&group.shape.vpc));
         let left: BTreeMap<Arn, Leftover> = all.iter().filter_map(leftover).collect();
+        let behind = all.iter().filter(|it| left.contains_key(&it.arn));
+        let fronts: BTreeSet<&Arn> = behind.filter_map(|it| it.balancer.as_ref()).collect();
         for balancer in seen.all_balancers().into_iter().filter(|it| sweep.looks_in(&it.vpc)) {
             let tags = seen.tags(&balancer.arn);
-            let is_behind = |it: &&TargetGroup| {
-                it.balancer.as_ref() == Some(&balancer.arn) && left.contains_key(&it.arn)
-            };
             let is_tagged = tags::clusters(tags).any(|it| self.sweep.config.is_cluster(it))
                 || tags::assignment(tags).is_some_and(|(it, _)| self.sweep.config.is_cluster(it));
             if balancer.arn.kind() == Some(ArnKind::NetworkBalancer)
-                && (is_tagged || all.iter().any(is_behind))
+                && (is_tagged || fronts.contains(&balancer.arn))
             {
                 self.balancer(balancer);
             }

@@ -1,5 +1,7 @@
 //! Sweeps security groups, and lbctl's rules in other people's.
 
+use std::collections::HashMap;
+
 use super::{Leftover, Sweeper, freed};
 use crate::{
     model::{
@@ -10,20 +12,23 @@ use crate::{
     plan::{Signal, Verb},
 };
 
+/// A rule, and the group that it is in.
+type Naming<'a> = (&'a GroupId, &'a Rule);
+
 fn unnamed(group: &GroupId) -> Signal {
     Signal(format!("unnamed {group}"))
 }
 
 impl<'a> Sweeper<'a> {
     pub(super) fn security_groups(&mut self) {
-        let all = self.seen.all_groups();
-        let mut here = all.clone();
+        let mut here = self.seen.all_groups();
+        let named = self.named_by_others(&here);
         here.retain(|group| self.sweep.looks_in(&group.vpc));
         for group in &here {
             if let Some(left) =
                 self.leftover(Kind::SecurityGroup, &group.id, &group.id, &group.tags)
             {
-                self.security_group(group, &left, &all);
+                self.security_group(group, &left, named.get(&group.id).copied());
             }
         }
         for group in here {
@@ -33,14 +38,26 @@ impl<'a> Sweeper<'a> {
         }
     }
 
-    fn security_group(&mut self, group: &SecurityGroup, left: &Leftover, all: &[&SecurityGroup]) {
-        let holds = |(rule, description): &(&Rule, &String)| {
-            rule.peer.group() == Some(&group.id) && self.mark(description).is_none()
-        };
-        let others = all.iter().filter(|other| other.id != group.id);
-        let mut rules = others.flat_map(|it| {
-            it.ingress.iter().chain(&it.egress).filter(holds).map(|(rule, _)| (&it.id, rule))
-        });
+    /// For each group that someone else's rule in another group names, the first such rule.
+    fn named_by_others(&self, all: &[&'a SecurityGroup]) -> HashMap<&'a GroupId, Naming<'a>> {
+        let mut named = HashMap::new();
+        for group in all {
+            for (rule, description) in group.ingress.iter().chain(&group.egress) {
+                let peer = rule.peer.group().filter(|peer| **peer != group.id);
+                if let Some(peer) = peer.filter(|_| self.mark(description).is_none()) {
+                    named.entry(peer).or_insert((&group.id, rule));
+                }
+            }
+        }
+        named
+    }
+
+    fn security_group(
+        &mut self,
+        group: &SecurityGroup,
+        left: &Leftover,
+        named: Option<Naming<'_>>,
+    ) {
         if let Some(balancer) = self.staying_with(&group.id).first() {
             let why = format!("load balancer {} has it", balancer.arn.name());
             self.spare(left, Code::InUse, &why, "sweep again once that has gone");
@@ -50,7 +67,7 @@ impl<'a> Sweeper<'a> {
             // AWS would refuse the delete, but only after the rules that name it were revoked.
             let why = format!("instance {instance} has it");
             self.spare(left, Code::InUse, &why, "take it off that instance");
-        } else if let Some((other, rule)) = rules.next() {
+        } else if let Some((other, rule)) = named {
             let why = format!("someone else's rule in {other} names it: {rule}");
             self.spare(left, Code::InUse, &why, "remove that rule");
         } else {
@@ -60,9 +77,8 @@ impl<'a> Sweeper<'a> {
     }
 
     fn staying_with(&self, group: &GroupId) -> Vec<&'a Balancer> {
-        let mut all = self.seen.all_balancers();
-        all.retain(|it| it.security_groups.contains(group) && !self.doomed.contains(&*it.arn));
-        all
+        let with = self.seen.balancers_with(group).into_iter();
+        with.filter(|it| !self.doomed.contains(&*it.arn)).collect()
     }
 
     /// Of a rule that lbctl wrote for this cluster.

@@ -14,7 +14,8 @@ use crate::{
     config::Config,
     discover::{self, Observed, Unread},
     model::{
-        Code, Finding, Holder, Kind, LedgerId, Makers, Records, Resource, ServiceId, Tags,
+        Code, Finding, Holder, Holdings, Kind, LedgerId, Makers, Records, Resource, ServiceId,
+        Tags,
         aws::VpcId,
         tags::{self, Mark},
     },
@@ -41,8 +42,13 @@ pub struct Sweep<'a> {
 
 impl Sweep<'_> {
     pub fn drafts(&self, seen: &Observed) -> Result<Vec<Draft>, Unread> {
-        let mut sweeper =
-            Sweeper { sweep: self, seen, drafts: BTreeMap::new(), doomed: BTreeSet::new() };
+        let mut sweeper = Sweeper {
+            sweep: self,
+            seen,
+            holdings: self.records.by_id(),
+            drafts: BTreeMap::new(),
+            doomed: BTreeSet::new(),
+        };
         sweeper.balancers();
         seen.so_far()?;
         sweeper.security_groups();
@@ -83,6 +89,7 @@ struct Leftover {
 struct Sweeper<'a> {
     sweep: &'a Sweep<'a>,
     seen: &'a Observed,
+    holdings: Holdings<'a>,
     drafts: BTreeMap<Holder, Draft>,
     /// The ids of what the steps so far delete.
     doomed: BTreeSet<String>,
@@ -91,7 +98,7 @@ struct Sweeper<'a> {
 impl Sweeper<'_> {
     /// What is left over but not lbctl's to delete is reported here, and gives `None`.
     fn leftover(&mut self, kind: Kind, name: &str, id: &str, tags: &Tags) -> Option<Leftover> {
-        let Sweep { config, records, .. } = *self.sweep;
+        let config = self.sweep.config;
         let mark = Mark::from_tags(tags);
         let (cluster, holder) = match &mark {
             Some(mark) => (&*mark.cluster, mark.holder.clone()),
@@ -99,7 +106,7 @@ impl Sweeper<'_> {
         };
         let is_orphan = tags.contains_key(tags::ORPHANED);
         let is_left = is_orphan || self.sweep.is_gone(&holder);
-        if !config.is_cluster(cluster) || !is_left || records.entries_for(id).next().is_some() {
+        if !config.is_cluster(cluster) || !is_left || !self.holdings.of(id).is_empty() {
             return None;
         }
         let maker = discover::maker(id, tags, &Makers::new(), config);

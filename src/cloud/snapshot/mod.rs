@@ -10,6 +10,7 @@ mod listeners;
 mod reads;
 mod refusal;
 mod region;
+mod search;
 mod security_groups;
 mod tags;
 mod target_groups;

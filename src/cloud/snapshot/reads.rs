@@ -1,4 +1,4 @@
-//! What the Describe calls answer. A read by name or id looks it up, and one by filter makes one pass.
+//! What the Describe calls answer.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -34,9 +34,9 @@ impl StoredBalancer {
 }
 
 impl Region {
-    /// The Tagging API is blind to what has no tags.
     pub(super) fn nominate(&self, filter: &TagFilter) -> Vec<Arn> {
-        let tagged = self.estate.load_balancers.values().filter(|found| !found.tags.is_empty());
+        let names = self.search().balancers.candidates(filter).into_iter();
+        let tagged = names.filter_map(|name| self.estate.load_balancers.get(name));
         tagged.filter(|found| matches(filter, &found.tags)).map(|found| found.arn.clone()).collect()
     }
 
@@ -102,11 +102,13 @@ impl Region {
                 named.collect()
             }
             GroupSelect::Tagged(filter) => {
-                all.iter().filter(|(_, group)| matches(filter, &group.tags)).collect()
+                let ids = self.search().groups.candidates(filter).into_iter();
+                let tagged = ids.filter_map(|id| all.get_key_value(id));
+                tagged.filter(|(_, group)| matches(filter, &group.tags)).collect()
             }
             GroupSelect::Naming(ids) => {
-                let ids: BTreeSet<_> = ids.iter().collect();
-                all.iter().filter(|(_, group)| group.peers().any(|id| ids.contains(id))).collect()
+                let naming = ids.iter().filter_map(|id| self.search().naming.get(id)).flatten();
+                naming.filter_map(|id| all.get_key_value(id)).collect()
             }
         };
         let groups = found.into_iter().map(|(id, group)| SecurityGroup {

@@ -1,6 +1,7 @@
 //! An estate with the indexes that keep reads quick, and the look-ups that all calls share.
 
 use std::{
+    cell::OnceCell,
     collections::{BTreeMap, BTreeSet},
     net::IpAddr,
 };
@@ -8,6 +9,7 @@ use std::{
 use super::{
     estate::{Estate, StoredBalancer, StoredListener, StoredSecurityGroup, StoredTargetGroup},
     refusal::{Answer, Refusal},
+    search::Search,
 };
 use crate::{
     cloud::Written,
@@ -33,6 +35,8 @@ pub(super) struct Index {
     pub groups_by_name: BTreeMap<String, BTreeSet<GroupId>>,
     pub interfaces_by_instance: BTreeMap<InstanceId, Vec<String>>,
     pub interfaces_by_address: BTreeMap<IpAddr, Vec<String>>,
+
+    search: OnceCell<Search>,
 }
 
 impl Index {
@@ -59,8 +63,13 @@ impl Region {
         Self { index: Index::of(&estate), minted: BTreeMap::new(), estate }
     }
 
+    pub fn search(&self) -> &Search {
+        self.index.search.get_or_init(|| Search::of(&self.estate))
+    }
+
     /// Makes a write whole, or refuses it and changes nothing.
     pub fn write(&mut self, write: &Write) -> Answer<Written> {
+        self.index.search.take();
         match write {
             Write::CreateBalancer(new) => {
                 return self.create_balancer(new).map(|made| Written::Balancer(Box::new(made)));

@@ -205,3 +205,24 @@ async fn each_write_is_saved_and_one_that_cannot_be_is_taken_back() {
     assert!(error.message.contains("cannot write the snapshot"), "{error}");
     assert_eq!(cloud.estate(), saved);
 }
+
+#[test]
+fn a_filter_sees_each_write_and_needs_all_its_keys() {
+    let mut region = Region::new(estate());
+    let (edge, front) = (balancer("edge"), Taggable::Group("sg-front".into()));
+    let filter =
+        TagFilter::from([("tier".into(), ["one".into()].into()), ("on-call".into(), [].into())]);
+    let found = |region: &Region| {
+        (region.nominate(&filter).len(), region.security_groups(GroupSelect::Tagged(&filter)).len())
+    };
+    let mut tag = |to: &Taggable, key, value| {
+        region.write(&Write::AddTags { to: to.clone(), tags: pair(key, value) }).unwrap();
+        found(&region)
+    };
+    let edge = Taggable::Elb(edge);
+    assert_eq!(tag(&edge, "tier", "one"), (0, 0));
+    assert_eq!(tag(&front, "on-call", "db"), (0, 0));
+    assert_eq!(tag(&edge, "on-call", "web"), (1, 0));
+    assert_eq!(tag(&front, "tier", "one"), (1, 1));
+    assert_eq!(tag(&edge, "tier", "two"), (0, 1));
+}

@@ -2,7 +2,7 @@
 //!
 //! Like state, a plan holds secrets. Its values are compared and never shown.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -59,6 +59,9 @@ struct Use<'a> {
     entry: Option<&'a Entry>,
 }
 
+/// By the resource's id.
+type Uses<'a> = HashMap<&'a str, Vec<Use<'a>>>;
+
 impl SavedPlan {
     pub fn read(source: &Source) -> Result<Self, Fault> {
         let plan: Self = state::parse(source, WHAT_TO_GIVE)?;
@@ -79,7 +82,8 @@ impl SavedPlan {
 
     /// A blocker for each thing of a Service's that it would delete, replace or revert.
     pub fn judge(&self, records: &Records) -> Vec<Finding> {
-        self.managed().filter_map(|planned| planned.judge(records)).flatten().collect()
+        let uses = uses(records);
+        self.managed().filter_map(|planned| planned.judge(&uses)).flatten().collect()
     }
 
     fn managed(&self) -> impl Iterator<Item = &Planned> {
@@ -88,13 +92,13 @@ impl SavedPlan {
 }
 
 impl Planned {
-    fn judge(&self, records: &Records) -> Option<Vec<Finding>> {
-        let (id, member) = self.subject(records)?;
-        let mut uses = uses(id, records);
+    fn judge(&self, uses: &Uses<'_>) -> Option<Vec<Finding>> {
+        let (id, member) = self.subject(uses)?;
+        let mut uses = Vec::from_iter(uses.get(id)?);
         uses.retain(|it| member.as_ref().is_none_or(|field| it.claims(field)));
         let maker = Some(Maker::Terraform { address: self.address.clone() });
         let resource = Resource { maker, ..uses.first()?.resource.clone() };
-        let users = join(uses.iter().map(Use::user).collect::<BTreeSet<_>>());
+        let users = join(uses.iter().map(|it| it.user()).collect::<BTreeSet<_>>());
         if self.change.does("delete") {
             let what = member.map_or_else(|| "it".to_owned(), |field| format!("its {field}"));
             let (deed, remedy) = self.change.destruction();
@@ -115,7 +119,7 @@ impl Planned {
     }
 
     /// The id that the ledger would have, and the member if it is only a part of that resource.
-    fn subject(&self, records: &Records) -> Option<(&str, Option<Field>)> {
+    fn subject(&self, uses: &Uses<'_>) -> Option<(&str, Option<Field>)> {
         let before = &self.change.before;
         let text = |key| before.get(key)?.as_str();
         Some(match canonical(&self.kind).as_str() {
@@ -129,7 +133,8 @@ impl Planned {
                 let (group, host) = (text("target_group_arn")?, Host::from(text("target_id")?));
                 // Without a port it has the group's, which the ledger does not know.
                 let port = before["port"].as_u64().filter(|port| *port > 0);
-                let mut targets = records.entries_for(group).flat_map(Entry::targets);
+                let entries = uses.get(group)?.iter().filter_map(|it| it.entry);
+                let mut targets = entries.flat_map(Entry::targets);
                 let target = targets.find(|it| {
                     it.host == host && port.is_none_or(|port| port == u64::from(it.port))
                 })?;
@@ -196,23 +201,28 @@ impl Difference {
     }
 }
 
-fn uses<'a>(id: &str, records: &'a Records) -> Vec<Use<'a>> {
-    let mut uses = Vec::new();
+fn uses(records: &Records) -> Uses<'_> {
+    let mut uses = Uses::new();
     for (holder, record) in &records.held {
         for (key, entry) in &record.resources {
-            if entry.id.as_deref() == Some(id) {
+            // The cluster's record also remembers load balancers that were released.
+            let counts = holder.service().is_some() || key.kind == Kind::SecurityGroup;
+            if let Some(id) = entry.id.as_deref().filter(|_| counts) {
                 let resource = Resource::existing(key.kind, entry.title(key), id, None);
-                uses.push(Use { holder, record, resource, entry: Some(entry) });
+                uses.entry(id).or_default().push(Use {
+                    holder,
+                    record,
+                    resource,
+                    entry: Some(entry),
+                });
             }
             let ends = entry.openings.iter().flat_map(|it| [Some(&it.group), it.rule.peer.group()]);
-            if ends.flatten().any(|group| **group == *id) {
+            for id in ends.flatten().collect::<BTreeSet<_>>() {
                 let resource = Resource::existing(Kind::SecurityGroup, id, id, None);
-                uses.push(Use { holder, record, resource, entry: None });
+                uses.entry(id).or_default().push(Use { holder, record, resource, entry: None });
             }
         }
     }
-    // The cluster's record also remembers load balancers that were released.
-    uses.retain(|it| it.holder.service().is_some() || it.resource.kind == Kind::SecurityGroup);
     uses
 }
 

@@ -12,45 +12,53 @@ use super::{
 };
 use crate::{
     iac::Drift,
-    model::{Change, Facet, Field, Kind, Maker, Makers, Records},
+    model::{Facet, Field, Kind, Maker, Makers, Records},
     plan::Advice,
 };
 
 /// What one resource block must ignore, by its text. Its instances share it.
 type Ignored = BTreeMap<String, Expression>;
 
-/// One override file for each module.
-pub fn advice(drifts: &[Drift<'_>], after: &Records, makers: &Makers) -> Vec<Advice> {
-    let block_of = |address: Address| (address.directory(), (address.kind, address.name));
-    let mut files = BTreeMap::<_, BTreeMap<_, Ignored>>::new();
-    for Drift { resource, changes } in drifts {
-        let Some(id) = &resource.id else { continue };
-        let Some((file, block)) = Address::of(id, makers).map(block_of) else { continue };
-        let needs =
-            |it: &Change| ignoring(resource.kind, &it.field, it.observed.is_some(), id, makers);
-        let ignored: Ignored = changes.iter().flat_map(needs).collect();
-        if !ignored.is_empty() {
-            files.entry(file).or_default().entry(block).or_default().extend(ignored);
+/// By a module's directory, then by a block's type and name.
+type Files = BTreeMap<String, BTreeMap<(String, String), Ignored>>;
+
+pub struct Overrides<'a> {
+    makers: &'a Makers,
+    /// An override replaces the one before it, so it must hold all that lbctl has ever set.
+    standing: Files,
+}
+
+impl<'a> Overrides<'a> {
+    /// `after` is the ledger as the plan leaves it.
+    pub fn new(after: &Records, makers: &'a Makers) -> Self {
+        let mut standing = Files::new();
+        for (key, entry) in after.held.values().flat_map(|record| &record.resources) {
+            let Some(id) = entry.id.as_ref().filter(|_| !entry.ownership.is_owned()) else {
+                continue;
+            };
+            let fields = entry.claims.iter().map(|(field, claim)| (field, claim.prior.is_some()));
+            ignore(&mut standing, key.kind, id, fields, makers);
         }
+        Self { makers, standing }
     }
-    if files.is_empty() {
-        return Vec::new();
-    }
-    // An override replaces the one before it, so it must hold all that lbctl has ever set.
-    for (key, entry) in after.held.values().flat_map(|record| &record.resources) {
-        let Some(id) = entry.id.as_ref().filter(|_| !entry.ownership.is_owned()) else { continue };
-        let Some((file, block)) = Address::of(id, makers).map(block_of) else { continue };
-        let Some(ignored) = files.get_mut(&file).and_then(|it| it.get_mut(&block)) else {
-            continue;
-        };
-        for (field, claim) in &entry.claims {
-            ignored.extend(ignoring(key.kind, field, claim.prior.is_some(), id, makers));
+
+    /// One override file for each module.
+    pub(in crate::iac) fn advice(&self, drifts: &[Drift<'_>]) -> Vec<Advice> {
+        let mut files = Files::new();
+        for Drift { resource, changes } in drifts {
+            let Some(id) = &resource.id else { continue };
+            let fields = changes.iter().map(|it| (&it.field, it.observed.is_some()));
+            ignore(&mut files, resource.kind, id, fields, self.makers);
         }
+        files.into_iter().map(|(directory, blocks)| self.file(&directory, blocks)).collect()
     }
-    let file = |(directory, blocks): (String, BTreeMap<(String, String), Ignored>)| {
-        let blocks = blocks.into_iter().map(|((kind, name), ignored)| {
+
+    fn file(&self, directory: &str, blocks: BTreeMap<(String, String), Ignored>) -> Advice {
+        let standing = self.standing.get(directory);
+        let blocks = blocks.into_iter().map(|(block, mut ignored)| {
+            ignored.extend(standing.and_then(|it| it.get(&block)).cloned().unwrap_or_default());
             let ignored = hcl::column(ignored.into_values());
-            Hcl::resource(&kind, &name).set("lifecycle.ignore_changes", ignored)
+            Hcl::resource(&block.0, &block.1).set("lifecycle.ignore_changes", ignored)
         });
         Advice {
             title: format!(
@@ -60,8 +68,24 @@ pub fn advice(drifts: &[Drift<'_>], after: &Records, makers: &Makers) -> Vec<Adv
             language: "hcl".to_owned(),
             text: hcl::render(blocks),
         }
-    };
-    files.into_iter().map(file).collect()
+    }
+}
+
+/// Has a resource's block, if Terraform has one, ignore fields. Each comes with whether it was set.
+fn ignore<'f>(
+    files: &mut Files,
+    kind: Kind,
+    id: &str,
+    fields: impl Iterator<Item = (&'f Field, bool)>,
+    makers: &Makers,
+) {
+    let Some(address) = Address::of(id, makers) else { return };
+    let ignored: Ignored =
+        fields.flat_map(|(field, was_set)| ignoring(kind, field, was_set, id, makers)).collect();
+    if !ignored.is_empty() {
+        let blocks = files.entry(address.directory()).or_default();
+        blocks.entry((address.kind, address.name)).or_default().extend(ignored);
+    }
 }
 
 /// The entries of `ignore_changes` that cover a field.

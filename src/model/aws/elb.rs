@@ -79,11 +79,15 @@ impl Balancer {
         self.zones.values().any(|zone| zone.allocation.as_ref() == Some(allocation))
     }
 
-    pub fn has_address(&self, address: IpAddr) -> bool {
-        self.zones.values().any(|zone| match address {
-            IpAddr::V4(v4) => [zone.public_ip, zone.private_ipv4].contains(&Some(v4)),
-            IpAddr::V6(v6) => zone.ipv6 == Some(v6),
+    pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
+        self.zones.values().flat_map(|zone| {
+            let v4 = zone.public_ip.into_iter().chain(zone.private_ipv4).map(IpAddr::V4);
+            v4.chain(zone.ipv6.map(IpAddr::V6))
         })
+    }
+
+    pub fn has_address(&self, address: IpAddr) -> bool {
+        self.addresses().any(|it| it == address)
     }
 }
 

@@ -14,6 +14,7 @@ mod detail;
 mod holding;
 mod leave;
 mod names;
+mod needs;
 mod neighbours;
 mod planner;
 mod port;

@@ -5,17 +5,15 @@ use std::{
     sync::Arc,
 };
 
+use super::needs::{Needs, count_down};
 use crate::{
     model::{
         Edit, Entry, Facet, Holder, Key, Kind, Record, Records,
-        aws::{GroupId, IpProtocol, Opening, Peer, Rule, VpcId, Write},
+        aws::{GroupId, Opening, VpcId, Write},
         tags,
     },
     plan::{Action, Draft},
 };
-
-/// For one group and peer: by protocol and port, who needs it and whether that restricts.
-type Ports = BTreeMap<(IpProtocol, i32), BTreeMap<Holder, bool>>;
 
 /// It can be kept from plan to plan, and then indexes only the records that changed.
 #[derive(Debug, Default, PartialEq)]
@@ -23,9 +21,9 @@ pub struct Neighbours {
     records: HashMap<Holder, Arc<Record>>,
     /// By resource id, [`name_handle`] and [`port_handle`].
     holders: HashMap<String, BTreeSet<(Holder, Key)>>,
-    needs: BTreeMap<GroupId, BTreeMap<Peer, Ports>>,
-    /// Who has given each security group to its load balancer.
-    attached: HashMap<String, BTreeSet<Holder>>,
+    pub needs: Needs,
+    /// How many have given each security group to their load balancer.
+    attached: BTreeMap<String, usize>,
     /// The ids of what this plan deletes, and of what it marks as orphaned.
     pub deleted: BTreeSet<String>,
     pub orphaned: HashSet<String>,
@@ -53,22 +51,23 @@ impl Neighbours {
             |holder, record| ledger.held.get(holder).is_some_and(|it| Arc::ptr_eq(it, record));
         let stale = self.records.iter().filter(|(holder, record)| !is_current(*holder, *record));
         for holder in stale.map(|(holder, _)| holder.clone()).collect::<Vec<_>>() {
-            self.forget(&holder);
+            let record = self.records.remove(&holder).unwrap_or_default();
+            record.resources.iter().for_each(|(key, entry)| self.forget(&holder, key, entry));
         }
         for (holder, record) in &ledger.held {
             if !self.records.contains_key(holder) {
-                self.index(holder, record.clone());
+                record.resources.iter().for_each(|(key, entry)| self.index(holder, key, entry));
+                self.records.insert(holder.clone(), record.clone());
             }
         }
     }
 
     /// Takes the draft as applied.
     pub fn absorb(&mut self, draft: &Draft) {
-        let mut changed: BTreeMap<&Holder, Record> = BTreeMap::new();
+        let mut edits = BTreeMap::<&Holder, Vec<&Edit>>::new();
         let mut widened = BTreeSet::new();
         for step in draft.runnable() {
-            let was = || self.record(&step.holder).cloned().unwrap_or_default();
-            step.foresee(changed.entry(&step.holder).or_insert_with(was));
+            edits.entry(&step.holder).or_default().extend(step.edits());
             for edit in &step.result {
                 if let Edit::Openings(_, openings) = edit {
                     widened.extend(openings.iter().cloned());
@@ -87,67 +86,61 @@ impl Neighbours {
                 _ => {}
             }
         }
-        for (holder, record) in changed {
-            let entries = self
-                .record(holder)
-                .into_iter()
-                .chain([&record])
-                .flat_map(|it| it.resources.values());
-            for opening in entries.flat_map(|entry| &entry.openings) {
-                widened.remove(opening);
-            }
-            let balancer = self.record(holder).and_then(|it| it.balancer()?.id.clone());
-            self.left.extend(balancer.filter(|_| record.is_empty()));
-            self.forget(holder);
-            self.index(holder, record.into());
+        for (holder, edits) in edits {
+            self.drop_lasting(&mut widened, holder);
+            self.edit(holder, &edits);
+            self.drop_lasting(&mut widened, holder);
         }
         self.passing.append(&mut widened);
     }
 
-    fn index(&mut self, holder: &Holder, record: Arc<Record>) {
-        for (key, entry) in &record.resources {
-            for handle in handles(key, entry) {
-                self.holders.entry(handle).or_default().insert((holder.clone(), key.clone()));
-            }
-            for (group, _) in entry.claimed(Facet::SecurityGroup) {
-                self.attached.entry(group.to_owned()).or_default().insert(holder.clone());
-            }
-            for Opening { group, rule, restricts } in &entry.openings {
-                let peers = self.needs.entry(group.clone()).or_default();
-                let ports = peers.entry(rule.peer.clone()).or_default();
-                let users = ports.entry((rule.protocol, rule.from)).or_default();
-                *users.entry(holder.clone()).or_default() |= restricts;
-            }
-        }
-        self.records.insert(holder.clone(), record);
+    /// Keeps the openings that the holder's record does not have.
+    fn drop_lasting(&self, openings: &mut BTreeSet<Opening>, holder: &Holder) {
+        let entries = || self.record(holder).into_iter().flat_map(|it| it.resources.values());
+        openings.retain(|opening| !entries().any(|entry| entry.openings.contains(opening)));
     }
 
-    fn forget(&mut self, holder: &Holder) {
-        let Some(record) = self.records.remove(holder) else { return };
-        for (key, entry) in &record.resources {
-            for handle in handles(key, entry) {
-                unlist(&mut self.holders, &handle, &(holder.clone(), key.clone()));
-            }
-            for (group, _) in entry.claimed(Facet::SecurityGroup) {
-                unlist(&mut self.attached, group, holder);
-            }
-            for Opening { group, rule, .. } in &entry.openings {
-                let Some(peers) = self.needs.get_mut(group) else { continue };
-                let Some(ports) = peers.get_mut(&rule.peer) else { continue };
-                let port = (rule.protocol, rule.from);
-                let users = ports.entry(port).or_default();
-                users.remove(holder);
-                if users.is_empty() {
-                    ports.remove(&port);
-                }
-                if ports.is_empty() {
-                    peers.remove(&rule.peer);
-                }
-                if peers.is_empty() {
-                    self.needs.remove(group);
-                }
+    /// Indexes anew only the entries that change: the cluster may have one for each Service.
+    fn edit(&mut self, holder: &Holder, edits: &[&Edit]) {
+        let mut shared = self.records.remove(holder).unwrap_or_default();
+        let record = Arc::make_mut(&mut shared);
+        let balancer = record.balancer().and_then(|entry| entry.id.clone());
+        let mut keys: BTreeSet<Key> = edits.iter().filter_map(|it| it.key()).cloned().collect();
+        if edits.contains(&&Edit::Close) {
+            keys.extend(record.resources.keys().cloned());
+        }
+        for (key, entry) in keys.iter().filter_map(|key| record.resources.get_key_value(key)) {
+            self.forget(holder, key, entry);
+        }
+        edits.iter().for_each(|&edit| record.edit(edit.clone()));
+        for (key, entry) in keys.iter().filter_map(|key| record.resources.get_key_value(key)) {
+            self.index(holder, key, entry);
+        }
+        self.left.extend(balancer.filter(|_| record.is_empty()));
+        self.records.insert(holder.clone(), shared);
+    }
+
+    fn index(&mut self, holder: &Holder, key: &Key, entry: &Entry) {
+        for handle in handles(key, entry) {
+            self.holders.entry(handle).or_default().insert((holder.clone(), key.clone()));
+        }
+        for (group, _) in entry.claimed(Facet::SecurityGroup) {
+            *self.attached.entry(group.to_owned()).or_default() += 1;
+        }
+        entry.openings.iter().for_each(|opening| self.needs.add(holder, opening));
+    }
+
+    fn forget(&mut self, holder: &Holder, key: &Key, entry: &Entry) {
+        let member = (holder.clone(), key.clone());
+        for handle in handles(key, entry) {
+            if self.holders.get_mut(&handle).is_some_and(|it| it.remove(&member) && it.is_empty()) {
+                self.holders.remove(&handle);
             }
         }
+        for (group, _) in entry.claimed(Facet::SecurityGroup) {
+            count_down(&mut self.attached, group.to_owned());
+        }
+        entry.openings.iter().for_each(|opening| self.needs.remove(holder, opening));
     }
 
     pub fn record(&self, holder: &Holder) -> Option<&Record> {
@@ -167,53 +160,6 @@ impl Neighbours {
 
     pub fn is_attached(&self, group: &str) -> bool {
         self.attached.contains_key(group)
-    }
-
-    /// The node groups in which some Service needs a rule.
-    pub fn node_groups(&self) -> impl Iterator<Item = &GroupId> {
-        self.needs.keys()
-    }
-
-    pub fn uses_node_group(&self, group: &GroupId) -> bool {
-        self.needs.contains_key(group)
-    }
-
-    pub fn needs_peer(&self, peer: &Peer) -> bool {
-        self.needs.values().any(|peers| peers.contains_key(peer))
-    }
-
-    /// The rules needed in a node group. Of those that name a group, and so merge into a range,
-    /// only the lowest and highest port.
-    pub fn needed(&self, group: &GroupId) -> Vec<Rule> {
-        let mut rules = Vec::new();
-        for (peer, ports) in self.needs.get(group).into_iter().flatten() {
-            for protocol in [IpProtocol::Tcp, IpProtocol::Udp] {
-                let mut ports = ports.range((protocol, 0)..=(protocol, i32::MAX));
-                let ports: Vec<_> = match peer {
-                    Peer::Group(_) => ports.next().into_iter().chain(ports.next_back()).collect(),
-                    _ => ports.collect(),
-                };
-                let rule = |port| Rule { protocol, from: port, to: port, peer: peer.clone() };
-                rules.extend(ports.into_iter().map(|((_, port), _)| rule(*port)));
-            }
-        }
-        rules
-    }
-
-    /// Who needs this opening's port of its group, from which addresses, and whether that restricts.
-    pub fn on_port(&self, of: &Opening) -> impl Iterator<Item = (&Holder, &Peer, bool)> + use<'_> {
-        let port = (of.rule.protocol, of.rule.from);
-        let peers = self.needs.get(&of.group).into_iter().flatten();
-        peers.filter(|(peer, _)| peer.group().is_none()).flat_map(move |(peer, ports)| {
-            let users = ports.get(&port).into_iter().flatten();
-            users.map(move |(holder, restricts)| (holder, peer, *restricts))
-        })
-    }
-}
-
-fn unlist<T: Ord>(index: &mut HashMap<String, BTreeSet<T>>, key: &str, member: &T) {
-    if index.get_mut(key).is_some_and(|members| members.remove(member) && members.is_empty()) {
-        index.remove(key);
     }
 }
 
@@ -241,7 +187,10 @@ fn handles(key: &Key, entry: &Entry) -> impl Iterator<Item = String> + use<> {
 mod tests {
     use super::*;
     use crate::{
-        model::{Claim, Field, LedgerId, Ownership, Resource, ServiceId},
+        model::{
+            Claim, Field, LedgerId, Ownership, Resource, ServiceId,
+            aws::{IpProtocol, Peer, Rule},
+        },
         plan::Verb,
     };
 
@@ -282,5 +231,26 @@ mod tests {
         assert_eq!(kept, Neighbours::new(&after));
         kept.reset(&ledger(&[]));
         assert_eq!(kept, Neighbours::default());
+    }
+
+    #[test]
+    fn what_two_entries_of_a_record_need_outlasts_one_of_them() {
+        let before = ledger(&[("web", 80)]);
+        let entry = before.held[&holder("web")].resources[&Key::balancer()].clone();
+        let (twin, of) = (Key::listener(80), Resource::new(Kind::Service, "web"));
+        let mut neighbours = Neighbours::new(&before);
+        let mut needed_after = |edit| {
+            let mut draft = Draft::new(holder("web"));
+            draft.step(Verb::Record, &of, "").result(edit).add();
+            neighbours.absorb(&draft);
+            let held = neighbours.records.clone().into_iter().collect();
+            assert_eq!(neighbours, Neighbours::new(&Records { held, ..before.clone() }));
+            (neighbours.needs.has_group(&"sg-node".into()), neighbours.is_attached("web"))
+        };
+        assert_eq!(needed_after(Edit::put(&twin, entry)), (true, true));
+        assert_eq!(needed_after(Edit::drop(&Key::balancer())), (true, true));
+        assert_eq!(needed_after(Edit::Openings(twin.clone(), BTreeSet::new())), (false, true));
+        assert_eq!(needed_after(Edit::drop(&twin)), (false, false));
+        assert_eq!(before, ledger(&[("web", 80)]));
     }
 }

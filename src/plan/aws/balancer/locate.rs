@@ -37,11 +37,8 @@ impl<'a> Planner<'a> {
         let named = names.filter_map(|name| self.seen.balancer_named(&name));
         // Under a name that it no longer states, only its frontend group betrays it.
         let frontend = self.seen.groups_named(&generated(&self.config.cluster));
-        let has_frontend =
-            |it: &&Balancer| frontend.iter().any(|group| it.security_groups.contains(&group.id));
-        let unlisted =
-            (self.record.is_empty() && !frontend.is_empty()).then(|| self.seen.all_balancers());
-        let named = named.chain(unlisted.into_iter().flatten().filter(has_frontend));
+        let unrecorded = frontend.iter().filter(|_| self.record.is_empty());
+        let named = named.chain(unrecorded.flat_map(|group| self.seen.balancers_with(&group.id)));
         let mut found = self.seen.balancers_assigned(&service.id);
         found
             .extend(named.filter(|it| self.is_assigned(tags::assignment(self.seen.tags(&it.arn)))));
@@ -169,7 +166,7 @@ impl<'a> Planner<'a> {
 
     fn by_address(&self, service: &Service, intent: &Intent) -> Planned<Option<&'a Balancer>> {
         let Some(address) = intent.placement.load_balancer_ip else { return Ok(None) };
-        let holder = self.seen.all_balancers().into_iter().find(|it| it.has_address(address));
+        let holder = self.seen.balancer_at(address);
         let Some(holder) = holder else { return Ok(self.seen.so_far().map(|()| None)?) };
         if self.is_on_offer(holder) {
             return Ok(Some(holder));

@@ -11,7 +11,7 @@ use crate::{
     },
     plan::{
         Builder, Verb,
-        aws::{Held, Planned, Planner, signal},
+        aws::{Held, Neighbours, Planned, Planner, signal},
     },
 };
 
@@ -113,12 +113,11 @@ impl Planner<'_> {
         group: &GroupId,
         but: Option<&str>,
     ) -> bool {
-        let has = |it: &Balancer| {
-            self.neighbours.regrouped.get(&*it.arn).unwrap_or(&it.security_groups).contains(group)
-        };
-        let stays =
-            |it: &Balancer| Some(&*it.arn) != but && !self.neighbours.deleted.contains(&*it.arn);
-        self.seen.all_balancers().into_iter().any(|it| stays(it) && has(it))
+        let Neighbours { regrouped, deleted, .. } = self.neighbours;
+        let now = self.seen.balancers_with(group).into_iter().map(|it| &*it.arn);
+        let keeping = now.filter(|arn| !regrouped.contains_key(*arn));
+        let getting = regrouped.iter().filter(|(_, to)| to.contains(group)).map(|(arn, _)| &**arn);
+        keeping.chain(getting).any(|arn| Some(arn) != but && !deleted.contains(arn))
     }
 
     /// AWS does not delete a group that a rule names. The cluster's plan revokes only its own.

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::openings::cidr;
 use crate::{
     model::{
-        Change, Code, Field, Finding,
+        Change, Code, Field, Finding, Holder,
         aws::{Intent, Opening, Peer},
         join,
         objects::Family,
@@ -37,14 +37,11 @@ impl Planner<'_> {
                 .map(|rule| &rule.peer)
                 .find(is_wider)
                 .map(|peer| ("someone else".to_owned(), peer));
-            let mut users = self
-                .neighbours
-                .on_port(opening)
-                .filter(|it| *it.0 != self.mark.holder && is_wider(&it.1));
-            let Some((who, peer)) = users.next().map(|it| (it.0.to_string(), it.1)).or(foreign)
-            else {
-                continue;
-            };
+            let mut wider = self.neighbours.needs.on_port(opening).filter(|it| is_wider(&it.0));
+            let ours = wider.find_map(|(peer, users)| {
+                Some((users.all().find(|it| **it != self.mark.holder)?.to_string(), peer))
+            });
+            let Some((who, peer)) = ours.or(foreign) else { continue };
             let message = format!(
                 "the Service's source ranges are not in force: {who} admits {peer} on port {}",
                 opening.rule.from
@@ -90,11 +87,16 @@ impl Planner<'_> {
 
     pub(super) fn check_undoes_no_ranges(&self, opening: &Opening) -> Planned {
         let peer = &opening.rule.peer;
-        let users = || self.neighbours.on_port(opening).filter(|it| *it.0 != self.mark.holder);
-        let is_undone = |holder| !users().any(|it| it.0 == holder && it.1.covers(peer));
-        let victim = users()
-            .find(|it| it.2 && peer.group().is_none() && is_undone(it.0) && !self.is_subnet(peer));
-        let Some((holder, ..)) = victim else { return Ok(()) };
+        if peer.group().is_some() {
+            return Ok(());
+        }
+        let (covering, narrower): (Vec<_>, Vec<_>) =
+            self.neighbours.needs.on_port(opening).partition(|(theirs, _)| theirs.covers(peer));
+        let is_undone = |holder: &&Holder| {
+            **holder != self.mark.holder && !covering.iter().any(|(_, users)| users.include(holder))
+        };
+        let victim = narrower.iter().flat_map(|(_, users)| users.restricting()).find(is_undone);
+        let Some(holder) = victim.filter(|_| !self.is_subnet(peer)) else { return Ok(()) };
         let message = format!(
             "admitting {peer} on port {} would undo the source ranges of {holder}",
             opening.rule.from
