@@ -1,7 +1,8 @@
 """The time and memory of `lbctl plan` over a snapshot, where the lab would be too slow.
 
 Usage: scripts/lab python bench/plan.py SERVICES... It runs $LBCTL and prints JSON.
-Each size is planned twice: with nothing built, and with all built, when the plan is empty.
+Each size is planned three times: with nothing built, with all built, when the plan is empty, and
+with a load balancer to adopt from Terraform for each Service.
 """
 
 import json
@@ -39,6 +40,14 @@ INTERFACE = """
 vpc = "vpc-1"
 addresses = {addresses}
 groups = ["sg-node"]
+"""
+BALANCER = """
+[load-balancers.edge-{n}]
+arn = "{arn}"
+scheme = "internal"
+vpc = "vpc-1"
+zones.us-east-1a = {{ subnet = "subnet-a" }}
+tags = {{ "elbv2.k8s.aws/cluster" = "prod", "service.k8s.aws/stack" = "shop/app-{n}" }}
 """
 
 
@@ -81,6 +90,17 @@ def build(directory: Path, count: int) -> None:
             (state / f"records/shop.app-{n}.json").write_text(copy(record, n))
 
 
+def terraform(directory: Path, count: int) -> None:
+    """Gives each Service a load balancer that is tagged for it. A changed estate has a new, empty ledger."""
+    prefix = "arn:aws:elasticloadbalancing:us-east-1:123456789012:loadbalancer/net"
+    arns = [f"{prefix}/edge-{n}/{n:016x}" for n in range(count)]
+    with (directory / "estate.toml").open("a") as estate:
+        estate.writelines(BALANCER.format(n=n, arn=arn) for n, arn in enumerate(arns))
+    instances = [{"index_key": n, "attributes": {"arn": arn}} for n, arn in enumerate(arns)]
+    resource = {"mode": "managed", "type": "aws_lb", "name": "edge", "instances": instances}
+    (directory / "state.json").write_text(json.dumps({"version": 4, "resources": [resource]}))
+
+
 def run(directory: Path, *args: str, status: int = 0) -> Row:
     since, quiet = time.monotonic(), subprocess.DEVNULL
     process = subprocess.Popen([os.environ["LBCTL"], "-C", directory, *args], stdout=quiet, stderr=quiet)
@@ -94,8 +114,9 @@ def run(directory: Path, *args: str, status: int = 0) -> Row:
     }
 
 
-def plan(directory: Path, status: int) -> Row:
-    runs = [run(directory, "plan", "-f", "services.yaml", "--detailed-exitcode", status=status) for _ in range(RUNS)]
+def plan(directory: Path, *flags: str, status: int) -> Row:
+    args = ("plan", "-f", "services.yaml", "--detailed-exitcode", *flags)
+    runs = [run(directory, *args, status=status) for _ in range(RUNS)]
     return min(runs, key=lambda figures: figures["CPU seconds"])
 
 
@@ -106,6 +127,8 @@ def measure(count: int) -> Figures:
         yield f"{count}: plan, nothing built", plan(directory, status=2)
         build(directory, count)
         yield f"{count}: plan, all built", plan(directory, status=0)
+        terraform(directory, count)
+        yield f"{count}: plan, all to adopt", plan(directory, "--terraform-state", "state.json", status=2)
 
 
 if __name__ == "__main__":
