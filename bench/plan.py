@@ -1,8 +1,8 @@
 """The time and memory of `lbctl plan` over a snapshot, where the lab would be too slow.
 
 Usage: scripts/lab python bench/plan.py SERVICES... It runs $LBCTL and prints JSON.
-Each size is planned three times: with nothing built, with all built, when the plan is empty, and
-with a load balancer to adopt from Terraform for each Service.
+Each size is planned with nothing built, with all built, when the plan is empty, to be destroyed, and
+with a load balancer to adopt from Terraform for each Service. `release` and `discover` are timed too.
 """
 
 import json
@@ -114,21 +114,24 @@ def run(directory: Path, *args: str, status: int = 0) -> Row:
     }
 
 
-def plan(directory: Path, *flags: str, status: int) -> Row:
-    args = ("plan", "-f", "services.yaml", "--detailed-exitcode", *flags)
+def best(directory: Path, *args: str, status: int = 0) -> Row:
     runs = [run(directory, *args, status=status) for _ in range(RUNS)]
     return min(runs, key=lambda figures: figures["CPU seconds"])
 
 
 def measure(count: int) -> Figures:
+    plan = ("plan", "-f", "services.yaml", "--detailed-exitcode")
     with tempfile.TemporaryDirectory() as name:
         directory = Path(name)
         lay_out(directory, count)
-        yield f"{count}: plan, nothing built", plan(directory, status=2)
+        yield f"{count}: plan, nothing built", best(directory, *plan, status=2)
         build(directory, count)
-        yield f"{count}: plan, all built", plan(directory, status=0)
+        yield f"{count}: plan, all built", best(directory, *plan)
+        yield f"{count}: plan, all to destroy", best(directory, *plan, "--destroy", status=2)
+        yield f"{count}: release", best(directory, "release", "-f", "services.yaml", "--dry-run")
+        yield f"{count}: discover", best(directory, "discover")
         terraform(directory, count)
-        yield f"{count}: plan, all to adopt", plan(directory, "--terraform-state", "state.json", status=2)
+        yield f"{count}: plan, all to adopt", best(directory, *plan, "--terraform-state", "state.json", status=2)
 
 
 if __name__ == "__main__":
