@@ -58,10 +58,13 @@ pub async fn run(args: Args, context: &Context) -> Result<Status> {
         terminal::save(path, &saved.to_toml()?)?;
         terminal::note(format!("Saved. To carry it out: lbctl apply {}", path.display()));
     }
-    Ok(match Status::of(&plan) {
+    let status = match Status::of(&plan) {
         Status::Done if args.detailed_exitcode && plan.has_changes() => Status::Pending,
         status => status,
-    })
+    };
+    // The process ends here, which is much quicker than freeing a large plan piece by piece.
+    std::mem::forget(plan);
+    Ok(status)
 }
 
 pub fn print(plan: &Plan, format: Format) -> Result<()> {

@@ -109,16 +109,13 @@ fn in_order(mut graph: Steps) -> Vec<Step> {
     debug_assert!(places.iter().all(Option::is_some), "steps wait for each other");
     let (nodes, _) = graph.into_nodes_edges();
     let mut steps: Vec<Step> = nodes.into_iter().map(|node| node.weight.step).collect();
-    let mut last = places.iter().flatten().count();
-    let or_last = |(place, step): (Option<usize>, &mut Step)| {
-        place.unwrap_or_else(|| {
-            step.withheld = Some("its steps wait for each other".into());
-            last += 1;
-            last - 1
-        })
-    };
-    let places = places.into_iter().zip(&mut steps).map(or_last).collect();
-    rearrange(&mut steps, places);
+    let mut end = places.iter().flatten().count();
+    for (place, step) in places.iter_mut().zip(&mut steps).filter(|(place, _)| place.is_none()) {
+        step.withheld = Some("its steps wait for each other".into());
+        *place = Some(end);
+        end += 1;
+    }
+    rearrange(&mut steps, places.into_iter().flatten().collect());
     steps
 }
 

@@ -19,9 +19,9 @@ pub struct Shown<'a> {
 
 impl Names {
     pub fn of(plan: &Plan) -> Self {
-        let mut names = HashMap::new();
-        for step in &plan.steps {
-            let Some(key) = &step.makes else { continue };
+        let made = plan.steps.iter().filter_map(|step| Some((step, step.makes.as_ref()?)));
+        let mut names = HashMap::with_capacity(2 * made.clone().count());
+        for (step, key) in made {
             let name = &step.resource.name;
             names.insert(placeholder(&step.holder, key), name.clone());
             names.insert(address_placeholder(&step.holder, key), format!("the address of {name}"));
