@@ -11,11 +11,12 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     AddressType, AllocationId, Alpn, Arn, Attributes, HealthCheck, HealthPort, HealthProtocol,
-    InstanceId, Peer, Protocol, Scheme, Switch, Target, TargetType,
+    InstanceId, Peer, Protocol, Scheme, SecurityGroup, Switch, Target, TargetType,
 };
 use crate::model::{
     OnDelete, ServiceId, Tags, keywords,
     objects::{Family, Transport},
+    tags,
 };
 
 keywords! {
@@ -107,6 +108,19 @@ pub enum Groups {
     Named(Vec<String>),
     /// `lbctl.io/security-group-tags`.
     Tagged(Tags),
+}
+
+impl Groups {
+    /// Whether the Service asks for this very group.
+    pub fn name(&self, group: &SecurityGroup) -> bool {
+        match self {
+            Self::Named(names) => {
+                names.iter().any(|it| **it == *group.id || group.tags.get("Name") == Some(it))
+            }
+            Self::Tagged(wanted) => tags::include(&group.tags, wanted),
+            Self::Managed | Self::Without | Self::Forbidden => false,
+        }
+    }
 }
 
 /// One listener.

@@ -118,3 +118,36 @@ fn moving_to_other_groups_opens_the_nodes_first() {
     ]);
     assert_eq!(node_rules(&sandbox), ["tcp 8080 sg-new"]);
 }
+
+#[test]
+fn an_orphaned_group_that_a_new_load_balancer_takes_outlives_its_last_user() {
+    let groups = r#"
+        [security-groups.sg-other]
+        name = "other"
+        vpc = "vpc-1"
+        [security-groups.sg-left]
+        name = "left"
+        vpc = "vpc-1"
+        [security-groups.sg-left.tags]
+        Name = "door"
+        "lbctl.io/cluster" = "prod"
+        "lbctl.io/service" = "shop/gone"
+        "lbctl.io/orphaned" = "true"
+    "#;
+    let (b, deletes) = (on_its_own("b"), "delete security group sg-left");
+    let estate = format!("{}security-groups = [\"sg-left\"]{groups}", bare("b"));
+    // Services are planned in the order of their names.
+    for (taker, key, value) in [
+        ("a", "security-groups", "sg-left"),
+        ("c", "security-groups", "door"),
+        ("c", "lbctl.io/security-group-tags", "Name=door"),
+    ] {
+        let sandbox = serving(&estate, &[&b]);
+        sandbox.meddle(|it| it["load-balancers"]["b"]["security-groups"] = json!(["sg-other"]));
+        sandbox.run("plan").prints(deletes);
+
+        sandbox.deploy(&[&Service::new(taker).annotated(key, value), &b]);
+        sandbox.run("plan").omits(deletes);
+        sandbox.converge().prints("create load balancer");
+    }
+}

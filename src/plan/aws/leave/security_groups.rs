@@ -41,6 +41,7 @@ impl Planner<'_> {
             let leaving = retirement.balancer.map(|balancer| &*balancer.arn);
             let is_others = || {
                 planner.is_attached_elsewhere(&group.id, leaving)
+                    || planner.is_asked_for_by_another(group)
                     || planner.held_by_rule(group).is_some()
             };
             retirement.attached.contains(&group.id)
@@ -105,6 +106,13 @@ impl Planner<'_> {
             .after(held.ready)
             .patience(patience);
         step.awaits(signal::detached(&id)).awaits(signal::revoked(&id)).act(Write::DeleteGroup(id))
+    }
+
+    /// That Service's load balancer may not exist yet, and its turn may come later in this plan.
+    fn is_asked_for_by_another(&self, group: &SecurityGroup) -> bool {
+        let others =
+            self.inputs.readings.iter().filter(|(id, _)| self.mark.holder.service() != Some(id));
+        others.filter_map(|(_, it)| it.intent.as_ref()).any(|it| it.security.groups.name(group))
     }
 
     /// Whether a load balancer that outlives this plan has the group.
