@@ -128,7 +128,11 @@ impl<'a> Round<'a, '_> {
                 listing
             },
         );
-        self.each(|seen| &mut seen.balancers_tagged, |tags| tagged(cloud, tags), as_it_is);
+        self.batch(
+            |seen| &mut seen.balancers_tagged,
+            |wishes| tagged(cloud, wishes),
+            |seen, _, found| seen.balancers_tagged.answers.extend(found),
+        );
         self.batch(
             |seen| &mut seen.balancers_assigned,
             |services| assigned(cloud, config, services),
@@ -309,20 +313,32 @@ async fn tags_of_all(cloud: &dyn Cloud, arns: Vec<Arn>) -> Result<BTreeMap<Arn, 
     }
 }
 
-/// The load balancers that have all of these tags. Only a full listing proves that none has.
-async fn tagged(cloud: &dyn Cloud, wanted: Tags) -> Result<Vec<Arn>> {
-    let confirmed = |found: BTreeMap<Arn, Tags>| -> Vec<Arn> {
-        let matching = found.into_iter().filter(|(_, tags)| tags::include(tags, &wanted));
-        matching.map(|(arn, _)| arn).collect()
-    };
-    let nominees = cloud.nominate(&tags::filter(&wanted)).await?;
-    let found = confirmed(cloud.tags(&nominees).await?);
-    if !found.is_empty() {
-        return Ok(found);
+/// For each set of tags, the load balancers that have them all. Only a full listing proves that
+/// none has.
+async fn tagged(cloud: &dyn Cloud, wishes: Vec<Tags>) -> Result<BTreeMap<Tags, Vec<Arn>>> {
+    let filters: Vec<TagFilter> = wishes.iter().map(tags::filter).collect();
+    let nominating: Vec<_> = filters.iter().map(|filter| cloud.nominate(filter)).collect();
+    let nominees: Vec<Vec<Arn>> = stream::iter(nominating).buffered(WIDTH).try_collect().await?;
+    let distinct: BTreeSet<Arn> = nominees.iter().flatten().cloned().collect();
+    let known = cloud.tags(&Vec::from_iter(distinct)).await?;
+    let mut found = BTreeMap::new();
+    for (wanted, nominees) in wishes.into_iter().zip(&nominees) {
+        let arns = having(&wanted, nominees.iter().filter_map(|arn| known.get_key_value(arn)));
+        found.insert(wanted, arns);
     }
-    let all = cloud.balancers(Select::All).await?;
-    let arns: Vec<Arn> = all.into_iter().map(|balancer| balancer.arn).collect();
-    Ok(confirmed(cloud.tags(&arns).await?))
+    if found.values().any(Vec::is_empty) {
+        let all = cloud.balancers(Select::All).await?;
+        let known = cloud.tags(&Vec::from_iter(all.into_iter().map(|it| it.arn))).await?;
+        for (wanted, arns) in found.iter_mut().filter(|(_, arns)| arns.is_empty()) {
+            *arns = having(wanted, known.iter());
+        }
+    }
+    Ok(found)
+}
+
+fn having<'a>(wanted: &Tags, among: impl Iterator<Item = (&'a Arn, &'a Tags)>) -> Vec<Arn> {
+    let matching = among.filter(|(_, tags)| tags::include(tags, wanted)).map(|(arn, _)| arn);
+    BTreeSet::from_iter(matching).into_iter().cloned().collect()
 }
 
 async fn assigned(

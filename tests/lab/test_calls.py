@@ -3,7 +3,7 @@
 from collections import Counter
 
 from controller import until
-from estate import actions, create, endpoint_slice, kube, path_of, settings, take_calls, writes
+from estate import actions, create, endpoint_slice, kube, path_of, service, settings, take_calls, writes
 from replicas import becomes, targets
 from workload import Fleet, strangers
 
@@ -71,6 +71,15 @@ def test_unrelated_load_balancers_and_target_groups_cost_no_call(deployment, liv
     settings(page_size=3)
     strangers(live, range(30))
     assert calls_for_a_new_port() == alone
+
+
+def test_references_by_tags_that_match_nothing_share_one_listing(deployment, live, lbctl):
+    strangers(live, range(3))
+    for n in range(4):
+        create(service(f"app-{n}", {"lbctl.io/load-balancer-tags": f"team=nobody-{n}"}, ports=[80 + n]))
+    take_calls()
+    lbctl("plan", "-A", status=3)
+    assert to_elb(take_calls()) == {"DescribeLoadBalancers": 1, "DescribeTags": 1}
 
 
 def test_a_burst_of_endpoint_changes_is_served_together(deployment, live):
