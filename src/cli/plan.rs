@@ -62,7 +62,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Status> {
         Status::Done if args.detailed_exitcode && plan.has_changes() => Status::Pending,
         status => status,
     };
-    // The process ends here, which is much quicker than freeing a large plan piece by piece.
+    // The command is over, and exiting frees a large plan much faster than dropping it.
     std::mem::forget(plan);
     Ok(status)
 }

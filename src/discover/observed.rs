@@ -153,12 +153,13 @@ impl Observed {
         self.these_balancers(self.look(&self.all_balancers, &()).map_or(&[], |it| &it.all))
     }
 
-    /// Like the next, it takes a listing of them all.
+    /// Those that have the security group. To know, it lists them all.
     pub fn balancers_with(&self, group: &GroupId) -> Vec<&Balancer> {
         let arns = self.look(&self.all_balancers, &()).and_then(|it| it.by_group.get(group));
         self.these_balancers(arns.map_or(&[], Vec::as_slice))
     }
 
+    /// The first in a listing of them all that has the address.
     pub fn balancer_at(&self, address: IpAddr) -> Option<&Balancer> {
         self.balancer(self.look(&self.all_balancers, &())?.by_address.get(&address)?)
     }

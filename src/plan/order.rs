@@ -109,11 +109,11 @@ fn in_order(mut graph: Steps) -> Vec<Step> {
     debug_assert!(places.iter().all(Option::is_some), "steps wait for each other");
     let (nodes, _) = graph.into_nodes_edges();
     let mut steps: Vec<Step> = nodes.into_iter().map(|node| node.weight.step).collect();
-    let mut end = places.iter().flatten().count();
-    for (place, step) in places.iter_mut().zip(&mut steps).filter(|(place, _)| place.is_none()) {
+    let sorted = places.iter().flatten().count();
+    let stuck = places.iter_mut().zip(&mut steps).filter(|(place, _)| place.is_none());
+    for ((place, step), at_the_end) in stuck.zip(sorted..) {
         step.withheld = Some("its steps wait for each other".into());
-        *place = Some(end);
-        end += 1;
+        *place = Some(at_the_end);
     }
     rearrange(&mut steps, places.into_iter().flatten().collect());
     steps

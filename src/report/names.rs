@@ -10,7 +10,7 @@ use crate::{
 /// By placeholder.
 pub struct Names(HashMap<String, String>);
 
-/// A step, and those of its parts that read otherwise without placeholders.
+/// A step, with its reason and changes as they are printed: with names for placeholders.
 pub struct Shown<'a> {
     pub step: &'a Step,
     pub reason: String,

@@ -101,6 +101,7 @@ impl Region {
                 });
                 named.collect()
             }
+            GroupSelect::Tagged(filter) if filter.is_empty() => all.iter().collect(),
             GroupSelect::Tagged(filter) => {
                 let ids = self.search().groups.candidates(filter).into_iter();
                 let tagged = ids.filter_map(|id| all.get_key_value(id));

@@ -82,7 +82,7 @@ impl SavedPlan {
 
     /// A blocker for each thing of a Service's that it would delete, replace or revert.
     pub fn judge(&self, records: &Records) -> Vec<Finding> {
-        let uses = uses(records);
+        let uses = uses_by_id(records);
         self.managed().filter_map(|planned| planned.judge(&uses)).flatten().collect()
     }
 
@@ -92,9 +92,9 @@ impl SavedPlan {
 }
 
 impl Planned {
-    fn judge(&self, uses: &Uses<'_>) -> Option<Vec<Finding>> {
-        let (id, member) = self.subject(uses)?;
-        let mut uses = Vec::from_iter(uses.get(id)?);
+    fn judge(&self, all: &Uses<'_>) -> Option<Vec<Finding>> {
+        let (id, member) = self.subject(all)?;
+        let mut uses = Vec::from_iter(all.get(id)?);
         uses.retain(|it| member.as_ref().is_none_or(|field| it.claims(field)));
         let maker = Some(Maker::Terraform { address: self.address.clone() });
         let resource = Resource { maker, ..uses.first()?.resource.clone() };
@@ -201,13 +201,13 @@ impl Difference {
     }
 }
 
-fn uses(records: &Records) -> Uses<'_> {
+fn uses_by_id(records: &Records) -> Uses<'_> {
     let mut uses = Uses::new();
     for (holder, record) in &records.held {
         for (key, entry) in &record.resources {
             // The cluster's record also remembers load balancers that were released.
-            let counts = holder.service().is_some() || key.kind == Kind::SecurityGroup;
-            if let Some(id) = entry.id.as_deref().filter(|_| counts) {
+            let is_used = holder.service().is_some() || key.kind == Kind::SecurityGroup;
+            if let Some(id) = entry.id.as_deref().filter(|_| is_used) {
                 let resource = Resource::existing(key.kind, entry.title(key), id, None);
                 uses.entry(id).or_default().push(Use {
                     holder,

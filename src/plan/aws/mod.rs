@@ -10,11 +10,11 @@
 mod attributes;
 mod balancer;
 mod cluster;
+mod demand;
 mod detail;
 mod holding;
 mod leave;
 mod names;
-mod needs;
 mod neighbours;
 mod planner;
 mod port;

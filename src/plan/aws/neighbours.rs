@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use super::needs::{Needs, count_down};
+use super::demand::Demand;
 use crate::{
     model::{
         Edit, Entry, Facet, Holder, Key, Kind, Record, Records,
@@ -15,15 +15,17 @@ use crate::{
     plan::{Action, Draft},
 };
 
+type Index = HashMap<String, BTreeSet<(Holder, Key)>>;
+
 /// It can be kept from plan to plan, and then indexes only the records that changed.
 #[derive(Debug, Default, PartialEq)]
 pub struct Neighbours {
     records: HashMap<Holder, Arc<Record>>,
     /// By resource id, [`name_handle`] and [`port_handle`].
-    holders: HashMap<String, BTreeSet<(Holder, Key)>>,
-    pub needs: Needs,
-    /// How many have given each security group to their load balancer.
-    attached: BTreeMap<String, usize>,
+    holders: Index,
+    pub demand: Demand,
+    /// By security group: the entries that claim it for their load balancer.
+    attached: Index,
     /// The ids of what this plan deletes, and of what it marks as orphaned.
     pub deleted: BTreeSet<String>,
     pub orphaned: HashSet<String>,
@@ -45,8 +47,8 @@ impl Neighbours {
 
     /// Goes back to the ledger, and forgets every draft.
     pub fn reset(&mut self, ledger: &Records) {
-        let Self { records, holders, needs, attached, .. } = std::mem::take(self);
-        *self = Self { records, holders, needs, attached, ..Self::default() };
+        let Self { records, holders, demand, attached, .. } = std::mem::take(self);
+        *self = Self { records, holders, demand, attached, ..Self::default() };
         let is_current =
             |holder, record| ledger.held.get(holder).is_some_and(|it| Arc::ptr_eq(it, record));
         let stale = self.records.iter().filter(|(holder, record)| !is_current(*holder, *record));
@@ -86,16 +88,16 @@ impl Neighbours {
                 _ => {}
             }
         }
+        // An opening is passing if no record has it before the draft, and none after.
         for (holder, edits) in edits {
-            self.drop_lasting(&mut widened, holder);
+            self.drop_recorded(&mut widened, holder);
             self.edit(holder, &edits);
-            self.drop_lasting(&mut widened, holder);
+            self.drop_recorded(&mut widened, holder);
         }
         self.passing.append(&mut widened);
     }
 
-    /// Keeps the openings that the holder's record does not have.
-    fn drop_lasting(&self, openings: &mut BTreeSet<Opening>, holder: &Holder) {
+    fn drop_recorded(&self, openings: &mut BTreeSet<Opening>, holder: &Holder) {
         let entries = || self.record(holder).into_iter().flat_map(|it| it.resources.values());
         openings.retain(|opening| !entries().any(|entry| entry.openings.contains(opening)));
     }
@@ -125,22 +127,23 @@ impl Neighbours {
             self.holders.entry(handle).or_default().insert((holder.clone(), key.clone()));
         }
         for (group, _) in entry.claimed(Facet::SecurityGroup) {
-            *self.attached.entry(group.to_owned()).or_default() += 1;
+            self.attached
+                .entry(group.to_owned())
+                .or_default()
+                .insert((holder.clone(), key.clone()));
         }
-        entry.openings.iter().for_each(|opening| self.needs.add(holder, opening));
+        entry.openings.iter().for_each(|opening| self.demand.add(holder, opening));
     }
 
     fn forget(&mut self, holder: &Holder, key: &Key, entry: &Entry) {
         let member = (holder.clone(), key.clone());
         for handle in handles(key, entry) {
-            if self.holders.get_mut(&handle).is_some_and(|it| it.remove(&member) && it.is_empty()) {
-                self.holders.remove(&handle);
-            }
+            unlist(&mut self.holders, &handle, &member);
         }
         for (group, _) in entry.claimed(Facet::SecurityGroup) {
-            count_down(&mut self.attached, group.to_owned());
+            unlist(&mut self.attached, group, &member);
         }
-        entry.openings.iter().for_each(|opening| self.needs.remove(holder, opening));
+        entry.openings.iter().for_each(|opening| self.demand.remove(holder, opening));
     }
 
     pub fn record(&self, holder: &Holder) -> Option<&Record> {
@@ -160,6 +163,12 @@ impl Neighbours {
 
     pub fn is_attached(&self, group: &str) -> bool {
         self.attached.contains_key(group)
+    }
+}
+
+fn unlist(index: &mut Index, key: &str, member: &(Holder, Key)) {
+    if index.get_mut(key).is_some_and(|members| members.remove(member) && members.is_empty()) {
+        index.remove(key);
     }
 }
 
@@ -245,7 +254,7 @@ mod tests {
             neighbours.absorb(&draft);
             let held = neighbours.records.clone().into_iter().collect();
             assert_eq!(neighbours, Neighbours::new(&Records { held, ..before.clone() }));
-            (neighbours.needs.has_group(&"sg-node".into()), neighbours.is_attached("web"))
+            (neighbours.demand.has_group(&"sg-node".into()), neighbours.is_attached("web"))
         };
         assert_eq!(needed_after(Edit::put(&twin, entry)), (true, true));
         assert_eq!(needed_after(Edit::drop(&Key::balancer())), (true, true));

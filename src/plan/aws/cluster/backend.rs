@@ -73,7 +73,7 @@ impl Planner<'_> {
         let id = found
             .map_or_else(|| placeholder(&Holder::Cluster, &key()).into(), |group| group.id.clone());
         if let Some(vpc) = vpc.filter(|_| {
-            neighbours.is_attached(&id) || neighbours.needs.has_peer(&Peer::Group(id.clone()))
+            neighbours.is_attached(&id) || neighbours.demand.has_peer(&Peer::Group(id.clone()))
         }) {
             self.own_group(key(), vpc, &Tags::new())?;
             return Ok(None);

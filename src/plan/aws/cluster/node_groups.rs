@@ -109,7 +109,7 @@ impl<'a> Planner<'a> {
             groups.iter().copied().filter(|it| self.has_cluster_tag(&it.tags)).collect();
         let is_known = |it: &&SecurityGroup| {
             self.config.security_groups.nodes.contains(&it.id)
-                || self.neighbours.needs.has_group(&it.id)
+                || self.neighbours.demand.has_group(&it.id)
         };
         // An endpoint can name any address, a database's too. So only a node's group needs no tag.
         let is_lone = groups.len() == 1 && tagged.is_empty() && self.has_node_among(interfaces);
@@ -151,7 +151,7 @@ impl<'a> Planner<'a> {
         type Score<'s> = &'s dyn Fn(&SecurityGroup) -> usize;
         let rules: [(Score<'_>, _); 4] = [
             (&|it| self.config.security_groups.nodes.contains(&it.id).into(), "it is configured"),
-            (&|it| self.neighbours.needs.has_group(&it.id).into(), "it was used last"),
+            (&|it| self.neighbours.demand.has_group(&it.id).into(), "it was used last"),
             (&|it| is_eks_own(it).into(), "it is EKS's own cluster group"),
             (&|it| self.nodes_in(&it.id), "it is on the most nodes"),
         ];

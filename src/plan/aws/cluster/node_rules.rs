@@ -76,7 +76,7 @@ impl Planner<'_> {
             .filter(|(rule, text)| lasts(text) && !self.cluster_claims(&group.id, rule))
             .map(|it| it.0)
             .collect();
-        let needed = self.neighbours.needs.rules(&group.id).into_iter().chain(more);
+        let needed = self.neighbours.demand.rules(&group.id).into_iter().chain(more);
         let mut rules = into_ranges(needed, self.config.security_groups.restrict_ports);
         rules.retain(|rule| !foreign.iter().any(|wide| wide.covers(rule)));
         rules
@@ -95,7 +95,7 @@ impl Planner<'_> {
             .entries(Kind::SecurityGroup)
             .filter(|(key, entry)| entry.id.as_deref() == Some(&key.name));
         let mut ids: BTreeSet<GroupId> = recorded.map(|(key, _)| (*key.name).into()).collect();
-        ids.extend(self.neighbours.needs.groups().cloned());
+        ids.extend(self.neighbours.demand.groups().cloned());
         ids.extend(
             doomed.iter().flat_map(|id| self.seen.groups_naming(id)).map(|group| group.id.clone()),
         );

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::openings::cidr;
 use crate::{
     model::{
-        Change, Code, Field, Finding, Holder,
+        Change, Code, Field, Finding,
         aws::{Intent, Opening, Peer},
         join,
         objects::Family,
@@ -37,7 +37,7 @@ impl Planner<'_> {
                 .map(|rule| &rule.peer)
                 .find(is_wider)
                 .map(|peer| ("someone else".to_owned(), peer));
-            let mut wider = self.neighbours.needs.on_port(opening).filter(|it| is_wider(&it.0));
+            let mut wider = self.neighbours.demand.on_port(opening).filter(|it| is_wider(&it.0));
             let ours = wider.find_map(|(peer, users)| {
                 Some((users.all().find(|it| **it != self.mark.holder)?.to_string(), peer))
             });
@@ -90,12 +90,7 @@ impl Planner<'_> {
         if peer.group().is_some() {
             return Ok(());
         }
-        let (covering, narrower): (Vec<_>, Vec<_>) =
-            self.neighbours.needs.on_port(opening).partition(|(theirs, _)| theirs.covers(peer));
-        let is_undone = |holder: &&Holder| {
-            **holder != self.mark.holder && !covering.iter().any(|(_, users)| users.include(holder))
-        };
-        let victim = narrower.iter().flat_map(|(_, users)| users.restricting()).find(is_undone);
+        let victim = self.neighbours.demand.undone_by(opening).find(|it| **it != self.mark.holder);
         let Some(holder) = victim.filter(|_| !self.is_subnet(peer)) else { return Ok(()) };
         let message = format!(
             "admitting {peer} on port {} would undo the source ranges of {holder}",

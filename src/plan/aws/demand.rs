@@ -1,0 +1,181 @@
+//! Who needs which rule in which node group.
+
+use std::collections::{BTreeMap, btree_map::Entry};
+
+use crate::model::{
+    Holder,
+    aws::{GroupId, IpProtocol, Opening, Peer, Rule},
+};
+
+type Port = (IpProtocol, i32);
+/// Holders, each with the number of its openings that count.
+type Counts = BTreeMap<Holder, usize>;
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Demand {
+    rules: BTreeMap<GroupId, BTreeMap<Peer, BTreeMap<Port, Users>>>,
+    /// Those whose source ranges rest on some rule for a group's port.
+    restricting: BTreeMap<(GroupId, Port), Counts>,
+}
+
+/// Those who need one rule.
+#[derive(Debug, Default, PartialEq)]
+pub struct Users {
+    all: Counts,
+    /// Those whose source ranges rest on it.
+    restricting: Counts,
+}
+
+impl Users {
+    pub fn all(&self) -> impl Iterator<Item = &Holder> {
+        self.all.keys()
+    }
+}
+
+impl Demand {
+    pub fn add(&mut self, holder: &Holder, opening @ Opening { group, rule, .. }: &Opening) {
+        let peers = self.rules.entry(group.clone()).or_default();
+        let users = peers.entry(rule.peer.clone()).or_default().entry(port(rule)).or_default();
+        count_up(&mut users.all, holder);
+        if is_source_range(opening) {
+            count_up(&mut users.restricting, holder);
+            count_up(self.restricting.entry((group.clone(), port(rule))).or_default(), holder);
+        }
+    }
+
+    pub fn remove(&mut self, holder: &Holder, opening @ Opening { group, rule, .. }: &Opening) {
+        let Some(peers) = self.rules.get_mut(group) else { return };
+        let Some(ports) = peers.get_mut(&rule.peer) else { return };
+        let Some(users) = ports.get_mut(&port(rule)) else { return };
+        count_down(&mut users.all, holder);
+        if is_source_range(opening)
+            && let Entry::Occupied(mut on_port) =
+                self.restricting.entry((group.clone(), port(rule)))
+        {
+            count_down(&mut users.restricting, holder);
+            count_down(on_port.get_mut(), holder);
+            if on_port.get().is_empty() {
+                on_port.remove();
+            }
+        }
+        if users.all.is_empty() {
+            ports.remove(&port(rule));
+        }
+        if ports.is_empty() {
+            peers.remove(&rule.peer);
+        }
+        if peers.is_empty() {
+            self.rules.remove(group);
+        }
+    }
+
+    /// The node groups in which some Service needs a rule.
+    pub fn groups(&self) -> impl Iterator<Item = &GroupId> {
+        self.rules.keys()
+    }
+
+    pub fn has_group(&self, group: &GroupId) -> bool {
+        self.rules.contains_key(group)
+    }
+
+    pub fn has_peer(&self, peer: &Peer) -> bool {
+        self.rules.values().any(|peers| peers.contains_key(peer))
+    }
+
+    /// The rules needed in a node group. Of those that name a group, and so merge into a range,
+    /// only the lowest and highest port.
+    pub fn rules(&self, group: &GroupId) -> Vec<Rule> {
+        let mut rules = Vec::new();
+        for (peer, ports) in self.rules.get(group).into_iter().flatten() {
+            for protocol in [IpProtocol::Tcp, IpProtocol::Udp] {
+                let mut ports = ports.range((protocol, 0)..=(protocol, i32::MAX));
+                let ports: Vec<_> = match peer {
+                    Peer::Group(_) => ports.next().into_iter().chain(ports.next_back()).collect(),
+                    _ => ports.collect(),
+                };
+                let rule = |port| Rule { protocol, from: port, to: port, peer: peer.clone() };
+                rules.extend(ports.into_iter().map(|((_, port), _)| rule(*port)));
+            }
+        }
+        rules
+    }
+
+    /// From which addresses this opening's port of its group is needed, and by whom.
+    pub fn on_port(&self, of: &Opening) -> impl Iterator<Item = (&Peer, &Users)> + use<'_> {
+        let port = port(&of.rule);
+        let peers = self.rules.get(&of.group).into_iter().flatten();
+        let addresses = peers.filter(|(peer, _)| peer.group().is_none());
+        addresses.filter_map(move |(peer, ports)| Some((peer, ports.get(&port)?)))
+    }
+
+    /// Those who have source ranges on this opening's port, and need no rule that covers it.
+    pub fn undone_by(&self, opening: &Opening) -> impl Iterator<Item = &Holder> + use<'_> {
+        let Opening { group, rule, .. } = opening;
+        let covering = self.on_port(opening).filter(|(theirs, _)| theirs.covers(&rule.peer));
+        let covering: Vec<&Users> = covering.map(|(_, users)| users).collect();
+        // Where all have the same ranges, a count spares each Service a look at all the others.
+        let share_one = |all: &&Counts| covering.iter().any(|it| it.restricting.len() == all.len());
+        let restricting = self.restricting.get(&(group.clone(), port(rule)));
+        let doubtful = restricting.filter(|all| !share_one(all)).into_iter().flat_map(Counts::keys);
+        doubtful.filter(move |holder| !covering.iter().any(|it| it.all.contains_key(holder)))
+    }
+}
+
+fn port(rule: &Rule) -> Port {
+    (rule.protocol, rule.from)
+}
+
+fn is_source_range(opening: &Opening) -> bool {
+    opening.restricts && opening.rule.peer.group().is_none()
+}
+
+fn count_up(counts: &mut Counts, holder: &Holder) {
+    *counts.entry(holder.clone()).or_default() += 1;
+}
+
+/// A holder whose count reaches zero goes.
+fn count_down(counts: &mut Counts, holder: &Holder) {
+    match counts.entry(holder.clone()) {
+        Entry::Occupied(mut count) if *count.get() > 1 => *count.get_mut() -= 1,
+        Entry::Occupied(count) => drop(count.remove()),
+        Entry::Vacant(_) => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::ServiceId;
+
+    #[test]
+    fn an_opening_undoes_the_ranges_of_just_those_who_need_nothing_as_wide() {
+        let peers = ["10.0.0.0/8", "10.1.0.0/16", "10.2.0.0/16", "192.0.2.0/24"];
+        let mut random = fastrand::Rng::with_seed(7);
+        let mut any = || {
+            let rule = format!("tcp {} {}", random.u16(80..82), peers[random.usize(..peers.len())]);
+            let holder = Holder::from(&ServiceId::new("shop", ["a", "b", "c"][random.usize(..3)]));
+            let restricts = random.bool();
+            (holder, Opening { group: "sg-node".into(), rule: rule.parse().unwrap(), restricts })
+        };
+        let (mut demand, mut held) = (Demand::default(), Vec::new());
+        for _ in 0..2000 {
+            let (holder, new) = any();
+            let on_port =
+                || held.iter().filter(|(_, it): &&(Holder, Opening)| it.rule.from == new.rule.from);
+            let covered =
+                |who| on_port().any(|(by, it)| by == who && it.rule.peer.covers(&new.rule.peer));
+            let undone = on_port().filter(|(who, it)| it.restricts && !covered(who));
+            let undone: std::collections::BTreeSet<_> = undone.map(|(who, _)| who).collect();
+            assert!(demand.undone_by(&new).eq(undone), "{new:?} beside {held:?}");
+
+            demand.add(&holder, &new);
+            held.push((holder, new));
+            if held.len() > 6 {
+                let (holder, old) = held.remove(0);
+                demand.remove(&holder, &old);
+            }
+        }
+        held.iter().for_each(|(holder, opening)| demand.remove(holder, opening));
+        assert_eq!(demand, Demand::default());
+    }
+}
