@@ -20,6 +20,10 @@ from estate import Row, endpoint_slice
 from workload import Figures, app, report
 
 RUNS = 3
+ALLOW_LIST = {
+    "service.beta.kubernetes.io/load-balancer-source-ranges": "10.8.0.0/16,10.9.0.0/16",
+    "service.beta.kubernetes.io/aws-load-balancer-target-group-attributes": "preserve_client_ip.enabled=true",
+}
 NETWORK = """
 version = 1
 account = "123456789012"
@@ -65,9 +69,17 @@ def lay_out(directory: Path, count: int) -> None:
     interfaces = [INTERFACE.format(n=n, addresses=json.dumps(addresses(range(n, n + 30)))) for n in firsts]
     (directory / "estate.toml").write_text("".join([NETWORK, *subnets, *interfaces]))
     (directory / "lbctl.toml").write_text('cluster = "prod"\nsnapshot = "estate.toml"\n')
-    for name, size in (("first.yaml", 1), ("services.yaml", count)):
-        objects = (it for n in range(size) for it in (app(n), endpoint_slice(app(n), [(ip, 0) for ip in pods(n)])))
-        (directory / name).write_text(yaml.dump_all(objects, Dumper=yaml.CSafeDumper))
+    write_services(directory / "first.yaml", 1, {})
+    write_services(directory / "services.yaml", count, {})
+
+
+def write_services(path: Path, count: int, annotations: dict[str, str]) -> None:
+    objects = []
+    for n in range(count):
+        service = app(n)
+        service["metadata"]["annotations"] |= annotations
+        objects += [service, endpoint_slice(app(n), [(ip, 0) for ip in pods(n)])]
+    path.write_text(yaml.dump_all(objects, Dumper=yaml.CSafeDumper))
 
 
 def build(directory: Path, count: int) -> None:
@@ -131,7 +143,10 @@ def measure(count: int) -> Figures:
         yield f"{count}: release", best(directory, "release", "-f", "services.yaml", "--dry-run")
         yield f"{count}: discover", best(directory, "discover")
         terraform(directory, count)
-        yield f"{count}: plan, all to adopt", best(directory, *plan, "--terraform-state", "state.json", status=2)
+        adopt = (*plan, "--terraform-state", "state.json")
+        yield f"{count}: plan, all to adopt", best(directory, *adopt, status=2)
+        write_services(directory / "services.yaml", count, ALLOW_LIST)
+        yield f"{count}: plan, all to adopt, with source ranges", best(directory, *adopt, status=2)
 
 
 if __name__ == "__main__":

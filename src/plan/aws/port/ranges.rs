@@ -87,11 +87,11 @@ impl Planner<'_> {
 
     pub(super) fn check_undoes_no_ranges(&self, opening: &Opening) -> Planned {
         let peer = &opening.rule.peer;
-        if peer.group().is_some() {
+        if peer.group().is_some() || self.is_subnet(peer) {
             return Ok(());
         }
         let victim = self.neighbours.demand.undone_by(opening).find(|it| **it != self.mark.holder);
-        let Some(holder) = victim.filter(|_| !self.is_subnet(peer)) else { return Ok(()) };
+        let Some(holder) = victim else { return Ok(()) };
         let message = format!(
             "admitting {peer} on port {} would undo the source ranges of {holder}",
             opening.rule.from
