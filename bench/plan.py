@@ -1,25 +1,28 @@
 """The time and memory of `lbctl plan` over a snapshot, where the lab would be too slow.
 
-Usage: scripts/lab python bench/plan.py SERVICES... It runs $LBCTL and prints JSON.
-Each size is planned with nothing built, with all built, when the plan is empty, to be destroyed, and
-with a load balancer to adopt from Terraform for each Service. `release` and `discover` are timed too.
+Usage: scripts/lab python bench/plan.py FEW MANY, two numbers of Services. It runs $LBCTL and prints JSON.
+They are planned with nothing built, with all built, when the plan is empty, to be destroyed, and
+with a load balancer to adopt from Terraform for each. `release` and `discover` are timed too.
 """
 
 import json
 import os
 import re
+import resource
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+from statistics import mean
+from typing import NamedTuple
 
 import yaml
 
 from estate import Row, endpoint_slice
 from workload import Figures, app, report
 
-RUNS = 3
+ROUNDS = 5
 ALLOW_LIST = {
     "service.beta.kubernetes.io/load-balancer-source-ranges": "10.8.0.0/16,10.9.0.0/16",
     "service.beta.kubernetes.io/aws-load-balancer-target-group-attributes": "preserve_client_ip.enabled=true",
@@ -74,12 +77,12 @@ def lay_out(directory: Path, count: int) -> None:
 
 
 def write_services(path: Path, count: int, annotations: dict[str, str]) -> None:
-    objects = []
-    for n in range(count):
-        service = app(n)
-        service["metadata"]["annotations"] |= annotations
-        objects += [service, endpoint_slice(app(n), [(ip, 0) for ip in pods(n)])]
-    path.write_text(yaml.dump_all(objects, Dumper=yaml.CSafeDumper))
+    with path.open("w") as file:
+        for n in range(count):
+            service = app(n)
+            service["metadata"]["annotations"] |= annotations
+            objects = [service, endpoint_slice(app(n), [(ip, 0) for ip in pods(n)])]
+            yaml.dump_all(objects, file, Dumper=yaml.CSafeDumper, explicit_start=True)
 
 
 def build(directory: Path, count: int) -> None:
@@ -113,42 +116,64 @@ def terraform(directory: Path, count: int) -> None:
     (directory / "state.json").write_text(json.dumps({"version": 4, "resources": [resource]}))
 
 
-def run(directory: Path, *args: str, status: int = 0) -> Row:
+class Cost(NamedTuple):
+    seconds: float
+    mib: float
+
+
+def run(directory: Path, *args: str, status: int = 0) -> Cost:
     since, quiet = time.monotonic(), subprocess.DEVNULL
     process = subprocess.Popen([os.environ["LBCTL"], "-C", directory, *args], stdout=quiet, stderr=quiet)
     _, ended, usage = os.wait4(process.pid, 0)
     process.returncode = os.waitstatus_to_exitcode(ended)
     assert process.returncode == status, f"lbctl {args} exited with {process.returncode}"
+    return Cost(time.monotonic() - since, usage.ru_maxrss / 1024)
+
+
+def peak(costs: list[Cost]) -> int | None:
+    """Linux counts this program's own peak toward each child's, so a lower one cannot be told."""
+    most = max(cost.mib for cost in costs)
+    return round(most) if most > resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024 + 1 else None
+
+
+def compare(estates: list[tuple[Path, int]], *args: str, status: int = 0) -> Row:
+    """The sizes take turns, for about as long each, so that a busy host slows both alike."""
+    (small, few), (large, many) = estates
+    short: list[Cost] = []
+    long: list[Cost] = []
+    for _ in range(ROUNDS):
+        short += [run(small, *args, status=status) for _ in range(many // few)]
+        long.append(run(large, *args, status=status))
+    seconds = [[cost.seconds for cost in costs] for costs in (short, long)]
     return {
-        "seconds": round(time.monotonic() - since, 2),
-        "CPU seconds": round(usage.ru_utime + usage.ru_stime, 2),
-        "peak MiB": round(usage.ru_maxrss / 1024),
+        "mean seconds": [round(mean(each), 2) for each in seconds],
+        "multiple": round(mean(seconds[1]) / mean(seconds[0]), 1),
+        "multiple of the fastest": round(min(seconds[1]) / min(seconds[0]), 1),
+        "peak MiB": [peak(short), peak(long)],
     }
 
 
-def best(directory: Path, *args: str, status: int = 0) -> Row:
-    runs = [run(directory, *args, status=status) for _ in range(RUNS)]
-    return min(runs, key=lambda figures: figures["CPU seconds"])
-
-
-def measure(count: int) -> Figures:
+def measure(few: int, many: int) -> Figures:
     plan = ("plan", "-f", "services.yaml", "--detailed-exitcode")
-    with tempfile.TemporaryDirectory() as name:
-        directory = Path(name)
-        lay_out(directory, count)
-        yield f"{count}: plan, nothing built", best(directory, *plan, status=2)
-        build(directory, count)
-        yield f"{count}: plan, all built", best(directory, *plan)
-        yield f"{count}: plan, all to destroy", best(directory, *plan, "--destroy", status=2)
-        yield f"{count}: release", best(directory, "release", "-f", "services.yaml", "--dry-run")
-        yield f"{count}: discover", best(directory, "discover")
-        terraform(directory, count)
-        adopt = (*plan, "--terraform-state", "state.json")
-        yield f"{count}: plan, all to adopt", best(directory, *adopt, status=2)
-        write_services(directory / "services.yaml", count, ALLOW_LIST)
-        yield f"{count}: plan, all to adopt, with source ranges", best(directory, *adopt, status=2)
+    adopt = (*plan, "--terraform-state", "state.json")
+    with tempfile.TemporaryDirectory() as small, tempfile.TemporaryDirectory() as large:
+        estates = [(Path(small), few), (Path(large), many)]
+        for estate in estates:
+            lay_out(*estate)
+        yield "plan, nothing built", compare(estates, *plan, status=2)
+        for estate in estates:
+            build(*estate)
+        yield "plan, all built", compare(estates, *plan)
+        yield "plan, all to destroy", compare(estates, *plan, "--destroy", status=2)
+        yield "release", compare(estates, "release", "-f", "services.yaml", "--dry-run")
+        yield "discover", compare(estates, "discover")
+        for estate in estates:
+            terraform(*estate)
+        yield "plan, all to adopt", compare(estates, *adopt, status=2)
+        for directory, count in estates:
+            write_services(directory / "services.yaml", count, ALLOW_LIST)
+        yield "plan, all to adopt, with source ranges", compare(estates, *adopt, status=2)
 
 
 if __name__ == "__main__":
-    for size in sys.argv[1:]:
-        report(measure(int(size)))
+    report(measure(*sorted(map(int, sys.argv[1:]))))
