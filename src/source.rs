@@ -1,6 +1,8 @@
 //! Text that people wrote: decoding it, and saying where it is wrong.
 
-use std::{fmt, fs::File, io::Read, path::Path};
+use std::{fmt, fs::File, io::Read, path::Path, sync::OnceLock};
+
+use crate::model::printable::one_line;
 
 /// The most that lbctl reads of one file.
 pub const MAX_BYTES: u64 = 256 << 20;
@@ -17,9 +19,10 @@ pub struct Fault {
 
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let message = one_line(&self.message);
         match self.line {
-            Some(line) => write!(f, "{}:{line}: {}", self.file, self.message),
-            None => write!(f, "{}: {}", self.file, self.message),
+            Some(line) => write!(f, "{}:{line}: {message}", self.file),
+            None => write!(f, "{}: {message}", self.file),
         }
     }
 }
@@ -62,9 +65,14 @@ impl fmt::Display for Faults {
 pub struct Source {
     pub name: String,
     pub text: String,
+    /// The byte offset of each line break. It is worked out when the first line number is needed.
+    line_breaks: OnceLock<Vec<usize>>,
 }
 
 impl Source {
+    pub fn new(name: impl Into<String>, text: impl Into<String>) -> Self {
+        Self { name: name.into(), text: text.into(), line_breaks: OnceLock::new() }
+    }
     pub fn open(path: &Path) -> Result<Self, Fault> {
         let name = path.display().to_string();
         match File::open(path) {
@@ -87,7 +95,7 @@ impl Source {
             line: Some(line),
             message: "this is neither UTF-8 nor UTF-16 text; save the file as UTF-8".to_owned(),
         })?;
-        Ok(Self { name: name.to_owned(), text })
+        Ok(Self::new(name, text))
     }
 
     pub fn fault(&self, line: Option<usize>, message: impl fmt::Display) -> Fault {
@@ -96,7 +104,10 @@ impl Source {
 
     /// The line that a byte offset falls in, from 1.
     pub fn line_at(&self, offset: usize) -> usize {
-        count_lines(self.text.bytes().take(offset))
+        let line_breaks = self
+            .line_breaks
+            .get_or_init(|| self.text.match_indices('\n').map(|(at, _)| at).collect());
+        1 + line_breaks.partition_point(|at| *at < offset)
     }
 }
 

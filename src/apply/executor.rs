@@ -69,8 +69,10 @@ impl Executor<'_> {
             return Ok(Outcome::Skipped);
         }
         (self.observer)(place, Event::Started);
-        let action = run.placeholders.fill(&step.action)?;
-        let undo = self.record(step, self.stamped(run.placeholders.fill(&step.intent)?)).await?;
+        let action =
+            step.action.as_ref().map(|action| run.placeholders.fill_action(action)).transpose()?;
+        let undo =
+            self.record(step, self.stamped(run.placeholders.fill_edits(&step.intent)?)).await?;
         if let Some(action) = &action {
             let first = self.attempt(action).await;
             drop(slot);
@@ -84,7 +86,7 @@ impl Executor<'_> {
                 None => return Ok(Outcome::Skipped),
             }
         }
-        self.record(step, run.placeholders.fill(&step.result)?).await?;
+        self.record(step, run.placeholders.fill_edits(&step.result)?).await?;
         Ok(Outcome::Done)
     }
 

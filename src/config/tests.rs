@@ -11,7 +11,7 @@ use crate::{model::join, source::Source};
 const FIRST_VERSION: &str = "tests/fixtures/formats/lbctl-v1.toml";
 
 fn parse(text: &str) -> Result<Config, String> {
-    let source = Source { name: FILE_NAME.to_owned(), text: text.to_owned() };
+    let source = Source::new(FILE_NAME, text);
     Config::parse(&source).map_err(|faults| faults.to_string())
 }
 

@@ -1,9 +1,17 @@
 //! What lbctl has to say about a Service besides its steps.
 
+use std::collections::BTreeMap;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Change, Resource, keywords};
+use super::{
+    Change, Resource, keywords,
+    printable::{LONGEST_TEXT, one_line, shortened},
+};
+
+/// How many findings of one code and severity are reported for one Service.
+const MOST_OF_ONE_CODE: usize = 20;
 
 keywords! {
     Severity {
@@ -120,8 +128,8 @@ impl Finding {
         Self {
             code,
             severity: Severity::Note,
-            resource: Box::new(resource.clone()),
-            message: message.into(),
+            resource: Box::new(Resource { name: one_line(&resource.name), ..resource.clone() }),
+            message: one_line(&message.into()),
             change: None,
             remedy: None,
         }
@@ -134,7 +142,7 @@ impl Finding {
         remedy: impl Into<String>,
     ) -> Self {
         let note = Self::note(code, resource, message);
-        Self { severity: Severity::Warning, remedy: Some(remedy.into()), ..note }
+        Self { severity: Severity::Warning, remedy: Some(one_line(&remedy.into())), ..note }
     }
 
     pub fn blocker(
@@ -150,11 +158,40 @@ impl Finding {
         Self { severity: Severity::Blocker, ..self }
     }
 
-    pub fn about(self, change: Change) -> Self {
+    pub fn about(self, mut change: Change) -> Self {
+        for value in [&mut change.last_applied, &mut change.observed, &mut change.desired]
+            .into_iter()
+            .flatten()
+        {
+            *value = shortened(value, LONGEST_TEXT).into_owned();
+        }
         Self { change: Some(Box::new(change)), ..self }
     }
 
     pub fn blocks(&self) -> bool {
         self.severity == Severity::Blocker
     }
+}
+
+/// Limits the findings of one Service. Where too many have one code and severity, the last one
+/// that is kept says how many more there are.
+pub fn limit_findings(findings: &mut Vec<Finding>) {
+    if findings.len() <= MOST_OF_ONE_CODE {
+        return;
+    }
+    let mut totals = BTreeMap::<_, usize>::new();
+    for finding in findings.iter() {
+        *totals.entry((finding.code, finding.severity)).or_default() += 1;
+    }
+    let mut counts = BTreeMap::<_, usize>::new();
+    findings.retain_mut(|finding| {
+        let kind = (finding.code, finding.severity);
+        let count = counts.entry(kind).or_default();
+        *count += 1;
+        let omitted = totals[&kind].saturating_sub(MOST_OF_ONE_CODE);
+        if *count == MOST_OF_ONE_CODE && omitted > 0 {
+            finding.message += &format!(" ({omitted} more findings like this are not shown)");
+        }
+        *count <= MOST_OF_ONE_CODE
+    });
 }

@@ -27,6 +27,14 @@ impl ServiceId {
     pub fn new(namespace: &str, name: &str) -> Self {
         Self { namespace: namespace.into(), name: name.into() }
     }
+
+    /// Returns whether the text can be the name of a Service or of a namespace.
+    pub fn is_valid_name(text: &str) -> bool {
+        (1..=63).contains(&text.len())
+            && text
+                .bytes()
+                .all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-')
+    }
 }
 
 impl fmt::Display for ServiceId {
@@ -39,12 +47,8 @@ impl FromStr for ServiceId {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
-        let is_label = |part: &str| {
-            (1..=63).contains(&part.len())
-                && part.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'-')
-        };
         text.split_once('/')
-            .filter(|(namespace, name)| is_label(namespace) && is_label(name))
+            .filter(|(namespace, name)| Self::is_valid_name(namespace) && Self::is_valid_name(name))
             .map(|(namespace, name)| Self::new(namespace, name))
             .ok_or_else(|| ParseError::new(text, "NAMESPACE/NAME, such as shop/web"))
     }

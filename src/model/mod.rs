@@ -9,6 +9,7 @@ pub mod handover;
 mod id;
 pub mod marks;
 pub mod objects;
+pub mod printable;
 #[cfg(test)]
 mod properties;
 mod record;
@@ -18,7 +19,7 @@ pub mod tags;
 mod text;
 
 pub use field::{Change, Facet, Field};
-pub use finding::{Code, Finding, Severity};
+pub use finding::{Code, Finding, Severity, limit_findings};
 pub use graph::{Graph, Node, Standing};
 pub use id::{Holder, Key, LedgerId, ServiceId};
 pub use objects::Objects;

@@ -5,6 +5,11 @@ use std::fmt::{Display, Write};
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
+use super::printable::shortened;
+
+/// How many characters of an unreadable value its error quotes.
+const LONGEST_QUOTE: usize = 300;
+
 /// Text that is not a value of the type it was read as.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{found:?} is not {expected}")]
@@ -15,7 +20,7 @@ pub struct ParseError {
 
 impl ParseError {
     pub fn new(found: &str, expected: impl Into<String>) -> Self {
-        Self { found: found.to_owned(), expected: expected.into() }
+        Self { found: shortened(found, LONGEST_QUOTE).into_owned(), expected: expected.into() }
     }
 }
 

@@ -17,8 +17,7 @@ use serde::{Deserialize, Serialize};
 
 pub use draft::{Builder, Draft, Signal, StepId, Withholding, conflict};
 pub use step::{
-    Action, Impact, PLACEHOLDER_START, Patience, Step, Verb, address_placeholder, is_placeholder,
-    placeholder,
+    Action, Impact, Patience, Step, Verb, address_placeholder, is_placeholder, placeholder,
 };
 pub use switches::Lack;
 

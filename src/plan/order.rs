@@ -14,7 +14,7 @@ use super::{
     Draft, Plan, Scope, Step,
     draft::{Drafted, Signal},
 };
-use crate::model::Holder;
+use crate::model::{Holder, limit_findings};
 
 type Steps = DiGraph<Drafted, ()>;
 
@@ -23,7 +23,10 @@ impl Plan {
         let mut sections = BTreeMap::new();
         let drafts = Vec::from_iter(drafts);
         let mut graph = Steps::with_capacity(drafts.iter().map(|it| it.steps.len()).sum(), 0);
-        for Draft { holder, section, steps, .. } in drafts {
+        for Draft { holder, mut section, steps, .. } in drafts {
+            if holder != Holder::Cluster {
+                limit_findings(&mut section.findings);
+            }
             let idle = steps.is_empty() && section.findings.is_empty();
             if holder != Holder::Cluster || !idle {
                 let joined: &mut super::Section = sections.entry(holder).or_default();

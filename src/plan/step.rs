@@ -124,7 +124,7 @@ impl Step {
     }
 }
 
-pub const PLACEHOLDER_START: &str = "<new:";
+const PLACEHOLDER_START: &str = "<new:";
 
 pub fn is_placeholder(id: &str) -> bool {
     id.starts_with(PLACEHOLDER_START)

@@ -104,11 +104,11 @@ impl<'a> Group<'a> {
     }
 
     /// The gravest first.
-    pub fn findings(&self) -> impl Iterator<Item = Finding> {
+    pub fn findings(&self) -> impl Iterator<Item = &'a Finding> {
         let all = self.section.map(|section| section.findings.as_slice()).unwrap_or_default();
         let graded = move |grade| all.iter().filter(move |finding| finding.severity == grade);
         let grades = [Severity::Blocker, Severity::Warning, Severity::Note];
-        grades.into_iter().flat_map(graded).map(|finding| self.names.finding(finding))
+        grades.into_iter().flat_map(graded)
     }
 
     pub fn advice(&self) -> impl Iterator<Item = &'a Advice> {

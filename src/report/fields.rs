@@ -6,7 +6,7 @@ use similar::{Algorithm, DiffTag, capture_diff_slices};
 
 use super::{FOLD_AT, counted, folded, names::Shown};
 use crate::{
-    model::{Change, Facet, Field},
+    model::{Change, Facet, Field, printable::one_line},
     plan::Verb,
 };
 
@@ -116,8 +116,8 @@ fn is_member(change: &Change) -> bool {
 
 pub fn name(field: &Field) -> String {
     match field.facet {
-        Facet::Setting => field.name.to_string(),
-        _ => field.to_string(),
+        Facet::Setting => one_line(&field.name),
+        _ => one_line(&field.to_string()),
     }
 }
 
@@ -125,15 +125,15 @@ pub fn name(field: &Field) -> String {
 pub fn side(change: &Change, value: Option<&str>) -> String {
     match value {
         Some("") if is_member(change) => "present".to_owned(),
-        value => shown(value).to_owned(),
+        value => shown(value),
     }
 }
 
-fn shown(value: Option<&str>) -> &str {
+fn shown(value: Option<&str>) -> String {
     match value {
-        None => "(none)",
-        Some("") => "\"\"",
-        Some(value) => value,
+        None => "(none)".to_owned(),
+        Some("") => "\"\"".to_owned(),
+        Some(value) => one_line(value),
     }
 }
 

@@ -10,7 +10,7 @@ use super::{
     names::{Names, Shown},
 };
 use crate::{
-    model::{Change, Finding, Holder, Resource, ServiceId},
+    model::{Change, Finding, Holder, Resource, ServiceId, printable::needs_escape},
     plan::{Advice, Impact, Plan, Scope, Verb},
 };
 
@@ -28,7 +28,7 @@ struct Report<'a> {
     services: Vec<Service<'a>>,
     /// In an order in which they could run one by one.
     steps: Vec<Step<'a>>,
-    findings: Vec<Held<'a, Finding>>,
+    findings: Vec<Held<'a, &'a Finding>>,
     advice: Vec<Held<'a, &'a Advice>>,
 }
 
@@ -47,7 +47,7 @@ struct Step<'a> {
     holder: &'a Holder,
     verb: Verb,
     resource: &'a Resource,
-    reason: String,
+    reason: &'a str,
     impact: Impact,
     changes: Vec<Change>,
     /// Why it will not run, if it will not.
@@ -67,12 +67,12 @@ fn steps<'a>(plan: &'a Plan, names: &Names) -> Vec<Step<'a>> {
             continue;
         }
         places.push([shown.len()].into());
-        let Shown { reason, changes, .. } = names.step(step);
+        let Shown { changes, .. } = names.step(step);
         shown.push(Step {
             holder: &step.holder,
             verb: step.verb,
             resource: &step.resource,
-            reason,
+            reason: &step.reason,
             impact: step.impact,
             changes,
             withheld: step.withheld.as_deref(),
@@ -108,11 +108,25 @@ pub fn plan(plan: &Plan) -> serde_json::Result<String> {
             reading: section.reading.as_deref(),
             load_balancer: section.balancer.as_ref(),
         }));
-        let findings = section.findings.iter().map(|finding| names.finding(finding));
-        report.findings.extend(findings.map(|item| Held { holder, item }));
+        report.findings.extend(section.findings.iter().map(|item| Held { holder, item }));
         report.advice.extend(section.advice.iter().map(|item| Held { holder, item }));
     }
-    Ok(serde_json::to_string_pretty(&report)? + "\n")
+    to_text(&report)
+}
+
+/// Prints a value as JSON. JSON allows bidirectional controls and some line breaks as they are, so
+/// they are escaped here. A program reads the same value either way.
+pub(super) fn to_text(value: &impl Serialize) -> serde_json::Result<String> {
+    let json = serde_json::to_string_pretty(value)?;
+    let mut text = String::with_capacity(json.len() + 1);
+    for character in json.chars() {
+        if character != '\n' && needs_escape(character) {
+            text += &format!("\\u{:04x}", u32::from(character));
+        } else {
+            text.push(character);
+        }
+    }
+    Ok(text + "\n")
 }
 
 #[cfg(test)]

@@ -35,13 +35,13 @@ fn group(group: &Group<'_>) -> Vec<String> {
     if !rows.is_empty() {
         blocks.push(format!("| Step | Resource | Why | Fields |\n|---|---|---|---|{rows}"));
     }
-    blocks.extend(group.findings().map(|one| finding(&one)));
+    blocks.extend(group.findings().map(finding));
     blocks.extend(group.advice().map(advice));
     blocks
 }
 
 fn step(shown: &Shown<'_>, maker: Option<String>) -> String {
-    let Shown { step, reason, .. } = shown;
+    let (step, reason) = (shown.step, &shown.step.reason);
     let mut verb = match step.withheld {
         Some(_) => format!("~~{}~~", step.verb),
         None => step.verb.to_string(),
@@ -79,7 +79,8 @@ fn finding(finding: &Finding) -> String {
 
 fn advice(Advice { title, language, text }: &Advice) -> String {
     let fence = fence(text, 3);
-    format!("Advice: {}\n\n{fence}{language}\n{}\n{fence}", prose(title), text.trim_end())
+    let lines: Vec<_> = text.trim_end().lines().map(visible).collect();
+    format!("Advice: {}\n\n{fence}{language}\n{}\n{fence}", prose(title), lines.join("\n"))
 }
 
 /// More backticks than the text has in a row.

@@ -4,6 +4,8 @@ use std::fmt::Display;
 
 use anstyle::{AnsiColor, Style};
 
+pub use crate::model::printable::visible;
+
 pub const PLAIN: Style = Style::new();
 pub const BOLD: Style = Style::new().bold();
 pub const DIM: Style = Style::new().dimmed();
@@ -15,19 +17,6 @@ pub const CYAN: Style = AnsiColor::Cyan.on_default();
 /// Text on one line, in a style that the output stream drops where it cannot be shown.
 pub fn paint(style: Style, text: impl Display) -> String {
     format!("{style}{}{style:#}", visible(&text.to_string()))
-}
-
-/// Spells out control characters. Tags and annotations can hold any.
-pub fn visible(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
-    for character in text.chars() {
-        if character.is_control() {
-            shown.extend(character.escape_default());
-        } else {
-            shown.push(character);
-        }
-    }
-    shown
 }
 
 /// Text of several lines, each after the first indented.

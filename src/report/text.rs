@@ -38,13 +38,13 @@ fn group(group: &Group<'_>) -> Vec<Vec<String>> {
     let mut heading = vec![paint(BOLD, group.title()) + &visible(&balancer.unwrap_or_default())];
     heading.extend(group.reading().map(|reading| paint(DIM, format!("  {reading}"))));
     let steps = group.steps().flat_map(|one| step(&one, group.maker(one.step))).collect();
-    let findings = group.findings().map(|one| finding(&one));
+    let findings = group.findings().map(finding);
     let blocks = [heading, steps].into_iter().chain(findings).chain(group.advice().map(advice));
     blocks.filter(|block| !block.is_empty()).collect()
 }
 
 fn step(shown: &Shown<'_>, maker: Option<String>) -> Vec<String> {
-    let Shown { step, reason, .. } = shown;
+    let (step, reason) = (shown.step, &shown.step.reason);
     let (mark, colour) = match step.verb {
         _ if step.withheld.is_some() => ('x', DIM),
         Verb::Adopt => ('>', CYAN),
@@ -85,12 +85,11 @@ pub fn finding(finding: &Finding) -> Vec<String> {
     let grade = paint(colour.bold(), format!("{}[{}]", finding.severity, finding.code));
     let mut lines = vec![
         format!("  {grade} {}", paint(BOLD, &finding.resource)),
-        format!("{INDENT}{}", hanging(&finding.message, INDENT.len())),
+        format!("{INDENT}{}", visible(&finding.message)),
     ];
     lines.extend(comparison(finding.change.as_deref().as_slice()));
-    let labelled = |label: &str, text: &str| {
-        format!("{INDENT}{} {}", paint(DIM, label), hanging(text, INDENT.len() + label.len() + 1))
-    };
+    let labelled =
+        |label: &str, text: &str| format!("{INDENT}{} {}", paint(DIM, label), visible(text));
     lines.extend(owner(finding).map(|owner| labelled("owner:", &owner)));
     lines.extend(finding.remedy.iter().map(|remedy| labelled("way out:", remedy)));
     lines

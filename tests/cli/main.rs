@@ -6,6 +6,7 @@ mod commands;
 mod examples;
 mod exoscale;
 mod harness;
+mod hostile_text;
 mod manual;
 mod merge;
 mod saved;

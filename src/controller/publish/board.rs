@@ -13,6 +13,9 @@ use tokio::{sync::Notify, time::timeout};
 use super::{Notice, Verdict};
 use crate::{controller::Metrics, model::ServiceId};
 
+/// How many Events one Service gets at a time. Each is a call, which other Services wait for.
+const MOST_EVENTS: usize = 10;
+
 pub struct Board {
     posts: Mutex<Posts>,
     news: Notify,
@@ -52,8 +55,15 @@ impl Board {
         }
     }
 
-    /// Logs the notices, and makes Events of them.
-    pub fn announce(&self, service: &ServiceId, notices: Vec<Notice>) {
+    /// Logs the notices, and makes Events of them. Too many are cut down to the first few.
+    pub fn announce(&self, service: &ServiceId, mut notices: Vec<Notice>) {
+        if notices.len() > MOST_EVENTS {
+            let omitted = notices.split_off(MOST_EVENTS - 1).len();
+            let message = format!(
+                "{omitted} more findings have no Event. `lbctl plan --service {service}` lists them."
+            );
+            notices.push(Notice::warning("MoreFindings", message).known_by(""));
+        }
         for notice in notices {
             let Notice { reason, message, .. } = &notice;
             if notice.warning {
@@ -61,7 +71,13 @@ impl Board {
             } else {
                 tracing::info!(%service, reason, "{message}");
             }
-            self.posts.lock().due.entry(service.clone()).or_default().push(notice);
+            let mut posts = self.posts.lock();
+            let due = posts.due.entry(service.clone()).or_default();
+            // A Service that is edited faster than its Events are written loses the oldest of them.
+            if due.len() == MOST_EVENTS {
+                due.remove(0);
+            }
+            due.push(notice);
             self.news.notify_one();
         }
     }
@@ -119,5 +135,19 @@ mod tests {
         assert_eq!(announced(&["a", "b"]), ["b"]);
         assert!(announced(&["b"]).is_empty());
         assert_eq!(announced(&["a", "b"]), ["a"]);
+    }
+
+    #[test]
+    fn one_service_gets_few_events_however_many_findings_it_has() {
+        let board = Board::new(Arc::default());
+        for edit in 0..3 {
+            let notices =
+                (0..100).map(|number| Notice::warning("Unknown", format!("{edit} {number}")));
+            board.post(&web(), Verdict::serving(String::new(), None).with(notices));
+        }
+        let events = board.take_news().remove(&web()).unwrap();
+        assert_eq!(events.len(), MOST_EVENTS);
+        assert_eq!(events[0].message, "2 0");
+        assert!(events[MOST_EVENTS - 1].message.starts_with("91 more findings"));
     }
 }

@@ -4,13 +4,11 @@ use std::fmt::Write;
 
 use crate::{
     controller::store::Condition,
-    model::{Finding, digest, marks},
+    model::{Finding, digest, marks, printable::one_line},
 };
 
 const WAITING: &str = "Waiting";
 const PAUSED: &str = "Paused";
-/// In characters. A finding can quote a Service's annotations, which may be far longer.
-const LONGEST: usize = 2000;
 
 /// How a Service stands.
 #[derive(Debug, Clone)]
@@ -29,7 +27,7 @@ impl Verdict {
     }
 
     pub fn not_ready(reason: &str, message: impl AsRef<str>) -> Self {
-        let message = shortened(message.as_ref());
+        let message = one_line(message.as_ref());
         let condition = Condition { ready: false, reason: reason.into(), message };
         Self { condition, fixed_ip: None, notices: Vec::new() }
     }
@@ -75,7 +73,7 @@ impl Notice {
         Self {
             warning: false,
             reason: reason.into(),
-            message: shortened(message.as_ref()),
+            message: one_line(message.as_ref()),
             subject: None,
         }
     }
@@ -102,7 +100,7 @@ impl Notice {
         }
         let mut notice = Self::warning(&camel_case(finding.code.as_str()), text);
         if let Some(remedy) = &finding.remedy {
-            let _ = write!(notice.message, " Way out: {}", shortened(remedy));
+            let _ = write!(notice.message, " Way out: {remedy}");
         }
         notice
     }
@@ -115,12 +113,6 @@ impl Notice {
 
 fn sentence(text: &str) -> String {
     format!("{}.", text.trim_end().trim_end_matches('.'))
-}
-
-fn shortened(text: &str) -> String {
-    let mut letters = text.chars();
-    let kept: String = letters.by_ref().take(LONGEST).collect();
-    if letters.next().is_some() { kept + "…" } else { kept }
 }
 
 /// Kubernetes spells reasons so.
@@ -154,6 +146,10 @@ mod tests {
         let edge = Resource::new(Kind::LoadBalancer, "edge");
         let finding = Finding::blocker(Code::InvalidService, &edge, "é".repeat(50_000), "undo it");
         let message = Notice::of_finding(&finding).message;
-        assert!(message.len() < 5000 && message.ends_with("… Way out: undo it"));
+        assert!(
+            message.len() < 5000
+                && message.contains('…')
+                && message.ends_with(". Way out: undo it")
+        );
     }
 }

@@ -5,10 +5,7 @@ use std::fmt;
 
 use jiff::SignedDuration;
 
-use crate::{
-    model::{ParseError, exoscale::Knob, join},
-    plan::PLACEHOLDER_START,
-};
+use crate::model::{ParseError, exoscale::Knob, join};
 
 pub const PREFIX: &str = "service.beta.kubernetes.io/exoscale-loadbalancer-";
 const LONGEST_TEXT: usize = 255;
@@ -112,7 +109,7 @@ impl Form {
         let within = |number: i64, low: u16, high: u16| {
             (i64::from(low)..=i64::from(high)).contains(&number).then(|| number.to_string())
         };
-        let fits = text.chars().count() <= LONGEST_TEXT && !text.contains(PLACEHOLDER_START);
+        let fits = text.chars().count() <= LONGEST_TEXT;
         let value = match self {
             Self::Name => (fits && !text.is_empty()).then(|| text.to_owned()),
             Self::Text => fits.then(|| text.to_owned()),

@@ -21,6 +21,7 @@ use crate::{
         aws::Scheme,
         exoscale::{Intent, Knob, Knobs, ListenerIntent, PoolSource, Port, Protocol, Reference},
         handover::SOURCE_RANGES,
+        limit_findings,
         objects::{Service, ServicePort, Transport},
     },
     service::{keys, short},
@@ -36,6 +37,7 @@ pub struct Reading {
 pub fn read(service: &Service, objects: &Objects, config: &Config) -> Reading {
     let mut reader = Reader { service, objects, findings: Vec::new() };
     let intent = reader.intent(config);
+    limit_findings(&mut reader.findings);
     let usable = !reader.findings.iter().any(Finding::blocks);
     Reading { intent: usable.then_some(intent), findings: reader.findings }
 }

@@ -172,9 +172,9 @@ pub fn free_name(
     draft.find(Finding::warning(
         Code::NameTaken,
         &case.resource(holder),
-        format!("it has the name, and {evidence};\nthis cluster's own is named {name}"),
+        format!("it has the name, and {evidence}; this cluster's own is named {name}"),
         format!(
-            "none is needed; to share it instead, on other ports, run\n{}",
+            "none is needed; to share it instead, on other ports, run {}",
             case.adopt_command(holder, "")
         ),
     ));
@@ -183,7 +183,7 @@ pub fn free_name(
 
 fn taken(case: Case<'_>, holder: &Balancer, pools: &Pools, code: Code, what: &str) -> Finding {
     let evidence = Occupant::of(holder, &pools.ours).describe(holder, case.estate);
-    let remedy = format!("ask for another, or use it:\n{}", case.adopt_command(holder, ""));
+    let remedy = format!("ask for another, or use it: {}", case.adopt_command(holder, ""));
     let message = format!("it has {what}, and {evidence}");
     Finding::blocker(code, &case.resource(holder), message, remedy)
 }

@@ -120,7 +120,7 @@ fn other_ledger(case: Case<'_>, found: &Balancer, rival: &Mark) -> Finding {
     let field = Field::new(Facet::Tag, labels::key(tags::LEDGER));
     let remedy = format!(
         "if this is another cluster, give it a name of its own with --cluster; otherwise use that \
-         ledger, or transfer it:\n{}",
+         ledger, or transfer it: {}",
         case.adopt_command(found, "")
     );
     let message = "it is labelled for this cluster and Service, but by another ledger";
@@ -253,7 +253,7 @@ fn check_shareable(
     if !pools.fits(pool) {
         let (theirs, ours) = (case.estate.pool_name(pool), pools.names(case.estate));
         let remedy = format!(
-            "use another port; or, to have lbctl replace the listener, run\n{}",
+            "use another port; or, to have lbctl replace the listener, run {}",
             case.adopt_command(on, " --owned")
         );
         let message = "it forwards to another instance pool, and is not lbctl's";

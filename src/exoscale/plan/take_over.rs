@@ -39,7 +39,7 @@ pub fn still_driven(service: &ServiceId, record: Option<&Record>) -> Finding {
         ("its take-over was cut short", format!("finish it with {command}"))
     } else {
         let again = format!("if it has no load balancer, create it again with the class {CLASS}");
-        ("Exoscale's cloud controller drives it", format!("{command};\nor, {again}"))
+        ("Exoscale's cloud controller drives it", format!("{command}; or, {again}"))
     };
     Finding::blocker(Code::OtherController, &Resource::service(service), message, remedy)
 }

@@ -185,7 +185,7 @@ mod tests {
     use super::*;
 
     fn read_text(text: impl ToString) -> Result<Makers, String> {
-        read(&Source { name: "state".into(), text: text.to_string() }).map_err(|it| it.to_string())
+        read(&Source::new("state", text.to_string())).map_err(|it| it.to_string())
     }
 
     fn terraform(address: &str) -> Maker {

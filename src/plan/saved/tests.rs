@@ -18,7 +18,7 @@ fn plan(ledger: &str, more: impl FnOnce(&mut Draft)) -> Plan {
 }
 
 fn parse(text: &str) -> Result<Saved, Fault> {
-    Saved::parse(&Source { name: "plan.toml".into(), text: text.into() })
+    Saved::parse(&Source::new("plan.toml", text))
 }
 
 fn staleness(then: &Plan, now: &Plan) -> Option<String> {

@@ -5,7 +5,7 @@ use serde::Deserialize;
 
 use super::form::Form;
 use crate::model::{
-    ParseError,
+    ParseError, ServiceId,
     aws::{Arn, ArnKind, Dialect},
 };
 
@@ -110,6 +110,13 @@ impl Entry {
         match (self.arn, self.service_name, self.service_port) {
             (Some(arn), None, None) if arn.kind() == Some(ArnKind::TargetGroup) => {
                 Ok(Recipient::Group(arn))
+            }
+            (None, Some(name), Some(_))
+                if !ServiceId::is_valid_name(&name) || name.trim_matches('-') != name =>
+            {
+                Err(
+                    "serviceName takes the name of a Service in the same namespace, without the namespace",
+                )
             }
             (None, Some(name), Some(port)) => {
                 let port = match port {

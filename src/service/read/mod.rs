@@ -11,7 +11,7 @@ mod security;
 #[cfg(test)]
 mod tests;
 
-use std::fmt::Display;
+use std::{collections::HashSet, fmt::Display};
 
 pub use forward::forwards_to;
 
@@ -21,6 +21,7 @@ use crate::{
     model::{
         Code, Finding, Objects, Resource,
         aws::{Dialect, Intent},
+        limit_findings,
         objects::Service,
     },
 };
@@ -38,10 +39,18 @@ pub struct Reading {
 /// `objects` is for the Services that it forwards to, its address family and its place in a file.
 pub fn read(service: &Service, objects: &Objects, config: &Config) -> Reading {
     let (dialect, why) = dialect::choose(service, config);
-    let mut reader = Reader { service, objects, config, dialect, findings: Vec::new() };
+    let mut reader = Reader {
+        service,
+        objects,
+        config,
+        dialect,
+        findings: Vec::new(),
+        messages: HashSet::new(),
+    };
     reader.review();
     // A value that cannot be read would pass for an absent one, and raise false alarms.
     let intent = (!reader.is_blocked()).then(|| reader.intent());
+    limit_findings(&mut reader.findings);
     Reading {
         intent: intent.filter(|_| !reader.is_blocked()),
         dialect: format!("{} dialect, since {why}", dialect::title(dialect)),
@@ -55,6 +64,8 @@ struct Reader<'a> {
     config: &'a Config,
     dialect: Dialect,
     findings: Vec<Finding>,
+    /// The messages of those findings.
+    messages: HashSet<String>,
 }
 
 impl Reader<'_> {
@@ -113,7 +124,7 @@ impl Reader<'_> {
 
     /// Each port reads the same annotations, so a finding can come up many times.
     fn add(&mut self, finding: Finding) {
-        if !self.findings.contains(&finding) {
+        if self.messages.insert(finding.message.clone()) {
             self.findings.push(finding);
         }
     }

@@ -16,6 +16,7 @@ use crate::{
     plan::{
         Signal, StepId, Verb,
         aws::{Held, Planned, Planner, balancer::Nlb, signal},
+        is_placeholder,
     },
 };
 
@@ -216,6 +217,15 @@ impl Planner<'_> {
         let mut needed = needs.meanwhile.iter().filter(|_| !self.config.capabilities.node_rules);
         let Some(Opening { group, rule, .. }) = needed.find(|it| self.is_closed(it)) else {
             return Ok(());
+        };
+        let rule = match rule.peer.group() {
+            Some(id) if is_placeholder(id) => {
+                format!(
+                    "{} {} from the load balancer's new security group",
+                    rule.protocol, rule.from
+                )
+            }
+            _ => rule.to_string(),
         };
         let message = format!(
             "it needs the rule {rule} before the load balancer moves, and capabilities.node-rules is off"
