@@ -180,6 +180,8 @@ impl Filler<'_> {
             | Edit::Seen(_)
             | Edit::Ownership(..)
             | Edit::Backing(..)
+            | Edit::Ledger(_)
+            | Edit::Location(_)
             | Edit::NoTags(_)
             | Edit::Settled(_)
             | Edit::Handover(_)

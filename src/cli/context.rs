@@ -149,8 +149,10 @@ impl Context {
         if self.config.context.is_some() {
             return Ok(Some(Home::Cluster));
         }
-        let is_meant =
-            self.config.state.is_some() || !self.records(Home::Files).await?.held.is_empty();
+        let is_meant = self.config.state.is_some() || {
+            let records = self.records(Home::Files).await?;
+            !(records.held.is_empty() && records.unreadable.is_empty())
+        };
         Ok(is_meant.then_some(Home::Files))
     }
 

@@ -80,6 +80,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Status> {
 }
 
 async fn survey(context: &Context, makers: &Makers, records: &Records) -> Result<Survey> {
+    records.require_all_readable()?;
     let config = context.config();
     let surveyor = Surveyor { config: &config, makers, holdings: records.by_id() };
     if let Some(exoscale) = context.exoscale()? {

@@ -4,7 +4,10 @@ use std::fmt;
 
 use anstyle::{AnsiColor, Style};
 
-use crate::cloud::{CloudError, Fault};
+use crate::{
+    cloud::{CloudError, Fault},
+    model::UnreadableRecord,
+};
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -35,7 +38,11 @@ impl<E: std::error::Error + 'static> From<E> for Error {
                 message = format!("{message}: {cause}");
             }
         }
-        let hint = chain().find_map(|cause| cloud_hint(cause.downcast_ref()?));
+        let hint = if first.is::<UnreadableRecord>() {
+            Some("restore the record from a backup, or see \"Recovery\" in docs/ledger.md")
+        } else {
+            chain().find_map(|cause| cloud_hint(cause.downcast_ref()?))
+        };
         Self { message, hint: hint.map(str::to_owned) }
     }
 }

@@ -39,6 +39,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Status> {
         return Err(Error::new("there is no ledger to tell what Services use")
             .hint("name its directory with --state, or its cluster with --context"));
     }
+    records.require_all_readable()?;
     let findings = plan.judge(&records);
     for finding in &findings {
         terminal::print(report::text::finding(finding).join("\n") + "\n\n")?;

@@ -123,6 +123,12 @@ impl<'a> Job<'a> {
     async fn request(&self, records: &Records) -> Result<Request> {
         let mut objects = self.objects().await?;
         let services = self.services(&objects, records)?;
+        // An unreadable record holds only its own Service, unless that leaves nothing to plan.
+        let unreadable: Option<Vec<_>> =
+            services.iter().map(|id| records.unreadable_record(&id.into())).collect();
+        if let Some(&first) = unreadable.iter().flatten().next() {
+            return Err(first.clone().into());
+        }
         if matches!(self.order.goal, Goal::Adopt(_)) {
             exactly_one(&services)?;
         }
@@ -160,7 +166,7 @@ impl<'a> Job<'a> {
 
     fn services(&self, objects: &Objects, records: &Records) -> Result<BTreeSet<ServiceId>> {
         let given = &self.manifests.as_ref().unwrap_or(objects).services;
-        let recorded = |id: &ServiceId| records.of(id).is_some();
+        let recorded = |id: &ServiceId| records.has(id);
         let named = &self.order.services;
         if let Some(id) = named.iter().find(|id| !given.contains_key(id) && !recorded(id)) {
             return Err(self.missing(id, given.keys().chain(records.services())));
@@ -183,7 +189,7 @@ impl<'a> Job<'a> {
             .filter(ours)
             .filter(|it| !marks::is_unmanaged(it))
             .map(|service| &service.id);
-        Ok(picked.chain(records.services()).cloned().collect())
+        Ok(picked.chain(records.all_services()).cloned().collect())
     }
 
     fn missing<'k>(&self, id: &ServiceId, known: impl Iterator<Item = &'k ServiceId>) -> Error {

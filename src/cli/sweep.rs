@@ -67,6 +67,7 @@ impl Args {
             let unknown = Records::empty(records.ledger.clone());
             return self.by_tags(context, &Gone::Cluster, &unknown).await;
         }
+        records.require_all_readable()?;
         let objects = context.cluster().await?.services().await?;
         let lost = self.lost_ledger.iter().map(|id| LedgerId::from(id.as_str()));
         let gone = Gone::Services {

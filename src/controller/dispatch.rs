@@ -95,7 +95,7 @@ impl Dispatcher {
     /// Sorts every Service by what happened to it while nobody was watching.
     fn take_stock(&mut self) {
         let (term, now) = (self.term.clone(), Instant::now());
-        let mut services: BTreeSet<_> = term.records().services().cloned().collect();
+        let mut services: BTreeSet<_> = term.records().all_services().cloned().collect();
         services.extend(term.store().services().map(|seen| seen.service.id.clone()));
         for service in &services {
             if term.stance(service) != Stance::Serve || term.records().of(service).is_none() {

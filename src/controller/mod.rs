@@ -43,6 +43,9 @@ use term::{Access, Term};
 /// After a failure to reach the Lease or to read the ledger.
 const RETRY: Duration = Duration::from_secs(3);
 
+/// How often the leader looks whether an unreadable record has been repaired.
+const REPAIR_CHECK: Duration = Duration::from_secs(5);
+
 pub struct Settings {
     /// As the Lease and Events name this process.
     pub replica: String,
@@ -119,6 +122,7 @@ impl Controller {
 
 async fn lead(term: &Arc<Term>, lock: &Locked) -> Result<(), JoinError> {
     let mut work = pin!(dispatch::run(term.clone()));
+    let mut repaired = pin!(unreadable_record_changed(term));
     loop {
         tokio::select! {
             ended = &mut work => return ended,
@@ -126,10 +130,30 @@ async fn lead(term: &Arc<Term>, lock: &Locked) -> Result<(), JoinError> {
                 tracing::error!("lost the ledger's lock; all writes have stopped");
                 return Ok(());
             }
+            () = &mut repaired, if !term.stop.is_cancelled() => {
+                tracing::info!("an unreadable record has changed; reading the ledger again");
+                term.stop.cancel();
+            }
             () = lock.wanted(), if !term.stop.is_cancelled() => {
                 tracing::info!("yielding the ledger to a command");
                 term.stop.cancel();
             }
+        }
+    }
+}
+
+/// Returns once a record that could not be read has been repaired or deleted.
+async fn unreadable_record_changed(term: &Term) {
+    let unreadable = term.records().unreadable.clone();
+    if unreadable.is_empty() {
+        return std::future::pending().await;
+    }
+    unreadable.iter().for_each(|record| tracing::error!("{record}"));
+    loop {
+        tokio::time::sleep(REPAIR_CHECK).await;
+        let stored = term.controller.ledger.read().await;
+        if stored.is_ok_and(|stored| stored.unreadable != unreadable) {
+            return;
         }
     }
 }

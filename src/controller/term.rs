@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     ledger::{LedgerError, Locked},
-    model::{Goal, Makers, Options, Records, Request, ServiceId},
+    model::{Goal, Makers, Options, Record, Records, Request, ServiceId},
 };
 
 pub enum Access {
@@ -91,7 +91,10 @@ impl Term {
         let listed = |name: &String| **name == *service.namespace;
         // Outside the watched namespaces every Service would look deleted.
         if settings.namespaces.is_empty() || settings.namespaces.iter().any(listed) {
-            Stance::of(seen, self.records().of(service), config)
+            // A record that cannot be read still makes the Service the controller's. Its plan is a blocker.
+            let (records, unreadable) = (self.records(), Record::default());
+            let record = records.of(service).or(records.has(service).then_some(&unreadable));
+            Stance::of(seen, record, config)
         } else {
             Stance::Ignore
         }

@@ -84,7 +84,7 @@ impl Provider for Exoscale {
     async fn plan(&self, request: &Request, records: &Records) -> Result<Plan> {
         let agenda = Agenda::new(&self.config, request, records);
         let reads = Reads {
-            pools: agenda.pool_sources().next().is_some(),
+            pools: agenda.needs_pools(),
             sks_clusters: agenda.pool_sources().any(|pool| matches!(pool, PoolSource::Sks { .. })),
         };
         let estate =
@@ -93,7 +93,9 @@ impl Provider for Exoscale {
     }
 
     fn staleness(&self, service: &ServiceId, objects: &Objects, records: &Records) -> Staleness {
-        let recorded = records.of(service).and_then(|record| record.settled.as_ref());
+        let own =
+            records.of(service).filter(|record| record.ledger.as_ref() == Some(&records.ledger));
+        let recorded = own.and_then(|record| record.settled.as_ref());
         let service = objects.services.get(service);
         let intent =
             service.and_then(|service| dialect::read(service, objects, &self.config).intent);

@@ -3,7 +3,6 @@
 use std::{
     collections::{BTreeMap, HashMap},
     fmt,
-    sync::Arc,
     time::Duration,
 };
 
@@ -57,13 +56,20 @@ impl Namespace {
     async fn load(&self) -> Result<(Records, Versions), LedgerError> {
         let what = format!("the ledger's ConfigMaps in the namespace {}", self.name);
         let labelled = ListParams::default().labels(LABEL);
-        let listing = cluster::list(&self.api, &what, labelled, |map| Some(self.open(map)));
+        let listing =
+            cluster::list(&self.api, &what, labelled, |map| Some((map.name_any(), self.open(map))));
         let (uid, maps) = tokio::try_join!(self.cluster.uid(), listing)?;
         let (mut records, mut versions) = (Records::empty(uid.into()), Versions::new());
-        for map in maps {
-            let (holder, record, metadata) = map?;
-            versions.insert(holder.clone(), metadata);
-            records.held.insert(holder, Arc::new(record));
+        for (name, opened) in maps {
+            let decoded = opened.map(|(holder, record, metadata)| {
+                versions.insert(holder.clone(), metadata);
+                (holder, record)
+            });
+            format::add_record(
+                &mut records,
+                name.strip_prefix(PREFIX).unwrap_or_default(),
+                decoded,
+            )?;
         }
         Ok((records, versions))
     }

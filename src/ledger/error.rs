@@ -2,7 +2,10 @@
 
 use std::{io, path::Path};
 
-use crate::{cluster::ClusterError, model::Holder};
+use crate::{
+    cluster::ClusterError,
+    model::{Holder, UnreadableRecord},
+};
 
 #[derive(Debug, thiserror::Error)]
 pub enum LedgerError {
@@ -20,6 +23,8 @@ pub enum LedgerError {
          Upgrade lbctl"
     )]
     Newer { place: String, found: u32, known: u32 },
+    #[error("{0}. lbctl does not overwrite it")]
+    Unreadable(UnreadableRecord),
     #[error("{ledger} is locked by {holder}. Try again when that has finished")]
     Held { ledger: String, holder: String },
     #[error("the ledger's lock is no longer held, so nothing more is written. Run again to finish")]

@@ -1,7 +1,6 @@
 //! A ledger in a directory: `ledger.json` has its id, and `records/` a file for each holder.
 
 use std::{
-    collections::BTreeMap,
     fmt,
     fs::{self, File, TryLockError},
     io::{self, ErrorKind, Write},
@@ -61,25 +60,25 @@ impl Directory {
 
     /// The id is written before any record, so a reader with no lock reads it after them.
     fn load(&self) -> Result<Records, LedgerError> {
-        let held = self.load_records()?;
+        let records = self.load_records()?;
         let path = self.0.join(ID);
         let place = path.display().to_string();
         let ledger = match read(&path)? {
             Some(text) => format::decode_id(&place, &text)?,
-            None if held.is_empty() => LedgerId::unborn(),
+            None if records.held.is_empty() && records.unreadable.is_empty() => LedgerId::unborn(),
             None => {
                 let problem = "this file is missing, though there are records".to_owned();
                 return Err(LedgerError::Corrupt { place, problem });
             }
         };
-        Ok(Records { ledger, held })
+        Ok(Records { ledger, ..records })
     }
 
-    fn load_records(&self) -> Result<BTreeMap<Holder, Arc<Record>>, LedgerError> {
+    fn load_records(&self) -> Result<Records, LedgerError> {
         let folder = self.0.join(RECORDS);
         let listing = fs::read_dir(&folder).and_then(Iterator::collect::<io::Result<Vec<_>>>);
         let listing = if_present(listing).map_err(LedgerError::file("list", &folder))?;
-        let mut held = BTreeMap::new();
+        let mut records = Records::empty(LedgerId::unborn());
         for entry in listing.unwrap_or_default() {
             let (name, path) = (entry.file_name(), entry.path());
             // Hidden files are editors' and file managers'.
@@ -88,11 +87,10 @@ impl Directory {
                 && let Some(text) = read(&path)?
             {
                 let place = path.display().to_string();
-                let (holder, record) = format::decode_record(&place, slug, &text)?;
-                held.insert(holder, Arc::new(record));
+                format::add_record(&mut records, slug, format::decode_record(&place, slug, &text))?;
             }
         }
-        Ok(held)
+        Ok(records)
     }
 
     /// Gives a new ledger its id.

@@ -1,13 +1,19 @@
 //! The stored form of a ledger. It is JSON because, unlike TOML, no truncated copy of it parses.
+//!
+//! Unknown fields and values are refused, so any addition to a record must raise
+//! [`RECORD_VERSION`]. An older lbctl then says that a newer one wrote the record, and not that it
+//! is corrupt. A test compares each version's schema with a stored copy.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, sync::Arc};
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::LedgerError;
-use crate::model::{Holder, LedgerId, Record};
+use crate::model::{Holder, LedgerId, Record, Records, UnreadableRecord};
 
-const VERSION: u32 = 1;
+/// Version 2 added a record's `ledger` and `location`.
+const RECORD_VERSION: u32 = 2;
+const ID_VERSION: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -31,7 +37,7 @@ pub fn slug(holder: &Holder) -> String {
 
 pub fn encode_record(holder: &Holder, record: &Record) -> String {
     let (holder, record) = (holder.clone(), Cow::Borrowed(record));
-    encode(&RecordDocument { version: VERSION, holder, record })
+    encode(&RecordDocument { version: RECORD_VERSION, holder, record })
 }
 
 /// `place` names the file or ConfigMap in errors, and `stored_as` is the slug in its name.
@@ -40,7 +46,7 @@ pub fn decode_record(
     stored_as: &str,
     text: &[u8],
 ) -> Result<(Holder, Record), LedgerError> {
-    let RecordDocument { holder, record, .. } = decode(place, text)?;
+    let RecordDocument { holder, record, .. } = decode(place, text, RECORD_VERSION)?;
     if slug(&holder) != stored_as {
         let problem = format!("it holds the record of {holder}, whose name is {}", slug(&holder));
         return Err(LedgerError::Corrupt { place: place.to_owned(), problem });
@@ -48,12 +54,31 @@ pub fn decode_record(
     Ok((holder, record.into_owned()))
 }
 
+/// Adds what was stored under a slug to the records. One that is corrupt is noted as unreadable, so
+/// that it holds up only its own Service.
+pub fn add_record(
+    records: &mut Records,
+    stored_as: &str,
+    decoded: Result<(Holder, Record), LedgerError>,
+) -> Result<(), LedgerError> {
+    match decoded {
+        Ok((holder, record)) => drop(records.held.insert(holder, Arc::new(record))),
+        Err(LedgerError::Corrupt { place, problem }) => {
+            let holder = stored_as.replace('.', "/").parse().ok();
+            records.unreadable.push(UnreadableRecord { holder, place, problem });
+            records.unreadable.sort_by(|a, b| a.place.cmp(&b.place));
+        }
+        Err(error) => return Err(error),
+    }
+    Ok(())
+}
+
 pub fn encode_id(id: &LedgerId) -> String {
-    encode(&IdDocument { version: VERSION, id: id.clone() })
+    encode(&IdDocument { version: ID_VERSION, id: id.clone() })
 }
 
 pub fn decode_id(place: &str, text: &[u8]) -> Result<LedgerId, LedgerError> {
-    decode(place, text).map(|document: IdDocument| document.id)
+    decode(place, text, ID_VERSION).map(|document: IdDocument| document.id)
 }
 
 fn encode(document: &impl Serialize) -> String {
@@ -62,7 +87,7 @@ fn encode(document: &impl Serialize) -> String {
 }
 
 /// Reads the version first, so that a newer format is not taken for a broken one.
-fn decode<T: DeserializeOwned>(place: &str, text: &[u8]) -> Result<T, LedgerError> {
+fn decode<T: DeserializeOwned>(place: &str, text: &[u8], known: u32) -> Result<T, LedgerError> {
     #[derive(Deserialize)]
     #[serde(expecting = "an object with a version")]
     struct Header {
@@ -75,9 +100,7 @@ fn decode<T: DeserializeOwned>(place: &str, text: &[u8]) -> Result<T, LedgerErro
         LedgerError::Corrupt { place: format!("{place}:{line}"), problem }
     };
     match serde_json::from_slice::<Header>(text).map_err(corrupt)?.version {
-        found if found > VERSION => {
-            Err(LedgerError::Newer { place: place.to_owned(), found, known: VERSION })
-        }
+        found if found > known => Err(LedgerError::Newer { place: place.to_owned(), found, known }),
         _ => serde_json::from_slice(text).map_err(corrupt),
     }
 }
@@ -112,6 +135,12 @@ mod tests {
         );
         let key = ".*".prop_map(|name| Key::new(Kind::TargetGroup, name));
         btree_map(key, entry, 0..3).prop_map(|resources| Record { resources, ..Record::default() })
+    }
+
+    /// The stored schemas are never edited. If this fails, raise `RECORD_VERSION` and store the new one.
+    #[test]
+    fn a_change_to_the_stored_form_raises_the_version() {
+        crate::generated::check_frozen_schema::<Record>(&format!("ledger-v{RECORD_VERSION}"));
     }
 
     proptest! {

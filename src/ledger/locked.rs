@@ -107,8 +107,13 @@ impl Shared {
     async fn edit(&self, holder: Holder, edits: Vec<Edit>) -> Result<Vec<Edit>, LedgerError> {
         let _writing = self.writing.read().await;
         self.check_lock()?;
-        let old = self.records.lock().held.get(&holder).cloned().unwrap_or_default();
-        let (new, undo) = edited(&old, edits);
+        let (old, (new, undo)) = {
+            let records = self.records.lock();
+            if let Some(unreadable) = records.unreadable_record(&holder) {
+                return Err(LedgerError::Unreadable(unreadable.clone()));
+            }
+            (records.held.get(&holder).cloned().unwrap_or_default(), records.edited(&holder, edits))
+        };
         if new != *old {
             self.store(holder, &old, new).await?;
         }
@@ -125,25 +130,7 @@ impl Shared {
                 self.ended.cancel();
             }
         })?;
-        let mut records = self.records.lock();
-        let held = &mut Arc::make_mut(&mut records).held;
-        if new.is_empty() {
-            held.remove(&holder);
-        } else {
-            held.insert(holder, Arc::new(new));
-        }
+        Arc::make_mut(&mut self.records.lock()).put(holder, new);
         Ok(())
     }
-}
-
-/// The record after the edits, and the edits that take them back.
-fn edited(record: &Record, edits: Vec<Edit>) -> (Record, Vec<Edit>) {
-    let mut record = record.clone();
-    let mut undo = Vec::new();
-    for edit in edits {
-        undo.extend(record.undo_of(&edit));
-        record.edit(edit);
-    }
-    undo.reverse();
-    (record, undo)
 }

@@ -48,7 +48,9 @@ impl Ledger {
         if directory.exists() {
             return Ok(());
         }
-        files::Directory::new(directory.to_owned()).create(self.read().await?).await
+        let records = self.read().await?;
+        records.require_all_readable().map_err(LedgerError::Unreadable)?;
+        files::Directory::new(directory.to_owned()).create(records).await
     }
 
     /// Waits for the lock, and then reads the ledger afresh.

@@ -117,16 +117,22 @@ async fn damage_is_named_and_left_as_it_is() {
     let path = directory.path().join("records/shop.web.json");
     let sound = fs::read_to_string(&path).unwrap();
     for (damaged, message) in [
-        (sound.replace("\"shared\"", "\"mine\""), "shop.web.json:8: the ledger is corrupt"),
+        (sound.replace("\"shared\"", "\"mine\""), "shop.web.json:9: the ledger is corrupt"),
         (sound.replace("shop/web", "shop/api"), "it holds the record of shop/api"),
-        (sound.replace("\"version\": 1", "\"version\": 2, \"more\": 1"), "Upgrade lbctl"),
         (String::new(), "shop.web.json:1: the ledger is corrupt"),
     ] {
         fs::write(&path, &damaged).unwrap();
-        let error = ledger.lock(&impatient(), &|_| {}).await.err().unwrap().to_string();
+        let locked = lock(&ledger).await;
+        let error = locked.record(&web(), listener(81)).await.unwrap_err().to_string();
         assert!(error.contains(message), "{error}");
         assert_eq!(fs::read_to_string(&path).unwrap(), damaged);
+        locked.record(&Holder::Cluster, listener(1)).await.unwrap();
+        locked.unlock().await;
     }
+
+    fs::write(&path, sound.replace("\"version\": 2", "\"version\": 3, \"more\": 1")).unwrap();
+    let error = ledger.read().await.unwrap_err().to_string();
+    assert!(error.contains("a newer lbctl wrote this"), "{error}");
 
     fs::write(&path, sound).unwrap();
     fs::write(path.with_extension("draft"), "{ left by a cra").unwrap();

@@ -37,7 +37,9 @@ keywords! {
         DiffersFromController = "differs-from-controller",
         /// The Service is in the ledger but is no longer a LoadBalancer, or was not given.
         NotALoadBalancer = "not-a-load-balancer",
-        /// Another controller still drives the Service or one of its target groups.
+        /// The Service is being deleted, so nothing is created or changed for it.
+BeingDeleted = "being-deleted",
+/// Another controller still drives the Service or one of its target groups.
         OtherController = "other-controller",
         /// `lbctl.toml` does not let this namespace use the address, certificate, group or scheme.
         NamespaceLimit = "namespace-limit",
@@ -53,8 +55,12 @@ keywords! {
         Unusable = "unusable",
         /// An adopted resource is gone.
         Vanished = "vanished",
-        /// The resource is tagged for this Service by another ledger.
-        OtherLedger = "other-ledger",
+        /// Another ledger wrote the Service's record, or tagged the resource for this Service.
+OtherLedger = "other-ledger",
+/// A record in the ledger cannot be read.
+UnreadableRecord = "unreadable-record",
+/// The ledger says that lbctl may delete a resource, and the resource's tags do not.
+StaleRecord = "stale-record",
         /// Ownership came back from tags, which do not hold prior values.
         Recovered = "recovered",
         /// Something else has the name.

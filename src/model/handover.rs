@@ -15,6 +15,7 @@ pub const SOURCE_RANGES: &str = "service.beta.kubernetes.io/load-balancer-source
 /// An unfinished hand-over. It is in the ledger before the Service is first touched, so that any
 /// later run can finish it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, rename_all = "kebab-case", rename_all_fields = "kebab-case")]
 pub enum Handover {
     /// To lbctl.
@@ -35,6 +36,7 @@ pub enum Handover {
 
 /// How one Service changes hands.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Passage {
     /// A Service of the same name with another UID is not the one that set out.
@@ -54,6 +56,7 @@ pub struct Passage {
 
 /// Changes to a Service's annotations.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Annotations {
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
@@ -87,6 +90,7 @@ impl Annotations {
 /// A change of class. Kubernetes allows one only as a Service becomes a LoadBalancer, so the
 /// Service is a NodePort for a moment. This is what it loses there and must get back.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Hop {
     pub class: String,

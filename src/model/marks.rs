@@ -15,7 +15,9 @@ pub const READY: &str = "Ready";
 
 /// Whether the Service tells the controller to leave it alone.
 pub fn is_unmanaged(service: &Service) -> bool {
-    service.annotations.get(MANAGED).is_some_and(|it| is_false(it))
+    // The annotation takes every spelling of false that Go does.
+    let says_false = |value: &String| is_false(value) || matches!(value.trim(), "0" | "f" | "F");
+    service.annotations.get(MANAGED).is_some_and(says_false)
 }
 
 pub fn is_paused(service: &Service) -> bool {

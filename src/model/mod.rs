@@ -23,7 +23,10 @@ pub use finding::{Code, Finding, Severity, limit_findings};
 pub use graph::{Graph, Node, Standing};
 pub use id::{Holder, Key, LedgerId, ServiceId};
 pub use objects::Objects;
-pub use record::{Claim, Edit, Entry, Holdings, OnDelete, Ownership, Record, Records, Settled};
+pub use record::{
+    Claim, Edit, Entry, Holdings, Location, OnDelete, Ownership, Record, Records, Settled,
+    UnreadableRecord,
+};
 pub use request::{Adoption, Consent, Goal, Options, Request, Successor};
 pub use resource::{Kind, Maker, Makers, Resource};
 pub use tags::Tags;

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
+    fmt,
     ops::Not,
     str::FromStr,
     sync::Arc,
@@ -21,11 +22,76 @@ use super::{
 pub struct Records {
     pub ledger: LedgerId,
     pub held: BTreeMap<Holder, Arc<Record>>,
+    pub unreadable: Vec<UnreadableRecord>,
+}
+
+/// A stored record that cannot be read. It is never overwritten.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{place}: the ledger is corrupt: {problem}")]
+pub struct UnreadableRecord {
+    /// Whose record it is, if the name that it is stored under tells.
+    pub holder: Option<Holder>,
+    /// The file or ConfigMap, and the line.
+    pub place: String,
+    pub problem: String,
 }
 
 impl Records {
     pub fn empty(ledger: LedgerId) -> Self {
-        Self { ledger, held: BTreeMap::new() }
+        Self { ledger, held: BTreeMap::new(), unreadable: Vec::new() }
+    }
+
+    pub fn unreadable_record(&self, holder: &Holder) -> Option<&UnreadableRecord> {
+        self.unreadable.iter().find(|record| record.holder.as_ref() == Some(holder))
+    }
+
+    /// Fails if any record cannot be read. It is for work that must know what every Service uses.
+    pub fn require_all_readable(&self) -> Result<(), UnreadableRecord> {
+        self.unreadable.first().cloned().map_or(Ok(()), Err)
+    }
+
+    /// Returns the ledger that wrote the holder's record, if that is not this ledger.
+    pub fn other_ledger_of(&self, holder: &Holder) -> Option<&LedgerId> {
+        self.held.get(holder)?.ledger.as_ref().filter(|ledger| **ledger != self.ledger)
+    }
+
+    /// Returns whether the Service has a record, readable or not.
+    pub fn has(&self, service: &ServiceId) -> bool {
+        self.of(service).is_some() || self.unreadable_record(&service.into()).is_some()
+    }
+
+    /// Returns every Service that has a record, readable or not.
+    pub fn all_services(&self) -> impl Iterator<Item = &ServiceId> {
+        let unreadable =
+            self.unreadable.iter().filter_map(|record| record.holder.as_ref()?.service());
+        self.services().chain(unreadable)
+    }
+
+    /// Returns the holder's record after the edits, and the edits that take them back. A new record
+    /// says that this ledger wrote it.
+    pub fn edited(
+        &self,
+        holder: &Holder,
+        edits: impl IntoIterator<Item = Edit>,
+    ) -> (Record, Vec<Edit>) {
+        let new = || Record { ledger: Some(self.ledger.clone()), ..Record::default() };
+        let mut record = self.held.get(holder).map_or_else(new, |record| Record::clone(record));
+        let mut undo = Vec::new();
+        for edit in edits {
+            undo.extend(record.undo_of(&edit));
+            record.edit(edit);
+        }
+        undo.reverse();
+        (if record.is_empty() { Record::default() } else { record }, undo)
+    }
+
+    /// Replaces the holder's record. A ledger does not keep an empty one.
+    pub fn put(&mut self, holder: Holder, record: Record) {
+        if record.is_empty() {
+            self.held.remove(&holder);
+        } else {
+            self.held.insert(holder, Arc::new(record));
+        }
     }
 
     pub fn of(&self, service: &ServiceId) -> Option<&Record> {
@@ -64,8 +130,15 @@ impl<'a> Holdings<'a> {
 
 /// All that lbctl holds for one Service, or for the cluster.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Record {
+    /// The ledger that wrote it. A record of format 1 does not say.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ledger: Option<LedgerId>,
+    /// On AWS, where its resources are. A record of format 1 does not say.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub location: Option<Location>,
     /// `--no-tags`: adopted resources are never tagged.
     #[serde(skip_serializing_if = "Not::not")]
     pub no_tags: bool,
@@ -80,8 +153,24 @@ pub struct Record {
     pub resources: BTreeMap<Key, Entry>,
 }
 
+/// An AWS account and region.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields)]
+pub struct Location {
+    pub account: String,
+    pub region: String,
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "account {} and {}", self.account, self.region)
+    }
+}
+
 /// What a Service looked like when it was last applied in full.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Settled {
     /// A digest of all that the Service asks, attributes and targets aside.
@@ -100,6 +189,7 @@ keywords! {
 
 /// How far lbctl may go with a resource.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Ownership {
     Created(OnDelete),
@@ -125,6 +215,7 @@ impl Ownership {
 
 /// One resource in a record.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Entry {
     /// For a listener on AWS, that of its load balancer.
@@ -196,6 +287,7 @@ impl Entry {
 
 /// lbctl's word that it set a field.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
 pub struct Claim {
     #[serde(skip_serializing_if = "String::is_empty")]
@@ -237,6 +329,8 @@ pub enum Edit {
     Ownership(Key, Ownership),
     Backing(Key, Option<Backing>),
     Openings(Key, BTreeSet<Opening>),
+    Ledger(LedgerId),
+    Location(Location),
     NoTags(bool),
     Address(Option<String>),
     Settled(Option<Settled>),
@@ -264,7 +358,9 @@ impl Edit {
             | Self::Ownership(key, _)
             | Self::Backing(key, _)
             | Self::Openings(key, _) => Some(key),
-            Self::NoTags(_)
+            Self::Ledger(_)
+            | Self::Location(_)
+            | Self::NoTags(_)
             | Self::Address(_)
             | Self::Settled(_)
             | Self::Handover(_)
@@ -274,8 +370,14 @@ impl Edit {
 }
 
 impl Record {
+    /// Returns whether it says nothing besides who wrote it and where.
     pub fn is_empty(&self) -> bool {
-        *self == Self::default()
+        let Self { ledger: _, location: _, no_tags, address, settled, handover, resources } = self;
+        !no_tags
+            && address.is_none()
+            && settled.is_none()
+            && handover.is_none()
+            && resources.is_empty()
     }
 
     /// Whether the Service is between two controllers. It may not even be a LoadBalancer then, and
@@ -302,6 +404,8 @@ impl Record {
             Edit::Ownership(key, to) => self.amend(&key, |entry| entry.ownership = to),
             Edit::Backing(key, to) => self.amend(&key, |entry| entry.backing = to),
             Edit::Openings(key, to) => self.amend(&key, |entry| entry.openings = to),
+            Edit::Ledger(to) => self.ledger = Some(to),
+            Edit::Location(to) => self.location = Some(to),
             Edit::NoTags(to) => self.no_tags = to,
             Edit::Address(to) => self.address = to,
             Edit::Settled(to) => self.settled = to,

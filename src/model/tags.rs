@@ -12,6 +12,9 @@ pub const RESOURCE: &str = "lbctl.io/resource";
 pub const LEDGER: &str = "lbctl.io/ledger";
 /// On what lbctl owns but did not make. Its value says what happens when the Service goes.
 pub const ADOPTED: &str = "lbctl.io/adopted";
+/// On Exoscale, `retain` on a load balancer that outlives its Service. On AWS, the value of the
+/// cluster's tag says that.
+pub const ON_DELETE: &str = "lbctl.io/on-delete";
 /// On what its owner would have deleted, had nobody else been using it.
 pub const ORPHANED: &str = "lbctl.io/orphaned";
 /// Set by a load balancer's owner: space-separated `cluster[/namespace[/service]]`.

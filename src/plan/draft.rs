@@ -4,7 +4,10 @@ use super::{
     Action, Impact, Patience, Section, Step, Verb,
     merge::{Cause, Decision, Merged},
 };
-use crate::model::{Change, Claim, Code, Edit, Facet, Finding, Holder, Key, Resource, Severity};
+use crate::model::{
+    Change, Claim, Code, Edit, Facet, Field, Finding, Holder, Key, Kind, LedgerId, Resource,
+    Severity,
+};
 
 /// AWS may not show a new resource, or free one that was in use, for about this long.
 const SETTLING: Patience = Patience::FailAfter { seconds: 120 };
@@ -75,6 +78,10 @@ impl Draft {
         if !self.section.findings.contains(&finding) {
             self.section.findings.push(finding);
         }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.steps.is_empty() && self.section.findings.is_empty()
     }
 
     pub fn is_blocked(&self) -> bool {
@@ -194,6 +201,18 @@ impl Draft {
             let reason = "the forced fields are lbctl's from now on";
             self.step(Verb::Adopt, of, reason).results(forced).add();
         }
+    }
+
+    /// Ends an adoption that is not blocked by making another ledger's record this ledger's.
+    pub fn transfer_record(&mut self, from: &LedgerId, to: &LedgerId) {
+        if self.is_blocked() {
+            return;
+        }
+        let service = Resource::new(Kind::Service, &self.holder);
+        self.end_with(Verb::Adopt, &service, "its record is transferred from another ledger")
+            .changes([Change::between(Field::setting("ledger"), from, to)])
+            .result(Edit::Ledger(to.clone()))
+            .add();
     }
 
     /// Makes adoption all or nothing: its first step records every entry, and the rest follow.

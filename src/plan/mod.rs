@@ -5,6 +5,7 @@ mod draft;
 pub mod merge;
 mod order;
 pub mod patch;
+pub mod preconditions;
 pub mod saved;
 mod splice;
 mod step;

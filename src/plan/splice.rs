@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Draft, Plan, Section, Step};
-use crate::model::{Holder, Records};
+use crate::model::{Holder, Record, Records};
 
 impl Plan {
     /// The draft's steps run once its holder's, and the cluster's, are done.
@@ -65,7 +65,9 @@ impl Plan {
     pub fn foresee(&self, records: &Records) -> Records {
         let mut after = records.clone();
         for step in self.steps.iter().filter(|step| step.withheld.is_none()) {
-            step.foresee(Arc::make_mut(after.held.entry(step.holder.clone()).or_default()));
+            let new =
+                || Arc::new(Record { ledger: Some(records.ledger.clone()), ..Record::default() });
+            step.foresee(Arc::make_mut(after.held.entry(step.holder.clone()).or_insert_with(new)));
         }
         after
     }

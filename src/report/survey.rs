@@ -22,7 +22,7 @@ pub fn json(survey: &Survey) -> String {
         "security-groups": survey.groups,
         "findings": Vec::from_iter(survey.faults.iter().map(|fault| &fault.finding)),
     });
-    format!("{report:#}\n")
+    super::json::to_text(&report).unwrap_or_default()
 }
 
 pub fn text(survey: &Survey) -> String {

@@ -60,16 +60,8 @@ impl Cluster {
 
     /// Edits a record, and returns the edits that would undo that.
     pub fn record(&mut self, holder: &Holder, edits: Vec<Edit>) -> Vec<Edit> {
-        let record = Arc::make_mut(self.records.held.entry(holder.clone()).or_default());
-        let mut undo = Vec::new();
-        for edit in edits {
-            undo.extend(record.undo_of(&edit));
-            record.edit(edit);
-        }
-        if record.is_empty() {
-            self.records.held.remove(holder);
-        }
-        undo.reverse();
+        let (record, undo) = self.records.edited(holder, edits);
+        self.records.put(holder.clone(), record);
         undo
     }
 

@@ -10,4 +10,5 @@ mod hostile_text;
 mod manual;
 mod merge;
 mod saved;
+mod stale_records;
 mod usage;

@@ -63,7 +63,12 @@ async fn flush(term: &Term) {
 /// Makes the Service show how it stands.
 async fn mark(term: &Term, seen: &Seen) -> Result<(), ClusterError> {
     let (service, config) = (&seen.service.id, &term.controller.config);
-    let record = term.records().held.get(&service.into()).cloned();
+    let (record, is_held) = {
+        let (records, holder) = (term.records(), service.into());
+        let is_held = records.unreadable_record(&holder).is_some()
+            || records.other_ledger_of(&holder).is_some();
+        (records.held.get(&holder).cloned(), is_held)
+    };
     if term.lock().is_none() || record.as_ref().is_some_and(|it| it.is_changing_hands()) {
         return Ok(());
     }
@@ -74,7 +79,8 @@ async fn mark(term: &Term, seen: &Seen) -> Result<(), ClusterError> {
             write_status(term, seen, marks::condition_removal(seen)).await?;
             annotate(term, seen, &marks::Notes::new()).await
         }
-        Stance::Serve => {
+        // A record that is unreadable or another ledger's gives no ids and no address to publish.
+        Stance::Serve if !is_held => {
             let record = record.filter(|_| driver(&seen.service, config).is_none());
             let mut notes = marks::claim(seen, config);
             if let Some(record) = &record {

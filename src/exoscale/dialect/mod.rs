@@ -17,14 +17,14 @@ pub use annotations::{EXTERNAL, ID, NAME, POOL, SKS_NODEPOOL};
 use crate::{
     config::Config,
     model::{
-        Code, Finding, Objects, OnDelete, ParseError, Resource, Severity,
+        Code, Finding, Objects, ParseError, Resource, Severity,
         aws::Scheme,
         exoscale::{Intent, Knob, Knobs, ListenerIntent, PoolSource, Port, Protocol, Reference},
         handover::SOURCE_RANGES,
         limit_findings,
         objects::{Service, ServicePort, Transport},
     },
-    service::{keys, short},
+    service::{self, keys, short},
     source::closest,
 };
 
@@ -42,10 +42,24 @@ pub fn read(service: &Service, objects: &Objects, config: &Config) -> Reading {
     Reading { intent: usable.then_some(intent), findings: reader.findings }
 }
 
-/// Whether a Service that is going asks to keep what lbctl made. In doubt it does.
-pub fn retains(service: &Service) -> bool {
-    let stated = service.annotations.get(&keys::ON_DELETE.to_string());
-    stated.is_some_and(|text| keys::ON_DELETE.read(text) != Ok(OnDelete::Delete))
+/// Returns whether a Service that is being removed asks to keep what lbctl made. It fails with a
+/// blocker if an annotation that bears on the removal cannot be read.
+pub fn retains(service: &Service, objects: &Objects) -> Result<bool, Finding> {
+    let external = EXTERNAL.key();
+    for (key, value) in &service.annotations {
+        let problem = if *key == external {
+            EXTERNAL.form.read(value).err().map(|error| error.to_string())
+        } else if ALL.iter().any(|known| known.key() == *key) {
+            None
+        } else {
+            closest(key, [external.as_str()])
+                .map(|meant| format!("it may be a misspelling of {meant}"))
+        };
+        if let Some(problem) = problem {
+            return Err(service::unreadable_at_removal(service, objects, key, &problem));
+        }
+    }
+    service::retains(service, objects)
 }
 
 pub fn is_external(service: &Service) -> bool {

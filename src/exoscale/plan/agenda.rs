@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Bookings, Case, leave, scope, serve, take_over};
+use super::{Bookings, Case, evidence, leave, scope, serve, take_over};
 use crate::{
     config::Config,
     exoscale::dialect,
@@ -12,7 +12,7 @@ use crate::{
         handover::Passage,
         objects::{Service, ServiceType},
     },
-    plan::{Draft, Plan, Scope},
+    plan::{Draft, Plan, Scope, preconditions},
 };
 
 pub struct Agenda<'a> {
@@ -54,6 +54,12 @@ impl<'a> Agenda<'a> {
         self.items.values().any(|(_, task)| task.is_some())
     }
 
+    /// Returns whether instance pools must be read: to serve, or to confirm a record of format 1.
+    pub fn needs_pools(&self) -> bool {
+        let is_format_1 = |id| self.records.of(id).is_some_and(|record| record.ledger.is_none());
+        self.pool_sources().next().is_some() || self.items.keys().any(|id| is_format_1(id))
+    }
+
     /// Where the Services that are to be served get their pools from.
     pub fn pool_sources(&self) -> impl Iterator<Item = &PoolSource> {
         self.items.values().filter_map(|(_, task)| match task {
@@ -70,7 +76,9 @@ impl<'a> Agenda<'a> {
         let drafts = items.into_iter().map(|(service, (mut draft, task))| {
             let record = records.of(service).unwrap_or(&blank);
             let case = Case { config, request, records, estate, service, record };
-            match task.map(|task| scope::check(case).map(|()| task)) {
+            match task
+                .map(|task| scope::check(case).and_then(|()| evidence::check(case)).map(|()| task))
+            {
                 Some(Ok(Task::Serve(order))) => {
                     serve::plan(case, &order, &mut bookings, &mut draft)
                 }
@@ -91,6 +99,9 @@ impl<'a> Agenda<'a> {
         goal: &'a Goal,
         draft: &mut Draft,
     ) -> Result<Option<Task<'a>>, Finding> {
+        if let Some(refusal) = preconditions::refusal(id, self.request, self.records) {
+            return Err(refusal);
+        }
         let (of, record) = (Resource::service(id), self.records.of(id));
         let service = self.request.objects.services.get(id).map(AsRef::as_ref);
         let driven = service.is_some_and(|one| take_over::is_driven(one, &self.request.objects));
@@ -114,7 +125,12 @@ impl<'a> Agenda<'a> {
             }
             Goal::Release(None) => return Ok(Some(Task::Release)),
             Goal::Destroy if driven => return Err(take_over::still_driven(id, record)),
-            Goal::Destroy => return Ok(Some(Task::Destroy)),
+            Goal::Destroy => {
+                service
+                    .map(|service| dialect::retains(service, &self.request.objects))
+                    .transpose()?;
+                return Ok(Some(Task::Destroy));
+            }
         };
         let takes_over = adoption.is_some_and(|adoption| adoption.take_over);
         let passage = match service {

@@ -64,8 +64,14 @@ pub fn born<'a>(
 fn wanted_labels(case: Case<'_>, ownership: Ownership, of: &Resource, draft: &mut Draft) -> Labels {
     let (cluster, ledger) = (case.config.cluster.clone(), case.records.ledger.clone());
     let mut tags = Mark { cluster, holder: case.service.into(), ledger }.to_tags();
-    if let Ownership::Adopted(on_delete) = ownership {
-        tags.insert(tags::ADOPTED.to_owned(), on_delete.to_string());
+    match ownership {
+        Ownership::Adopted(on_delete) => {
+            drop(tags.insert(tags::ADOPTED.to_owned(), on_delete.to_string()))
+        }
+        Ownership::Created(retain @ OnDelete::Retain) => {
+            drop(tags.insert(tags::ON_DELETE.to_owned(), retain.to_string()))
+        }
+        Ownership::Created(OnDelete::Delete) | Ownership::Shared => {}
     }
     let mut wanted = labels::from_tags(&tags);
     for (key, value) in &case.config.default_tags {
@@ -178,7 +184,8 @@ fn merged(
     let others: Vec<_> =
         case.neighbours(found).filter_map(|(_, record)| record.balancer()).collect();
     let force = case.request.options.force_conflicts;
-    Merge { entry, others: &others, force }.fields(Facet::Setting, fields)
+    let others_unknown = !case.records.unreadable.is_empty() && !entry.ownership.is_owned();
+    Merge { entry, others: &others, others_unknown, force }.fields(Facet::Setting, fields)
 }
 
 fn write_settings(case: Case<'_>, found: &Balancer, merged: Merged<&str>, draft: &mut Draft) {

@@ -1,18 +1,19 @@
 //! Destroying and releasing.
 
 use super::{
-    Bookings, Case, Unique, balancer, listener_entries, listeners::Revision, seats::listener_of,
-    switches, take_over,
+    Bookings, Case, Unique, balancer, evidence, listener_entries, listeners::Revision,
+    seats::listener_of, switches, take_over,
 };
 use crate::{
     exoscale::dialect,
     model::{
-        Change, Code, Edit, Entry, Facet, Field, Finding, Goal, Key, Kind, Ownership, Resource,
-        ServiceId, digest,
+        Change, Code, Edit, Entry, Facet, Field, Finding, Goal, Key, Kind, OnDelete, Ownership,
+        Resource, ServiceId, digest,
         exoscale::{Balancer, Knobs, Labels, Listener, State, Write, labels},
-        join, tags,
+        join,
+        tags::{self, Mark},
     },
-    plan::{Draft, Signal, StepId, Verb, merge::Merge},
+    plan::{Builder, Draft, Signal, StepId, Verb, merge::Merge},
 };
 
 /// How long a create whose outcome is not known may yet land, in seconds.
@@ -27,8 +28,17 @@ pub enum Fate {
 }
 
 /// What becomes of a resource when this Service is destroyed.
-fn fate(case: Case<'_>, service: &ServiceId, entry: &Entry) -> Fate {
-    let retains = case.request.objects.services.get(service).is_some_and(|s| dialect::retains(s));
+fn fate(case: Case<'_>, service: &ServiceId, entry: &Entry, on: Option<&Balancer>) -> Fate {
+    let objects = &case.request.objects;
+    // A Service whose annotations cannot be read is blocked, so all that it has stays.
+    let is_annotated = objects
+        .services
+        .get(service)
+        .is_some_and(|service| dialect::retains(service, objects) != Ok(false));
+    let record = case.records.of(service).and_then(|record| record.balancer());
+    let is_labelled = record.is_some_and(|entry| entry.ownership.is_deletable())
+        && on.is_some_and(|balancer| evidence::is_labelled_retained(service, balancer));
+    let retains = is_annotated || is_labelled;
     match entry.ownership {
         Ownership::Shared => Fate::Restore,
         ownership if ownership.is_deletable() && !retains => Fate::Delete,
@@ -39,7 +49,7 @@ fn fate(case: Case<'_>, service: &ServiceId, entry: &Entry) -> Fate {
 pub(super) fn destroy(case: Case<'_>, bookings: &mut Bookings, draft: &mut Draft) {
     let found = open(case, draft);
     for (key, entry) in case.listener_entries() {
-        let fate = fate(case, case.service, entry);
+        let fate = fate(case, case.service, entry, found);
         let why = if fate == Fate::Delete { "its Service is going" } else { "it stays" };
         Leaving { on: found, key, entry, fate, why }.plan(case, &[], draft);
     }
@@ -152,8 +162,9 @@ fn leave_balancer(
 ) {
     let (of, users) = (case.resource(found), users(case, found));
     let service = case.request.objects.services.get(case.service);
-    let fate = match fate(case, case.service, entry) {
-        Fate::Delete if service.is_some_and(|service| dialect::is_external(service)) => Fate::Keep,
+    let is_external = service.is_some_and(|service| dialect::is_external(service));
+    let fate = match fate(case, case.service, entry, Some(found)) {
+        Fate::Delete if is_external => Fate::Keep,
         fate => fate,
     };
     // Its owner has gone, and left the deletion to whoever uses it last.
@@ -173,7 +184,8 @@ fn leave_balancer(
     }
     match fate {
         Fate::Delete => orphan(case, found, &users, draft),
-        Fate::Keep => let_go(case, found, entry, "it is retained", draft),
+        Fate::Keep if is_external => let_go(case, found, entry, "it is external, and stays", draft),
+        Fate::Keep => retain(case, found, draft),
         Fate::Restore => {
             balancer::restore(case, found, entry, draft);
             let_go(case, found, entry, "it is shared, and stays", draft);
@@ -189,7 +201,7 @@ fn users(case: Case<'_>, balancer: &Balancer) -> Vec<String> {
     let is_doomed = |listener: &Listener| {
         going.iter().any(|(service, record)| {
             listener_entries(record).any(|(key, entry)| {
-                fate(case, service, entry) == Fate::Delete
+                fate(case, service, entry, Some(balancer)) == Fate::Delete
                     && listener_of(balancer, key, entry) == Some(listener)
             })
         })
@@ -210,9 +222,27 @@ fn orphan(case: Case<'_>, found: &Balancer, users: &[String], draft: &mut Draft)
         step.add();
         return;
     }
-    let (key, value) = (labels::key(tags::ORPHANED), "true".to_owned());
-    let change = Change::adding(Field::new(Facet::Tag, &key), &value);
-    let (balancer, labels) = (found.id.clone(), [(key, Some(value))].into());
+    add_label(step, found, tags::ORPHANED, "true");
+}
+
+/// The labels stay, so that the same Service finds the load balancer again.
+fn retain(case: Case<'_>, found: &Balancer, draft: &mut Draft) {
+    let step = draft.end_with(Verb::Release, &case.resource(found), "it is retained");
+    let is_labelled = Mark::from_tags(&found.tags()).is_some();
+    if is_labelled
+        && case.config.capabilities.tags
+        && !evidence::is_labelled_retained(case.service, found)
+    {
+        add_label(step, found, tags::ON_DELETE, OnDelete::Retain.as_str());
+    } else {
+        step.add();
+    }
+}
+
+fn add_label(step: Builder<'_>, found: &Balancer, tag: &str, value: &str) {
+    let key = labels::key(tag);
+    let change = Change::adding(Field::new(Facet::Tag, &key), value);
+    let (balancer, labels) = (found.id.clone(), [(key, Some(value.to_owned()))].into());
     let write = Write::UpdateBalancer { balancer, name: None, description: None, labels };
     step.changes([change]).act(write).add();
 }

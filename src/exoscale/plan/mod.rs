@@ -2,6 +2,7 @@
 
 mod agenda;
 mod balancer;
+mod evidence;
 mod leave;
 mod listeners;
 mod locate;

@@ -1,7 +1,8 @@
 //! How far lbctl may go with an existing load balancer, and with each listener on a Service's ports.
 
 use super::{
-    Bookings, Case, Unique, agenda::Order, balancer_id, listeners::pool_field, pools::Pools,
+    Bookings, Case, Unique, agenda::Order, balancer_id, evidence, listeners::pool_field,
+    pools::Pools,
 };
 use crate::{
     exoscale::dialect::EXTERNAL,
@@ -68,6 +69,7 @@ pub fn hold_balancer<'a>(
         }
         _ => (fresh(Ownership::Shared), check_consent(case, found).map(|()| Tie::Adopted)?),
     };
+    entry.ownership = evidence::confirmed_ownership(case, entry.ownership, found);
     let owned = order.adoption.and_then(|adoption| adoption.owned).map(Ownership::Adopted);
     if let Some(owned) = owned.filter(|to| !entry.ownership.is_created() && entry.ownership != *to)
     {
@@ -110,7 +112,7 @@ pub fn with_on_delete(ownership: Ownership, intent: &Intent) -> Ownership {
 
 /// Makes the labels of an earlier owner lbctl's to rewrite or remove.
 fn claim_ownership_labels(entry: &mut Entry, balancer: &Balancer) {
-    for key in tags::OWNERSHIP.map(labels::key) {
+    for key in tags::OWNERSHIP.into_iter().chain([tags::ON_DELETE]).map(labels::key) {
         let claim = balancer.labels.get(&key).map(|value| Claim::new(value, None));
         entry.claims.extend(claim.map(|claim| (Field::new(Facet::Tag, key), claim)));
     }

@@ -35,6 +35,19 @@ pub(super) fn plan(case: Case<'_>, order: &Order<'_>, bookings: &mut Bookings, d
         draft.keep_adoption(&draft.section.balancer.clone().unwrap_or(of.clone()));
         take_over::steps(case, order, draft);
     }
+    match &case.record.ledger {
+        Some(other) if *other != case.records.ledger => {
+            draft.transfer_record(other, &case.records.ledger)
+        }
+        None if !case.record.is_empty()
+            && draft.section.balancer.is_some()
+            && !draft.is_blocked() =>
+        {
+            let step = draft.step(Verb::Record, &of, "its record names its ledger");
+            step.result(Edit::Ledger(case.records.ledger.clone())).add();
+        }
+        Some(_) | None => {}
+    }
     let adopts = draft.steps().any(|step| step.verb == Verb::Adopt);
     let is_new = case.record.is_empty() || order.adoption.is_some();
     if draft.is_blocked() && adopts && is_new {

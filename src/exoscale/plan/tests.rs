@@ -94,8 +94,9 @@ async fn an_owned_adoption_adds_only_labels_and_its_fate_decides_the_destroy() {
         let now = &rig.balancers()[0];
         assert_eq!(now.listeners, before[0].listeners);
         assert_eq!((&*now.labels["team"], &*now.labels["lbctl-cluster"]), ("net", "prod"));
+        let labelled = rig.balancers();
         rig.apply(Goal::Destroy).await;
-        assert_eq!(rig.balancers(), if stays { before } else { Vec::new() });
+        assert_eq!(rig.balancers(), if stays { labelled } else { Vec::new() });
     }
 }
 

@@ -300,7 +300,7 @@ mod tests {
         let held =
             [(Holder::Service(ServiceId::new("shop", "web")), web), (Holder::Cluster, cluster)];
         let held = held.map(|(holder, record)| (holder, serde_json::from_value(record).unwrap()));
-        Records { ledger: LedgerId::unborn(), held: held.into() }
+        Records { held: held.into(), ..Records::empty(LedgerId::unborn()) }
     }
 
     fn judged(kind: &str, action: &str, before: Value, after: Value) -> Vec<Finding> {

@@ -1,6 +1,6 @@
 //! ARNs of Elastic Load Balancing.
 
-use crate::model::text_id;
+use crate::model::{Location, text_id};
 
 text_id! {
     /// An Amazon Resource Name.
@@ -27,6 +27,10 @@ impl Arn {
 
     pub fn account(&self) -> Option<&str> {
         self.part(4)
+    }
+
+    pub fn location(&self) -> Option<Location> {
+        Some(Location { account: self.account()?.to_owned(), region: self.region()?.to_owned() })
     }
 
     /// What it names and that thing's name (for a listener, its load balancer's), unless it is

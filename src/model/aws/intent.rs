@@ -209,6 +209,7 @@ pub struct HealthWish {
 /// Where a target group's targets come from. The ledger keeps it, so that targets follow their
 /// endpoints even while the Service's annotations cannot be read.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Feed {
     pub service: ServiceId,
@@ -225,6 +226,7 @@ pub struct Feed {
 
 /// A target group's part in a Service.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Backing {
     /// The port of the listener that it stands behind.

@@ -184,6 +184,7 @@ serde_as_text!(Rule);
 
 /// Traffic that a node's or pod's security group must admit.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Opening {
     pub group: GroupId,

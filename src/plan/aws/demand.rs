@@ -100,6 +100,20 @@ impl Demand {
         rules
     }
 
+    /// Returns those who need some port that this rule of a node group admits from its peer.
+    pub fn users_of(
+        &self,
+        group: &GroupId,
+        rule: &Rule,
+    ) -> impl Iterator<Item = &Holder> + use<'_> {
+        let ports = self.rules.get(group).and_then(|peers| peers.get(&rule.peer));
+        let range = (rule.protocol, rule.from)..=(rule.protocol, rule.to.max(rule.from));
+        ports
+            .into_iter()
+            .flat_map(move |ports| ports.range(range.clone()))
+            .flat_map(|(_, users)| users.all())
+    }
+
     /// From which addresses this opening's port of its group is needed, and by whom.
     pub fn on_port(&self, of: &Opening) -> impl Iterator<Item = (&Peer, &Users)> + use<'_> {
         let port = port(&of.rule);

@@ -1,6 +1,6 @@
 //! How a resource gets into a record: by adoption, by recovery from its tags, or by creation.
 
-use super::{Held, Planned, Planner};
+use super::{Held, Planned, Planner, tag_evidence::TagEvidence};
 use crate::{
     model::{
         Change, Claim, Code, Edit, Entry, Facet, Field, Finding, Key, OnDelete, Ownership,
@@ -94,11 +94,27 @@ impl Planner<'_> {
         }
     }
 
+    /// Returns the recorded ownership, unless the tags show that an adopted resource has been
+    /// retained since. Only an operator can make it deletable again.
+    fn confirmed_ownership(&self, key: &Key, entry: &Entry, tags: &Tags) -> Ownership {
+        let is_retained = || {
+            !entry.claims.contains_key(&ledger_field())
+                && !self.cannot_tag(entry.ownership)
+                && self.tag_evidence(key, entry.ownership, tags) == TagEvidence::Retained
+        };
+        match self.still(entry.ownership, tags) {
+            Ownership::Adopted(OnDelete::Delete) if is_retained() => {
+                Ownership::Adopted(OnDelete::Retain)
+            }
+            ownership => ownership,
+        }
+    }
+
     /// The ownership of an existing resource, by the record, its tags and `--owned`.
     pub(super) fn ownership(&self, key: &Key, of: &Resource, tags: &Tags) -> Planned<Ownership> {
         let by_tags = self.ownership_by_tags(key, of, tags)?;
         let recorded = self.entry(key).filter(|entry| entry.id == of.id);
-        let had = recorded.map(|entry| self.still(entry.ownership, tags)).or(by_tags);
+        let had = recorded.map(|entry| self.confirmed_ownership(key, entry, tags)).or(by_tags);
         let given = self.adoption.and_then(|adoption| adoption.owned);
         Ok(match (had, given, self.marked(tags)) {
             (Some(created @ Ownership::Created(_)), ..) => created,
@@ -126,8 +142,20 @@ impl Planner<'_> {
         tags: &Tags,
     ) -> Held {
         let marked = self.marked(tags);
-        if matches!(marked, Marked::OtherLedger(..)) && entry.ownership.is_owned() {
-            // Until the tag is rewritten, this tells a transfer to us from one away from us.
+        let is_taken_now =
+            self.adoption.is_some() || self.entry(&key).is_none_or(|was| was.id != entry.id);
+        let tags_lag = is_taken_now
+            && !self.cannot_tag(entry.ownership)
+            && match self.tag_evidence(&key, entry.ownership, tags) {
+                TagEvidence::Deletable => false,
+                TagEvidence::Retained => entry.ownership == Ownership::Adopted(OnDelete::Delete),
+                TagEvidence::NeverTagged
+                | TagEvidence::Released
+                | TagEvidence::Missing
+                | TagEvidence::OtherOwner(_) => true,
+            };
+        if (tags_lag || matches!(marked, Marked::OtherLedger(..))) && entry.ownership.is_owned() {
+            // Until the tags are rewritten, this claim says that the record is newer than they are.
             let claim = Claim { pending: true, ..Claim::new(&*self.mark.ledger, None) };
             entry.claims.insert(ledger_field(), claim);
         }

@@ -18,26 +18,34 @@ mod names;
 mod neighbours;
 mod planner;
 mod port;
+mod provenance;
 mod recorded;
 mod security_group;
 mod serve;
 mod shortcut;
 mod signal;
 mod switches;
+mod tag_evidence;
 mod tagging;
 
 use std::collections::BTreeMap;
 
-use self::planner::{Halt, Held, Planned, Planner};
 pub use self::{
     neighbours::Neighbours,
     shortcut::{Difference, difference, shortcut, targets_follow},
 };
-use super::Draft;
+use self::{
+    planner::{Halt, Held, Planned, Planner},
+    provenance::Provenance,
+};
+use super::{Draft, preconditions};
 use crate::{
     config::Config,
     discover::{Observed, Unread},
-    model::{Goal, Holder, Records, Request, ServiceId, objects::ServiceType},
+    model::{
+        Finding, Goal, Holder, LedgerId, Location, Records, Request, ServiceId,
+        objects::ServiceType,
+    },
     service::{self, Reading},
 };
 
@@ -48,17 +56,34 @@ pub struct Inputs<'a> {
     config: &'a Config,
     /// Of the LoadBalancer Services that are to be served or adopted.
     readings: BTreeMap<&'a ServiceId, Reading>,
+    /// The Services that are not planned at all, each with the reason.
+    refusals: BTreeMap<&'a ServiceId, Finding>,
+    /// Where this run works. It is absent if no Service needs the cloud.
+    pub location: Option<Location>,
+}
+
+/// The drafts of the Services so far, and what the cluster's plan needs to know about them.
+#[derive(Default)]
+struct Drafts {
+    drafts: Vec<Draft>,
+    /// Whether any Service got as far as being planned.
+    any_planned: bool,
+    /// The ledgers from which `adopt` transfers a record.
+    transferred_from: Vec<LedgerId>,
 }
 
 impl<'a> Inputs<'a> {
     pub fn new(request: &'a Request, records: &'a Records, config: &'a Config) -> Self {
         let wanted = |goal: &Goal| matches!(goal, Goal::Serve | Goal::Adopt(_));
-        let goals = request.goals.iter().filter(|(_, goal)| wanted(goal));
+        let refusal = |id| Some((id, preconditions::refusal(id, request, records)?));
+        let refusals: BTreeMap<_, _> = request.goals.keys().filter_map(refusal).collect();
+        let goals =
+            request.goals.iter().filter(|(id, goal)| wanted(goal) && !refusals.contains_key(id));
         let readings = goals
             .filter_map(|(id, _)| request.objects.services.get(id))
             .filter(|one| one.kind == ServiceType::LoadBalancer)
             .map(|one| (&one.id, service::read(one, &request.objects, config)));
-        Self { request, records, config, readings: readings.collect() }
+        Self { request, records, config, readings: readings.collect(), refusals, location: None }
     }
 
     /// Whether anything in the request is a reason to look at the cloud.
@@ -66,6 +91,7 @@ impl<'a> Inputs<'a> {
         let needs = |(id, goal): (&ServiceId, &Goal)| {
             let recorded = self.records.of(id).is_some();
             match goal {
+                _ if self.refusals.contains_key(id) => false,
                 Goal::Serve | Goal::Adopt(_) => {
                     self.readings.get(id).is_some_and(|read| recorded || read.intent.is_some())
                 }
@@ -93,22 +119,14 @@ impl<'a> Inputs<'a> {
         neighbours: &mut Neighbours,
     ) -> Result<Vec<Draft>, Unread> {
         neighbours.reset(self.records);
-        let mut drafts = Vec::new();
+        let mut drafts = Drafts::default();
         for (id, goal) in self.in_order() {
-            // One Service's open questions must not keep the next from asking its own.
-            let draft = seen.whole(|| {
-                let mut planner = Planner::new(self, seen, neighbours, id.into());
-                planner.pursue(id, goal)?;
-                Ok::<_, Unread>((planner.backend_vpc, planner.draft))
-            });
-            if let Ok((backend_vpc, draft)) = draft {
-                neighbours.absorb(&draft);
-                neighbours.backend_vpc = neighbours.backend_vpc.take().or(backend_vpc);
-                drafts.push(draft);
-            }
+            // One Service's open questions must not keep the next from asking its own. They are noticed below.
+            let _ = seen.whole(|| self.draft_service(id, goal, seen, neighbours, &mut drafts));
         }
         seen.so_far()?;
-        if self.needs_cloud() {
+        let Drafts { mut drafts, any_planned, transferred_from } = drafts;
+        if self.needs_cloud() && (any_planned || self.request.options.fix_tags) {
             if self.tidies() {
                 let mut planner = Planner::new(self, seen, neighbours, Holder::Cluster);
                 planner.drop_stale_pins();
@@ -117,10 +135,57 @@ impl<'a> Inputs<'a> {
                 drafts.push(draft);
             }
             let mut planner = Planner::new(self, seen, neighbours, Holder::Cluster);
-            planner.plan_cluster()?;
+            planner.plan_cluster(&transferred_from)?;
             drafts.push(planner.draft);
         }
         Ok(drafts)
+    }
+
+    fn draft_service(
+        &self,
+        id: &ServiceId,
+        goal: &Goal,
+        seen: &Observed,
+        neighbours: &mut Neighbours,
+        drafts: &mut Drafts,
+    ) -> Result<(), Unread> {
+        let mut planner = Planner::new(self, seen, neighbours, id.into());
+        if let Some(refusal) = self.refusals.get(id) {
+            planner.draft.find(refusal.clone());
+            drafts.drafts.push(planner.draft);
+            return Ok(());
+        }
+        let other_ledger = match planner.migrate_record(id, goal)? {
+            Provenance::ThisLedger => None,
+            Provenance::OtherLedger(other) => Some(other),
+        };
+        let mut migration = planner.draft;
+        if let Some(other) = &other_ledger
+            && !matches!(goal, Goal::Adopt(_))
+        {
+            migration.find(preconditions::other_ledgers_record(id, other, self.records));
+        }
+        if migration.is_blocked() {
+            drafts.drafts.push(migration);
+            return Ok(());
+        }
+        if !migration.is_empty() {
+            neighbours.absorb(&migration);
+            drafts.drafts.push(migration);
+        }
+
+        let mut planner = Planner::new(self, seen, neighbours, id.into());
+        planner.pursue(id, goal, other_ledger.as_ref())?;
+        seen.so_far()?;
+        let Planner { backend_vpc, draft, .. } = planner;
+        neighbours.absorb(&draft);
+        neighbours.backend_vpc = neighbours.backend_vpc.take().or(backend_vpc);
+        drafts.any_planned = true;
+        if !draft.is_blocked() {
+            drafts.transferred_from.extend(other_ledger);
+        }
+        drafts.drafts.push(draft);
+        Ok(())
     }
 
     /// Those that leave come first, since they free ports and rules. Those with source ranges come

@@ -8,8 +8,8 @@ use std::{
 use super::demand::Demand;
 use crate::{
     model::{
-        Edit, Entry, Facet, Holder, Key, Kind, Record, Records,
-        aws::{GroupId, Opening, VpcId, Write},
+        Edit, Entry, Facet, Holder, Key, Kind, LedgerId, Record, Records,
+        aws::{GroupId, Opening, Rule, VpcId, Write},
         tags,
     },
     plan::{Action, Draft},
@@ -20,10 +20,13 @@ type Index = HashMap<String, BTreeSet<(Holder, Key)>>;
 /// It can be kept from plan to plan, and then indexes only the records that changed.
 #[derive(Debug, Default, PartialEq)]
 pub struct Neighbours {
-    records: HashMap<Holder, Arc<Record>>,
+    ledger: Option<LedgerId>,
+    records: BTreeMap<Holder, Arc<Record>>,
     /// By resource id, [`name_handle`] and [`port_handle`].
     holders: Index,
     pub demand: Demand,
+    /// The node rules that records of other ledgers need. They are neither written nor removed.
+    demand_of_other_ledgers: Demand,
     /// By security group: the entries that claim it for their load balancer.
     attached: Index,
     /// The ids of what this plan deletes, and of what it marks as orphaned.
@@ -47,18 +50,36 @@ impl Neighbours {
 
     /// Goes back to the ledger, and forgets every draft.
     pub fn reset(&mut self, ledger: &Records) {
-        let Self { records, holders, demand, attached, .. } = std::mem::take(self);
-        *self = Self { records, holders, demand, attached, ..Self::default() };
+        let mut old = std::mem::take(self);
+        if old.ledger.as_ref() != Some(&ledger.ledger) {
+            old = Self::default();
+        }
+        let Self { records, holders, demand, demand_of_other_ledgers, attached, .. } = old;
+        *self = Self {
+            ledger: Some(ledger.ledger.clone()),
+            records,
+            holders,
+            demand,
+            demand_of_other_ledgers,
+            attached,
+            ..Self::default()
+        };
         let is_current =
             |holder, record| ledger.held.get(holder).is_some_and(|it| Arc::ptr_eq(it, record));
         let stale = self.records.iter().filter(|(holder, record)| !is_current(*holder, *record));
         for holder in stale.map(|(holder, _)| holder.clone()).collect::<Vec<_>>() {
             let record = self.records.remove(&holder).unwrap_or_default();
-            record.resources.iter().for_each(|(key, entry)| self.forget(&holder, key, entry));
+            record
+                .resources
+                .iter()
+                .for_each(|(key, entry)| self.forget(&holder, &record, key, entry));
         }
         for (holder, record) in &ledger.held {
             if !self.records.contains_key(holder) {
-                record.resources.iter().for_each(|(key, entry)| self.index(holder, key, entry));
+                record
+                    .resources
+                    .iter()
+                    .for_each(|(key, entry)| self.index(holder, record, key, entry));
                 self.records.insert(holder.clone(), record.clone());
             }
         }
@@ -104,25 +125,39 @@ impl Neighbours {
 
     /// Indexes anew only the entries that change: the cluster may have one for each Service.
     fn edit(&mut self, holder: &Holder, edits: &[&Edit]) {
-        let mut shared = self.records.remove(holder).unwrap_or_default();
+        let new = || Arc::new(Record { ledger: self.ledger.clone(), ..Record::default() });
+        let mut shared = self.records.remove(holder).unwrap_or_else(new);
         let record = Arc::make_mut(&mut shared);
         let balancer = record.balancer().and_then(|entry| entry.id.clone());
         let mut keys: BTreeSet<Key> = edits.iter().filter_map(|it| it.key()).cloned().collect();
-        if edits.contains(&&Edit::Close) {
+        if edits.iter().any(|edit| matches!(edit, Edit::Close | Edit::Ledger(_))) {
             keys.extend(record.resources.keys().cloned());
         }
         for (key, entry) in keys.iter().filter_map(|key| record.resources.get_key_value(key)) {
-            self.forget(holder, key, entry);
+            self.forget(holder, record, key, entry);
         }
         edits.iter().for_each(|&edit| record.edit(edit.clone()));
         for (key, entry) in keys.iter().filter_map(|key| record.resources.get_key_value(key)) {
-            self.index(holder, key, entry);
+            self.index(holder, record, key, entry);
         }
         self.left.extend(balancer.filter(|_| record.is_empty()));
         self.records.insert(holder.clone(), shared);
     }
 
-    fn index(&mut self, holder: &Holder, key: &Key, entry: &Entry) {
+    fn demand_of(&mut self, record: &Record) -> &mut Demand {
+        if record.ledger.is_some() && record.ledger != self.ledger {
+            &mut self.demand_of_other_ledgers
+        } else {
+            &mut self.demand
+        }
+    }
+
+    /// Returns another ledger whose copied record needs this rule of a node group.
+    pub fn other_ledger_needing(&self, group: &GroupId, rule: &Rule) -> Option<&LedgerId> {
+        self.record(self.demand_of_other_ledgers.users_of(group, rule).next()?)?.ledger.as_ref()
+    }
+
+    fn index(&mut self, holder: &Holder, record: &Record, key: &Key, entry: &Entry) {
         for handle in handles(key, entry) {
             self.holders.entry(handle).or_default().insert((holder.clone(), key.clone()));
         }
@@ -132,10 +167,10 @@ impl Neighbours {
                 .or_default()
                 .insert((holder.clone(), key.clone()));
         }
-        entry.openings.iter().for_each(|opening| self.demand.add(holder, opening));
+        entry.openings.iter().for_each(|opening| self.demand_of(record).add(holder, opening));
     }
 
-    fn forget(&mut self, holder: &Holder, key: &Key, entry: &Entry) {
+    fn forget(&mut self, holder: &Holder, record: &Record, key: &Key, entry: &Entry) {
         let member = (holder.clone(), key.clone());
         for handle in handles(key, entry) {
             unlist(&mut self.holders, &handle, &member);
@@ -143,7 +178,7 @@ impl Neighbours {
         for (group, _) in entry.claimed(Facet::SecurityGroup) {
             unlist(&mut self.attached, group, &member);
         }
-        entry.openings.iter().for_each(|opening| self.demand.remove(holder, opening));
+        entry.openings.iter().for_each(|opening| self.demand_of(record).remove(holder, opening));
     }
 
     pub fn record(&self, holder: &Holder) -> Option<&Record> {
@@ -197,8 +232,8 @@ mod tests {
     use super::*;
     use crate::{
         model::{
-            Claim, Field, LedgerId, Ownership, Resource, ServiceId,
-            aws::{IpProtocol, Peer, Rule},
+            Claim, Field, Ownership, Resource, ServiceId,
+            aws::{IpProtocol, Peer},
         },
         plan::Verb,
     };
@@ -219,7 +254,10 @@ mod tests {
             let resources = [(Key::balancer(), entry)].into();
             (holder(name), Arc::new(Record { resources, ..Record::default() }))
         };
-        Records { ledger: LedgerId::unborn(), held: services.iter().map(record).collect() }
+        Records {
+            held: services.iter().map(record).collect(),
+            ..Records::empty(LedgerId::unborn())
+        }
     }
 
     #[test]
@@ -239,7 +277,7 @@ mod tests {
         kept.reset(&after);
         assert_eq!(kept, Neighbours::new(&after));
         kept.reset(&ledger(&[]));
-        assert_eq!(kept, Neighbours::default());
+        assert_eq!(kept, Neighbours { ledger: Some(LedgerId::unborn()), ..Neighbours::default() });
     }
 
     #[test]

@@ -12,7 +12,7 @@ use crate::{
     discover::{self, Observed, Unread},
     model::{
         Adoption, Consent, Entry, Finding, Holder, Key, Kind, Record, Request, Resource, Tags,
-        aws::{Arn, GroupId, SecurityGroup, VpcId},
+        aws::{Arn, ArnKind, GroupId, SecurityGroup, VpcId},
         tags::Mark,
     },
     plan::{Draft, Patience, StepId, merge::Merge},
@@ -143,7 +143,11 @@ impl<'a> Planner<'a> {
     pub fn merge<T>(&self, held: &Held, with: impl FnOnce(Merge<'_>) -> T) -> T {
         let others: Vec<&Entry> = self.others_at(&held.id).map(|(_, entry)| entry).collect();
         let force = self.request.options.force_conflicts;
-        with(Merge { entry: &held.entry, others: &others, force })
+        // Ports are not shared, so only a load balancer's own fields can have several claimants.
+        let others_unknown = !self.inputs.records.unreadable.is_empty()
+            && held.key.kind == Kind::LoadBalancer
+            && !held.entry.ownership.is_owned();
+        with(Merge { entry: &held.entry, others: &others, others_unknown, force })
     }
 
     /// Other Services' entries for a resource, by its id or handle.
@@ -193,6 +197,14 @@ impl<'a> Planner<'a> {
 
     pub fn name_of_group(&self, group: &SecurityGroup) -> Resource {
         self.named(Kind::SecurityGroup, &group.id, &group.id, &group.tags)
+    }
+
+    /// Returns whether AWS can be asked about an ARN that a Service gives. It refuses a whole call,
+    /// other Services' questions included, for one that is malformed or from elsewhere.
+    pub fn can_look_up(&self, arn: &Arn, kinds: &[ArnKind]) -> bool {
+        arn.kind().is_some_and(|kind| kinds.contains(&kind))
+            && arn.bytes().all(|byte| byte.is_ascii_alphanumeric() || b":/-".contains(&byte))
+            && arn.location() == self.inputs.location
     }
 
     /// The command that adopts a load balancer for this Service.

@@ -6,13 +6,20 @@ use super::{Planned, Planner, balancer::Nlb, leave::pin_key, shortcut::settled, 
 use crate::{
     discover::Unread,
     model::{
-        Code, Edit, Finding, Goal, Holder, Key, Kind, ServiceId, aws::Intent, objects::Service,
+        Code, Edit, Finding, Goal, Holder, Key, Kind, LedgerId, ServiceId, aws::Intent,
+        objects::Service,
     },
     plan::{Step, Verb},
 };
 
 impl<'a> Planner<'a> {
-    pub(super) fn pursue(&mut self, id: &ServiceId, goal: &'a Goal) -> Result<(), Unread> {
+    /// `other_ledger` is the ledger that wrote the Service's record, if `adopt` is to transfer it.
+    pub(super) fn pursue(
+        &mut self,
+        id: &ServiceId,
+        goal: &'a Goal,
+        other_ledger: Option<&LedgerId>,
+    ) -> Result<(), Unread> {
         let service = self.request.objects.services.get(id).map(|service| &**service);
         if matches!(goal, Goal::Destroy | Goal::Release(_)) && self.record.is_empty() {
             let message = "this ledger holds nothing for it; if another does, name that with --state or --context";
@@ -24,8 +31,11 @@ impl<'a> Planner<'a> {
                 self.adoption = Some(adoption);
                 self.serve_if_readable(id, service)?;
                 self.check_giver(adoption.from_service.as_ref());
+                if let Some(other) = other_ledger {
+                    self.draft.transfer_record(other, &self.mark.ledger);
+                }
             }
-            Goal::Destroy => drop(self.attempt(|planner| planner.destroy(service))?),
+            Goal::Destroy => drop(self.attempt(|planner| planner.destroy(id, service))?),
             Goal::Release(_) => drop(self.attempt(|planner| planner.release(id))?),
         }
         self.apply_switches();
@@ -104,6 +114,7 @@ impl<'a> Planner<'a> {
     /// `None` means that a blocker, which has been reported, leaves nothing to do.
     fn serve(&mut self, service: &Service, intent: &Intent) -> Planned<Option<Nlb>> {
         let start = self.draft.next();
+        self.check_still_owned(&service.id)?;
         let nlb = self.balancer(service, intent)?;
         let mut blocked = BTreeSet::new();
         for (&port, wish) in &intent.ports {

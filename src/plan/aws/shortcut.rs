@@ -53,9 +53,16 @@ pub fn difference(
 ) -> Difference {
     let service = objects.services.get(id);
     match (records.of(id), service.and_then(|it| service::read(it, objects, config).intent)) {
-        (Some(record), Some(intent)) => compare(record, &intent, objects),
+        (Some(record), Some(intent)) if is_own(record, records) => {
+            compare(record, &intent, objects)
+        }
         _ => Difference::Shape,
     }
+}
+
+/// The shortcut reads no tags, so it can use only a record that names this ledger.
+fn is_own(record: &Record, records: &Records) -> bool {
+    record.ledger.as_ref() == Some(&records.ledger)
 }
 
 fn is_certain(entry: &Entry) -> bool {
@@ -86,12 +93,15 @@ pub fn shortcut(
     inputs: &Inputs<'_>,
     seen: &Observed,
 ) -> Result<Option<Draft>, Unread> {
-    let Inputs { request, records, config, readings } = inputs;
+    let Inputs { request, records, config, readings, .. } = inputs;
     let intent = readings.get(id).and_then(|reading| reading.intent.as_ref());
     let (Some(intent), Some(record)) = (intent, records.of(id)) else { return Ok(None) };
     let driver = request.objects.services.get(id).and_then(|one| service::driver(one, config));
     let difference = compare(record, intent, &request.objects);
-    if driver.is_some() || !matches!(difference, Difference::Targets | Difference::Attributes) {
+    if driver.is_some()
+        || !is_own(record, records)
+        || !matches!(difference, Difference::Targets | Difference::Attributes)
+    {
         return Ok(None);
     }
     // Only a full plan reports findings, and the edit may have brought a new one.

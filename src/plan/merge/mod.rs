@@ -29,6 +29,8 @@ pub struct Merge<'a> {
     pub entry: &'a Entry,
     /// The entries of other Services for the same resource.
     pub others: &'a [&'a Entry],
+    /// A record that cannot be read may claim the same fields, so none of them is taken back.
+    pub others_unknown: bool,
     /// Take a field of a shared resource that would be a conflict.
     pub force: bool,
 }
@@ -105,7 +107,7 @@ enum Verdict {
 
 impl<'a> Merge<'a> {
     pub fn new(entry: &'a Entry) -> Self {
-        Self { entry, others: &[], force: false }
+        Self { entry, others: &[], others_unknown: false, force: false }
     }
 
     pub fn forced(self, force: bool) -> Self {
@@ -188,6 +190,7 @@ impl<'a> Merge<'a> {
                 self.already_so(field, desired, sides.default.as_ref(), claim)
             }
             (Some(desired), _) => self.make_so(field, desired, sides.observed.as_ref(), claim),
+            (None, Some(_)) if self.others_unknown => Verdict::Keep,
             (None, Some(claim)) => self.let_go(field, claim, sides),
             (None, None) => Verdict::Keep,
         }

@@ -23,7 +23,8 @@ impl History {
             observed: self.cloud.clone(),
             default: Some("default".to_owned()).filter(|_| !self.facet.has_members()),
         };
-        Merge { entry: &self.entry, others, force: self.force }.fields(self.facet, [("key", sides)])
+        Merge { others, force: self.force, ..Merge::new(&self.entry) }
+            .fields(self.facet, [("key", sides)])
     }
 
     fn claim(&mut self, claim: Option<Claim>) {

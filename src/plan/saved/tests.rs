@@ -84,7 +84,9 @@ fn any_other_difference_is_named() {
 fn a_plan_from_before_its_ledger_fits_only_an_empty_one() {
     let (then, now) = (plan(&LedgerId::unborn(), |_| ()), plan("one", |_| ()));
     assert_eq!(staleness(&then, &now), None);
-    let used =
-        Records { ledger: "one".into(), held: [(Holder::Cluster, Default::default())].into() };
+    let used = Records {
+        held: [(Holder::Cluster, Default::default())].into(),
+        ..Records::empty("one".into())
+    };
     assert!(Outline::of(&then).check(&now, &used).is_err());
 }

@@ -1,5 +1,6 @@
 //! AWS as a provider: it joins discovery, the planner and the cloud.
 
+mod location;
 mod wait;
 mod write;
 
@@ -16,12 +17,12 @@ use parking_lot::Mutex;
 use super::{Provider, Staleness};
 use crate::{
     apply::{Performer, Progress},
-    cloud::{Account, Cloud, CloudError, Fault, Result},
+    cloud::{Cloud, CloudError, Fault, Result},
     config::Config,
     discover::observe,
     model::{
-        Entry, Holder, Objects, Record, Records, Request, ServiceId,
-        aws::{Arn, Health, Host, TargetType},
+        Entry, Holder, Location, Objects, Record, Records, Request, ServiceId,
+        aws::{Health, Host, TargetType},
     },
     plan::{
         Action, Plan, Scope,
@@ -41,8 +42,9 @@ impl Aws {
         Self { cloud, config, neighbours: Mutex::default() }
     }
 
-    fn scope(&self, account: Option<Account>, records: &Records) -> Scope {
-        let (account, region) = account.map(|it| (it.id, it.region)).unzip();
+    fn scope(&self, location: Option<Location>, records: &Records) -> Scope {
+        let (account, region) =
+            location.map(|location| (location.account, location.region)).unzip();
         Scope {
             account,
             region,
@@ -52,30 +54,25 @@ impl Aws {
     }
 }
 
-/// In another account or region everything would seem to be gone, and be forgotten or made again.
-fn check_place(here: &Account, request: &Request, records: &Records) -> Result<()> {
-    let ids = request.goals.keys().filter_map(|id| records.of(id)?.balancer()?.id.as_deref());
-    let is_elsewhere =
-        |arn: &Arn| arn.region() != Some(&here.region) || arn.account() != Some(&here.id);
-    let Some(arn) = ids.map(Arn::from).find(is_elsewhere) else { return Ok(()) };
-    let message = format!(
-        "the ledger holds {arn}, and lbctl is working in account {} and {}",
-        here.id, here.region
-    );
-    Err(CloudError::new(Fault::Credentials, "sts:GetCallerIdentity", message))
-}
-
 #[async_trait]
 impl Provider for Aws {
     async fn plan(&self, request: &Request, records: &Records) -> Result<Plan> {
-        let inputs = Inputs::new(request, records, &self.config);
-        let account = if inputs.needs_cloud() { Some(self.cloud.account().await?) } else { None };
-        account.iter().try_for_each(|account| check_place(account, request, records))?;
+        let mut inputs = Inputs::new(request, records, &self.config);
+        if inputs.needs_cloud() {
+            let account = self.cloud.account().await?;
+            let here = Location { account: account.id, region: account.region };
+            location::check(&here, request, records)?;
+            inputs.location = Some(here);
+        }
         let drafts = observe(&*self.cloud, &self.config, |seen| {
             inputs.drafts(seen, &mut self.neighbours.lock())
         });
         let drafts = drafts.await?;
-        Ok(Plan::assemble(self.scope(account, records), drafts))
+        let mut plan = Plan::assemble(self.scope(inputs.location.clone(), records), drafts);
+        if let Some(here) = &inputs.location {
+            location::record(here, records, &mut plan);
+        }
+        Ok(plan)
     }
 
     fn staleness(&self, service: &ServiceId, objects: &Objects, records: &Records) -> Staleness {
@@ -99,7 +96,7 @@ impl Provider for Aws {
         let own = records.held.get_key_value(&Holder::from(service));
         let held =
             own.map(|(holder, record)| (holder.clone(), record.clone())).into_iter().collect();
-        let records = Records { ledger: records.ledger.clone(), held };
+        let records = Records { held, ..Records::empty(records.ledger.clone()) };
         let inputs = Inputs::new(request, &records, &self.config);
         match observe(&*self.cloud, &self.config, |seen| shortcut(service, &inputs, seen)).await {
             Ok(draft) => Ok(draft.map(|draft| Plan::assemble(self.scope(None, &records), [draft]))),

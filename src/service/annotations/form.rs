@@ -54,7 +54,7 @@ macro_rules! keyword_forms {
     };
 }
 
-keyword_forms!(AddressType, Alpn, Dialect, OnDelete, Scheme, Switch);
+keyword_forms!(AddressType, Alpn, Dialect, Scheme, Switch);
 
 pub struct Anything;
 pub struct Text;
@@ -75,6 +75,7 @@ forms! {
     bool => bool, "true or false", flag;
     Star => (), "\"*\"", |text| (text == "*").then_some(());
     TargetType => Self, "one of instance, ip", |text| text.parse().ok().filter(|it| *it != Self::Alb);
+    OnDelete => Self, "one of delete, retain, in any letter case", |text| text.to_lowercase().parse().ok();
     HealthProtocol => Self, "one of TCP, HTTP, HTTPS", |text| text.to_uppercase().parse().ok();
     Name => String,
         "a name of 1 to 32 letters, digits and inner hyphens that does not start with internal-",

@@ -3,6 +3,8 @@
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
+
 use crate::model::{
     Objects,
     aws::{Dialect, Feed, Host, InstanceId, Member, Selection, Target, TargetType},
@@ -26,6 +28,24 @@ pub fn select(feed: &Feed, objects: &Objects) -> Option<Selection> {
     match feed.target_type {
         TargetType::Instance => instances(feed, port.node_port?, objects),
         TargetType::Ip => pods(feed, port, objects),
+        TargetType::Alb => None,
+    }
+}
+
+/// Returns every node or endpoint of this cluster that the feed could yield, ready or not. It
+/// returns `None` where the objects do not tell.
+pub fn own_hosts(feed: &Feed, objects: &Objects) -> Option<BTreeSet<Host>> {
+    match feed.target_type {
+        TargetType::Instance => {
+            let instances: BTreeSet<_> =
+                objects.nodes.values().filter_map(instance).map(Host::Instance).collect();
+            (!instances.is_empty()).then_some(instances)
+        }
+        TargetType::Ip => {
+            let endpoints =
+                objects.slices.get(&feed.service)?.iter().flat_map(|slice| &slice.endpoints);
+            Some(endpoints.map(|endpoint| Host::Ip(endpoint.address)).collect())
+        }
         TargetType::Alb => None,
     }
 }

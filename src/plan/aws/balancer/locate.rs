@@ -3,7 +3,7 @@
 use crate::{
     model::{
         Change, Code, Entry, Field, Finding, Kind, Resource, ServiceId,
-        aws::{Balancer, Intent, Reference},
+        aws::{ArnKind, Balancer, Intent, Reference},
         join,
         objects::Service,
         tags,
@@ -80,6 +80,11 @@ impl<'a> Planner<'a> {
         let recorded = self.record.balancer().and_then(|entry| self.find_balancer(entry));
         self.seen.so_far()?;
         let (found, what) = match reference {
+            Reference::Arn(arn)
+                if !self.can_look_up(arn, &[ArnKind::NetworkBalancer, ArnKind::OtherBalancer]) =>
+            {
+                (Vec::new(), arn.to_string())
+            }
             Reference::Arn(arn) => (Vec::from_iter(self.seen.balancer(arn)), arn.to_string()),
             Reference::Name(name) => (Vec::from_iter(self.seen.balancer_named(name)), name.clone()),
             Reference::Tags(wanted) => {

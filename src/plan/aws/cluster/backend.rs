@@ -64,7 +64,7 @@ impl Planner<'_> {
     }
 
     /// Holds it for as long as it is needed. Returns it if it is to be deleted.
-    pub(super) fn keep_backend(&mut self) -> Planned<Option<Held>> {
+    pub(super) fn keep_backend(&mut self, may_remove: bool) -> Planned<Option<Held>> {
         let (entry, neighbours) = (self.entry(&key()), self.neighbours);
         let mut found = entry.and_then(|entry| self.find_group(entry));
         self.seen.so_far()?;
@@ -78,7 +78,7 @@ impl Planner<'_> {
             self.own_group(key(), vpc, &Tags::new())?;
             return Ok(None);
         }
-        let Some(entry) = entry.filter(|_| !neighbours.deleted.contains(&*id)) else {
+        let Some(entry) = entry.filter(|_| may_remove && !neighbours.deleted.contains(&*id)) else {
             return Ok(None);
         };
         let Some(group) = found else {
@@ -88,6 +88,13 @@ impl Planner<'_> {
             return Ok(None);
         };
         let held = Held::recorded(&key(), entry, self.name_of_group(group));
+        if !self.confirms_delete(&held, &group.tags) {
+            let message = "no load balancer needs it, but its tags do not say that lbctl may delete it, so it stays";
+            let remedy = "if nobody needs it, delete it yourself";
+            self.draft.find(Finding::warning(Code::StaleRecord, &held.resource, message, remedy));
+            self.drop_entry(&key(), entry).add();
+            return Ok(None);
+        }
         if !self.is_attached_elsewhere(&group.id, None) && self.held_by_rule(group).is_none() {
             return Ok(Some(held));
         }

@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::RemovalHold;
 use crate::{
     discover::Unread,
     model::{
@@ -87,6 +88,7 @@ impl Planner<'_> {
         &mut self,
         backend: Option<GroupId>,
         tidies: bool,
+        hold: Option<&RemovalHold>,
     ) -> Result<(), Unread> {
         let deleted = self.neighbours.deleted.iter().filter(|id| id.starts_with("sg-"));
         let doomed: BTreeSet<GroupId> =
@@ -104,8 +106,8 @@ impl Planner<'_> {
         for (id, group) in groups {
             let held = self.guest_in(id);
             match group {
-                Some(group) => self.sync_node_group(held, group, &doomed, tidies),
-                None if self.entry(&held.key).is_some() => {
+                Some(group) => self.sync_node_group(held, group, &doomed, tidies, hold),
+                None if hold.is_none() && self.entry(&held.key).is_some() => {
                     let step = self.draft.step(Verb::Record, &held.resource, "is gone");
                     step.result(Edit::drop(&held.key)).emits(signal::tidied()).add();
                 }
@@ -121,6 +123,7 @@ impl Planner<'_> {
         group: &SecurityGroup,
         doomed: &BTreeSet<GroupId>,
         tidies: bool,
+        hold: Option<&RemovalHold>,
     ) {
         let mut desired = self.node_rules(group, std::iter::empty());
         // A rule cannot name a group that is gone, and trying would fail for all its neighbours.
@@ -158,6 +161,7 @@ impl Planner<'_> {
         let writes = self.draft.settle_after(held.ready, &held.resource, &held.key, merged);
         let (gone, new): (Vec<_>, Vec<_>) = writes.into_iter().partition(Decision::removes);
         self.take_over_rules(&held, taken);
+        let (gone, held_back) = self.withhold_revocations(&held, gone, doomed, hold);
 
         // One call for each peer, so that one Service's bad rule fails no other's.
         let mut authorized = Vec::new();
@@ -189,9 +193,43 @@ impl Planner<'_> {
                     .add()
             });
         }
-        if tidies && desired.is_empty() && self.config.capabilities.node_rules {
+        if tidies && desired.is_empty() && !held_back && self.config.capabilities.node_rules {
             self.forget(&held, first).emits(signal::tidied()).add();
         }
+    }
+
+    /// Drafts as withheld the removal of each rule that a record out of this plan's reach may need.
+    /// Returns the other removals, and whether any was withheld.
+    fn withhold_revocations(
+        &mut self,
+        held: &Held,
+        removals: Vec<Decision<Rule>>,
+        doomed: &BTreeSet<GroupId>,
+        hold: Option<&RemovalHold>,
+    ) -> (Vec<Decision<Rule>>, bool) {
+        let (group, mut allowed, mut withheld) = (held.group(), Vec::new(), Vec::new());
+        for removal in removals {
+            // No load balancer has a security group that is being deleted, so nobody needs its rules.
+            let is_useless = removal.key.peer.group().is_some_and(|peer| doomed.contains(peer));
+            let by_other_ledger = self.neighbours.other_ledger_needing(&group, &removal.key);
+            let by_other_ledger = by_other_ledger.cloned().map(RemovalHold::OtherLedger);
+            match hold.or(by_other_ledger.as_ref()) {
+                Some(hold) if !is_useless => {
+                    self.draft.find(hold.finding(&held.resource));
+                    withheld.push(removal);
+                }
+                _ => allowed.push(removal),
+            }
+        }
+        let any_withheld = !withheld.is_empty();
+        for (peer, batch) in by_peer(withheld) {
+            if let Some(step) = self.revoke(held, &batch, []) {
+                step.emits(signal::shut(&group, &peer))
+                    .withheld("another record may need it")
+                    .add();
+            }
+        }
+        (allowed, any_withheld)
     }
 
     /// Rules to add and, later in the same plan, to take away again.

@@ -10,22 +10,25 @@ use self::retire::{Fate, Retirement};
 use super::{Held, Planned, Planner, attributes::protected, planner::Repointed, signal};
 use crate::{
     model::{
-        Code, Edit, Entry, Finding, Key, Kind, OnDelete, Ownership, Resource,
+        Code, Edit, Entry, Finding, Key, Kind, OnDelete, Ownership, Resource, ServiceId,
         aws::{Attributes, Balancer, DELETION_PROTECTION, Listener, Write},
         objects::Service,
         tags,
     },
     plan::{StepId, Verb},
-    service::keys,
+    service::retains,
 };
 
 impl Planner<'_> {
-    pub(super) fn destroy(&mut self, service: Option<&Service>) -> Planned {
+    pub(super) fn destroy(&mut self, id: &ServiceId, service: Option<&Service>) -> Planned {
         if self.record.is_empty() {
             return self
                 .unconfirmed_backend()
                 .map_or(Ok(()), |waiting| Err(waiting.blocking().into()));
         }
+        // The annotation is a way out even for a Service that is being deleted already.
+        let is_spared =
+            service.map_or(Ok(false), |service| retains(service, &self.request.objects))?;
         self.prefetch();
         let entry = self.record.balancer();
         let balancer = entry.and_then(|entry| self.find_balancer(entry));
@@ -35,14 +38,13 @@ impl Planner<'_> {
         if let Some(waiting) = self.unconfirmed(balancer).or_else(|| self.unconfirmed_backend()) {
             return Err(waiting.blocking().into());
         }
+        let is_tagged_retained = self.check_deletable(id)?;
         self.note_seen();
-        // The annotation is a way out even for a Service that is being deleted already.
-        let annotation = service.and_then(|it| it.annotations.get(&keys::ON_DELETE.to_string()));
-        let is_spared = annotation.is_some_and(|it| it.trim() == OnDelete::Retain.as_str());
-        let retains = entry.is_some_and(|it| match it.ownership {
-            Ownership::Created(fate) => is_spared || fate == OnDelete::Retain,
-            ownership => is_spared && ownership.is_owned(),
-        });
+        let retains = is_tagged_retained
+            || entry.is_some_and(|it| match it.ownership {
+                Ownership::Created(fate) => is_spared || fate == OnDelete::Retain,
+                ownership => is_spared && ownership.is_owned(),
+            });
         let mut retirement =
             Retirement { balancer, retains, is_leaving: true, ..Retirement::default() };
         let stays = match entry.zip(balancer) {

@@ -61,6 +61,7 @@ impl<'a> Planner<'a> {
             self.draft.find(waiting);
             return Ok(());
         }
+        self.warn_of_unconfirmed_deletes()?;
         self.note_seen();
         self.retire_all(&Retirement {
             balancer,
@@ -125,6 +126,7 @@ impl<'a> Planner<'a> {
             Ownership::Shared if self.is_orphan(&held.id, tags) && !is_used(self) => Fate::Delete,
             Ownership::Shared => Fate::Restore,
             ownership if retains || !ownership.is_deletable() => Fate::Keep,
+            _ if !self.confirms_delete(held, tags) => Fate::Keep,
             _ if !is_used(self) => Fate::Delete,
             // Without tags it cannot be marked, so it is left as it was found.
             _ if self.leaves_untagged(held) && !self.is_ours(tags) => Fate::Restore,

@@ -5,8 +5,8 @@ use crate::{
     model::{
         Change, Claim, Code, Entry, Facet, Field, Finding, Key, Kind, Resource, Severity,
         aws::{
-            Arn, Backend, Backing, Destination, Feed, GroupShape, Intent, Listener, Port, Protocol,
-            TargetGroup, TargetType, Write,
+            Arn, ArnKind, Backend, Backing, Destination, Feed, GroupShape, Intent, Listener, Port,
+            Protocol, TargetGroup, TargetType, Write,
         },
         join, tags,
     },
@@ -326,7 +326,12 @@ impl<'a> Planner<'a> {
         arn: &Arn,
         listener: Option<&Listener>,
     ) -> Planned<Leg> {
-        let Some(group) = self.seen.target_group(arn) else {
+        let found = if self.can_look_up(arn, &[ArnKind::TargetGroup]) {
+            self.seen.target_group(arn)
+        } else {
+            None
+        };
+        let Some(group) = found else {
             let of = Resource::new(Kind::TargetGroup, arn);
             return Err(Finding::blocker(
                 Code::NotFound,

@@ -13,7 +13,7 @@ mod targets;
 use std::collections::BTreeSet;
 
 use self::seat::Seat;
-pub use self::targets::registered;
+pub use self::targets::{registered, some_of};
 use super::{Planned, Planner, balancer::Nlb};
 use crate::{
     model::{
