@@ -4,15 +4,12 @@ use clap::builder::NonEmptyStringValueParser as NonEmpty;
 
 use super::{
     Context, Error, Job, Result, Status, Writing,
-    args::{Confirm, DryRun, Format, Input, NoWait, Planning, examples, keyword},
-    plan, suggest, terminal,
+    args::{Confirm, DryRun, Input, NoWait, Planning, examples, keyword},
+    plan, suggest,
 };
-use crate::{
-    model::{
-        Adoption, Goal, OnDelete, ServiceId,
-        aws::{Arn, ArnKind},
-    },
-    report::style::{BOLD, paint},
+use crate::model::{
+    Adoption, Goal, OnDelete, ServiceId,
+    aws::{Arn, ArnKind},
 };
 
 #[derive(Debug, clap::Args)]
@@ -83,18 +80,7 @@ pub async fn run(mut args: Args, context: &Context) -> Result<Status> {
         yes: args.confirm.yes,
         max_deletes,
     };
-    let status = writing.run(async |records| job.plan(records).await).await?;
-    if status == Status::Done {
-        job.order.goal = Goal::Serve;
-        job.order.options.force_conflicts = false;
-        job.order.options.fix_tags = false;
-        let next = job.preview().await.map_err(|error| {
-            error.hint("the adoption itself is done; `lbctl plan` shows what is left to apply")
-        })?;
-        terminal::print(format!("\n{}\n\n", paint(BOLD, "What `lbctl apply` would do next:")))?;
-        plan::print(&next, Format::Text)?;
-    }
-    Ok(status)
+    writing.run(async |records| job.plan(records).await).await
 }
 
 /// An ARN says by itself whether it can be adopted from here.

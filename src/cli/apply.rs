@@ -48,12 +48,12 @@ pub async fn run(args: Args, context: &Context) -> Result<Status> {
     };
 
     let saved = load(path)?;
-    let mut job = Job::resume(context, saved.order, saved.piped)?;
+    let mut job = Job::resume(context, saved.order.clone(), saved.piped.clone())?;
     job.order.options.detail = true;
     let planner = async |records: &_| {
         let plan = job.plan(records).await?;
         let hint = || format!("make it again with `lbctl plan --out {}`", path.display());
-        saved.outline.check(&plan, records).map_err(|stale| Error::from(stale).hint(hint()))?;
+        saved.check(&plan, records).map_err(|stale| Error::from(stale).hint(hint()))?;
         Ok(plan)
     };
     writing(job.home().await?, max_deletes.max(saved.max_deletes)).run(planner).await

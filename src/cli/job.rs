@@ -117,7 +117,12 @@ impl<'a> Job<'a> {
         let (Backend { provider, aws }, config) =
             (self.context.backend()?, &*self.context.config());
         let desk = Desk { provider: &*provider, aws: aws.as_deref(), config, request, records };
-        Ok(desk.plan().await?)
+        let mut plan = desk.plan().await?;
+        if matches!(self.order.goal, Goal::Adopt(_)) && !plan.is_blocked() {
+            let (request, records) = plan.after_adoption(request, records);
+            plan.set_next_apply(provider.plan(&request, &records).await?);
+        }
+        Ok(plan)
     }
 
     async fn request(&self, records: &Records) -> Result<Request> {
@@ -133,9 +138,13 @@ impl<'a> Job<'a> {
             exactly_one(&services)?;
         }
         if self.order.live && !services.is_empty() {
-            let given = services.iter().filter_map(|id| objects.services.get(id));
+            let mut planned = services.clone();
+            if let Goal::Adopt(adoption) = &self.order.goal {
+                planned.extend(adoption.from_service.clone());
+            }
+            let given = planned.iter().filter_map(|id| objects.services.get(id));
             let fed_by =
-                given.flat_map(|one| service::forwards_to(one)).chain(services.clone()).collect();
+                given.flat_map(|one| service::forwards_to(one)).chain(planned.clone()).collect();
             self.context.cluster().await?.add_backends(&mut objects, &fed_by).await?;
         }
         Ok(Request {

@@ -39,7 +39,11 @@ impl Writing<'_> {
         if !shown.steps.iter().any(|step| step.is_shown() && step.withheld.is_none()) {
             return Ok(Status::of(&shown));
         }
-        terminal::confirm("Go ahead?").await?;
+        let question = match report::next_apply_warning(&shown) {
+            Some(_) => "Go ahead, although what follows is disruptive?",
+            None => "Go ahead?",
+        };
+        terminal::confirm(question).await?;
         let agreed = Outline::of(&shown);
         self.under_lock(async |records| {
             let plan = planner(records).await?;

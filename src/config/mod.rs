@@ -157,20 +157,29 @@ pub struct SecurityGroups {
     pub nodes: Vec<GroupId>,
     /// An existing group to use as the backend group (LBC's `--backend-security-group`).
     pub backend: Option<GroupId>,
-    /// Whether node rules that name a group admit only the ports in use. If not, every port
-    /// (LBC's `--disable-restricted-sg-rules`).
+    /// Whether node rules that name a group admit only the ports in use. If not, they admit every port,
+    /// protected ones included (LBC's `--disable-restricted-sg-rules`).
     pub restrict_ports: bool,
     /// The account's quota of inbound rules for each group and IP family.
     pub rule_quota: u32,
+    /// Ports that no node rule opens, unless a namespace's `open-protected-ports` lists them. The
+    /// default is SSH, etcd and the kubelet. A merged range of ports never spans one.
+    pub protected_ports: BTreeSet<u16>,
 }
 
 impl Default for SecurityGroups {
     fn default() -> Self {
-        Self { nodes: Vec::new(), backend: None, restrict_ports: true, rule_quota: 60 }
+        Self {
+            nodes: Vec::new(),
+            backend: None,
+            restrict_ports: true,
+            rule_quota: 60,
+            protected_ports: [22, 2379, 2380, 10250, 10255].into(),
+        }
     }
 }
 
-/// What a namespace's Services may use. A list that is left out sets no limit.
+/// What a namespace's Services may use. A setting that is left out sets no limit, and opens no protected port.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Limits {
@@ -178,10 +187,16 @@ pub struct Limits {
     pub eips: Option<BTreeSet<String>>,
     /// Certificates, by ARN.
     pub certificates: Option<BTreeSet<String>>,
-    /// Security groups, by id.
+    /// Security groups, by id. Listing the nodes' group, the backend group or another Service's
+    /// frontend group also lets the controller attach it.
     pub security_groups: Option<BTreeSet<String>>,
     /// The schemes that its load balancers may have.
     pub schemes: Option<BTreeSet<Scheme>>,
+    /// The ports in `security-groups.protected-ports` that its node rules may open.
+    pub open_protected_ports: BTreeSet<u16>,
+    /// How many rules its Services may need, together, in one security group that they share with
+    /// others: the nodes', or a shared load balancer's.
+    pub max_rules: Option<u32>,
 }
 
 /// How long lbctl waits, in seconds.

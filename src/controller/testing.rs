@@ -39,6 +39,7 @@ pub fn step(name: &str) -> Step {
         reason: "differs".into(),
         impact: Impact::Harmless,
         changes: Vec::new(),
+        implied: Vec::new(),
         withheld: None,
         after: Vec::new(),
         intent: Vec::new(),
@@ -55,5 +56,6 @@ pub fn plan(steps: impl IntoIterator<Item = Step>) -> Plan {
         scope: Scope { account: None, region: None, cluster: "prod".into(), ledger: "id".into() },
         sections: steps.iter().map(|step| (step.holder.clone(), Section::default())).collect(),
         steps,
+        next_apply: None,
     }
 }

@@ -41,9 +41,11 @@ keywords! {
 BeingDeleted = "being-deleted",
 /// Another controller still drives the Service or one of its target groups.
         OtherController = "other-controller",
-        /// `lbctl.toml` does not let this namespace use the address, certificate, group or scheme.
+        /// `lbctl.toml` does not let this namespace use the address, certificate, security group or scheme, or have so many rules.
         NamespaceLimit = "namespace-limit",
-        /// Nothing allows this Service to take up the resource.
+        /// The Service needs a node rule for a protected port, such as SSH's or the kubelet's.
+ProtectedPort = "protected-port",
+/// Nothing allows this Service to take up the resource.
         NoConsent = "no-consent",
         /// A reference matches nothing.
         NotFound = "not-found",

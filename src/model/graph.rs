@@ -56,6 +56,10 @@ impl Graph {
         node
     }
 
+    pub fn find(&self, kind: Kind, name: &str) -> Option<NodeIndex> {
+        self.known.get(&(kind, name.to_owned())).copied()
+    }
+
     pub fn needs(&self) -> &DiGraph<Node, ()> {
         &self.needs
     }

@@ -8,6 +8,7 @@ use super::{ServiceId, aws::Arn, keywords};
 
 /// The objects that a plan rests on. Cloning it copies no object.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, rename_all = "kebab-case")]
 pub struct Objects {
     /// Whether they were read from a cluster, where other controllers may be acting on them.
@@ -74,6 +75,7 @@ impl Family {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub struct Service {
     pub id: ServiceId,
@@ -101,6 +103,7 @@ pub struct Service {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub struct ServicePort {
     /// Empty for a Service's only port.
@@ -113,6 +116,7 @@ pub struct ServicePort {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub struct Node {
     pub provider_id: Option<String>,
@@ -127,6 +131,7 @@ pub struct Node {
 
 /// An EndpointSlice.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Slice {
     pub family: Family,
     pub ports: Vec<SlicePort>,
@@ -134,12 +139,14 @@ pub struct Slice {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct SlicePort {
     pub name: String,
     pub port: u16,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Endpoint {
     pub address: IpAddr,
     pub ready: bool,
@@ -149,6 +156,7 @@ pub struct Endpoint {
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, rename_all = "kebab-case")]
 pub struct Pod {
     /// As AWS takes it: `0x` and sixteen hex digits.
@@ -159,6 +167,7 @@ pub struct Pod {
 
 /// A TargetGroupBinding of the AWS Load Balancer Controller (LBC).
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub struct Binding {
     pub name: String,

@@ -62,6 +62,7 @@ impl Draft {
             reason: reason.into(),
             impact: if verb == Verb::Delete { Impact::Destructive } else { Impact::Harmless },
             changes: Vec::new(),
+            implied: Vec::new(),
             withheld: None,
             after: self.gate.iter().map(|gate| gate.0).collect(),
             intent: Vec::new(),
@@ -270,7 +271,9 @@ pub struct Builder<'a> {
 }
 
 impl Builder<'_> {
-    pub fn add(self) -> StepId {
+    pub fn add(mut self) -> StepId {
+        let Step { changes, implied, .. } = &mut self.drafted.step;
+        implied.retain(|implied| changes.iter().all(|change| change.field != implied.field));
         self.draft.steps.push(self.drafted);
         StepId(self.draft.steps.len() - 1)
     }
@@ -303,6 +306,12 @@ impl Builder<'_> {
 
     pub fn changes(mut self, changes: impl IntoIterator<Item = Change>) -> Self {
         self.drafted.step.changes.extend(changes);
+        self
+    }
+
+    /// The action also sets these fields. Those that are among the step's changes are shown once.
+    pub fn implying(mut self, changes: impl IntoIterator<Item = Change>) -> Self {
+        self.drafted.step.implied.extend(changes);
         self
     }
 

@@ -3,6 +3,7 @@
 pub mod aws;
 mod draft;
 pub mod merge;
+mod next_apply;
 mod order;
 pub mod patch;
 pub mod preconditions;
@@ -31,6 +32,8 @@ pub struct Plan {
     pub sections: BTreeMap<Holder, Section>,
     /// In an order in which they could run one by one.
     pub steps: Vec<Step>,
+    /// For an adoption: what the next apply, or the controller, will then do. It is only shown.
+    pub next_apply: Option<Box<Plan>>,
 }
 
 /// Where a plan holds.

@@ -36,7 +36,7 @@ impl Plan {
             add_draft(&mut graph, steps);
         }
         add_signals(&mut graph);
-        Self { scope, sections, steps: in_order(graph) }
+        Self { scope, sections, steps: in_order(graph), next_apply: None }
     }
 }
 

@@ -83,6 +83,8 @@ pub struct Step {
     pub reason: String,
     pub impact: Impact,
     pub changes: Vec<Change>,
+    /// The other fields that the action sets, such as defaults and ownership tags.
+    pub implied: Vec<Change>,
     /// Why it will not run, if it will not.
     pub withheld: Option<String>,
     /// The steps that must succeed first, as places in the plan. All come before this one.
@@ -110,6 +112,21 @@ impl Step {
 
     pub fn foresee(&self, record: &mut Record) {
         self.edits().for_each(|edit| record.edit(edit.clone()));
+    }
+
+    /// Returns every field that the step sets.
+    pub fn all_changes(&self) -> impl Iterator<Item = &Change> {
+        self.changes.iter().chain(&self.implied)
+    }
+
+    /// Returns whether an apply would send traffic elsewhere or cut it with this step.
+    pub fn affects_traffic(&self) -> bool {
+        let removes_target =
+            |change: &Change| change.field.facet == Facet::Target && change.desired.is_none();
+        self.is_pending()
+            && (self.impact != Impact::Harmless
+                || self.verb == Verb::Replace
+                || self.changes.iter().any(removes_target))
     }
 
     /// Whether a report shows it. Bookkeeping is shown only where it names a field.

@@ -6,7 +6,7 @@ use similar::{Algorithm, DiffTag, capture_diff_slices};
 
 use super::{FOLD_AT, counted, folded, names::Shown};
 use crate::{
-    model::{Change, Facet, Field, printable::one_line},
+    model::{Change, Facet, Field, join, printable::one_line, tags},
     plan::Verb,
 };
 
@@ -69,8 +69,18 @@ impl<'a> Fields<'a> {
     pub fn of(Shown { step, changes, .. }: &'a Shown<'_>) -> Self {
         let mut fields = Self { lines: Vec::new(), compared: Vec::new() };
         let mut members: BTreeMap<_, Vec<&str>> = BTreeMap::new();
+        let mut ownership_tags = Vec::new();
         for change in changes {
             match Sign::of(change, step.verb) {
+                Some(Sign::Add)
+                    if step.implied.contains(change) && is_ownership_tag(&change.field) =>
+                {
+                    ownership_tags.push(format!(
+                        "{}={}",
+                        change.field.name,
+                        shown(change.desired.as_deref())
+                    ));
+                }
                 Some(sign) if is_member(change) && change.field.facet != Facet::Tag => {
                     members.entry((change.field.facet, sign)).or_default().push(&change.field.name);
                 }
@@ -83,11 +93,19 @@ impl<'a> Fields<'a> {
                 None => fields.compared.push(change),
             }
         }
+        if !ownership_tags.is_empty() {
+            fields.lines.push((Sign::Add, format!("tags {}", join(ownership_tags))));
+        }
         for ((facet, sign), names) in members {
             fields.lines.extend(list(facet, &names).into_iter().map(|line| (sign, line)));
         }
         fields
     }
+}
+
+/// Every new resource gets much the same ownership tags, so they share a line.
+fn is_ownership_tag(field: &Field) -> bool {
+    field.facet == Facet::Tag && tags::is_reserved(&field.name)
 }
 
 /// Targets share a line. Rules and certificates are long, and each is worth reading.

@@ -30,6 +30,9 @@ struct Report<'a> {
     steps: Vec<Step<'a>>,
     findings: Vec<Held<'a, &'a Finding>>,
     advice: Vec<Held<'a, &'a Advice>>,
+    /// For `adopt --dry-run`: what the next apply, or the controller, will then do.
+    #[serde(rename = "next-apply", skip_serializing_if = "Option::is_none")]
+    next_apply: Option<Box<Report<'a>>>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -92,6 +95,10 @@ struct Held<'a, T> {
 }
 
 pub fn plan(plan: &Plan) -> serde_json::Result<String> {
+    to_text(&report(plan))
+}
+
+fn report(plan: &Plan) -> Report<'_> {
     let names = Names::of(plan);
     let mut report = Report {
         version: VERSION,
@@ -101,6 +108,7 @@ pub fn plan(plan: &Plan) -> serde_json::Result<String> {
         steps: steps(plan, &names),
         findings: Vec::new(),
         advice: Vec::new(),
+        next_apply: plan.next_apply.as_deref().map(|next| Box::new(report(next))),
     };
     for (holder, section) in &plan.sections {
         report.services.extend(holder.service().map(|service| Service {
@@ -111,7 +119,7 @@ pub fn plan(plan: &Plan) -> serde_json::Result<String> {
         report.findings.extend(section.findings.iter().map(|item| Held { holder, item }));
         report.advice.extend(section.advice.iter().map(|item| Held { holder, item }));
     }
-    to_text(&report)
+    report
 }
 
 /// Prints a value as JSON. JSON allows bidirectional controls and some line breaks as they are, so

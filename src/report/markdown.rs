@@ -2,12 +2,12 @@
 //! that may become markup, a link or a mention.
 
 use super::{
-    described,
+    CONTROLLER_ACTS, NEXT_APPLY, described,
     digest::{Digest, Group},
     fields::{self, Fields, SIDES},
     folded, hazard,
     names::{Names, Shown},
-    owner, place,
+    next_apply_warning, owner, place,
     style::visible,
 };
 use crate::{
@@ -16,15 +16,25 @@ use crate::{
 };
 
 pub fn plan(plan: &Plan) -> String {
+    let mut blocks = body("lbctl", plan);
+    if let Some(next) = &plan.next_apply {
+        blocks.extend(body(NEXT_APPLY, next));
+        blocks.extend(next.has_changes().then(|| CONTROLLER_ACTS.to_owned()));
+        blocks.extend(next_apply_warning(plan).map(|warning| format!("**{}**", prose(&warning))));
+    }
+    blocks.join("\n\n") + "\n"
+}
+
+fn body(heading: &str, plan: &Plan) -> Vec<String> {
     let names = Names::of(plan);
     let Digest { groups, quiet, summary } = Digest::of(plan, &names);
-    let mut blocks = vec![format!("### lbctl\n\n**{summary}**")];
+    let mut blocks = vec![format!("### {heading}\n\n**{summary}**")];
     blocks.extend(place(&plan.scope).map(|place| format!("For {}.", prose(&place))));
     blocks.extend(groups.iter().flat_map(group));
     if !quiet.is_empty() {
         blocks.push(format!("Up to date: {}", folded(quiet.iter())));
     }
-    blocks.join("\n\n") + "\n"
+    blocks
 }
 
 fn group(group: &Group<'_>) -> Vec<String> {

@@ -18,12 +18,30 @@ use std::fmt::Display;
 pub use summary::Summary;
 
 use crate::{
-    model::{Finding, Resource, join},
-    plan::{Impact, Scope, Step},
+    model::{Finding, Resource, join, printable::one_line},
+    plan::{Impact, Plan, Scope, Step},
 };
 
 /// How many members of a list are spelled out.
 const FOLD_AT: usize = 6;
+
+/// The heading of what follows an adoption.
+const NEXT_APPLY: &str = "What `lbctl apply` would do next";
+const CONTROLLER_ACTS: &str =
+    "A running controller does this within seconds of the adoption, without asking.";
+
+/// Returns a warning if the apply that follows this adoption moves or cuts traffic.
+pub fn next_apply_warning(adoption: &Plan) -> Option<String> {
+    let steps = adoption.next_apply.as_ref()?.steps.iter().filter(|step| step.affects_traffic());
+    let mut steps: Vec<_> = steps.map(|step| format!("{} {}", step.verb, step.resource)).collect();
+    steps.dedup();
+    (!steps.is_empty()).then(|| {
+        format!(
+            "This is disruptive: the next apply, or a running controller, will move or cut traffic ({}).",
+            one_line(&folded(steps.iter()))
+        )
+    })
+}
 
 /// Where a plan holds, if it is about anything.
 fn place(scope: &Scope) -> Option<String> {

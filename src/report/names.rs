@@ -39,6 +39,6 @@ impl Names {
     }
 
     pub fn step<'a>(&self, step: &'a Step) -> Shown<'a> {
-        Shown { step, changes: step.changes.iter().map(|change| self.change(change)).collect() }
+        Shown { step, changes: step.all_changes().map(|change| self.change(change)).collect() }
     }
 }

@@ -3,12 +3,12 @@
 use anstyle::Style;
 
 use super::{
-    described,
+    CONTROLLER_ACTS, NEXT_APPLY, described,
     digest::{Digest, Group},
     fields::{self, Fields, Marked, SIDES, Sign},
     folded, hazard,
     names::{Names, Shown},
-    owner, place,
+    next_apply_warning, owner, place,
     style::{BOLD, CYAN, DIM, GREEN, PLAIN, RED, YELLOW, hanging, paint, visible},
 };
 use crate::{
@@ -21,15 +21,27 @@ const WIDTH: usize = 100;
 const INDENT: &str = "      ";
 
 pub fn plan(plan: &Plan) -> String {
+    let mut blocks = Vec::from_iter(place(&plan.scope).map(|it| paint(DIM, format!("For {it}"))));
+    blocks.extend(body(plan));
+    if let Some(next) = &plan.next_apply {
+        blocks.push(paint(BOLD, format!("{NEXT_APPLY}:")));
+        blocks.extend(body(next));
+        blocks.extend(next.has_changes().then(|| CONTROLLER_ACTS.to_owned()));
+        blocks.extend(next_apply_warning(plan).map(|warning| paint(RED.bold(), warning)));
+    }
+    blocks.join("\n\n") + "\n"
+}
+
+fn body(plan: &Plan) -> Vec<String> {
     let names = Names::of(plan);
     let Digest { groups, quiet, summary } = Digest::of(plan, &names);
-    let mut blocks = Vec::from_iter(place(&plan.scope).map(|it| paint(DIM, format!("For {it}"))));
+    let mut blocks = Vec::new();
     blocks.extend(groups.iter().flat_map(group).map(|lines| lines.join("\n")));
     if !quiet.is_empty() {
         blocks.push(format!("Up to date: {}", folded(quiet.iter())));
     }
     blocks.push(paint(BOLD, summary));
-    blocks.join("\n\n") + "\n"
+    blocks
 }
 
 /// Blocks of lines, to be parted by blank ones.

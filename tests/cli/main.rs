@@ -10,5 +10,6 @@ mod hostile_text;
 mod manual;
 mod merge;
 mod saved;
+mod shown;
 mod stale_records;
 mod usage;

@@ -33,13 +33,17 @@ pub fn create(case: Case<'_>, intent: &Intent, name: &str, draft: &mut Draft) ->
     let settings =
         stated.into_iter().filter_map(|(name, value)| Some((Field::setting(name), value?)));
     let fields = settings.chain(labels.iter().map(|(k, v)| (Field::new(Facet::Tag, k), &**v)));
-    let (mut entry, changes) = born(name, ownership, fields);
+    let (mut entry, mut changes) = born(name, ownership, fields);
+    // A saved plan of version 1 did not have this label among its changes.
+    let on_delete = Field::new(Facet::Tag, labels::key(tags::ON_DELETE));
+    let implied: Vec<_> = changes.extract_if(.., |change| change.field == on_delete).collect();
     entry.zone = Some(case.estate.zone.clone());
     let description = intent.description.clone().unwrap_or_default();
     let address = Edit::Address(Some(address_placeholder(&draft.holder, &key)));
     draft
         .step(Verb::Create, &of, "the Service has none")
         .changes(changes)
+        .implying(implied)
         .creating(&key, entry)
         .act(Write::CreateBalancer(NewBalancer { name: name.to_owned(), description, labels }))
         .result(address)
@@ -91,11 +95,11 @@ fn wanted_labels(case: Case<'_>, ownership: Ownership, of: &Resource, draft: &mu
 pub fn take_up(case: Case<'_>, held: &Held<'_, Balancer>, seats: &[Seat<'_>], draft: &mut Draft) {
     let Held { found, entry, tie } = held;
     let (key, of) = (Key::balancer(), case.resource(found));
-    let no_tags = case.record.no_tags || (case.request.options.no_tags && tie.is_adoption());
-    let is_labelled = Mark::from_tags(&found.tags()).is_some_and(|mark| case.is_named_by(&mark));
+    let no_tags =
+        case.record.no_tags || (case.request.options.no_tags && !entry.ownership.is_created());
     let wanted = match entry.ownership {
         Ownership::Shared => Labels::new(),
-        Ownership::Adopted(_) if no_tags && !is_labelled => Labels::new(),
+        Ownership::Adopted(_) if no_tags => Labels::new(),
         ownership => wanted_labels(case, ownership, &of, draft),
     };
 
@@ -107,7 +111,11 @@ pub fn take_up(case: Case<'_>, held: &Held<'_, Balancer>, seats: &[Seat<'_>], dr
     let mut edits: Vec<_> = changed.map(|(key, entry)| Edit::put(&key, entry.clone())).collect();
     edits.extend((case.record.address != found.ip).then(|| Edit::Address(found.ip.clone())));
     edits.extend((case.record.no_tags != no_tags).then_some(Edit::NoTags(no_tags)));
-    let verb = if tie.is_adoption() { Verb::Adopt } else { Verb::Record };
+    let verb = if tie.is_adoption() || case.record.no_tags != no_tags {
+        Verb::Adopt
+    } else {
+        Verb::Record
+    };
     if !edits.is_empty() || tie.is_adoption() {
         let step = draft.step(verb, &of, reason(entry.ownership, *tie)).results(edits).add();
         draft.gate(step);
@@ -117,6 +125,7 @@ pub fn take_up(case: Case<'_>, held: &Held<'_, Balancer>, seats: &[Seat<'_>], dr
     let writes = draft.settle(&of, &key, merged);
     if !writes.is_empty() {
         let (verb, why) = match verb {
+            Verb::Adopt if no_tags => (verb, "it is to have no labels of lbctl's".to_owned()),
             Verb::Adopt => (verb, "its labels say whose it is".to_owned()),
             _ => (Verb::Update, merge::reason(&writes)),
         };

@@ -50,7 +50,8 @@ pub fn hold_balancer<'a>(
     found: &'a Balancer,
     bookings: &mut Bookings,
 ) -> Result<Held<'a, Balancer>, Finding> {
-    let (labelled, rival) = (Mark::from_tags(&found.tags()), case.rival(found));
+    let rival = case.rival(found).filter(|_| !is_being_relabelled(case, found));
+    let labelled = Mark::from_tags(&found.tags());
     let names_us = labelled.is_some_and(|mark| case.is_named_by(&mark));
     if let Some(rival) = rival.as_ref().filter(|_| names_us && order.adoption.is_none()) {
         return Err(other_ledger(case, found, rival));
@@ -88,6 +89,17 @@ pub fn hold_balancer<'a>(
     }
     entry.zone = Some(case.estate.zone.clone());
     Ok(Held { found, entry, tie })
+}
+
+/// Returns whether a transfer has recorded the other ledger's label as its own to rewrite.
+fn is_being_relabelled(case: Case<'_>, found: &Balancer) -> bool {
+    let key = labels::key(tags::LEDGER);
+    let entry = case.record.balancer().filter(|entry| entry.id.as_deref() == Some(&found.id));
+    let claim = entry.and_then(|entry| entry.claims.get(&Field::new(Facet::Tag, &key)));
+    let names_service = Mark::from_tags(&found.tags()).is_some_and(|mark| case.is_named_by(&mark));
+    names_service
+        && case.record.ledger.as_ref() == Some(&case.records.ledger)
+        && claim.is_some_and(|claim| found.labels.get(&key) == Some(&claim.value))
 }
 
 fn landed(pending: &Entry, id: &str) -> Entry {

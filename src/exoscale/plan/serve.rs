@@ -17,7 +17,7 @@ use crate::{
         exoscale::{Balancer, Intent, PoolSource, State, instance_ids},
         join,
     },
-    plan::{Draft, Verb, Withholding, placeholder},
+    plan::{Draft, Verb, Withholding, placeholder, saved::SERVICE_BASIS},
 };
 
 pub(super) fn plan(case: Case<'_>, order: &Order<'_>, bookings: &mut Bookings, draft: &mut Draft) {
@@ -235,7 +235,7 @@ fn detail(
     }
     draft.section.graph = Some(graph);
     draft.section.basis.extend([
-        ("the Service".to_owned(), digest(&(intent, pools.for_new.as_ref().ok()))),
+        (SERVICE_BASIS.to_owned(), digest(&(intent, pools.for_new.as_ref().ok()))),
         (balancer.to_string(), digest(&held.map(|held| held.found))),
     ]);
 }

@@ -1,6 +1,9 @@
 //! What a Service asks of AWS, whichever dialect it was written in.
 //!
 //! `None`, an empty list and an absent key all mean that the Service has no opinion.
+//!
+//! A saved plan holds a digest of the serialised intent. Renaming a field makes every saved plan stale,
+//! unless serde keeps the old name.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -28,7 +31,7 @@ keywords! {
 }
 
 /// A value that the Service may state, and the one that a new resource gets if it does not.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 pub struct Wish<T> {
     pub stated: Option<T>,
     pub default: T,
@@ -40,7 +43,7 @@ impl<T: Clone> Wish<T> {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Intent {
     pub dialect: Dialect,
     /// `lbctl.io/load-balancer` or `lbctl.io/load-balancer-tags`.
@@ -61,7 +64,7 @@ pub struct Intent {
     pub ports: BTreeMap<u16, Port>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub enum Reference {
     Arn(Arn),
     Name(String),
@@ -69,7 +72,7 @@ pub enum Reference {
 }
 
 /// Subnets and addresses. Lists keep the Service's order, since some pair by position.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
 pub struct Placement {
     /// Ids or `Name` tags.
     pub subnets: Vec<String>,
@@ -81,7 +84,7 @@ pub struct Placement {
     pub load_balancer_ip: Option<IpAddr>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Security {
     pub groups: Groups,
     /// Source ranges and prefix lists. Absent where anyone may connect.
@@ -96,7 +99,7 @@ pub struct Security {
 }
 
 /// The load balancer's own security groups.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub enum Groups {
     /// A new load balancer gets a frontend group of lbctl's.
     Managed,
@@ -124,7 +127,7 @@ impl Groups {
 }
 
 /// One listener.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Port {
     pub protocol: Protocol,
     /// Present exactly when the protocol is TLS.
@@ -135,7 +138,7 @@ pub struct Port {
     pub sticky: bool,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct TlsWish {
     pub certificate: Arn,
     /// The SNI list. LBC puts the default certificate on it too.
@@ -144,13 +147,13 @@ pub struct TlsWish {
     pub alpn: Option<Alpn>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Route {
     pub to: Destination,
     pub weight: u16,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub enum Destination {
     /// A target group that lbctl feeds.
     Backend(Box<Backend>),
@@ -174,7 +177,7 @@ impl Port {
 }
 
 /// One target group.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Backend {
     /// Its `target_type` is the stated one, or else the default.
     pub feed: Feed,
@@ -194,7 +197,7 @@ pub struct Backend {
 }
 
 /// What the Service states, and for `externalTrafficPolicy: Local` the protocol, port and path.
-#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
 pub struct HealthWish {
     pub protocol: Option<HealthProtocol>,
     pub port: Option<HealthPort>,

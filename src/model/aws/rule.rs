@@ -102,6 +102,8 @@ impl FromStr for Peer {
     }
 }
 
+serde_as_text!(Peer);
+
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Rule {
     pub protocol: IpProtocol,

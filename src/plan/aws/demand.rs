@@ -1,6 +1,9 @@
 //! Who needs which rule in which node group.
 
-use std::collections::{BTreeMap, btree_map::Entry};
+use std::{
+    collections::{BTreeMap, btree_map::Entry},
+    ops::RangeInclusive,
+};
 
 use crate::model::{
     Holder,
@@ -83,12 +86,16 @@ impl Demand {
     }
 
     /// The rules needed in a node group. Of those that name a group, and so merge into a range,
-    /// only the lowest and highest port.
-    pub fn rules(&self, group: &GroupId) -> Vec<Rule> {
+    /// only the lowest and highest port in each of these spans.
+    pub fn rules(&self, group: &GroupId, spans: &[RangeInclusive<i32>]) -> Vec<Rule> {
         let mut rules = Vec::new();
         for (peer, ports) in self.rules.get(group).into_iter().flatten() {
-            for protocol in [IpProtocol::Tcp, IpProtocol::Udp] {
-                let mut ports = ports.range((protocol, 0)..=(protocol, i32::MAX));
+            let protocols = [IpProtocol::Tcp, IpProtocol::Udp];
+            for (protocol, span) in protocols
+                .into_iter()
+                .flat_map(|protocol| spans.iter().map(move |span| (protocol, span)))
+            {
+                let mut ports = ports.range((protocol, *span.start())..=(protocol, *span.end()));
                 let ports: Vec<_> = match peer {
                     Peer::Group(_) => ports.next().into_iter().chain(ports.next_back()).collect(),
                     _ => ports.collect(),

@@ -1,13 +1,15 @@
 //! What only some callers need: a Service's graph, and what its steps rest on.
 
+use std::collections::BTreeMap;
+
 use super::{Planner, balancer::Nlb};
 use crate::{
     model::{
-        Entry, Facet, Graph, Key, Kind, Record, Resource, Standing,
-        aws::{Arn, Balancer, BalancerState, Destination, Intent},
+        Entry, Facet, Graph, Key, Kind, Record, Resource, ServiceId, Standing,
+        aws::{Arn, Balancer, BalancerState, Destination, GroupId, Intent, Opening, Rule},
         digest,
     },
-    plan::is_placeholder,
+    plan::{Draft, is_placeholder, saved::SERVICE_BASIS},
 };
 
 impl Planner<'_> {
@@ -60,21 +62,57 @@ impl Planner<'_> {
                 for (target, _) in entry.claimed(Facet::Target) {
                     graph.need(group, Resource::new(Kind::Target, target), None);
                 }
-                for opening in &entry.openings {
-                    let rule = graph.need(group, Resource::new(Kind::Rule, &opening.rule), None);
-                    graph.need(
-                        rule,
-                        Resource::new(Kind::SecurityGroup, &opening.group),
-                        Some(Standing::Shared),
-                    );
-                }
             }
         }
         self.draft.section.graph = Some(graph);
     }
 
-    /// A digest of each existing resource that the record has or gets.
-    pub(super) fn note_basis(&mut self) {
+    /// Adds to each Service's graph the rules that admit its traffic once the whole plan is applied.
+    /// One rule can serve many Services, so this comes after they have all been planned.
+    pub(super) fn draw_node_rules(&self, drafts: &mut [Draft]) {
+        let mut rules_by_group = BTreeMap::new();
+        for draft in drafts {
+            let (Some(graph), Some(record)) =
+                (&mut draft.section.graph, self.neighbours.record(&draft.holder))
+            else {
+                continue;
+            };
+            for entry in record.resources.values() {
+                let Some(target_group) = graph.find(Kind::TargetGroup, &entry.name) else {
+                    continue;
+                };
+                for Opening { group, rule: needed, .. } in &entry.openings {
+                    let rules =
+                        rules_by_group.entry(group).or_insert_with(|| self.final_rules(group));
+                    let Some(rule) = rules.iter().find(|rule| rule.covers(needed)) else {
+                        continue;
+                    };
+                    let rule = graph.need(target_group, Resource::new(Kind::Rule, rule), None);
+                    graph.need(
+                        rule,
+                        Resource::new(Kind::SecurityGroup, group),
+                        Some(Standing::Shared),
+                    );
+                }
+            }
+        }
+    }
+
+    /// Returns the rules that a node group has after this plan, lbctl's own first.
+    fn final_rules(&self, id: &GroupId) -> Vec<Rule> {
+        let Some(group) = self.seen.group(id) else { return Vec::new() };
+        if !self.config.capabilities.node_rules {
+            return group.ingress.keys().cloned().collect();
+        }
+        let others = group.ingress.keys().filter(|rule| !self.cluster_claims(id, rule)).cloned();
+        self.node_rules(group, std::iter::empty()).into_iter().chain(others).collect()
+    }
+
+    /// Notes a digest of what the Service asks for, and of each existing resource that the record has or gets.
+    pub(super) fn note_basis(&mut self, id: &ServiceId) {
+        if let Some(reading) = self.inputs.readings.get(id) {
+            self.draft.section.basis.insert(SERVICE_BASIS.to_owned(), digest(&reading.intent));
+        }
         let (seen, after) = (self.seen, self.foreseen());
         let existing =
             |entry: &Entry| entry.id.as_deref().filter(|id| !is_placeholder(id)).map(Arn::from);

@@ -1,6 +1,10 @@
 //! How a resource gets into a record: by adoption, by recovery from its tags, or by creation.
 
-use super::{Held, Planned, Planner, tag_evidence::TagEvidence};
+use super::{
+    Held, Planned, Planner,
+    tag_evidence::TagEvidence,
+    written_fields::{self, Fields},
+};
 use crate::{
     model::{
         Change, Claim, Code, Edit, Entry, Facet, Field, Finding, Key, OnDelete, Ownership,
@@ -173,13 +177,15 @@ impl Planner<'_> {
         Held { ready, ..Held::recorded(&key, &entry, resource) }
     }
 
-    /// Drafts a create. `finish` gives the step its fields and what it runs after.
+    /// Drafts a create. `fields` are all that the write sets. `finish` gives the step those that the
+    /// Service asked for, and what it runs after.
     pub(super) fn create(
         &mut self,
         key: Key,
         resource: Resource,
         mut entry: Entry,
         write: Write,
+        fields: Fields,
         finish: impl FnOnce(Builder<'_>) -> Builder<'_>,
     ) -> Held {
         let was = self.entry(&key);
@@ -194,7 +200,10 @@ impl Planner<'_> {
             entry.claims.extend(members.map(|(field, claim)| (field.clone(), claim.clone())));
             entry.openings.clone_from(&was.openings);
         }
-        let step = self.draft.step(Verb::Create, &resource, reason);
+        let step = self
+            .draft
+            .step(Verb::Create, &resource, reason)
+            .implying(written_fields::changes(&Fields::new(), fields));
         let ready = Some(finish(step.creating(&key, entry.clone()).act(write)).add());
         self.kept.insert(key.clone());
         Held { id: placeholder(&self.mark.holder, &key), key, resource, entry, ready, is_new: true }

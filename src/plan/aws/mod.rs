@@ -27,6 +27,7 @@ mod signal;
 mod switches;
 mod tag_evidence;
 mod tagging;
+mod written_fields;
 
 use std::collections::BTreeMap;
 
@@ -136,6 +137,9 @@ impl<'a> Inputs<'a> {
             }
             let mut planner = Planner::new(self, seen, neighbours, Holder::Cluster);
             planner.plan_cluster(&transferred_from)?;
+            if self.request.options.detail {
+                planner.draw_node_rules(&mut drafts);
+            }
             drafts.push(planner.draft);
         }
         Ok(drafts)

@@ -8,7 +8,7 @@ use std::{
 use super::demand::Demand;
 use crate::{
     model::{
-        Edit, Entry, Facet, Holder, Key, Kind, LedgerId, Record, Records,
+        Edit, Entry, Facet, Holder, Key, Kind, LedgerId, Record, Records, ServiceId,
         aws::{GroupId, Opening, Rule, VpcId, Write},
         tags,
     },
@@ -196,6 +196,20 @@ impl Neighbours {
             .filter_map(|(holder, key)| Some((holder, self.record(holder)?.resources.get(key)?)))
     }
 
+    /// Returns the entries of the other Services in a Service's namespace.
+    pub fn entries_in_namespace_of<'a>(
+        &'a self,
+        service: &'a ServiceId,
+    ) -> impl Iterator<Item = &'a Entry> {
+        let first = Holder::Service(ServiceId::new(&service.namespace, ""));
+        self.records
+            .range(first..)
+            .map_while(|(holder, record)| Some((holder.service()?, record)))
+            .take_while(|(other, _)| other.namespace == service.namespace)
+            .filter(move |(other, _)| *other != service)
+            .flat_map(|(_, record)| record.resources.values())
+    }
+
     pub fn is_attached(&self, group: &str) -> bool {
         self.attached.contains_key(group)
     }
@@ -232,7 +246,7 @@ mod tests {
     use super::*;
     use crate::{
         model::{
-            Claim, Field, Ownership, Resource, ServiceId,
+            Claim, Field, Ownership, Resource,
             aws::{IpProtocol, Peer},
         },
         plan::Verb,

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::{
     Held, Planned, Planner,
     holding::{Marked, new_entry},
-    names, signal,
+    names, signal, written_fields,
 };
 use crate::{
     model::{
@@ -61,9 +61,10 @@ impl<'a> Planner<'a> {
             Holder::Cluster => "What nodes and pods admit load balancers by".to_owned(),
         };
         let tags = self.first_tags(&key, entry.ownership, asked);
+        let fields = written_fields::of_new_security_group(&description, vpc, &tags);
         let write = Write::CreateGroup { name, description, vpc: vpc.clone(), tags };
         let made = signal::made(&placeholder(&self.mark.holder, &key).into());
-        let held = self.create(key, resource, entry, write, |step| step.emits(made));
+        let held = self.create(key, resource, entry, write, fields, |step| step.emits(made));
         self.sync_tags(&held, asked, asked);
         Ok(held)
     }
@@ -156,6 +157,16 @@ impl<'a> Planner<'a> {
         })
     }
 
+    /// Returns how much a rule counts against a security group's quota for IPv6, or for IPv4.
+    pub(super) fn rule_weight(&self, rule: &Rule, ipv6: bool) -> u32 {
+        match &rule.peer {
+            Peer::Cidr(_) => u32::from(rule.peer.is_ipv6() == ipv6),
+            Peer::Group(_) => 1,
+            Peer::PrefixList(_) if ipv6 => 0,
+            Peer::PrefixList(list) => self.seen.prefix_list_weight(list).unwrap_or(1),
+        }
+    }
+
     /// Old and new rules stand side by side for a moment, so both count.
     pub(super) fn check_quota(
         &self,
@@ -166,12 +177,7 @@ impl<'a> Planner<'a> {
         let new: Vec<&Rule> = desired.iter().filter(|rule| !observed.contains_key(rule)).collect();
         let quota = self.config.security_groups.rule_quota;
         for ipv6 in [false, true].into_iter().filter(|_| !new.is_empty()) {
-            let weight = |rule: &Rule| match &rule.peer {
-                Peer::Cidr(_) => u32::from(rule.peer.is_ipv6() == ipv6),
-                Peer::Group(_) => 1,
-                Peer::PrefixList(_) if ipv6 => 0,
-                Peer::PrefixList(list) => self.seen.prefix_list_weight(list).unwrap_or(1),
-            };
+            let weight = |rule: &Rule| self.rule_weight(rule, ipv6);
             let has: u32 = observed.keys().map(weight).sum();
             let adds: u32 = new.iter().copied().map(weight).sum();
             if adds > 0 && has + adds > quota {

@@ -45,7 +45,7 @@ impl<'a> Planner<'a> {
             self.yield_to_driver(service);
         }
         if self.request.options.detail {
-            self.note_basis();
+            self.note_basis(id);
         }
         Ok(())
     }

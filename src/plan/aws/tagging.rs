@@ -71,6 +71,11 @@ impl Planner<'_> {
 
     pub(super) fn sync_tags(&mut self, held: &Held, observed: &Tags, asked: &Tags) {
         if self.leaves_untagged(held) {
+            // It may have been adopted with tags before.
+            self.restore_tags(held, observed);
+            if held.entry.ownership.is_owned() {
+                self.disown(held, observed);
+            }
             return;
         }
         let mut desired = asked.clone();
@@ -112,6 +117,9 @@ impl Planner<'_> {
         let cluster_tag = self.cluster_tag();
         let shared = !held.entry.ownership.is_owned() || self.leaves_untagged(held);
         let claimed = held.entry.claimed(Facet::Tag).map(|(key, _)| key);
+        // On an owned resource, a claim on the ledger's tag only says that the tags are yet to be written.
+        let claimed =
+            claimed.filter(|key| !(held.entry.ownership.is_owned() && *key == tags::LEDGER));
         let keys: BTreeSet<&str> = desired.keys().map(String::as_str).chain(claimed).collect();
         let mut merged = Merged::default();
         for key in keys.into_iter().filter(|key| shared || !tags::is_reserved(key)) {

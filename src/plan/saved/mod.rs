@@ -9,31 +9,35 @@ use std::{collections::BTreeSet, path::PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-pub use outline::Outline;
+pub use outline::{Outline, SERVICE_BASIS, Stale};
 
 use super::Plan;
 use crate::{
-    model::{Goal, Objects, Options, ServiceId},
+    model::{Goal, Objects, Options, Records, ServiceId},
     source::{Fault, Source},
 };
 
-const VERSION: u32 = 1;
+/// Version 2 added each step's implied fields, and the Service to the basis on AWS. Any addition
+/// must raise it, so that an older lbctl asks for an upgrade.
+const VERSION: u32 = 2;
 const HEADING: &str = "# A plan saved by lbctl. `lbctl apply FILE` carries it out.\n";
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Saved {
     version: u32,
     pub max_deletes: usize,
     pub order: Order,
     #[serde(rename = "plan")]
-    pub outline: Outline,
+    outline: Outline,
     /// The manifests, where they came from standard input. Files are read again.
     pub piped: Option<Objects>,
 }
 
 /// What an operator asked for.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Order {
     pub goal: Goal,
@@ -52,6 +56,14 @@ pub struct Order {
 impl Saved {
     pub fn new(plan: &Plan, order: Order, piped: Option<Objects>, max_deletes: usize) -> Self {
         Self { version: VERSION, max_deletes, order, outline: Outline::of(plan), piped }
+    }
+
+    /// Fails unless a fresh plan, made from these records, is still the one that was saved.
+    pub fn check(&self, plan: &Plan, records: &Records) -> Result<(), Stale> {
+        match self.version {
+            1 => self.outline.check_version_1(plan, records),
+            _ => self.outline.check(plan, records),
+        }
     }
 
     pub fn to_toml(&self) -> Result<String, toml::ser::Error> {
@@ -73,11 +85,11 @@ impl Saved {
             )
         };
         match toml::from_str::<Header>(&source.text).map_err(unreadable)?.version {
-            VERSION => toml::from_str(&source.text).map_err(unreadable),
+            1..=VERSION => toml::from_str(&source.text).map_err(unreadable),
             other => Err(source.fault(
                 None,
                 format!(
-                    "this plan has version {other}, and this lbctl reads version {VERSION}; \
+                    "this plan has version {other}, and this lbctl reads up to version {VERSION}; \
                      upgrade lbctl, or make the plan again"
                 ),
             )),

@@ -13,12 +13,16 @@ use crate::{
     plan::{Impact, Plan, Scope, Step, Verb},
 };
 
+/// The name under which a plan's basis has the digest of all that a Service asks for.
+pub const SERVICE_BASIS: &str = "the Service";
+
 /// How many differences a refusal lists.
 const MOST_DIFFERENCES: usize = 10;
 
 /// What an operator agrees to when they agree to a plan. Target membership is left out, since it
 /// follows pods, and so is waiting.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 pub struct Outline {
     scope: Scope,
@@ -30,6 +34,7 @@ pub struct Outline {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
 struct Line {
     holder: Holder,
@@ -42,6 +47,9 @@ struct Line {
     withheld: bool,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     changes: Vec<Change>,
+    /// A saved plan of version 1 has none of these.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    implied: Vec<Change>,
 }
 
 impl Line {
@@ -57,6 +65,7 @@ impl Line {
             impact: step.impact,
             withheld: step.withheld.is_some(),
             changes: changes.cloned().collect(),
+            implied: step.implied.clone(),
         })
     }
 }
@@ -88,7 +97,12 @@ impl Outline {
             plan.sections.iter().map(|(holder, section)| (holder.clone(), section.basis.clone()));
         Self {
             scope: plan.scope.clone(),
-            steps: plan.steps.iter().filter_map(Line::of).collect(),
+            steps: plan
+                .steps
+                .iter()
+                .chain(plan.next_apply.iter().flat_map(|next| &next.steps))
+                .filter_map(Line::of)
+                .collect(),
             // The cluster has a section only while it has steps, which targets alone can bring.
             basis: basis.filter(|(holder, _)| holder.service().is_some()).collect(),
         }
@@ -96,7 +110,22 @@ impl Outline {
 
     /// Whether a fresh plan, made from these records, is still the one outlined.
     pub fn check(&self, plan: &Plan, records: &Records) -> Result<(), Stale> {
+        self.compare(Self::of(plan), records)
+    }
+
+    /// Does the same for a saved plan of version 1, which is held only to what that version recorded.
+    pub(super) fn check_version_1(&self, plan: &Plan, records: &Records) -> Result<(), Stale> {
         let mut now = Self::of(plan);
+        now.steps.iter_mut().for_each(|line| line.implied.clear());
+        for (holder, basis) in &mut now.basis {
+            if !self.basis.get(holder).is_some_and(|then| then.contains_key(SERVICE_BASIS)) {
+                basis.remove(SERVICE_BASIS);
+            }
+        }
+        self.compare(now, records)
+    }
+
+    fn compare(&self, mut now: Self, records: &Records) -> Result<(), Stale> {
         if self.scope.ledger == LedgerId::unborn() && records.held.is_empty() {
             now.forget_ledger();
         }
@@ -111,7 +140,8 @@ impl Outline {
     /// A ledger gets its id when it is first locked, which is after its first plan.
     fn forget_ledger(&mut self) {
         let id = std::mem::replace(&mut self.scope.ledger, LedgerId::unborn());
-        let changes = self.steps.iter_mut().flat_map(|line| &mut line.changes);
+        let changes =
+            self.steps.iter_mut().flat_map(|line| line.changes.iter_mut().chain(&mut line.implied));
         for desired in changes.filter_map(|change| change.desired.as_mut()) {
             *desired = desired.replace(&*id, &self.scope.ledger);
         }

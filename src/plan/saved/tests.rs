@@ -27,7 +27,24 @@ fn staleness(then: &Plan, now: &Plan) -> Option<String> {
 }
 
 #[test]
-fn the_first_version_is_still_read_and_written() {
+fn a_change_to_the_stored_form_raises_the_version() {
+    crate::generated::check_frozen_schema::<Saved>(&format!("plan-v{VERSION}"));
+}
+
+#[test]
+fn the_first_version_is_held_only_to_what_it_recorded() {
+    let mut now =
+        plan("one", |web| drop(web.section.basis.insert(SERVICE_BASIS.into(), "new".into())));
+    now.steps[0].implied.push(Change::adding(Field::setting("vpc"), "vpc-1"));
+    let (saved, records) = (parse(FIRST_VERSION).unwrap(), Records::empty("one".into()));
+    assert_eq!(saved.check(&now, &records), Ok(()));
+    assert!(Saved { version: 2, ..saved.clone() }.check(&now, &records).is_err());
+    now.steps[0].changes.clear();
+    assert!(saved.check(&now, &records).is_err());
+}
+
+#[test]
+fn the_first_version_is_still_read() {
     let order = Order {
         goal: Goal::Serve,
         live: false,
@@ -37,13 +54,13 @@ fn the_first_version_is_still_read_and_written() {
         options: Options { consent: Consent::Operator, no_tags: true, ..Options::default() },
     };
     let saved = Saved::new(&plan("one", |_| ()), order, None, 1);
-    assert_eq!(parse(FIRST_VERSION), Ok(saved.clone()));
+    assert_eq!(parse(FIRST_VERSION), Ok(Saved { version: 1, ..saved.clone() }));
     assert_eq!(parse(&saved.to_toml().unwrap()), Ok(saved));
 }
 
 #[test]
 fn a_newer_or_damaged_file_is_refused() {
-    let newer = parse("version = 2\nnovel = true").unwrap_err();
+    let newer = parse("version = 3\nnovel = true").unwrap_err();
     assert!(newer.message.contains("upgrade lbctl"), "{newer}");
     let damaged = parse(&FIRST_VERSION.replace("live =", "alive =")).unwrap_err();
     assert_eq!(damaged.line, Some(7), "{damaged}");

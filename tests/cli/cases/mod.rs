@@ -6,6 +6,7 @@ mod downtime;
 mod limits;
 mod networking;
 mod security_groups;
+mod tenants;
 mod two_tools;
 mod weights;
 

@@ -225,6 +225,17 @@ impl<'a> Planner<'a> {
             held.ready = Some(step.result(Edit::put(&held.key, held.entry.clone())).add());
         }
         self.kept.insert(held.key.clone());
+        let is_new = |rule: &Rule| !held.entry.claims.contains_key(&Field::new(Facet::Rule, rule));
+        if !held.entry.ownership.is_owned() && desired.iter().any(is_new) {
+            self.check_namespace_rule_limit(&held.group(), |neighbours| {
+                let in_group =
+                    neighbours.iter().filter(|entry| entry.id.as_ref() == Some(&held.id));
+                in_group
+                    .flat_map(|entry| entry.members(Facet::Rule))
+                    .chain(desired.iter().cloned())
+                    .collect()
+            })?;
+        }
         self.check_quota(&held.resource, observed, &desired)?;
         self.sync_door(&held, &desired, &left);
         Ok(())

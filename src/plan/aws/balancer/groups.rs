@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::Nlb;
 use crate::{
     model::{
-        Change, Code, Facet, Field, Finding, Key, Kind, Resource, Tags,
+        Change, Code, Facet, Field, Finding, Key, Kind,
         aws::{Balancer, GroupId, Groups, Intent, SecurityGroup, Switch, VpcId, Write},
         join, tags,
     },
@@ -44,13 +44,13 @@ pub enum Door {
     Shared(GroupId),
 }
 
-fn is_backend(group: &SecurityGroup) -> bool {
+pub(super) fn is_backend(group: &SecurityGroup) -> bool {
     let of_cluster =
         group.tags.contains_key(tags::CLUSTER) && !group.tags.contains_key(tags::SERVICE);
     of_cluster || group.tags.contains_key(tags::LBC_SHARED_RESOURCE)
 }
 
-fn is_frontend(group: &SecurityGroup) -> bool {
+pub(super) fn is_frontend(group: &SecurityGroup) -> bool {
     group.tags.contains_key(tags::SERVICE)
         || group.tags.get(tags::LBC_RESOURCE).is_some_and(|it| it == LBC_FRONTEND)
 }
@@ -62,7 +62,11 @@ impl Planner<'_> {
         vpc: &VpcId,
         existing: Option<(&Held, &Balancer)>,
     ) -> Planned<Front> {
-        let named = self.named_groups(&intent.security.groups, vpc)?;
+        let named = self.named_groups(
+            &intent.security.groups,
+            vpc,
+            existing.map(|(_, balancer)| balancer),
+        )?;
         let Some((held, balancer)) = existing else { return self.asked_front(intent, vpc, named) };
         self.check_has_groups(held, balancer, intent, named.as_ref())?;
         let (has, ownership) = (&balancer.security_groups, held.entry.ownership);
@@ -139,45 +143,6 @@ impl Planner<'_> {
             Door::Shared(group.id.clone())
         });
         Ok(front)
-    }
-
-    /// The groups that the Service names by id, by `Name` tag or by other tags.
-    fn named_groups(&self, groups: &Groups, vpc: &VpcId) -> Planned<Option<BTreeSet<GroupId>>> {
-        let tagged = |tags: &Tags| self.seen.groups_tagged(&tags::filter(tags));
-        let named = |name: &String| match name.starts_with("sg-") {
-            true => self.seen.groups([&name.as_str().into()]),
-            false => tagged(&[("Name".to_owned(), name.clone())].into()),
-        };
-        let found = match groups {
-            Groups::Named(names) => names.iter().map(|name| (name.clone(), named(name))).collect(),
-            Groups::Tagged(tags) => {
-                vec![(format!("tagged {}", tags::describe(tags)), tagged(tags))]
-            }
-            Groups::Managed | Groups::Without | Groups::Forbidden => return Ok(None),
-        };
-        self.seen.so_far()?;
-        let mut ids = BTreeSet::new();
-        for (name, mut matches) in found {
-            matches.retain(|group| group.vpc == *vpc);
-            let (of, remedy) =
-                (Resource::new(Kind::SecurityGroup, name), "name an existing group by its id");
-            if matches.is_empty() {
-                return Err(Finding::blocker(
-                    Code::NotFound,
-                    &of,
-                    format!("{vpc} has none"),
-                    remedy,
-                )
-                .into());
-            }
-            if matches.len() > 1 {
-                let message = format!("several match: {}", join(matches.iter().map(|it| &it.id)));
-                return Err(Finding::blocker(Code::Ambiguous, &of, message, remedy).into());
-            }
-            ids.extend(matches.into_iter().map(|group| group.id.clone()));
-        }
-        self.check_group_limits(&ids)?;
-        Ok(Some(ids))
     }
 
     /// AWS lets a load balancer change its groups, but never go from none to some or back.

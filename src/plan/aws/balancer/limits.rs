@@ -6,15 +6,15 @@ use super::Nlb;
 use crate::{
     config::Limits,
     model::{
-        Code, Finding,
-        aws::{GroupId, Intent},
+        Code, Entry, Finding,
+        aws::{GroupId, Intent, Rule},
         join,
     },
     plan::aws::{Planned, Planner},
 };
 
 impl<'a> Planner<'a> {
-    fn limits(&self) -> Option<&'a Limits> {
+    pub(in crate::plan::aws) fn limits(&self) -> Option<&'a Limits> {
         self.config.limits(&self.mark.holder.service()?.namespace)
     }
 
@@ -40,6 +40,33 @@ impl<'a> Planner<'a> {
         let eips = zones.filter_map(|zone| zone.allocation.as_ref().map(ToString::to_string));
         self.within("eips", limits.eips.as_ref(), eips)?;
         self.within("schemes", limits.schemes.as_ref(), [nlb.now.scheme])
+    }
+
+    /// Blocks new rules in a shared security group if the namespace would then have too many there.
+    /// `rules` is given the entries of the namespace's other Services, and returns all that count.
+    pub(in crate::plan::aws) fn check_namespace_rule_limit(
+        &self,
+        group: &GroupId,
+        rules: impl FnOnce(&[&Entry]) -> BTreeSet<Rule>,
+    ) -> Planned {
+        let limit = self.limits().and_then(|limits| limits.max_rules);
+        let (Some(limit), Some(service)) = (limit, self.mark.holder.service()) else {
+            return Ok(());
+        };
+        let rules = rules(&self.neighbours.entries_in_namespace_of(service).collect::<Vec<_>>());
+        let count = |ipv6| rules.iter().map(|rule| self.rule_weight(rule, ipv6)).sum::<u32>();
+        let needed = count(false).max(count(true));
+        if needed <= limit {
+            return Ok(());
+        }
+        let namespace = &service.namespace;
+        let message =
+            format!("namespace {namespace} would need {needed} rules in it, and may have {limit}");
+        let remedy = format!(
+            "use fewer ports or source ranges; or have an operator raise namespaces.{namespace}.max-rules in lbctl.toml"
+        );
+        Err(Finding::blocker(Code::NamespaceLimit, &self.guest_in(group).resource, message, remedy)
+            .into())
     }
 
     fn within<T: Ord + Display>(

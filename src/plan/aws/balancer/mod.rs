@@ -5,6 +5,7 @@ mod admit;
 mod groups;
 mod limits;
 mod locate;
+mod named_groups;
 mod subnets;
 mod take;
 mod zones;
@@ -12,7 +13,7 @@ mod zones;
 use std::collections::BTreeSet;
 
 use self::{groups::Front, locate::Located};
-use super::{Held, Planned, Planner, holding::new_entry, signal};
+use super::{Held, Planned, Planner, holding::new_entry, signal, written_fields};
 use crate::{
     model::{
         Change, Claim, Code, Edit, Entry, Facet, Field, Finding, Key, Kind, OnDelete, Ownership,
@@ -134,10 +135,18 @@ impl<'a> Planner<'a> {
         }
         let address = address_placeholder(&self.mark.holder, &key);
         let write = Write::CreateBalancer(Box::new(new.clone()));
-        let held = self.create(key, resource, entry, write, |step| {
-            let step = step.changes(shown(&new)).awaits(front.groups.iter().flat_map(signal::made));
-            step.result(Edit::Address(Some(address.clone())))
-        });
+        let held = self.create(
+            key,
+            resource,
+            entry,
+            write,
+            written_fields::of_new_balancer(&new),
+            |step| {
+                let step =
+                    step.changes(shown(&new)).awaits(front.groups.iter().flat_map(signal::made));
+                step.result(Edit::Address(Some(address.clone())))
+            },
+        );
         let now = Balancer {
             arn: held.arn(),
             dns_name: address,

@@ -11,7 +11,7 @@ use crate::{
     },
     plan::{
         StepId, Verb,
-        aws::{Planned, Planner, signal},
+        aws::{Planned, Planner, signal, written_fields},
         merge::{self, Merge, Sides},
     },
 };
@@ -153,6 +153,10 @@ impl Planner<'_> {
                 .after(last);
             let step = step
                 .changes([subnets_change(from, to)])
+                .implying(written_fields::changes(
+                    &written_fields::of_zones(from),
+                    written_fields::of_zones(to),
+                ))
                 .disruptive(left.is_some())
                 .patience(patience);
             let set =

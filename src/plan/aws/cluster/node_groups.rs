@@ -10,7 +10,7 @@ use crate::{
             GroupId, GroupShape, Host, Interface, Member, SecurityGroup, Selection, Target,
             TargetType, VpcId,
         },
-        join,
+        join, tags,
     },
     plan::aws::{Held, Planned, Planner},
     service,
@@ -165,6 +165,15 @@ impl<'a> Planner<'a> {
             }
         }
         groups.first().map(|group| (*group, why))
+    }
+
+    /// Returns whether nodes or pods, of this cluster or another, may rely on the security group.
+    pub(in crate::plan::aws) fn is_node_group(&self, group: &SecurityGroup) -> bool {
+        is_eks_own(group)
+            || tags::clusters(&group.tags).next().is_some()
+            || self.config.security_groups.nodes.contains(&group.id)
+            || self.neighbours.demand.has_group(&group.id)
+            || self.has_node_among(self.seen.interfaces_in(&group.id).iter().map(Arc::as_ref))
     }
 
     fn has_node_among(&self, mut interfaces: impl Iterator<Item = &'a Interface>) -> bool {

@@ -1,10 +1,14 @@
 //! The rules in nodes' and pods' security groups. They belong to the cluster, so that they have one
 //! writer, and stay for as long as any Service needs them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::RangeInclusive,
+};
 
 use super::RemovalHold;
 use crate::{
+    config::SecurityGroups,
     discover::Unread,
     model::{
         Change, Claim, Edit, Facet, Field, Holder, Key, Kind,
@@ -28,17 +32,34 @@ fn is_controllers(description: &str) -> bool {
     description == LBC_DESCRIPTION || description.starts_with(IN_TREE_DESCRIPTION)
 }
 
-/// Rules that name a group become one range for each protocol, so that any number of Services fit
-/// the quota. Only load balancers have that group. A range of addresses gets no such leeway.
-fn into_ranges(rules: impl IntoIterator<Item = Rule>, restrict_ports: bool) -> BTreeSet<Rule> {
+/// Divides all ports into the spans within which rules may merge. A protected port stands alone.
+fn mergeable_spans(protected: &BTreeSet<u16>) -> Vec<RangeInclusive<i32>> {
+    let (mut spans, mut start) = (Vec::new(), 0);
+    for port in protected.iter().copied().map(i32::from) {
+        spans.extend([start..=port - 1, port..=port]);
+        start = port + 1;
+    }
+    spans.push(start..=u16::MAX.into());
+    spans.retain(|span| !span.is_empty());
+    spans
+}
+
+/// Rules that name a group become one range for each protocol and span, so that any number of Services
+/// fit the quota. Only load balancers have that group. A range of addresses gets no such leeway.
+fn into_ranges(rules: impl IntoIterator<Item = Rule>, settings: &SecurityGroups) -> BTreeSet<Rule> {
+    let spans = mergeable_spans(&settings.protected_ports);
     let (mut ranges, mut exact) = (BTreeMap::new(), BTreeSet::new());
     for rule in rules {
         if rule.peer.group().is_none() {
             exact.insert(rule);
             continue;
         }
-        let (from, to) = if restrict_ports { (rule.from, rule.to) } else { (0, u16::MAX.into()) };
-        let range = ranges.entry((rule.peer.clone(), rule.protocol)).or_insert(rule);
+        let (span, from, to) = if settings.restrict_ports {
+            (spans.partition_point(|span| *span.end() < rule.from), rule.from, rule.to)
+        } else {
+            (0, 0, u16::MAX.into())
+        };
+        let range = ranges.entry((rule.peer.clone(), rule.protocol, span)).or_insert(rule);
         (range.from, range.to) = (range.from.min(from), range.to.max(to));
     }
     exact.into_iter().chain(ranges.into_values()).collect()
@@ -59,6 +80,13 @@ impl Planner<'_> {
         entry.is_some_and(|entry| entry.claims.contains_key(&Field::new(Facet::Rule, rule)))
     }
 
+    pub(in crate::plan::aws) fn merge_into_ranges(
+        &self,
+        rules: impl IntoIterator<Item = Rule>,
+    ) -> BTreeSet<Rule> {
+        into_ranges(rules, &self.config.security_groups)
+    }
+
     /// The rules that lbctl wants in a node group, if `more` are needed too. Someone else's rule
     /// will do, unless its writer may take it away at any time.
     pub(in crate::plan::aws) fn node_rules(
@@ -77,8 +105,9 @@ impl Planner<'_> {
             .filter(|(rule, text)| lasts(text) && !self.cluster_claims(&group.id, rule))
             .map(|it| it.0)
             .collect();
-        let needed = self.neighbours.demand.rules(&group.id).into_iter().chain(more);
-        let mut rules = into_ranges(needed, self.config.security_groups.restrict_ports);
+        let spans = mergeable_spans(&self.config.security_groups.protected_ports);
+        let needed = self.neighbours.demand.rules(&group.id, &spans).into_iter().chain(more);
+        let mut rules = self.merge_into_ranges(needed);
         rules.retain(|rule| !foreign.iter().any(|wide| wide.covers(rule)));
         rules
     }
@@ -287,22 +316,32 @@ mod tests {
 
     fn merged(rules: &[&str], restrict_ports: bool) -> Vec<String> {
         let rules = rules.iter().map(|rule| rule.parse().unwrap());
-        into_ranges(rules, restrict_ports).iter().map(ToString::to_string).collect()
+        let settings = SecurityGroups { restrict_ports, ..SecurityGroups::default() };
+        into_ranges(rules, &settings).iter().map(ToString::to_string).collect()
     }
 
     #[test]
     fn only_rules_that_name_a_group_merge_into_ranges() {
         let rules = [
             "tcp 80 sg-a",
-            "tcp 9000 sg-a",
+            "tcp 2000 sg-a",
             "udp 53 sg-a",
             "tcp 81 10.0.0.0/8",
             "tcp 83 10.0.0.0/8",
         ];
         assert_eq!(
             merged(&rules, true),
-            ["tcp 80-9000 sg-a", "tcp 81 10.0.0.0/8", "tcp 83 10.0.0.0/8", "udp 53 sg-a"]
+            ["tcp 80-2000 sg-a", "tcp 81 10.0.0.0/8", "tcp 83 10.0.0.0/8", "udp 53 sg-a"]
         );
         assert_eq!(merged(&rules[..1], false), ["tcp 0-65535 sg-a"]);
+    }
+
+    #[test]
+    fn no_range_spans_a_protected_port() {
+        let rules = [21, 22, 23, 80, 443, 10251, 10254].map(|port| format!("tcp {port} sg-a"));
+        assert_eq!(
+            merged(&rules.each_ref().map(String::as_str), true),
+            ["tcp 21 sg-a", "tcp 22 sg-a", "tcp 23-443 sg-a", "tcp 10251-10254 sg-a"]
+        );
     }
 }

@@ -82,11 +82,11 @@ impl Planner<'_> {
     }
 
     /// Takes lbctl's tags off what it owned, unless another ledger has it by now.
-    pub(super) fn disown(&mut self, held: &Held, observed: &Tags) {
+    pub(in crate::plan::aws) fn disown(&mut self, held: &Held, observed: &Tags) {
         if !matches!(self.marked(observed), Marked::Ours(_)) {
             return;
         }
-        let ready = self.let_outlive(held, observed);
+        let ready = self.let_outlive(held, observed).or(held.ready);
         let held = Held { ready, ..held.clone() };
         self.remove_tags(&held, observed, tags::OWNERSHIP.map(str::to_owned), "no longer lbctl's");
     }

@@ -60,6 +60,7 @@ impl Planner<'_> {
             self.check_strands_nobody(nlb, held)?;
         }
         let needs = self.openings(nlb, intent, held, &route, selection.as_ref())?;
+        self.check_node_rule_limits(held, &needs.lasting)?;
         if nlb.moves() {
             self.check_open_without_us(&needs)?;
         }
@@ -188,6 +189,7 @@ impl Planner<'_> {
             self.select(&held, &backing.feed).filter(|_| !is_first || !self.may_be_exposed());
         let Some(selection) = selection else { return Ok(Vec::new()) };
         let openings = self.same_openings_for(&held, &group.shape, &selection)?;
+        self.check_node_rule_limits(&held, &openings)?;
         let mut steps = Vec::from_iter(self.widen(&held, &openings)?);
         steps.extend(self.sync_targets(
             &held,

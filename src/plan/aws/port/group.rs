@@ -15,7 +15,7 @@ use crate::{
             Held, Planned, Planner,
             balancer::Nlb,
             holding::{Marked, new_entry},
-            names,
+            names, written_fields,
         },
         conflict,
     },
@@ -310,11 +310,13 @@ impl<'a> Planner<'a> {
             Change::adding(Field::setting("health-check"), health::describe(&health)),
         ];
         let tags = self.first_tags(&key, entry.ownership, &intent.tags);
+        let fields = written_fields::of_new_target_group(&shape, &health, &tags);
         let write =
             Write::CreateTargetGroup { name, shape: shape.clone(), health: health.clone(), tags };
         // After the load balancer's entry, so that nothing is made for one that AWS refuses.
-        let held = self
-            .create(key, resource, entry, write, |step| step.after(nlb.held.ready).changes(shown));
+        let held = self.create(key, resource, entry, write, fields, |step| {
+            step.after(nlb.held.ready).changes(shown)
+        });
         let group = TargetGroup { arn: held.arn(), balancer: None, shape, health };
         (held, group)
     }

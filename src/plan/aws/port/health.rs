@@ -2,12 +2,12 @@
 
 use crate::{
     model::{
-        Facet,
+        Change, Facet,
         aws::{Backend, HealthCheck, HealthPort, HealthProtocol, HealthWish, TargetGroup, Write},
     },
     plan::{
         StepId, Verb,
-        aws::{Held, Planner},
+        aws::{Held, Planner, written_fields},
         merge::{self, Decision, Sides},
     },
 };
@@ -16,6 +16,8 @@ use crate::{
 pub struct Outcome {
     pub health: HealthCheck,
     decisions: Vec<Decision<&'static str>>,
+    /// Every field that differs from before. One decision can change others, as the protocol does the path.
+    changes: Vec<Change>,
 }
 
 /// What AWS accepts: no path or codes for TCP, and a timeout within the interval.
@@ -133,7 +135,12 @@ impl Planner<'_> {
         health.path = text("path", &wish.path, &now.path, &default.path);
         health.success_codes =
             text("success-codes", &wish.success_codes, &now.success_codes, &default.success_codes);
-        Outcome { health: valid(health), decisions }
+        let health = valid(health);
+        let changes = written_fields::changes(
+            &written_fields::of_health_check(now),
+            written_fields::of_health_check(&health),
+        );
+        Outcome { health, decisions, changes }
     }
 
     pub(super) fn write_health(
@@ -142,13 +149,14 @@ impl Planner<'_> {
         outcome: &Outcome,
         after: &[StepId],
     ) -> Option<StepId> {
-        let Outcome { health, decisions } = outcome;
+        let Outcome { health, decisions, changes } = outcome;
         (!decisions.is_empty()).then(|| {
             let step = self.draft.step(Verb::Update, &held.resource, merge::reason(decisions));
             let write = Write::SetHealthCheck { group: held.arn(), health: health.clone() };
             step.after(held.ready)
                 .after(after.iter().copied())
                 .writing(&held.key, decisions)
+                .implying(changes.clone())
                 .act(write)
                 .add()
         })

@@ -14,6 +14,7 @@ use crate::{
         StepId, Verb,
         aws::{
             Held, Planned, Planner, balancer::Nlb, holding::new_entry, planner::Repointed, signal,
+            written_fields,
         },
         conflict,
         merge::{self, Decision, Merged, Sides, outcome},
@@ -101,6 +102,13 @@ fn decided(now: &ListenerSettings, writes: &[Setting], default_policy: &str) -> 
     }
 }
 
+fn differences(before: &ListenerSettings, after: &ListenerSettings) -> Vec<Change> {
+    written_fields::changes(
+        &written_fields::of_listener(before),
+        written_fields::of_listener(after),
+    )
+}
+
 fn forward_to(legs: &[Leg]) -> BTreeMap<Arn, u16> {
     legs.iter().map(|leg| (leg.arn.clone(), leg.weight)).collect()
 }
@@ -133,14 +141,19 @@ impl Planner<'_> {
         entry.claims.extend(claims.into_iter().filter_map(|it| Some((it.change.field, it.claim?))));
 
         let tags = self.first_tags(&key, entry.ownership, &intent.tags);
+        let fields = written_fields::of_new_listener(&settings, &tags);
         let write = Write::CreateListener { balancer: nlb.held.arn(), port, settings, tags };
         let (admitted, moved) =
             (signal::admitted(&self.mark.holder), signal::moved(&self.mark.holder));
-        let held = self.create(key, Resource::new(Kind::Listener, port), entry, write, |step| {
-            let step =
-                step.after(nlb.held.ready).after(nlb.readdressed).awaits(admitted).awaits(moved);
-            step.after(legs.iter().flat_map(|leg| leg.ready.clone())).changes(shown)
-        });
+        let held =
+            self.create(key, Resource::new(Kind::Listener, port), entry, write, fields, |step| {
+                let step = step
+                    .after(nlb.held.ready)
+                    .after(nlb.readdressed)
+                    .awaits(admitted)
+                    .awaits(moved);
+                step.after(legs.iter().flat_map(|leg| leg.ready.clone())).changes(shown)
+            });
         let (_, certificates) =
             self.merge_certificates(&held, wish.tls.as_ref().map(|tls| &tls.sni), None, None);
         self.write_certificates(&held, &certificates, None);
@@ -212,7 +225,10 @@ impl Planner<'_> {
                 .step(verb, &held.resource, merge::reason(&writes))
                 .after(held.ready)
                 .after(after);
-            let step = step.disruptive(cuts).writing(&held.key, &writes);
+            let step = step
+                .disruptive(cuts)
+                .writing(&held.key, &writes)
+                .implying(differences(now, &settings));
             // TLS comes before new clients are let in. Any other change comes after old ones are out.
             let is_apart =
                 repoints.is_none() || legs.iter().all(|leg| !now.forward.contains_key(&leg.arn));
@@ -275,6 +291,7 @@ impl Planner<'_> {
                 .awaits(emptied);
             let by = step
                 .writing(&held.key, &writes)
+                .implying(differences(&listener.settings, &settings))
                 .act(Write::ModifyListener { listener: held.arn(), settings })
                 .add();
             self.repointed.insert(listener.port, Repointed { by, to });

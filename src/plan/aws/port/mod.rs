@@ -6,6 +6,7 @@ mod health;
 mod listener;
 mod openings;
 mod ranges;
+mod rule_limits;
 mod seat;
 mod swap;
 mod targets;

@@ -132,13 +132,23 @@ impl Planner<'_> {
             Some(group) => (vec![Peer::Group(group.clone())], vec![Peer::Group(group.clone())]),
             None => self.peers_by_address(nlb, intent, route),
         };
-        let rules = |ports: &BTreeSet<u16>| route.rules(ports, &clients, &probes, restricts);
-        let lasting =
-            everywhere(&self.groups_of_targets(held, route.shape, selection)?, &rules(&ports));
+        let rules = |ports: &BTreeSet<u16>| {
+            let mut rules = route.rules(ports, &clients, &probes, restricts);
+            // No rule is written with the capability off. Switching it on must not open a protected port.
+            if !self.config.capabilities.node_rules {
+                rules.retain(|(rule, _)| self.protected_port(rule).is_none());
+            }
+            rules
+        };
         let old_ports = held.entry.targets().iter().map(|target| target.port).collect();
+        let (new_rules, mut old_rules) = (rules(&ports), rules(&old_ports));
+        // Targets on their way out get no new rule for a protected port either.
+        old_rules.retain(|(rule, _)| self.protected_port(rule).is_none());
+        let lasting =
+            everywhere(&self.groups_of_targets(held, route.shape, selection)?, &new_rules);
         let old_groups = self.seen.groups(held.entry.openings.iter().map(|opening| &opening.group));
         let old_groups = old_groups.into_iter().map(|group| group.id.clone()).collect();
-        let meanwhile = &everywhere(&old_groups, &rules(&old_ports)) | &lasting;
+        let meanwhile = &everywhere(&old_groups, &old_rules) | &lasting;
         if let Some(sources) = intent.security.sources.as_ref().filter(|_| restricts) {
             self.check_ranges_hold(&lasting, sources)?;
         }
