@@ -108,6 +108,16 @@ async fn a_ledger_of_the_first_version_opens() {
 }
 
 #[tokio::test]
+async fn a_ledger_of_the_second_version_opens() {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/formats/ledger-v2");
+    let records = Ledger::in_directory(path).read().await.unwrap();
+    for record in [&records.held[&web()], &records.held[&Holder::Cluster]] {
+        assert_eq!(record.ledger.as_ref(), Some(&records.ledger));
+        assert_eq!(record.location.as_ref().unwrap().region, "eu-west-1");
+    }
+}
+
+#[tokio::test]
 async fn damage_is_named_and_left_as_it_is() {
     let directory = tempdir().unwrap();
     let ledger = Ledger::in_directory(directory.path());

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::harness::{EDGE, Sandbox, Service};
+use crate::harness::{EDGE, Sandbox, Service, project};
 
 const STALE: &str = "the plan is stale, so nothing was changed";
 
@@ -117,4 +117,24 @@ fn a_plan_from_before_the_ledger_is_refused_for_each_reason() {
     sandbox.converge();
     let run = sandbox.run("apply first.toml --yes --cluster staging").exits(1);
     run.says("made for cluster prod").says("before the ledger held anything");
+}
+
+#[test]
+fn a_plan_that_any_release_saved_still_applies_unless_what_it_recorded_has_changed() {
+    for plan in ["plan-v1.toml", "plan-v2.toml"] {
+        let sandbox = Sandbox::new("");
+        let fixture = |name| {
+            std::fs::read_to_string(project("tests/fixtures/formats/saved-plans").join(name))
+                .unwrap()
+        };
+        sandbox.write("plan.toml", &fixture(plan));
+        sandbox.write(
+            "app.yaml",
+            &fixture("app.yaml").replace("certificate/shop", "certificate/other"),
+        );
+        refused(&sandbox, "", "create listener 443 would now be done differently");
+        sandbox.write("app.yaml", &fixture("app.yaml"));
+        sandbox.run("apply plan.toml --yes").exits(0);
+        sandbox.run("plan --detailed-exitcode").exits(0);
+    }
 }
