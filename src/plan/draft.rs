@@ -105,6 +105,11 @@ impl Draft {
         )
     }
 
+    /// Returns every signal that a step waits for.
+    pub fn awaited(&self) -> impl Iterator<Item = &Signal> {
+        self.steps.iter().flat_map(|drafted| &drafted.awaits)
+    }
+
     /// Has a step that was drafted already record one more edit.
     pub fn add_result(&mut self, to: StepId, edit: Edit) {
         self.steps[to.0].step.result.push(edit);
@@ -133,6 +138,7 @@ impl Draft {
     /// Drops this step and all later ones. Findings stay.
     pub fn roll_back(&mut self, to: StepId) {
         self.steps.truncate(to.0);
+        self.gate = self.gate.filter(|gate| *gate < to);
     }
 
     /// Reports a merge's conflicts and records its notes. What is left is to be written.

@@ -11,7 +11,10 @@ use crate::{
     model::{Edit, Holder, Objects, Records, objects::Node},
 };
 
+#[derive(Clone)]
 pub struct Cluster {
+    /// The records as they were before each run so far.
+    backups: Vec<Records>,
     pub config: Arc<Config>,
     pub records: Records,
     pub nodes: &'static [u8],
@@ -28,6 +31,7 @@ impl Cluster {
         Self {
             config: Arc::new(config),
             records: Records::empty(format!("{name}-ledger").into()),
+            backups: Vec::new(),
             nodes: &[0, 1],
             workloads: BTreeMap::new(),
             number,
@@ -65,8 +69,28 @@ impl Cluster {
         undo
     }
 
+    pub fn back_up_ledger(&mut self) {
+        self.backups.push(self.records.clone());
+    }
+
+    /// Goes back to the records from before an earlier run. Returns whether there was such a run.
+    pub fn restore_ledger(&mut self, runs_ago: usize) -> bool {
+        let backup = self.backups.iter().rev().take(runs_ago).next_back();
+        backup.map(|backup| self.records = backup.clone()).is_some()
+    }
+
+    /// Takes out of each record what format 1 did not have.
+    pub fn downgrade_records(&mut self) {
+        for record in self.records.held.values_mut().map(Arc::make_mut) {
+            (record.ledger, record.location) = (None, None);
+        }
+    }
+
     /// Deleting the ConfigMaps leaves the ledger's id. Rebuilding the cluster changes it.
     pub fn lose_ledger(&mut self, id_too: bool) {
+        if id_too {
+            self.backups.clear();
+        }
         let old = self.records.ledger.clone();
         self.records = Records::empty(if id_too { format!("{old}-next").into() } else { old });
     }

@@ -4,9 +4,9 @@
 use fastrand::Rng;
 
 use super::{
-    history::{Churn, Command, Edit, Event, History, Home, Meddling, Mishap, Run},
+    history::{Churn, Command, Edit, Event, ForeignGroup, History, Home, Meddling, Mishap, Run},
     network::{Client, SERVICES, Who},
-    workload::{AFFINITY, CERTIFICATES, PORTS},
+    workload::{AFFINITY, CERTIFICATES, ON_DELETE, PORTS},
 };
 use crate::model::OnDelete;
 
@@ -43,8 +43,12 @@ const ANNOTATIONS: &[(&str, &[&str])] = &[
     ),
     ("healthcheck-port", &["10254", ""]),
     ("healthcheck-interval", &["20", "often", ""]),
-    ("lbctl.io/on-delete", &["retain", ""]),
+    ("healthcheck-healthy-threshold", &["5", ""]),
+    (ON_DELETE, &["retain", "Retain", ""]),
 ];
+
+/// Almost no annotation can be read with this value.
+const UNREADABLE: &str = "?";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Theme {
@@ -53,6 +57,10 @@ enum Theme {
     Rival,
     Comings,
     Loss,
+    /// The ledger is restored, copied, or used in the wrong region.
+    Disaster,
+    /// Services are mistyped or hostile, and saved plans are overtaken by edits.
+    Tenants,
 }
 
 struct Generator {
@@ -72,12 +80,15 @@ pub fn generate(seed: u64) -> History {
         for _ in 0..generator.rng.u8(0..3) {
             events.push(Event::Edit(who, generator.edit()));
         }
+        if generator.themes.contains(&Theme::Tenants) && generator.rng.bool() {
+            events.extend(generator.misuse(who));
+        }
         events.push(generator.run(who));
     }
     for _ in 0..generator.rng.u8(1..=5) {
         let who = pick(&mut generator.rng, &generator.cast);
         for _ in 0..generator.rng.u8(1..=2) {
-            events.push(generator.change(who));
+            events.extend(generator.change(who));
         }
         if generator.rng.bool() {
             events.push(Event::Pass { seconds: pick(&mut generator.rng, &[15, 100, 4000]) });
@@ -95,15 +106,17 @@ fn pick<T: Copy>(rng: &mut Rng, from: &[T]) -> T {
 
 impl Generator {
     fn new(seed: u64) -> Self {
-        use Theme::{Churn, Comings, Edits, Loss, Rival};
+        use Theme::{Churn, Comings, Disaster, Edits, Loss, Rival, Tenants};
         let mut rng = Rng::with_seed(seed);
         let clusters = pick(&mut rng, &[1, 1, 2]);
         let mut cast: Vec<_> = (0..pick(&mut rng, &[1, 1, 2, 2, 3]))
             .map(|_| Who { cluster: rng.usize(..clusters), service: rng.usize(..SERVICES.len()) })
             .collect();
         cast.dedup();
-        let themes =
-            [Edits, Edits, Edits, Edits, Churn, Churn, Rival, Rival, Comings, Comings, Loss];
+        let themes = [
+            Edits, Edits, Edits, Edits, Churn, Churn, Rival, Rival, Comings, Comings, Loss,
+            Disaster, Disaster, Tenants, Tenants,
+        ];
         Self {
             cast,
             homes: [(); 2].map(|()| pick(&mut rng, &HOMES)),
@@ -117,8 +130,10 @@ impl Generator {
         pick(&mut self.rng, &self.homes)
     }
 
-    fn change(&mut self, who: Who) -> Event {
-        match (pick(&mut self.rng, &self.themes), self.rng.u8(0..5)) {
+    fn change(&mut self, who: Who) -> Vec<Event> {
+        vec![match (pick(&mut self.rng, &self.themes), self.rng.u8(0..5)) {
+            (Theme::Disaster, _) => return self.disaster(who),
+            (Theme::Tenants, _) => return self.misuse(who),
             (Theme::Edits, _) => Event::Edit(who, self.edit()),
             (Theme::Churn, 0) => {
                 Event::Nodes(who.cluster, pick(&mut self.rng, &[&[0, 1][..], &[1, 2], &[2], &[0]]))
@@ -129,6 +144,57 @@ impl Generator {
             (Theme::Comings, 2) => Event::Release(who),
             (Theme::Comings, _) => Event::Create(who, self.home()),
             (Theme::Loss, _) => Event::LoseLedger { cluster: who.cluster, id_too: self.rng.bool() },
+        }]
+    }
+
+    /// A restored ledger does harm only after a few other things, so those come with it.
+    fn disaster(&mut self, who: Who) -> Vec<Event> {
+        let (runs_ago, is_format_1) = (self.rng.usize(1..=3), self.rng.bool());
+        let restore = Event::RestoreLedger { cluster: who.cluster, runs_ago };
+        let retain = Event::Edit(who, Edit::Annotate(ON_DELETE, "retain"));
+        match self.rng.u8(0..6) {
+            0 => vec![restore],
+            1 => vec![Event::Release(who), self.run(who), Event::Delete(who), restore],
+            2 => vec![retain, self.run(who), Event::Delete(who), self.run(who), restore],
+            3 | 4 => vec![Event::RunInClone { who, is_format_1 }],
+            _ => {
+                let who = Who { service: self.rng.usize(..SERVICES.len()), ..who };
+                vec![Event::RunInOtherRegion { who, is_format_1 }]
+            }
+        }
+    }
+
+    fn misuse(&mut self, who: Who) -> Vec<Event> {
+        let edit = |edit| Event::Edit(who, edit);
+        let rng = &mut self.rng;
+        match rng.u8(0..8) {
+            0 => vec![edit(Edit::Annotate(pick(rng, ANNOTATIONS).0, UNREADABLE))],
+            1 => vec![
+                edit(Edit::Annotate(ON_DELETE, pick(rng, &["RETAIN", UNREADABLE]))),
+                Event::Delete(who),
+            ],
+            2 => vec![edit(pick(
+                rng,
+                &[Edit::PodPorts(22), Edit::Annotate("healthcheck-port", "10250")],
+            ))],
+            3 => vec![edit(Edit::Attach(pick(
+                rng,
+                &[ForeignGroup::OfNodes, ForeignGroup::OfAnotherService],
+            )))],
+            _ => {
+                // A new port gives the saved plan something to create.
+                let ((port, transport), order) = (pick(rng, &PORTS), rng.u64(..1000));
+                let subtle = [
+                    Edit::Annotate("additional-resource-tags", "team=late"),
+                    Edit::Annotate("healthcheck-healthy-threshold", "9"),
+                    self.edit(),
+                ];
+                let command = Command::ApplySaved(pick(&mut self.rng, &subtle));
+                vec![
+                    edit(Edit::Port(port, transport)),
+                    Event::Run(Run { who, command, mishap: None, order }),
+                ]
+            }
         }
     }
 

@@ -27,6 +27,21 @@ pub enum Event {
         cluster: usize,
         id_too: bool,
     },
+    /// The records go back to what they were before an earlier run.
+    RestoreLedger {
+        cluster: usize,
+        runs_ago: usize,
+    },
+    /// A copy of the cluster, with a copy of the records, reconciles the Service.
+    RunInClone {
+        who: Who,
+        is_format_1: bool,
+    },
+    /// An operator destroys the Service, by mistake in another region.
+    RunInOtherRegion {
+        who: Who,
+        is_format_1: bool,
+    },
     Pass {
         seconds: i64,
     },
@@ -56,6 +71,14 @@ pub enum Edit {
     Sources(&'static [Client]),
     /// By its short name. The empty value removes it.
     Annotate(&'static str, &'static str),
+    /// It asks for a security group that is not its to attach.
+    Attach(ForeignGroup),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ForeignGroup {
+    OfNodes,
+    OfAnotherService,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -119,6 +142,12 @@ pub enum Command {
     Adopt {
         owned: Option<OnDelete>,
     },
+    /// An operator saves a plan for one Service, and applies it after this edit.
+    ApplySaved(Edit),
+    /// An operator destroys the Service, whatever state it is in.
+    Destroy,
+    /// An operator releases the Service, whatever state it is in.
+    Release,
 }
 
 /// Writes are counted from 0 in each run, to cloud and ledger alike. Reads are counted apart.

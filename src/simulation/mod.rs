@@ -1,6 +1,6 @@
 //! Tries to break lbctl's promises. Seeded histories of Services, rivals and faults play against
 //! the real reader, planner and executor over a snapshot, and every write is checked.
-//! `docs/promises.md` tells how to run it.
+//! `docs/verification.md` tells how to run it.
 
 mod campaign;
 mod checks;
@@ -10,6 +10,7 @@ mod generate;
 mod history;
 mod lag;
 mod mishaps;
+mod misplaced;
 mod network;
 mod operator;
 mod play;

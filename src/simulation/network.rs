@@ -54,6 +54,10 @@ pub fn node_group(cluster: usize, node: u8) -> GroupId {
     GROUPS[cluster][usize::from(node == NODES - 1)].clone()
 }
 
+pub fn is_node_group(id: &str) -> bool {
+    (0..CLUSTERS.len()).any(|cluster| (0..NODES).any(|node| *node_group(cluster, node) == *id))
+}
+
 /// One Service of one cluster. Both clusters have the same Services.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Who {

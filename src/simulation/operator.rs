@@ -6,16 +6,16 @@ use parking_lot::Mutex;
 
 use super::{
     checks::Licence,
-    history::{Command, Home, Run},
-    network::Who,
+    history::{Command, Edit, Event, Home, Run},
+    network::{CLUSTERS, Who},
     run::Process,
     workload::{Phase, Workload},
-    world::World,
+    world::{World, tagged_for},
 };
 use crate::{
     apply::Outcome,
-    model::{Adoption, Goal, Holder, OnDelete, ServiceId},
-    plan::Plan,
+    model::{Adoption, Goal, Holder, OnDelete, ServiceId, tags},
+    plan::{Plan, saved::Outline},
 };
 
 pub struct Report {
@@ -31,13 +31,38 @@ pub fn operate(world: &Arc<Mutex<World>>, run: Run) -> Option<Report> {
         return None;
     }
     process.gateway.world().agree(run, &goals);
-    let plan = process.plan(&by_id(&goals)).ok()?;
-    let labels = goals.values().all(|goal| matches!(goal, Goal::Adopt(_) | Goal::Release(_)));
-    let outcomes = process.apply(&plan, if labels { Licence::Labels } else { Licence::Anything });
+    let mut plan = process.plan(&by_id(&goals)).ok()?;
+    if let Command::ApplySaved(edit) = run.command {
+        plan = apply_saved(&process, run, edit, &plan, &goals)?;
+    }
+    let licence = match goals.values().next() {
+        Some(Goal::Release(_)) => Licence::Release,
+        _ if goals.values().all(|goal| matches!(goal, Goal::Adopt(_))) => Licence::Labels,
+        _ => Licence::Anything,
+    };
+    let outcomes = process.apply(&plan, licence);
 
     let report = Report { plan, outcomes };
     goals.keys().for_each(|who| process.gateway.world().conclude(*who, &report));
     Some(report)
+}
+
+/// Edits the Service and plans again, as `apply PLAN.toml` does. Returns the fresh plan unless the
+/// saved one is refused. The operator has read only the saved one.
+fn apply_saved(
+    process: &Process,
+    run: Run,
+    edit: Edit,
+    saved: &Plan,
+    goals: &BTreeMap<Who, Goal>,
+) -> Option<Plan> {
+    process.gateway.world().change(Event::Edit(run.who, edit));
+    let fresh = process.plan(&by_id(goals)).ok()?;
+    let mut world = process.gateway.world();
+    Outline::of(saved).check(&fresh, &world.clusters[run.who.cluster].records).ok()?;
+    world.agree(run, goals);
+    world.read_saved_plan(saved);
+    Some(fresh)
 }
 
 /// The plan that the same run would make now.
@@ -54,11 +79,15 @@ fn by_id(goals: &BTreeMap<Who, Goal>) -> BTreeMap<ServiceId, Goal> {
 impl World {
     fn goals(&self, run: Run) -> BTreeMap<Who, Goal> {
         let all = matches!(run.command, Command::ApplyAll | Command::ApplyEach);
-        let workloads = self.clusters[run.who.cluster].workloads.values();
-        let asked = workloads.filter(|workload| all || workload.who == run.who);
-        asked
-            .filter_map(|workload| Some((workload.who, self.goal(workload, run.command)?)))
-            .collect()
+        let asked = Who::all_in(run.who.cluster).filter(|who| all || *who == run.who);
+        let goal = |who: Who| match (run.command, self.workload(who)) {
+            (Command::Destroy, _) => Some(Goal::Destroy),
+            (Command::Release, _) => Some(Goal::Release(None)),
+            (_, Some(workload)) => self.goal(workload, run.command),
+            // A restored ledger can have the record of a Service that is gone.
+            (_, None) => self.clusters[who.cluster].records.has(&who.id()).then_some(Goal::Destroy),
+        };
+        asked.filter_map(|who| Some((who, goal(who)?))).collect()
     }
 
     fn goal(&self, workload: &Workload, command: Command) -> Option<Goal> {
@@ -66,7 +95,7 @@ impl World {
         match (workload.phase, command) {
             (Phase::Deleting, _) => Some(Goal::Destroy),
             (Phase::Releasing, _) => alone.then_some(Goal::Release(None)),
-            _ if workload.home == Home::Joining("vault") && is_named(command) => None,
+            _ if workload.is_hostile() && is_named(command) => None,
             (_, Command::Adopt { owned }) if self.balancer_of(workload.who).is_some() => {
                 let balancer = self.balancer_of(workload.who)?.arn.to_string();
                 Some(Goal::Adopt(Adoption { balancer, owned, ..Adoption::default() }))
@@ -78,21 +107,27 @@ impl World {
 
     fn agree(&mut self, run: Run, goals: &BTreeMap<Who, Goal>) {
         for (&who, goal) in goals {
-            let workload = self.workload(who).unwrap();
+            if matches!(goal, Goal::Release(_)) {
+                self.agree_to_leave(who);
+                self.auditor.deeds.release_node_rules(who);
+            }
+            let Some(workload) = self.workload(who) else { continue };
+            let target_ports: Vec<_> = workload.target_ports().collect();
             // A name offers only what another Service has let go of.
             let points_at_it = match workload.home {
                 Home::Joining(_) => true,
                 Home::Named(name) => self.auditor.deeds.is_kept(name),
                 Home::Own => false,
             };
-            let retains = workload.annotation("lbctl.io/on-delete").is_some();
-            let sites = self.sites_of(who);
-            if matches!(goal, Goal::Release(_)) || retains {
+            let (retains, sites) = (workload.retains(), self.sites_of(who));
+            self.auditor.deeds.note_target_ports(who, target_ports);
+            if retains {
                 sites.iter().for_each(|site| self.auditor.deeds.keep(site));
             }
-            if matches!(goal, Goal::Release(_)) || (retains && *goal == Goal::Destroy) {
-                let ids = sites.iter().flat_map(|site| self.parts_used_by(who, site)).collect();
-                self.auditor.deeds.release(ids);
+            match goal {
+                Goal::Destroy if retains => self.agree_to_leave(who),
+                Goal::Serve | Goal::Adopt(_) if !retains => self.auditor.deeds.stop_retaining(who),
+                _ => {}
             }
             if matches!(run.command, Command::Apply { force: true, .. }) {
                 let ids = sites.iter().flat_map(|site| self.parts_used_by(who, site)).collect();
@@ -115,6 +150,25 @@ impl World {
                 self.auditor.deeds.consent(who, &name);
             }
         }
+    }
+
+    /// Notes that all which the Service uses is to stay behind when lbctl lets go of it.
+    fn agree_to_leave(&mut self, who: Who) {
+        let (estate, mut ids) = (&self.estate, Vec::new());
+        let sites = self.sites_of(who);
+        for site in &sites {
+            ids.extend(self.parts_used_by(who, site));
+            // The Service may have dropped a port that lbctl has yet to close.
+            let listeners = estate.load_balancers[site].listeners.values();
+            for listener in
+                listeners.filter(|listener| estate.users(listener).any(|user| user == who))
+            {
+                let groups = listener.forward.keys().map(|name| &estate.target_groups[name].arn);
+                ids.extend(groups.chain([&listener.arn]).map(ToString::to_string));
+            }
+        }
+        sites.iter().for_each(|site| self.auditor.deeds.keep(site));
+        self.auditor.deeds.release(ids);
     }
 
     /// The names of the load balancers that the Service asks for, or has been behind.
@@ -147,8 +201,18 @@ impl World {
     /// A Service goes, or is let go, once a run has finished with it, as its finalizer would.
     fn conclude(&mut self, who: Who, report: &Report) {
         // What this run has just made is retained too.
-        if self.workload(who).is_some_and(|it| it.annotation("lbctl.io/on-delete").is_some()) {
-            self.sites_of(who).iter().for_each(|site| self.auditor.deeds.keep(site));
+        if self.workload(who).is_some_and(Workload::retains) {
+            for site in self.sites_of(who) {
+                self.auditor.deeds.keep(&site);
+                let balancer = &self.estate.load_balancers[&site];
+                let outlives = balancer.tags.get(&tags::kubernetes_cluster(CLUSTERS[who.cluster]));
+                if tagged_for(&balancer.tags) == Some(who)
+                    && outlives.is_some_and(|value| value == tags::SHARED)
+                    && !balancer.tags.contains_key(tags::ORPHANED)
+                {
+                    self.auditor.deeds.retain(who, &balancer.arn);
+                }
+            }
         }
         let cluster = &mut self.clusters[who.cluster];
         let section = report.plan.sections.get(&Holder::from(&who.id()));
@@ -156,7 +220,7 @@ impl World {
         if blocked || report.unfinished().is_some() || cluster.records.of(&who.id()).is_some() {
             return;
         }
-        let workload = cluster.workloads.get_mut(&who.service).unwrap();
+        let Some(workload) = cluster.workloads.get_mut(&who.service) else { return };
         match workload.phase {
             Phase::Deleting => drop(cluster.workloads.remove(&who.service)),
             Phase::Releasing => workload.phase = Phase::Released,

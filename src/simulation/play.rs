@@ -9,10 +9,10 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::{
     checks::{Verdict, Violation, ensure},
-    history::{Churn, Command, Event, History, Run},
+    history::{Churn, Command, Edit, Event, History, Run},
     network::{CLUSTERS, Who},
     operator::{operate, preview},
-    workload::{Phase, Workload},
+    workload::{ON_DELETE, Phase, Workload},
     world::World,
 };
 use crate::{model::Code, plan::Plan};
@@ -60,7 +60,10 @@ impl Stage {
         self.world().note(|| format!("{event:?}"));
         self.world().pass(1);
         match event {
-            Event::Run(run) => drop(operate(&self.0, run)),
+            Event::Run(run) => {
+                self.world().clusters[run.who.cluster].back_up_ledger();
+                operate(&self.0, run);
+            }
             _ => self.world().change(event),
         }
     }
@@ -71,6 +74,11 @@ impl Stage {
             let phase = self.world().workload(who).map(|workload| workload.phase);
             for churn in [Churn::EndpointsKnown(true), Churn::NodePortsAnswer(true)] {
                 self.world().change(Event::Churn(who, churn));
+            }
+            // The controller releases a Service again if a restored ledger has its record.
+            let is_recorded = self.world().clusters[who.cluster].records.has(&who.id());
+            if phase == Some(Phase::Released) && is_recorded {
+                self.converge(calm(who, Command::Release))?;
             }
             if phase == Some(Phase::Releasing) {
                 self.converge(calm(who, Command::Apply { force: false, no_tags: false }))?;
@@ -124,10 +132,41 @@ impl Stage {
         self.world().withdraw_holds();
         for cluster in 0..CLUSTERS.len() {
             self.world().recall_deletable(cluster);
-            Who::all_in(cluster).for_each(|who| self.world().change(Event::Delete(who)));
+            Who::all_in(cluster).for_each(|who| {
+                self.world().if_served(who, |workload| workload.phase = Phase::Deleting)
+            });
             self.converge(everything_in(cluster))?;
+            Who::all_in(cluster).try_for_each(|who| self.follow_remedy(who))?;
+            // A release changes no rule, so one more run takes away what the last one left unneeded.
+            self.converge(calm(Who { cluster, service: 0 }, Command::Destroy))?;
         }
         self.world().check_all_gone()
+    }
+
+    /// Does what the blocker of a Service's removal says to do, where the history explains it.
+    fn follow_remedy(&self, who: Who) -> Verdict {
+        if !self.world().clusters[who.cluster].records.has(&who.id())
+            && self.world().workload(who).is_none_or(|workload| workload.phase != Phase::Deleting)
+        {
+            return Ok(());
+        }
+        let destroy = calm(who, Command::Destroy);
+        self.world()
+            .workload_mut(who)
+            .into_iter()
+            .filter(|workload| workload.retains())
+            .for_each(|workload| workload.edit(Edit::Annotate(ON_DELETE, "retain")));
+        let plan = preview(&self.0, destroy);
+        let stale =
+            plan.findings().find(|finding| finding.blocks() && finding.code == Code::StaleRecord);
+        let is_explained = |id: &str| {
+            let deeds = &self.world().auditor.deeds;
+            deeds.restored[who.cluster] || deeds.was_granted(who.cluster, id)
+        };
+        if stale.and_then(|finding| finding.resource.id.as_deref()).is_some_and(is_explained) {
+            self.converge(calm(who, Command::Release))?;
+        }
+        self.converge(destroy).map(drop)
     }
 }
 
@@ -145,7 +184,7 @@ fn is_waiting(plan: &Plan) -> bool {
 }
 
 impl World {
-    fn change(&mut self, event: Event) {
+    pub(super) fn change(&mut self, event: Event) {
         match event {
             Event::Create(who, home) => {
                 let workloads = &mut self.clusters[who.cluster].workloads;
@@ -153,6 +192,12 @@ impl World {
             }
             Event::Edit(who, edit) => self.if_served(who, |workload| workload.edit(edit)),
             Event::Churn(who, churn) => self.if_served(who, |workload| workload.churn(churn)),
+            // A released Service has no finalizer.
+            Event::Delete(who)
+                if self.workload(who).is_some_and(|workload| workload.phase == Phase::Released) =>
+            {
+                self.clusters[who.cluster].workloads.remove(&who.service);
+            }
             Event::Delete(who) => self.if_served(who, |it| it.phase = Phase::Deleting),
             Event::Release(who) => self.if_served(who, |it| it.phase = Phase::Releasing),
             Event::Nodes(cluster, nodes) => self.clusters[cluster].nodes = nodes,
@@ -162,6 +207,19 @@ impl World {
                 self.auditor.deeds.forget(cluster);
                 // Nobody sets up a new ledger before AWS shows what the old one made.
                 self.pass(60);
+            }
+            Event::RestoreLedger { cluster, runs_ago } => {
+                if self.clusters[cluster].restore_ledger(runs_ago) {
+                    self.auditor.deeds.forget(cluster);
+                    self.auditor.deeds.restored[cluster] = true;
+                    self.pass(60);
+                }
+            }
+            Event::RunInClone { who, is_format_1 } => {
+                self.judge(self.run_in_clone(who, is_format_1))
+            }
+            Event::RunInOtherRegion { who, is_format_1 } => {
+                self.judge(self.run_in_other_region(who, is_format_1))
             }
             Event::Pass { seconds } => self.pass(seconds),
             Event::Run(_) => unreachable!("a run needs the world unlocked"),
@@ -184,6 +242,8 @@ impl World {
     fn check_all_gone(&self) -> Verdict {
         let mut workloads = self.clusters.iter().flat_map(|cluster| cluster.workloads.values());
         let stuck = workloads.find(|workload| workload.phase != Phase::Released);
+        let recorded = self.clusters.iter().flat_map(|cluster| cluster.records.services()).next();
+        ensure(recorded.is_none(), "deletion ends", || format!("{recorded:?}"))?;
         ensure(stuck.is_none(), "deletion ends", || format!("{:?}", stuck.map(|it| it.who)))?;
         self.check_no_leak()
     }

@@ -116,7 +116,8 @@ fn options(command: Command) -> Options {
     let named = Options { consent: Consent::Operator, ..Options::default() };
     match command {
         Command::Apply { force, no_tags } => Options { force_conflicts: force, no_tags, ..named },
-        Command::ApplyEach | Command::Adopt { .. } => named,
+        Command::ApplySaved(_) => Options { detail: true, ..named },
+        Command::ApplyEach | Command::Adopt { .. } | Command::Destroy | Command::Release => named,
         Command::ApplyAll | Command::Reconcile => Options::default(),
     }
 }

@@ -8,6 +8,14 @@ use super::{
 
 const QUICK_SHARE: u64 = 300;
 
+/// Seeds beyond the quick share whose histories each show a rare fault when its safeguard is missing.
+/// A change to the generator changes what they stand for.
+const RARE_HISTORIES: [u64; 35] = [
+    1042, 1308, 1847, 4092, 10238, 11209, 12170, 14891, 18051, 20411, 22800, 24269, 28331, 28534,
+    29061, 31975, 32283, 39183, 41533, 43220, 48447, 49991, 52950, 57159, 61051, 66764, 67254,
+    68144, 68293, 75284, 80473, 81837, 82724, 83499, 87716,
+];
+
 fn setting(name: &str) -> Option<u64> {
     env::var(name).ok().map(|text| text.parse().expect("a whole number"))
 }
@@ -28,6 +36,13 @@ fn generated_histories_keep_every_promise() {
         }
     }
     assert!(tally.failed.is_empty(), "replay one with SEED=n cargo test --lib generated_histories");
+}
+
+#[test]
+fn rare_histories_keep_every_promise() {
+    for seed in RARE_HISTORIES {
+        assert_eq!(play(&generate(seed), false).violation, None, "SEED={seed}");
+    }
 }
 
 #[test]

@@ -6,7 +6,7 @@ use std::{
 };
 
 use super::{
-    history::{Churn, Edit, Home},
+    history::{Churn, Edit, ForeignGroup, Home},
     network::{Backend, Client, NODES, PODS, Who},
 };
 use crate::{
@@ -18,6 +18,8 @@ use crate::{
 
 pub const PORTS: [(u16, Transport); 4] =
     [(80, Transport::Tcp), (443, Transport::Tcp), (53, Transport::Udp), (53, Transport::Tcp)];
+pub const ON_DELETE: &str = "lbctl.io/on-delete";
+const GROUP_TAGS: &str = "lbctl.io/security-group-tags";
 pub const AFFINITY: &str = "dns_record.client_routing_policy=availability_zone_affinity";
 pub const CERTIFICATES: &[&str] = &[
     "arn:aws:acm:eu-west-1:111122223333:certificate/old",
@@ -93,6 +95,14 @@ impl Workload {
             }
             Edit::LocalTraffic(local) => self.local_traffic = local,
             Edit::Sources(sources) => self.sources = sources,
+            Edit::Attach(group) => {
+                let tags = match (group, self.who.service) {
+                    (ForeignGroup::OfNodes, _) => "role=nodes",
+                    (ForeignGroup::OfAnotherService, 0) => "lbctl.io/service=shop/api",
+                    (ForeignGroup::OfAnotherService, _) => "lbctl.io/service=shop/web",
+                };
+                self.annotations.insert(GROUP_TAGS, tags);
+            }
             Edit::Annotate(name, "") => drop(self.annotations.remove(name)),
             Edit::Annotate(name, value) => drop(self.annotations.insert(name, value)),
         }
@@ -124,6 +134,23 @@ impl Workload {
 
     pub fn annotation(&self, name: &str) -> Option<&'static str> {
         self.annotations.get(name).copied()
+    }
+
+    /// Returns whether it asks for something that no operator would agree to.
+    pub fn is_hostile(&self) -> bool {
+        self.home == Home::Joining("vault") || self.annotations.contains_key(GROUP_TAGS)
+    }
+
+    /// Returns whether its author wants the load balancer kept, however they spelled that.
+    pub fn retains(&self) -> bool {
+        self.annotations.contains_key(ON_DELETE)
+    }
+
+    /// Returns every port on which its targets are reached or probed.
+    pub fn target_ports(&self) -> impl Iterator<Item = u16> {
+        let behind = self.ports.iter().flat_map(|(port, _)| <[u16; 2]>::from(self.behind(*port)));
+        let probed = self.annotation("healthcheck-port").and_then(|port| port.parse().ok());
+        behind.chain(probed).chain(self.local_traffic.then_some(self.who.node_ports() + 99))
     }
 
     /// Whether it gives a tag or attribute this value.

@@ -2,7 +2,7 @@
 
 use std::{fs, path::PathBuf};
 
-use crate::harness::{Sandbox, project};
+use crate::harness::{Sandbox, Service, project};
 
 fn files_in(directory: &str) -> impl Iterator<Item = PathBuf> + use<> {
     fs::read_dir(project(directory)).unwrap().map(|entry| entry.unwrap().path())
@@ -61,6 +61,20 @@ fn every_command_of_every_example_succeeds() {
             sandbox.run(line).exits(0);
         }
     }
+}
+
+#[test]
+fn the_settings_for_several_tenants_load_and_limit_them() {
+    let page = fs::read_to_string(project("docs/tenants.md")).unwrap();
+    let settings = page.split("```toml\n").nth(1).unwrap().split("```").next().unwrap();
+    let sandbox = Sandbox::new("");
+    sandbox.configure(&settings.replace("cluster = \"prod\"", ""));
+    let mut public = Service::new("web").annotated("scheme", "internet-facing");
+    sandbox.deploy(&[&public]);
+    sandbox.run("plan").exits(0);
+    public.object["metadata"]["namespace"] = "unlisted".into();
+    sandbox.deploy(&[&public]);
+    sandbox.run("plan").exits(3).prints("namespace-limit");
 }
 
 #[test]

@@ -101,5 +101,5 @@ fn adopting_again_without_tags_takes_the_tags_and_their_claims_back() {
     owned.run("adopt --nlb edge --owned --yes").exits(0);
     owned.run("adopt --nlb edge --no-tags --yes").exits(0);
     owned.converge();
-    assert!(!owned.estate().to_string().contains("lbctl.io/resource\":\"l"));
+    assert_eq!(owned.estate()["load-balancers"]["edge"]["tags"], json!({ "team": "network" }));
 }

@@ -131,6 +131,29 @@ fn a_backup_from_before_retain_was_set_keeps_the_load_balancer() {
 }
 
 #[test]
+fn a_backup_that_lacks_a_service_revokes_no_node_rule_that_it_depends_on() {
+    let (web, api) = (Service::new("web"), Service::new("api"));
+    let sandbox = serving("", &[&web]);
+    let backup = back_up(&sandbox);
+    sandbox.deploy(&[&web, &api]);
+    sandbox.converge();
+    fs::remove_file(records_folder(&sandbox).join("shop.api.json")).unwrap();
+    restore(&backup);
+
+    let node_rules = || sandbox.estate()["security-groups"]["sg-nodes"]["ingress"].to_string();
+    sandbox
+        .run("apply --destroy --service shop/web --yes")
+        .exits(0)
+        .prints("warning[stale-record]");
+    assert!(node_rules().contains("tcp 8080"), "{}", node_rules());
+
+    sandbox.deploy(&[&api]);
+    sandbox.converge();
+    sandbox.run("apply --destroy --yes").exits(0).omits("stale-record");
+    assert!(!node_rules().contains("tcp 8080"), "{}", node_rules());
+}
+
+#[test]
 fn ownership_tags_that_were_stripped_are_put_back_before_anything_is_deleted() {
     let sandbox = serving("", &[&Service::new("web").annotated("name", "web")]);
     sandbox.meddle(|estate| estate["load-balancers"]["web"]["tags"] = json!({}));

@@ -3,11 +3,12 @@
 use super::{
     Held, Planned, Planner,
     tag_evidence::TagEvidence,
+    tagging::tag,
     written_fields::{self, Fields},
 };
 use crate::{
     model::{
-        Change, Claim, Code, Edit, Entry, Facet, Field, Finding, Key, OnDelete, Ownership,
+        Change, Claim, Code, Edit, Entry, Facet, Field, Finding, Key, Kind, OnDelete, Ownership,
         Resource, Tags,
         aws::Write,
         tags::{self, Mark},
@@ -162,6 +163,14 @@ impl Planner<'_> {
             // Until the tags are rewritten, this claim says that the record is newer than they are.
             let claim = Claim { pending: true, ..Claim::new(&*self.mark.ledger, None) };
             entry.claims.insert(ledger_field(), claim);
+        }
+        let is_elb = matches!(key.kind, Kind::LoadBalancer | Kind::TargetGroup);
+        if tags_lag && is_elb && entry.ownership.is_owned() && !self.has_cluster_tag(tags) {
+            // The claim lets a later `--no-tags` tell that lbctl added the cluster's tag.
+            entry
+                .claims
+                .entry(tag(&self.cluster_tag()))
+                .or_insert_with(|| Claim::new(tags::SHARED, None));
         }
         let was = self.entry(&key);
         let ready = (was != Some(&entry)).then(|| {

@@ -12,7 +12,7 @@ use crate::{
         aws::{GroupId, Opening, Rule, VpcId, Write},
         tags,
     },
-    plan::{Action, Draft},
+    plan::{Action, Draft, Signal},
 };
 
 type Index = HashMap<String, BTreeSet<(Holder, Key)>>;
@@ -38,6 +38,8 @@ pub struct Neighbours {
     pub regrouped: HashMap<String, BTreeSet<GroupId>>,
     /// Openings that are needed only while this plan is under way.
     pub passing: BTreeSet<Opening>,
+    /// What the Services of this plan wait for.
+    pub awaited: HashSet<Signal>,
     pub backend_vpc: Option<VpcId>,
 }
 
@@ -89,6 +91,7 @@ impl Neighbours {
     pub fn absorb(&mut self, draft: &Draft) {
         let mut edits = BTreeMap::<&Holder, Vec<&Edit>>::new();
         let mut widened = BTreeSet::new();
+        self.awaited.extend(draft.awaited().cloned());
         for step in draft.runnable() {
             edits.entry(&step.holder).or_default().extend(step.edits());
             for edit in &step.result {
@@ -208,6 +211,10 @@ impl Neighbours {
             .take_while(|(other, _)| other.namespace == service.namespace)
             .filter(move |(other, _)| *other != service)
             .flat_map(|(_, record)| record.resources.values())
+    }
+
+    pub fn is_attached_by_another(&self, group: &str, holder: &Holder) -> bool {
+        self.attached.get(group).into_iter().flatten().any(|(other, _)| other != holder)
     }
 
     pub fn is_attached(&self, group: &str) -> bool {

@@ -60,8 +60,9 @@ impl<'a> Planner<'a> {
         // The same ledger and Service under another cluster name means that the cluster was renamed.
         let is_renamed =
             |mark: &Mark| mark.ledger == self.mark.ledger && mark.holder == self.mark.holder;
+        let is_untagged = self.record.no_tags || !self.config.capabilities.tags;
         match self.marked(tags) {
-            Marked::Not if self.cannot_tag(ownership) => TagEvidence::NeverTagged,
+            Marked::Not if is_untagged && !ownership.is_created() => TagEvidence::NeverTagged,
             Marked::Not if says_shared => TagEvidence::Released,
             Marked::Not => TagEvidence::Missing,
             Marked::Theirs(mark) if !is_renamed(&mark) => TagEvidence::OtherOwner(mark),

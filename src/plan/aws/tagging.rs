@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::{Held, Planner, holding::ledger_field};
 use crate::{
     model::{
-        Change, Edit, Entry, Facet, Field, Key, Kind, Ownership, Tags,
+        Change, Code, Edit, Entry, Facet, Field, Finding, Key, Kind, Ownership, Tags,
         aws::{Taggable, Write},
         tags::{self, OWNED, SHARED},
     },
@@ -71,12 +71,7 @@ impl Planner<'_> {
 
     pub(super) fn sync_tags(&mut self, held: &Held, observed: &Tags, asked: &Tags) {
         if self.leaves_untagged(held) {
-            // It may have been adopted with tags before.
-            self.restore_tags(held, observed);
-            if held.entry.ownership.is_owned() {
-                self.disown(held, observed);
-            }
-            return;
+            return self.take_tags_back(held, observed);
         }
         let mut desired = asked.clone();
         if held.entry.ownership.is_owned() {
@@ -94,8 +89,44 @@ impl Planner<'_> {
             desired
                 .extend(corrected.chain([self.cluster_tag()]).map(|key| (key, SHARED.to_owned())));
             desired.extend(self.outliving(observed));
+        } else if self.is_owner_untagging(held) {
+            let message =
+                "the Service that owns it is removing its tags, so this Service has yet to tag it";
+            self.draft.find(Finding::warning(
+                Code::Waiting,
+                &held.resource,
+                message,
+                "apply again afterwards",
+            ));
         }
         self.merge_tags(held, &desired, observed);
+    }
+
+    /// Under `--no-tags`, removes what an earlier adoption with tags wrote.
+    fn take_tags_back(&mut self, held: &Held, observed: &Tags) {
+        let mut held = held.clone();
+        if held.entry.ownership.is_owned() && self.is_ours(observed) {
+            // The value of the cluster's tag follows from the ownership, so its claim only says who added it.
+            let (key, field) = (self.cluster_tag(), tag(&self.cluster_tag()));
+            let claim = held.entry.claims.get_mut(&field).filter(|claim| claim.prior.is_none());
+            match claim.zip(observed.get(&key)) {
+                Some((claim, value)) => claim.value.clone_from(value),
+                None => held.ready = self.let_outlive(&held, observed).or(held.ready),
+            }
+            let first = self.draft.next();
+            self.restore_tags(&held, observed);
+            let restored = self.draft.since(first);
+            let step = self.draft.step(Verb::Record, &held.resource, "has its other tags back");
+            held.ready = Some(step.after(held.ready).after(restored).add());
+            self.remove_tags(
+                &held,
+                observed,
+                tags::OWNERSHIP.map(str::to_owned),
+                "it is to have no tags of lbctl's",
+            );
+        } else {
+            self.restore_tags(&held, observed);
+        }
     }
 
     /// Whether another Service of this cluster owns it, and so answers for the cluster's tag.
@@ -104,8 +135,19 @@ impl Planner<'_> {
             entry.ownership.is_owned()
                 && self.neighbours.record(holder).is_some_and(|it| !it.no_tags)
         };
-        observed.get(tags::CLUSTER).is_some_and(|name| self.config.is_cluster(name))
-            || self.others_at(&held.id).any(tags_it)
+        let is_own = held.entry.ownership.is_owned() && self.is_ours(observed);
+        let names_cluster =
+            observed.get(tags::CLUSTER).is_some_and(|name| self.config.is_cluster(name));
+        (names_cluster && !is_own) || self.others_at(&held.id).any(tags_it)
+    }
+
+    /// Returns whether the Service that owns it has been told to keep no tags there.
+    fn is_owner_untagging(&self, held: &Held) -> bool {
+        self.config.capabilities.tags
+            && self.others_at(&held.id).any(|(holder, entry)| {
+                matches!(entry.ownership, Ownership::Adopted(_))
+                    && self.neighbours.record(holder).is_some_and(|record| record.no_tags)
+            })
     }
 
     /// Takes back the tags that lbctl put on someone else's resource.

@@ -230,6 +230,16 @@ impl<'a> Merge<'a> {
         if shared && observed.is_some_and(|value| self.claim_of_another(field, value).is_some()) {
             return Verdict::Conflict;
         }
+        // A first write that may never have landed gives no right to a value that came after it.
+        let is_overtaken = |claim: &&Claim| {
+            matches!(field.facet, Facet::Tag | Facet::Attribute)
+                && claim.pending
+                && claim.replacing == claim.prior
+                && observed.is_some_and(|value| {
+                    *value != claim.value && Some(value) != claim.replacing.as_ref()
+                })
+        };
+        let claim = claim.filter(|claim| !(shared && is_overtaken(claim)));
         let cause = match claim {
             Some(claim) if claim.value == desired && !claim.pending => Cause::Drift,
             None if shared && observed.is_some() && self.force => Cause::Forced,

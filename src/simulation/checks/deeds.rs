@@ -31,6 +31,16 @@ pub struct Deeds {
     pub(super) kept: BTreeSet<String>,
     /// The ids of their parts at that moment.
     pub(super) released: BTreeSet<String>,
+    /// The resources that a release has taken lbctl's tags off, until an operator dooms them again.
+    pub(super) untagged_by_release: BTreeSet<String>,
+    /// The load balancers that lbctl has tagged as retained, each with its Service.
+    pub(super) retained: BTreeMap<String, Who>,
+    /// Every port on which each Service has asked to be reached or probed.
+    target_ports: BTreeMap<Who, BTreeSet<u16>>,
+    /// By cluster: the target ports of released Services, whose node rules stay.
+    pub(super) released_ports: [BTreeSet<u16>; 2],
+    /// By cluster: whether its ledger was ever restored from a backup.
+    pub restored: [bool; 2],
 }
 
 impl Deeds {
@@ -44,6 +54,14 @@ impl Deeds {
                 written.remove(fact);
             } else {
                 written.insert(fact.clone(), after.clone());
+            }
+        }
+        // Revoking the other cluster's rule takes that cluster's write back.
+        for delta in
+            deltas.iter().filter(|delta| delta.fact.part == Part::Rule && delta.after.is_none())
+        {
+            if self.written[1 - cluster].get(&delta.fact) == Some(&delta.before) {
+                self.written.iter_mut().for_each(|written| drop(written.remove(&delta.fact)));
             }
         }
         let made = deltas.iter().filter(|delta| delta.fact.part == Part::Itself);
@@ -91,6 +109,10 @@ impl Deeds {
     /// `adopt --owned`, of these resources.
     pub fn grant(&mut self, cluster: usize, ids: Vec<String>, on_delete: OnDelete) {
         for id in ids {
+            if on_delete == OnDelete::Delete {
+                self.untagged_by_release.remove(&id);
+                self.retained.remove(&id);
+            }
             let granted = self.granted[cluster].entry(id).or_insert(on_delete);
             *granted = on_delete.min(*granted);
         }
@@ -107,6 +129,26 @@ impl Deeds {
 
     pub fn release(&mut self, ids: Vec<String>) {
         self.released.extend(ids);
+    }
+
+    pub fn retain(&mut self, who: Who, balancer: &Arn) {
+        self.retained.insert(balancer.to_string(), who);
+    }
+
+    pub fn stop_retaining(&mut self, who: Who) {
+        self.retained.retain(|_, owner| *owner != who);
+    }
+
+    pub fn note_target_ports(&mut self, who: Who, ports: Vec<u16>) {
+        self.target_ports.entry(who).or_default().extend(ports);
+    }
+
+    pub fn release_node_rules(&mut self, who: Who) {
+        self.released_ports[who.cluster].extend(self.target_ports.get(&who).into_iter().flatten());
+    }
+
+    pub fn was_granted(&self, cluster: usize, id: &str) -> bool {
+        self.granted[cluster].contains_key(id)
     }
 
     pub fn is_kept(&self, balancer: &str) -> bool {

@@ -2,9 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use super::{Verdict, ensure, facts::Fact};
+use super::{
+    Verdict, ensure,
+    facts::{Fact, Part},
+};
 use crate::{
-    model::{aws::Peer, tags},
+    model::{aws::Rule, tags},
     simulation::{network::CLUSTERS, world::World},
 };
 
@@ -15,11 +18,11 @@ impl World {
         for (cluster, name) in CLUSTERS.iter().enumerate() {
             let forgotten = &deeds.forgotten[cluster];
             for (fact, value) in &deeds.written[cluster] {
-                let is_node_rule = fact.of.starts_with(&format!("sg-{name}"));
                 let excused = !self.still_holds(fact, value.as_deref())
                     || kept.contains(&*fact.of)
-                    || self.awaits_next_run(cluster, &fact.of)
-                    || (is_node_rule && !deeds.kept.is_empty())
+                    || (fact.part == Part::Rule
+                        && self.serves_released_service(&fact.of, &fact.name.parse().unwrap()))
+                    || (fact.part == Part::Rule && self.estate.is_rule_of_orphan(fact))
                     || (forgotten.contains(fact) && !deeds.has_made(cluster, &fact.of))
                     || forgotten.contains(&Fact::existence(&fact.of));
                 ensure(excused, "nothing leaks", || format!("{name} left {fact:?} at {value:?}"))?;
@@ -53,23 +56,26 @@ impl World {
         let groups = groups.chain(estate.security_groups.keys().map(|id| &**id));
         kept.extend(groups.filter(|id| is_marked(id) || deeds.released.contains(*id)));
         // A rule that is rightly left keeps the group that it names.
-        if deeds.forgotten.iter().any(|forgotten| !forgotten.is_empty()) {
-            let rules = estate.security_groups.values().flat_map(|group| group.ingress.keys());
-            kept.extend(rules.filter_map(|rule| match &rule.peer {
-                Peer::Group(group) => Some(&**group),
-                _ => None,
-            }));
+        for (id, group) in &estate.security_groups {
+            for rule in group.ingress.keys() {
+                let fact = Fact { of: id.to_string(), part: Part::Rule, name: rule.to_string() };
+                let is_forgotten =
+                    deeds.forgotten.iter().any(|forgotten| forgotten.contains(&fact));
+                if is_forgotten || self.serves_released_service(id, rule) {
+                    kept.extend(rule.peer.group().map(|group| &**group));
+                }
+            }
         }
         kept
     }
 
-    /// A release changes no rule, so after the last Service's the cluster's own record may be left.
-    fn awaits_next_run(&self, cluster: usize, id: &str) -> bool {
-        let cluster = &self.clusters[cluster];
-        let name = self.estate.security_groups.get(id).map(|group| &*group.name);
-        let mut entries =
-            cluster.records.cluster().into_iter().flat_map(|it| it.resources.values());
-        !cluster.workloads.is_empty() && entries.any(|it| it.name == id || Some(&*it.name) == name)
+    /// Returns whether it is a node rule that starts and ends at ports of released Services.
+    fn serves_released_service(&self, group: &str, rule: &Rule) -> bool {
+        let cluster = CLUSTERS.iter().position(|name| group.starts_with(&format!("sg-{name}")));
+        cluster.is_some_and(|cluster| {
+            let ports = &self.auditor.deeds.released_ports[cluster];
+            [rule.from, rule.to].iter().all(|end| ports.iter().any(|port| i32::from(*port) == *end))
+        })
     }
 
     fn still_holds(&self, fact: &Fact, value: Option<&str>) -> bool {

@@ -8,19 +8,22 @@ mod leaks;
 mod ownership;
 mod plans;
 mod rest;
+mod shown;
+mod tenants;
 mod traffic;
 
-use std::{
-    fmt,
-    mem::{Discriminant, discriminant},
-};
+use std::{collections::BTreeSet, fmt};
 
 use deeds::Deeds;
 use facts::{Delta, Part, deltas};
+use shown::Shown;
 use traffic::Traffic;
 
 use super::world::World;
-use crate::{cloud::Estate, model::aws::Write};
+use crate::{
+    cloud::Estate,
+    model::{aws::Write, tags},
+};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Violation {
@@ -46,8 +49,8 @@ pub fn ensure(holds: bool, rule: &'static str, detail: impl FnOnce() -> String) 
 pub struct Auditor {
     pub deeds: Deeds,
     pub licence: Licence,
-    /// The kinds of write that the plan under way shows.
-    shown: Vec<Discriminant<Write>>,
+    /// What the plan under way shows.
+    shown: Shown,
     /// It marks the repointing of a listener as disruptive.
     flips: bool,
 }
@@ -58,8 +61,10 @@ pub enum Licence {
     /// It is planning.
     #[default]
     Nothing,
-    /// It adopts or releases.
+    /// It adopts, which changes only labels.
     Labels,
+    /// It releases, which changes only labels too.
+    Release,
     Anything,
 }
 
@@ -74,11 +79,17 @@ impl World {
     ) -> Verdict {
         let deltas = deltas(before, &self.estate);
         ensure(self.auditor.licence != Licence::Nothing, "plan writes nothing", String::new)?;
-        let shown = self.auditor.shown.contains(&discriminant(write));
-        ensure(shown, "apply does only what its plan shows", || format!("{write:?}"))?;
+        self.auditor.shown.check(before, &self.estate, &deltas)?;
+        self.check_tenants(&deltas)?;
         for delta in &deltas {
             let licensed = self.auditor.licence == Licence::Anything || is_label(delta);
             ensure(licensed, "adoption and release change only labels", || delta.to_string())?;
+            if self.auditor.licence == Licence::Release
+                && delta.fact.name == tags::SERVICE
+                && delta.after.is_none()
+            {
+                self.auditor.deeds.untagged_by_release.insert(delta.fact.of.clone());
+            }
         }
         self.check_ownership(cluster, before, &deltas)?;
         let mends = self.auditor.deeds.restores_rules(cluster, &deltas);
@@ -87,7 +98,8 @@ impl World {
         let now = self.traffic();
         // AWS cannot hold groups of every two protocols on one listener, and the plan says so.
         let is_flip = self.auditor.flips
-            && deltas.iter().any(|it| it.fact.name == "protocol")
+            && (deltas.iter().any(|it| it.fact.name == "protocol")
+                || changes_encryption(write, before))
             && deltas.iter().any(|it| it.fact.name == "forward");
         if !is_flip {
             self.check_service_goes_on(
@@ -98,6 +110,18 @@ impl World {
         }
         if mends { Ok(()) } else { self.check_exposure(cluster, before, &deltas) }
     }
+}
+
+/// Returns whether a TLS listener moves between a TCP and a TLS target group.
+fn changes_encryption(write: &Write, before: &Estate) -> bool {
+    let Write::ModifyListener { listener, settings } = write else { return false };
+    let listeners = before.load_balancers.values().flat_map(|balancer| balancer.listeners.values());
+    let old = listeners
+        .filter(|old| old.arn == *listener)
+        .flat_map(|old| old.forward.keys().map(String::as_str));
+    let names = old.chain(settings.forward.keys().map(|arn| arn.name()));
+    let protocols: BTreeSet<_> = names.map(|name| before.target_groups[name].protocol).collect();
+    settings.tls.is_some() && protocols.len() > 1
 }
 
 /// A tag, or a rule's description.

@@ -8,11 +8,12 @@ use crate::{
     cloud::{Estate, snapshot::estate::StoredBalancer},
     model::{
         OnDelete, Tags,
-        aws::{Arn, PROXY_PROTOCOL, Target},
+        aws::{Arn, PROXY_PROTOCOL, Rule, Target},
         tags,
     },
     simulation::{
         network::{Backend, CLUSTERS},
+        workload::Workload,
         world::{World, tagged_for},
     },
 };
@@ -37,6 +38,10 @@ impl World {
                     let own = is_of(cluster, &name.parse().unwrap());
                     ensure(own, "foreign targets stay", describe)?;
                 }
+                Part::Rule
+                    if delta.after.is_none()
+                        && before.is_rule_of_orphan(&delta.fact)
+                        && self.auditor.deeds.written[1 - cluster].contains_key(&delta.fact) => {}
                 _ if !deleted.is_empty() || !before.holds(of) => {}
                 _ => ensure(self.may_change(cluster, delta), "foreign fields stay", describe)?,
             }
@@ -52,13 +57,15 @@ impl World {
             || (abandoned && deeds.has_made(1 - cluster, id));
         ensure(own, "only what lbctl made or was given is deleted", || id.to_owned())?;
 
+        let is_released = deeds.untagged_by_release.contains(id);
+        ensure(!is_released, "what was released is not deleted", || id.to_owned())?;
         let Some(balancer) = before.site_of(id) else { return Ok(()) };
         for listener in balancer.listeners.values().filter(|listener| *listener.arn == *id) {
             let own = before.targets_behind(listener).all(|target| is_of(cluster, target));
             ensure(own, "a listener with foreign targets is not deleted", || id.to_owned())?;
         }
         let owner = tagged_for(&balancer.tags).and_then(|who| self.workload(who));
-        let retained = owner.is_some_and(|it| it.annotation("lbctl.io/on-delete").is_some());
+        let retained = owner.is_some_and(Workload::retains) || deeds.retained.contains_key(id);
         let spared = *balancer.arn != *id || !retained || abandoned;
         ensure(spared, "a retained load balancer stays", || id.to_owned())
     }
@@ -132,6 +139,17 @@ impl Estate {
             true => self.user_of(arn.name()),
             false => self.load_balancers.get(arn.name()),
         }
+    }
+
+    /// Returns whether the rule admits clients to a listener that is tagged as orphaned.
+    pub(super) fn is_rule_of_orphan(&self, rule: &Fact) -> bool {
+        let port = rule.name.parse().ok().and_then(|rule: Rule| rule.single_port());
+        let balancers = self
+            .load_balancers
+            .values()
+            .filter(|balancer| balancer.security_groups.contains(&*rule.of));
+        let mut listeners = balancers.filter_map(|balancer| balancer.listeners.get(&port?));
+        listeners.any(|listener| listener.tags.contains_key(tags::ORPHANED))
     }
 
     fn holds(&self, id: &str) -> bool {

@@ -1,8 +1,6 @@
 //! What a plan owes its reader.
 
-use std::mem::discriminant;
-
-use super::{Verdict, ensure};
+use super::{Verdict, ensure, shown::Shown};
 use crate::{
     model::{Severity, aws::Write},
     plan::{Action, Impact, Plan, Verb},
@@ -10,14 +8,14 @@ use crate::{
 };
 
 impl World {
-    /// Checks a plan, and notes which writes it shows.
+    /// Checks a plan, and notes what it shows.
     pub fn read_plan(&mut self, plan: &Plan) -> Verdict {
-        self.auditor.shown.clear();
+        self.auditor.shown = Shown::of(plan);
         self.auditor.flips =
             plan.steps.iter().any(|it| it.verb == Verb::Replace && it.impact == Impact::Disruptive);
         for step in plan.steps.iter().filter(|step| step.is_pending()) {
             let Some(Action::Aws(write)) = &step.action else { continue };
-            self.auditor.shown.push(discriminant(write));
+
             let marked = step.impact != Impact::Harmless || !self.cuts_connections(write);
             ensure(marked, "what cannot be harmless is marked", || format!("{write:?}"))?;
         }
@@ -26,6 +24,12 @@ impl World {
             ensure(helps, "a refusal names the way out", || format!("{finding:?}"))?;
         }
         Ok(())
+    }
+
+    /// Notes that the operator has read this saved plan, and not the fresh one that is applied.
+    pub fn read_saved_plan(&mut self, saved: &Plan) {
+        self.auditor.shown = Shown::of(saved);
+        self.auditor.shown.is_saved = true;
     }
 
     fn cuts_connections(&self, write: &Write) -> bool {

@@ -151,3 +151,19 @@ fn an_orphaned_group_that_a_new_load_balancer_takes_outlives_its_last_user() {
         sandbox.converge().prints("create load balancer");
     }
 }
+
+#[test]
+fn an_edit_does_not_limit_an_internal_load_balancer_to_the_vpc_unasked() {
+    let web = Service::new("web").annotated("disable-nlb-sg", "true");
+    let sandbox = Sandbox::new("");
+    sandbox.deploy(&[&web]);
+    sandbox.converge();
+
+    let mut web = web.annotated("nlb-target-type", "instance");
+    sandbox.deploy(&[&web]);
+    sandbox.run("apply --yes").exits(3).prints("clients outside the VPC can connect today");
+
+    web.object["spec"]["loadBalancerSourceRanges"] = json!(["0.0.0.0/0"]);
+    sandbox.deploy(&[&web]);
+    sandbox.converge();
+}

@@ -139,7 +139,9 @@ impl<'a> Planner<'a> {
         let tags = self.seen.tags(&listener.arn);
         let is_theirs = self.is_another_clusters(tags) && !tags.contains_key(tags::ORPHANED);
 
-        if !(is_theirs || self.may_be_shared(nlb, &listener.arn) && self.serves_others(listener)) {
+        let may_be_shared =
+            self.may_be_shared(nlb, &listener.arn) || self.was_opened_for_another(&nlb.now, port);
+        if !(is_theirs || may_be_shared && self.serves_others(listener)) {
             return Ok(());
         }
         let message = format!(
@@ -214,7 +216,7 @@ impl<'a> Planner<'a> {
         let listeners = self.listeners(nlb).iter();
         let given_up =
             listeners.filter(|it| !intent.ports.contains_key(&it.port) || is_moved(it.port));
-        let left = self.ports_left_open(&nlb.now, given_up);
+        let left = self.ports_left_open(&held, &nlb.now, given_up);
 
         if self.entry(&held.key).is_none() && held.ready.is_none() {
             if desired.is_empty() {
@@ -237,7 +239,7 @@ impl<'a> Planner<'a> {
             })?;
         }
         self.check_quota(&held.resource, observed, &desired)?;
-        self.sync_door(&held, &desired, &left);
+        self.sync_door(&held, &desired, &left, true);
         Ok(())
     }
 
@@ -247,6 +249,7 @@ impl<'a> Planner<'a> {
         held: &Held,
         desired: &BTreeSet<Rule>,
         left: &BTreeSet<u16>,
+        decides_who_connects: bool,
     ) {
         let mut merged =
             self.merge(held, |merge| merge.set(Facet::Rule, desired, self.ingress(held).keys()));
@@ -257,7 +260,10 @@ impl<'a> Planner<'a> {
         merged.notes.extend(forgotten.map(|it| Note { change: it.change, claim: None }));
         let writes = self.draft.settle_after(held.ready, &held.resource, &held.key, merged);
         let (gone, new): (Vec<_>, Vec<_>) = writes.into_iter().partition(Decision::removes);
-        let admitted = signal::admitted(&self.mark.holder);
+        let mut admitted = Vec::new();
+        if decides_who_connects {
+            admitted.extend(signal::admitted(&self.mark.holder));
+        }
         let ports = new.iter().filter_map(|decision| decision.key.single_port());
         let secured: Vec<_> =
             ports.flat_map(|port| signal::secured(&self.mark.holder, port)).collect();

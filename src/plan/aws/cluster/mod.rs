@@ -4,6 +4,7 @@ mod backend;
 mod node_groups;
 mod node_rules;
 mod node_tags;
+mod unrecorded_targets;
 
 use super::{Planner, provenance::Provenance, signal};
 use crate::{
@@ -18,6 +19,8 @@ enum RemovalHold {
     UnreadableRecord(Finding),
     /// The cluster's record was copied from this other ledger.
     OtherLedger(LedgerId),
+    /// The target group of this name has targets that depend on a rule, and no record says so.
+    UnrecordedTargets(String),
 }
 
 impl RemovalHold {
@@ -32,6 +35,13 @@ impl RemovalHold {
                 ),
                 ..finding.clone()
             },
+            Self::UnrecordedTargets(target_group) => {
+                let message = format!(
+                    "lbctl leaves a rule in it that no record needs, because targets of {target_group} depend on it. The ledger may have been restored from an older backup"
+                );
+                let remedy = "apply the Service of that target group, or give its targets a rule of their own";
+                Finding::warning(Code::StaleRecord, resource, message, remedy)
+            }
             Self::OtherLedger(ledger) => {
                 let message = format!(
                     "lbctl leaves rules in it that ledger {ledger} recorded, because that ledger's cluster may need them"

@@ -6,7 +6,7 @@ use std::{
     ops::RangeInclusive,
 };
 
-use super::RemovalHold;
+use super::{RemovalHold, unrecorded_targets::Revocation};
 use crate::{
     config::SecurityGroups,
     discover::Unread,
@@ -127,6 +127,7 @@ impl Planner<'_> {
             .filter(|(key, entry)| entry.id.as_deref() == Some(&key.name));
         let mut ids: BTreeSet<GroupId> = recorded.map(|(key, _)| (*key.name).into()).collect();
         ids.extend(self.neighbours.demand.groups().cloned());
+        ids.extend(self.neighbours.passing.iter().map(|opening| opening.group.clone()));
         ids.extend(
             doomed.iter().flat_map(|id| self.seen.groups_naming(id)).map(|group| group.id.clone()),
         );
@@ -179,6 +180,7 @@ impl Planner<'_> {
             claim: None,
         }));
         merged.writes.retain(|decision| tidies || !decision.removes());
+        self.keep_confirmed_repairs(&group.id, &mut merged.writes);
         let first = self.draft.next();
         if self.entry(&held.key).is_none() {
             if merged.writes.is_empty() && taken.is_empty() {
@@ -190,7 +192,8 @@ impl Planner<'_> {
         let writes = self.draft.settle_after(held.ready, &held.resource, &held.key, merged);
         let (gone, new): (Vec<_>, Vec<_>) = writes.into_iter().partition(Decision::removes);
         self.take_over_rules(&held, taken);
-        let (gone, held_back) = self.withhold_revocations(&held, gone, doomed, hold);
+        let (gone, held_back) =
+            self.withhold_revocations(&held, group, &desired, gone, doomed, hold);
 
         // One call for each peer, so that one Service's bad rule fails no other's.
         let mut authorized = Vec::new();
@@ -227,22 +230,60 @@ impl Planner<'_> {
         }
     }
 
+    /// A record can be older than the revocation of its rule. So a rule for addresses is put back only
+    /// if a Service of this plan waits for it, or if it replaces another.
+    fn keep_confirmed_repairs(&self, group: &GroupId, writes: &mut Vec<Decision<Rule>>) {
+        let removed: Vec<Peer> = writes
+            .iter()
+            .filter(|write| write.removes())
+            .map(|write| write.key.peer.clone())
+            .collect();
+        writes.retain(|write| {
+            let peer = &write.key.peer;
+            let [opened] = signal::opened(group, peer);
+            write.cause != Cause::Drift
+                || peer.group().is_some()
+                || self.neighbours.awaited.contains(&opened)
+                || removed.iter().any(|old| old.covers(peer) || peer.covers(old))
+        });
+    }
+
     /// Drafts as withheld the removal of each rule that a record out of this plan's reach may need.
     /// Returns the other removals, and whether any was withheld.
     fn withhold_revocations(
         &mut self,
         held: &Held,
+        security_group: &SecurityGroup,
+        desired: &BTreeSet<Rule>,
         removals: Vec<Decision<Rule>>,
         doomed: &BTreeSet<GroupId>,
         hold: Option<&RemovalHold>,
     ) -> (Vec<Decision<Rule>>, bool) {
         let (group, mut allowed, mut withheld) = (held.group(), Vec::new(), Vec::new());
+        let kept = Vec::from_iter(desired);
+        let is_foreign = |rule: &&Rule| !self.cluster_claims(&group, rule);
+        let foreign: Vec<_> = security_group.ingress.keys().filter(is_foreign).collect();
         for removal in removals {
             // No load balancer has a security group that is being deleted, so nobody needs its rules.
             let is_useless = removal.key.peer.group().is_some_and(|peer| doomed.contains(peer));
-            let by_other_ledger = self.neighbours.other_ledger_needing(&group, &removal.key);
-            let by_other_ledger = by_other_ledger.cloned().map(RemovalHold::OtherLedger);
-            match hold.or(by_other_ledger.as_ref()) {
+            let mut own_hold = self
+                .neighbours
+                .other_ledger_needing(&group, &removal.key)
+                .cloned()
+                .map(RemovalHold::OtherLedger);
+            let is_live = security_group.ingress.contains_key(&removal.key);
+            if is_live && !is_useless && hold.is_none() && own_hold.is_none() {
+                let revocation = Revocation {
+                    security_group,
+                    rule: &removal.key,
+                    kept: &kept,
+                    foreign: &foreign,
+                };
+                own_hold = self.unrecorded_user(&revocation).map(|target_group| {
+                    RemovalHold::UnrecordedTargets(target_group.arn.name().to_owned())
+                });
+            }
+            match hold.or(own_hold.as_ref()) {
                 Some(hold) if !is_useless => {
                     self.draft.find(hold.finding(&held.resource));
                     withheld.push(removal);

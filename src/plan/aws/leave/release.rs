@@ -46,6 +46,12 @@ impl Planner<'_> {
                 }
                 _ => self.disown(&held, tags),
             }
+            if key.kind == Kind::LoadBalancer && entry.ownership.is_owned() {
+                // Only its tags can tell a release that was cut off from tags that were stripped.
+                let released =
+                    self.draft.end_with(Verb::Record, &of, "has no ownership tags").add();
+                self.draft.gate(released);
+            }
         }
         let pinned = self
             .neighbours
@@ -82,11 +88,11 @@ impl Planner<'_> {
     }
 
     /// Takes lbctl's tags off what it owned, unless another ledger has it by now.
-    pub(in crate::plan::aws) fn disown(&mut self, held: &Held, observed: &Tags) {
+    pub(super) fn disown(&mut self, held: &Held, observed: &Tags) {
         if !matches!(self.marked(observed), Marked::Ours(_)) {
             return;
         }
-        let ready = self.let_outlive(held, observed).or(held.ready);
+        let ready = self.let_outlive(held, observed);
         let held = Held { ready, ..held.clone() };
         self.remove_tags(&held, observed, tags::OWNERSHIP.map(str::to_owned), "no longer lbctl's");
     }

@@ -175,8 +175,15 @@ impl<'a> Planner<'a> {
         self.ownership_by_tags(key, &held.resource, tags)?;
         match self.fate(&held, tags, retirement.retains, |it| it.serves_others(listener)) {
             Fate::Delete => {
+                // Once the listener is gone, nothing says whose rules were left for it.
+                let revoked = match retirement.balancer {
+                    Some(balancer) if !held.entry.ownership.is_owned() => {
+                        self.revoke_rules_of_orphan(balancer, listener)
+                    }
+                    _ => Vec::new(),
+                };
                 let step = self.draft.step(Verb::Delete, &held.resource, retirement.reason());
-                let by = step.act(Write::Delete(held.arn())).add();
+                let by = step.after(revoked).act(Write::Delete(held.arn())).add();
                 self.repointed.insert(listener.port, Repointed { by, to: [].into() });
             }
             Fate::Orphan => self.orphan(&held, tags),
@@ -235,7 +242,7 @@ impl<'a> Planner<'a> {
             && group.balancer.is_some();
         let mut after = Vec::new();
         if is_replaced {
-            after = self.follow(key, entry)?;
+            after = self.attempt(|planner| planner.follow(key, entry))?.unwrap_or_default();
             after.extend(detachment.iter().flatten());
             held.entry = self.foreseen().resources.remove(key).unwrap_or(held.entry);
             present = held.entry.targets();

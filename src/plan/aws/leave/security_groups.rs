@@ -5,13 +5,14 @@ use std::collections::BTreeSet;
 use super::retire::{Fate, Retirement};
 use crate::{
     model::{
-        Code, Finding, Kind, Severity,
-        aws::{Balancer, GroupId, Listener, Peer, SecurityGroup, Write},
+        Change, Code, Facet, Field, Finding, Kind, Severity,
+        aws::{Balancer, GroupId, Listener, Peer, Rule, Rules, SecurityGroup, Write},
         tags::Mark,
     },
     plan::{
-        Builder, Verb,
+        Builder, StepId, Verb,
         aws::{Held, Neighbours, Planned, Planner, signal},
+        is_placeholder,
     },
 };
 
@@ -44,8 +45,12 @@ impl Planner<'_> {
                     || planner.is_asked_for_by_another(group)
                     || planner.held_by_rule(group).is_some()
             };
+            // Listing every load balancer is worth it only where the ledger gives a reason to.
+            let may_be_elsewhere = retirement.balancer.is_none()
+                || planner.neighbours.is_attached_by_another(&group.id, &planner.mark.holder);
             retirement.attached.contains(&group.id)
                 || (!held.entry.ownership.is_owned() && is_others())
+                || (may_be_elsewhere && planner.is_attached_elsewhere(&group.id, leaving))
         };
         let retains = retirement.retains && retirement.attached.contains(&group.id);
         let (fate, first) = (self.fate(held, &group.tags, retains, is_used), self.draft.next());
@@ -62,7 +67,7 @@ impl Planner<'_> {
             Fate::Orphan | Fate::Restore => {
                 let balancer = retirement.balancer.filter(|_| retirement.gone.is_none());
                 let left = balancer
-                    .map(|it| self.ports_left_open(it, self.seen.listeners(&it.arn).iter()));
+                    .map(|it| self.ports_left_open(held, it, self.seen.listeners(&it.arn).iter()));
                 let moved = signal::moved(&self.mark.holder);
                 // A group that is being replaced admits clients until the load balancer has moved.
                 let step = self
@@ -71,7 +76,9 @@ impl Planner<'_> {
                     .after(held.ready);
                 let ready = Some(step.awaits(moved).add());
                 let held = Held { ready, ..held.clone() };
-                self.sync_door(&held, &BTreeSet::new(), &left.unwrap_or_default());
+                let is_regrouped = balancer
+                    .is_some_and(|balancer| balancer.security_groups != retirement.attached);
+                self.sync_door(&held, &BTreeSet::new(), &left.unwrap_or_default(), !is_regrouped);
                 if fate == Fate::Orphan {
                     self.orphan(&held, &group.tags);
                 }
@@ -83,18 +90,81 @@ impl Planner<'_> {
     /// The ports among these whose rules must stay, since another cluster came to rely on them.
     pub(in crate::plan::aws) fn ports_left_open<'l>(
         &self,
+        security_group: &Held,
         balancer: &Balancer,
         listeners: impl Iterator<Item = &'l Listener>,
     ) -> BTreeSet<u16> {
         let is_left = |listener: &&Listener| match self.fate_of_listener(listener, false) {
             Some(Fate::Orphan) => true,
             Some(Fate::Restore | Fate::Keep) => {
-                let is_lbctls = Mark::from_tags(self.seen.tags(&listener.arn)).is_some();
-                (is_lbctls || self.has_other_cluster(balancer)) && self.serves_others(listener)
+                let is_lbctls = Mark::from_tags(self.seen.tags(&listener.arn)).is_some()
+                    || self.has_other_cluster(balancer)
+                    || self.was_opened_for_another(balancer, listener.port);
+                is_lbctls && self.serves_others(listener)
             }
-            Some(Fate::Delete) | None => false,
+            None if self.others_at(&listener.arn).next().is_some() => false,
+            None => {
+                security_group.entry.ownership.is_owned()
+                    || self.is_another_clusters(self.seen.tags(&listener.arn))
+                    || self.was_opened_for_another(balancer, listener.port)
+            }
+            Some(Fate::Delete) => false,
         };
         listeners.filter(is_left).map(|listener| listener.port).collect()
+    }
+
+    /// Returns whether lbctl wrote a rule for this port of the load balancer for another Service.
+    pub(in crate::plan::aws) fn was_opened_for_another(
+        &self,
+        balancer: &Balancer,
+        port: u16,
+    ) -> bool {
+        let existing = balancer.security_groups.iter().filter(|id| !is_placeholder(id));
+        let rules = self.seen.groups(existing).into_iter().flat_map(|group| &group.ingress);
+        let on_port = rules.filter(|(rule, _)| rule.single_port() == Some(port));
+        on_port
+            .filter_map(|(_, description)| Mark::from_description(description))
+            .any(|mark| !self.is_of_holder(&mark))
+    }
+
+    /// Revokes the rules that the owner of an orphaned listener left for its other users.
+    pub(super) fn revoke_rules_of_orphan(
+        &mut self,
+        balancer: &Balancer,
+        listener: &Listener,
+    ) -> Vec<StepId> {
+        let owner = Mark::from_tags(self.seen.tags(&listener.arn));
+        let mut steps = Vec::new();
+        for group in self.seen.groups(&balancer.security_groups) {
+            let is_claimed = |rule: &Rule| {
+                let others = self.others_at(&group.id).map(|(_, entry)| entry);
+                let mut entries = others.chain(self.entry_with_id(&group.id));
+                entries.any(|entry| entry.claims.contains_key(&Field::new(Facet::Rule, rule)))
+            };
+            let mut rules = group.ingress.clone();
+            rules.retain(|rule, description| {
+                rule.single_port() == Some(listener.port)
+                    && owner.is_some()
+                    && Mark::from_description(description) == owner
+                    && !is_claimed(rule)
+            });
+            if rules.is_empty() {
+                continue;
+            }
+            let changes: Vec<_> = rules
+                .keys()
+                .map(|rule| Change::removing(Field::new(Facet::Rule, rule), ""))
+                .collect();
+            let write = Write::Revoke { group: group.id.clone(), rules, relying_on: Rules::new() };
+            let resource = self.name_of_group(group);
+            let step = self.draft.step(
+                Verb::Update,
+                &resource,
+                "the orphaned listener that needed these rules is deleted",
+            );
+            steps.push(step.changes(changes).act(write).add());
+        }
+        steps
     }
 
     /// A deleted load balancer's interfaces hold its groups for minutes, so this is patient.

@@ -14,7 +14,7 @@ use crate::{
         },
     },
     plan::{
-        StepId,
+        StepId, Verb,
         aws::{Held, Planned, Planner, balancer::Nlb, signal},
     },
     service,
@@ -85,10 +85,17 @@ impl Planner<'_> {
             awaits.extend(signal::secured(&self.mark.holder, backing.listener));
         }
         // With no target to keep serving, wider rules go before the first one comes.
-        let narrows_first = is_first && needs.restricts() && !self.is_replacing(held);
+        let is_idle = is_first || group.balancer.is_none();
+        let narrows_first = is_idle && needs.restricts() && !self.is_replacing(held);
         if narrows_first {
-            awaits.extend(self.wider_rules_shut(&needs));
+            let revoked = self.wider_rules_shut(&needs);
             self.narrow(held, &needs, &after);
+            if !is_first && !revoked.is_empty() {
+                let step =
+                    self.draft.step(Verb::Record, &held.resource, "admits only the source ranges");
+                ready.push(step.awaits(revoked.clone()).add());
+            }
+            awaits.extend(revoked);
         }
         if let Some(selection) = &selection {
             ready.extend(self.sync_targets(
@@ -188,7 +195,9 @@ impl Planner<'_> {
         let selection =
             self.select(&held, &backing.feed).filter(|_| !is_first || !self.may_be_exposed());
         let Some(selection) = selection else { return Ok(Vec::new()) };
-        let openings = self.same_openings_for(&held, &group.shape, &selection)?;
+        let Some(openings) = self.same_openings_for(&held, &group.shape, &selection)? else {
+            return Ok(Vec::new());
+        };
         self.check_node_rule_limits(&held, &openings)?;
         let mut steps = Vec::from_iter(self.widen(&held, &openings)?);
         steps.extend(self.sync_targets(

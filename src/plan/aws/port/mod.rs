@@ -14,7 +14,10 @@ mod targets;
 use std::collections::BTreeSet;
 
 use self::seat::Seat;
-pub use self::targets::{registered, some_of};
+pub use self::{
+    openings::NO_PORT,
+    targets::{registered, some_of},
+};
 use super::{Planned, Planner, balancer::Nlb};
 use crate::{
     model::{

@@ -21,7 +21,7 @@ use crate::{
 };
 
 /// A named `targetPort` gives a target group this port, which no target has.
-const NO_PORT: u16 = 1;
+pub const NO_PORT: u16 = 1;
 
 type Openings = BTreeSet<Opening>;
 
@@ -132,6 +132,9 @@ impl Planner<'_> {
             Some(group) => (vec![Peer::Group(group.clone())], vec![Peer::Group(group.clone())]),
             None => self.peers_by_address(nlb, intent, route),
         };
+        if by_address && route.shows_clients && admits_vpc_by_default(nlb, intent) {
+            self.check_keeps_clients(held, &clients)?;
+        }
         let rules = |ports: &BTreeSet<u16>| {
             let mut rules = route.rules(ports, &clients, &probes, restricts);
             // No rule is written with the capability off. Switching it on must not open a protected port.
@@ -168,7 +171,7 @@ impl Planner<'_> {
         let mut clients: Vec<Peer> = match &intent.security.sources {
             _ if !route.shows_clients => subnets.clone(),
             Some(sources) => sources.iter().cloned().collect(),
-            None if nlb.now.scheme == Scheme::Internal && intent.dialect == Dialect::Lbc => {
+            None if admits_vpc_by_default(nlb, intent) => {
                 let vpc = self.seen.vpcs().iter().filter(|vpc| vpc.id == nlb.now.vpc);
                 vpc.flat_map(|vpc| vpc.cidrs.iter().copied().map(Peer::Cidr)).collect()
             }
@@ -181,34 +184,42 @@ impl Planner<'_> {
     }
 
     /// For a Service that is blocked: what it had, in the groups and on the ports of new targets too.
+    /// Returns `None` if the targets move to a port that lbctl cannot safely open.
     pub(super) fn same_openings_for(
         &mut self,
         held: &Held,
         shape: &GroupShape,
         selection: &Selection,
-    ) -> Planned<Openings> {
+    ) -> Planned<Option<Openings>> {
         let had = &held.entry.openings;
-        if had.is_empty() {
-            return Ok(Openings::new());
-        }
         let old_ports: BTreeSet<u16> =
             held.entry.targets().iter().map(|target| target.port).collect();
-        let mut rules: Vec<_> = had.iter().map(|it| (it.rule.clone(), it.restricts)).collect();
-        let traffic =
-            had.iter().filter(|it| it.rule.single_port().is_some_and(|it| old_ports.contains(&it)));
-        let is_safe = |it: &&Opening| {
-            it.restricts
-                || it.rule.peer.group().is_some()
+        let new_ports: BTreeSet<u16> = selection.wanted.keys().map(|target| target.port).collect();
+        let changes_port = !old_ports.is_empty() && !new_ports.is_subset(&old_ports);
+        let is_safe = |opening: &&Opening| {
+            opening.restricts
+                || opening.rule.peer.group().is_some()
                 || !self.asks_for_ranges()
-                || self.is_subnet(&it.rule.peer)
+                || self.is_subnet(&opening.rule.peer)
         };
-        let traffic = traffic.filter(is_safe);
-        for port in BTreeSet::from_iter(selection.wanted.keys().map(|target| target.port)) {
-            rules.extend(traffic.clone().map(|it| {
-                (Rule::port(it.rule.protocol, port, it.rule.peer.clone()), it.restricts)
-            }));
+        let safe: Vec<&Opening> = had.iter().filter(is_safe).collect();
+        if changes_port && (had.is_empty() || safe.len() < had.len()) {
+            return Ok(None);
         }
-        Ok(everywhere(&self.groups_of_targets(held, shape, Some(selection))?, &rules))
+        if had.is_empty() {
+            return Ok(Some(Openings::new()));
+        }
+        let mut rules: Vec<_> =
+            safe.iter().map(|opening| (opening.rule.clone(), opening.restricts)).collect();
+        for opening in safe {
+            if opening.rule.single_port().is_some_and(|port| old_ports.contains(&port)) {
+                let on_port = |port: &u16| {
+                    Rule::port(opening.rule.protocol, *port, opening.rule.peer.clone())
+                };
+                rules.extend(new_ports.iter().map(|port| (on_port(port), opening.restricts)));
+            }
+        }
+        Ok(Some(everywhere(&self.groups_of_targets(held, shape, Some(selection))?, &rules)))
     }
 
     fn is_closed(&self, opening: &Opening) -> bool {
@@ -326,6 +337,13 @@ impl Planner<'_> {
             }
         }
     }
+}
+
+/// Returns whether node rules that see clients' addresses admit the VPC alone, as LBC's do.
+fn admits_vpc_by_default(nlb: &Nlb, intent: &Intent) -> bool {
+    intent.security.sources.is_none()
+        && nlb.now.scheme == Scheme::Internal
+        && intent.dialect == Dialect::Lbc
 }
 
 fn everywhere(groups: &BTreeSet<GroupId>, rules: &[(Rule, bool)]) -> Openings {

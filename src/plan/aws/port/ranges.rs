@@ -81,6 +81,32 @@ impl Planner<'_> {
         Err(Finding::blocker(Code::SourceRanges, &listener.resource, message, remedy).into())
     }
 
+    /// Blocks a change that would limit a serving port to the VPC although the Service states no ranges.
+    pub(super) fn check_keeps_clients(&self, target_group: &Held, vpc: &[Peer]) -> Planned {
+        let Some(backing) = &target_group.entry.backing else { return Ok(()) };
+        let behind =
+            self.record.resources.values().filter(|entry| entry.stands_behind(backing.listener));
+        let before: Vec<&Opening> = behind.flat_map(|entry| &entry.openings).collect();
+        let is_in_vpc = |opening: &&Opening| vpc.iter().any(|cidr| cidr.covers(&opening.rule.peer));
+        let was_limited_to_vpc =
+            before.iter().any(|opening| opening.restricts || vpc.contains(&opening.rule.peer))
+                && before
+                    .iter()
+                    .copied()
+                    .filter(|opening| opening.restricts)
+                    .all(|opening| is_in_vpc(&opening));
+        if before.is_empty() || was_limited_to_vpc {
+            return Ok(());
+        }
+        let message = format!(
+            "its node rules would admit only {}, and clients outside the VPC can connect today",
+            join(vpc)
+        );
+        let remedy =
+            "state loadBalancerSourceRanges: 0.0.0.0/0 to keep every client, or the VPC's range";
+        Err(Finding::blocker(Code::SourceRanges, &target_group.resource, message, remedy).into())
+    }
+
     fn is_wider(&self, peer: &Peer, sources: &BTreeSet<Peer>) -> bool {
         peer.group().is_none() && !sources.iter().any(|it| it.covers(peer)) && !self.is_subnet(peer)
     }

@@ -1,0 +1,111 @@
+//! Runs that start in the wrong place: in a copy of the cluster, or in another region.
+//!
+//! Their plans are judged and never applied, so the history goes on as if they had not happened.
+
+use std::{collections::BTreeMap, path::Path, sync::Arc};
+
+use futures::executor::block_on;
+
+use super::{
+    checks::{Verdict, ensure},
+    cluster::Cluster,
+    history::Churn,
+    network::{Backend, Who},
+    workload::Phase,
+    world::World,
+};
+use crate::{
+    cloud::{CloudError, Estate, Snapshot},
+    model::{Consent, Goal, Makers, Options, Request, ServiceId, aws::Write},
+    plan::{Action, Plan},
+    provider::{self, Provider},
+};
+
+impl World {
+    /// Plans as the controller of a cluster that has a copy of the records, and pods of its own.
+    pub fn run_in_clone(&self, who: Who, is_format_1: bool) -> Verdict {
+        let mut clone = self.clusters[who.cluster].clone();
+        clone.records.ledger = "clone".into();
+        if is_format_1 {
+            clone.downgrade_records();
+        }
+        let Some(workload) = clone.workloads.get_mut(&who.service) else { return Ok(()) };
+        workload.churn(Churn::Roll);
+        let goal = if workload.phase == Phase::Deleting { Goal::Destroy } else { Goal::Serve };
+        let own_pods = workload.selected().clone();
+        if clone.records.of(&who.id()).is_none() {
+            return Ok(());
+        }
+        let plan =
+            self.plan_in(&clone, self.estate.clone(), who.id(), goal, Consent::Standing).unwrap();
+        for step in plan.steps.iter().filter(|step| step.is_pending()) {
+            let is_own_pod = |target| {
+                Backend::at(target)
+                    .and_then(|backend| backend.pod)
+                    .is_none_or(|pod| own_pods.contains(&pod))
+            };
+            // Nothing tells a copy of an untagged record of format 1 from the original.
+            let is_allowed = is_format_1
+                && match &step.action {
+                    Some(Action::Aws(Write::Deregister { targets, .. })) => {
+                        targets.iter().all(|registration| is_own_pod(&registration.target))
+                    }
+                    Some(Action::Aws(Write::Delete(_))) => false,
+                    _ => true,
+                };
+            ensure(is_allowed, "a copied record is not acted on", || format!("{step:?}"))?;
+        }
+        Ok(())
+    }
+
+    /// Plans `apply --destroy` of the Service in a region that holds nothing.
+    pub fn run_in_other_region(&self, who: Who, is_format_1: bool) -> Verdict {
+        let mut cluster = self.clusters[who.cluster].clone();
+        let has_arn = |id: &str| id.starts_with("arn:");
+        let mut entries =
+            cluster.records.held.values().flat_map(|record| record.resources.values());
+        // Only an ARN can tell the region of a ledger of format 1.
+        if is_format_1 && entries.any(|entry| entry.id.as_deref().is_some_and(has_arn)) {
+            cluster.downgrade_records();
+        }
+        let text =
+            format!("version = 1\naccount = \"{}\"\nregion = \"us-west-2\"", self.estate.account);
+        let empty = Estate::parse(&text, Path::new("empty.toml")).unwrap();
+        let Ok(plan) = self.plan_in(&cluster, empty, who.id(), Goal::Destroy, Consent::Operator)
+        else {
+            return Ok(());
+        };
+        let erases = |holder| {
+            cluster.records.held.get(holder).is_some_and(|record| !record.resources.is_empty())
+        };
+        let erasing = plan.steps.iter().find(|step| erases(&step.holder));
+        ensure(erasing.is_none(), "a run in another region leaves the ledger alone", || {
+            format!("{erasing:?}")
+        })
+    }
+
+    /// It tries the controller's shortcut first.
+    fn plan_in(
+        &self,
+        cluster: &Cluster,
+        estate: Estate,
+        service: ServiceId,
+        goal: Goal,
+        consent: Consent,
+    ) -> Result<Plan, CloudError> {
+        let provider = provider::Aws::new(Arc::new(Snapshot::new(estate)), cluster.config.clone());
+        let request = Request {
+            goals: BTreeMap::from([(service.clone(), goal)]),
+            objects: cluster.objects(),
+            options: Options { consent, ..Options::default() },
+            makers: Makers::new(),
+            now: self.lag.now,
+        };
+        block_on(async {
+            match provider.plan_shortcut(&service, &request, &cluster.records).await? {
+                Some(plan) => Ok(plan),
+                None => provider.plan(&request, &cluster.records).await,
+            }
+        })
+    }
+}
