@@ -65,7 +65,11 @@ def test_unrelated_load_balancers_and_target_groups_cost_no_call(deployment, liv
     fleet, replica = served(deployment, live, 1)
     replica.stop()
     (app,) = fleet.services
-    kube("PATCH", path_of(app), {"spec": {"ports": [*app["spec"]["ports"], {"name": "ssh", "port": 22}]}})
+    kube(
+        "PATCH",
+        path_of(app),
+        {"spec": {"ports": [*app["spec"]["ports"], {"name": "ssh", "port": 22, "targetPort": 2222}]}},
+    )
     alone = calls_for_a_new_port()
     # Short pages make thirty of each as dear to list as thousands.
     settings(page_size=3)

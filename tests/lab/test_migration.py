@@ -104,8 +104,7 @@ def test_each_recorded_service_is_taken_over_with_its_traffic(name, bare_apiserv
 
     printed = lbctl("adopt", "--nlb", lbc.ids["nlb"], "--owned", "--take-over", "--no-wait", "--yes").stdout
     plan = check_taken(lbctl, lbc, before, spec)
-    # LBC left the QUIC recording's health check without a rule.
-    assert plan["steps"] == [] or name == "quic", plan
+    assert plan["steps"] == [], plan
     assert yaml.safe_load(advice(printed, "manifest"))["spec"]["loadBalancerClass"] == "lbctl.io/nlb"
 
 
