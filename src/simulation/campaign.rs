@@ -19,7 +19,7 @@ use super::{
 #[derive(Debug, Default)]
 pub struct Tally {
     pub events: usize,
-    pub checked: u64,
+    pub checked: usize,
     /// The seeds that failed, by the rule that they broke.
     pub failed: BTreeMap<&'static str, Vec<u64>>,
 }
@@ -33,7 +33,7 @@ pub fn campaign(seeds: Range<u64>) -> Tally {
             let played = play(&history, false);
             let mut tally = tally.lock();
             tally.events += history.events.len();
-            tally.checked += played.checked;
+            tally.checked += played.writes.len();
             if let Some(violation) = played.violation {
                 tally.failed.entry(violation.rule).or_default().push(seed);
             }

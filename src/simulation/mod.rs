@@ -5,6 +5,7 @@
 mod campaign;
 mod checks;
 mod cluster;
+mod fingerprint;
 mod gateway;
 mod generate;
 mod history;

@@ -15,7 +15,10 @@ use super::{
     workload::{ON_DELETE, Phase, Workload},
     world::World,
 };
-use crate::{model::Code, plan::Plan};
+use crate::{
+    model::{Code, aws::Write, digest},
+    plan::Plan,
+};
 
 /// Longer than anything that AWS is slow about.
 const A_LONG_WHILE: i64 = 4000;
@@ -23,26 +26,44 @@ const A_LONG_WHILE: i64 = 4000;
 pub struct Played {
     pub violation: Option<Violation>,
     pub trace: Vec<String>,
-    /// The cloud writes that were checked.
-    pub checked: u64,
+    /// These are the writes to the cloud. Each was checked.
+    pub writes: Vec<Write>,
+    /// In a traced history, this has a digest of the cloud after each run and at the end.
+    pub states: Vec<String>,
 }
 
 pub fn play(history: &History, traced: bool) -> Played {
     let stage = Stage(Arc::new(Mutex::new(World::new(history.slow, traced))));
 
+    let mut states = Vec::new();
+    let mut note_state = || {
+        if traced {
+            states.push(digest(&stage.world().estate.to_toml().unwrap()));
+        }
+    };
     let verdict = catch_unwind(AssertUnwindSafe(|| {
         for event in &history.events {
             stage.happen(*event);
             stage.so_far()?;
+            if matches!(event, Event::Run(_)) {
+                note_state();
+            }
         }
         stage.come_to_rest()?;
+        note_state();
         stage.tear_down()
     }));
+    note_state();
     let panicked = |_| Err(Violation { rule: "nothing panics", detail: String::new() });
     let mut world = stage.world();
     world.judge(verdict.unwrap_or_else(panicked));
     let trace = world.trace.take().unwrap_or_default();
-    Played { violation: world.violation.take(), trace, checked: world.writes }
+    Played {
+        violation: world.violation.take(),
+        trace,
+        writes: std::mem::take(&mut world.writes),
+        states,
+    }
 }
 
 struct Stage(Arc<Mutex<World>>);

@@ -2,6 +2,7 @@ use std::env;
 
 use super::{
     campaign::{campaign, shrink, story},
+    fingerprint::{fingerprint, without_failures},
     generate::generate,
     play::play,
 };
@@ -15,6 +16,9 @@ const RARE_HISTORIES: [u64; 35] = [
     29061, 31975, 32283, 39183, 41533, 43220, 48447, 49991, 52950, 57159, 61051, 66764, 67254,
     68144, 68293, 75284, 80473, 81837, 82724, 83499, 87716,
 ];
+
+const FINGERPRINTS: &str = "tests/fixtures/histories.txt";
+const FINGERPRINTED: usize = 2000;
 
 fn setting(name: &str) -> Option<u64> {
     env::var(name).ok().map(|text| text.parse().expect("a whole number"))
@@ -50,4 +54,22 @@ fn a_seed_replays_call_for_call() {
     for seed in 0..10 {
         assert_eq!(play(&generate(seed), true).trace, play(&generate(seed), true).trace);
     }
+}
+
+/// The first 100 are compared, or as many as `HISTORIES` says. `UPDATE=1` records them all again.
+/// `SEED` prints one of them, to compare with what an earlier commit prints.
+#[test]
+fn histories_write_what_they_wrote_when_they_were_recorded() {
+    if let Some(seed) = setting("SEED") {
+        println!("{}", story(&without_failures(generate(seed)), true));
+    }
+    let count = match env::var_os("UPDATE") {
+        Some(_) => FINGERPRINTED,
+        None => setting("HISTORIES").map_or(100, |count| FINGERPRINTED.min(count as usize)),
+    };
+    let line = |seed| format!("{seed} {}\n", fingerprint(&without_failures(generate(seed))));
+    let mut text: String = (0..count as u64).map(line).collect();
+    let stored = std::fs::read_to_string(FINGERPRINTS).unwrap_or_default();
+    text.extend(stored.split_inclusive('\n').skip(count));
+    crate::generated::check(FINGERPRINTS, &text);
 }

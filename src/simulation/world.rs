@@ -33,8 +33,8 @@ pub struct World {
     pub violation: Option<Violation>,
     /// What happened, line by line, when someone wants to know.
     pub trace: Option<Vec<String>>,
-    /// How many of lbctl's writes were checked.
-    pub writes: u64,
+    /// These are the writes of lbctl's that took effect.
+    pub writes: Vec<Write>,
 }
 
 /// The snapshot answers at once.
@@ -57,7 +57,7 @@ impl World {
             auditor: Auditor::default(),
             violation: None,
             trace: traced.then(Vec::new),
-            writes: 0,
+            writes: Vec::new(),
         }
     }
 
@@ -99,7 +99,7 @@ impl World {
         let written = at_once(self.cloud.write(write))?;
         let traffic = self.traffic();
         let before = self.catch_up();
-        self.writes += 1;
+        self.writes.push(write.clone());
         let verdict = self.audit(cluster, write, &before, &traffic);
         self.judge(verdict);
         Ok(written)

@@ -2,6 +2,7 @@
 
 mod run;
 mod service;
+mod transcript;
 
 use std::{
     fs,
@@ -15,6 +16,7 @@ use tempfile::TempDir;
 
 pub use run::Run;
 pub use service::Service;
+use transcript::Transcript;
 
 /// A VPC with public and private subnets in two zones, and the two nodes of the cluster `prod`.
 pub const NETWORK: &str = include_str!("network.toml");
@@ -26,11 +28,11 @@ pub fn project(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
 }
 
-pub struct Sandbox(TempDir);
+pub struct Sandbox(TempDir, Transcript);
 
 impl Sandbox {
     pub fn empty() -> Self {
-        Self(TempDir::new().unwrap())
+        Self(TempDir::new().unwrap(), Transcript::default())
     }
 
     /// The cluster `prod` on [`NETWORK`] plus `estate`, reading whatever [`Self::deploy`] wrote.
@@ -109,7 +111,9 @@ impl Sandbox {
             .spawn()
             .unwrap();
         child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
-        Run::new(line, child.wait_with_output().unwrap())
+        let run = Run::new(line, child.wait_with_output().unwrap());
+        self.1.add(line, &run, self.0.path());
+        run
     }
 
     /// Applies, and checks that the next plan is empty.
