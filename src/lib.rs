@@ -17,28 +17,22 @@
 
 #![warn(missing_docs)]
 
-mod apply;
+mod aws;
 mod cli;
 mod cloud;
-mod cluster;
 mod config;
 mod controller;
 mod discover;
+mod engine;
 mod exoscale;
 #[cfg(test)]
 mod generated;
-mod handover;
-mod iac;
+mod k8s;
 mod ledger;
 mod model;
-mod plan;
-mod provider;
 mod report;
-mod service;
 #[cfg(test)]
 mod simulation;
 mod source;
-mod survey;
-mod sweep;
 
 pub use cli::{Preview, PreviewError, main};

@@ -11,13 +11,13 @@ const MAX_SHOWN: usize = 50;
 
 /// Something wrong in a file.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
-pub struct Fault {
+pub struct InputError {
     pub file: String,
     pub line: Option<usize>,
     pub message: String,
 }
 
-impl fmt::Display for Fault {
+impl fmt::Display for InputError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let message = one_line(&self.message);
         match self.line {
@@ -29,24 +29,24 @@ impl fmt::Display for Fault {
 
 /// All that is wrong with some input, a fault a line. Never empty.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub struct Faults(Vec<Fault>);
+pub struct InputErrors(Vec<InputError>);
 
-impl Faults {
+impl InputErrors {
     /// Fails unless the list is empty.
-    pub fn check(mut faults: Vec<Fault>) -> Result<(), Self> {
+    pub fn check(mut faults: Vec<InputError>) -> Result<(), Self> {
         faults.sort();
         faults.dedup();
         if faults.is_empty() { Ok(()) } else { Err(Self(faults)) }
     }
 }
 
-impl From<Fault> for Faults {
-    fn from(fault: Fault) -> Self {
+impl From<InputError> for InputErrors {
+    fn from(fault: InputError) -> Self {
         Self(vec![fault])
     }
 }
 
-impl fmt::Display for Faults {
+impl fmt::Display for InputErrors {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if let [only] = &self.0[..] {
             return only.fmt(f);
@@ -73,7 +73,7 @@ impl Source {
     pub fn new(name: impl Into<String>, text: impl Into<String>) -> Self {
         Self { name: name.into(), text: text.into(), line_breaks: OnceLock::new() }
     }
-    pub fn open(path: &Path) -> Result<Self, Fault> {
+    pub fn open(path: &Path) -> Result<Self, InputError> {
         let name = path.display().to_string();
         match File::open(path) {
             Ok(file) if file.metadata().is_ok_and(|about| about.len() > MAX_BYTES) => {
@@ -84,13 +84,13 @@ impl Source {
         }
     }
 
-    pub fn read(name: &str, from: impl Read) -> Result<Self, Fault> {
+    pub fn read(name: &str, from: impl Read) -> Result<Self, InputError> {
         let mut bytes = Vec::new();
         let size = from.take(MAX_BYTES + 1).read_to_end(&mut bytes);
         if size.map_err(|error| unreadable(name, &error))? as u64 > MAX_BYTES {
             return Err(too_large(name));
         }
-        let text = decode(bytes).map_err(|line| Fault {
+        let text = decode(bytes).map_err(|line| InputError {
             file: name.to_owned(),
             line: Some(line),
             message: "this is neither UTF-8 nor UTF-16 text; save the file as UTF-8".to_owned(),
@@ -98,8 +98,8 @@ impl Source {
         Ok(Self::new(name, text))
     }
 
-    pub fn fault(&self, line: Option<usize>, message: impl fmt::Display) -> Fault {
-        Fault { file: self.name.clone(), line, message: message.to_string() }
+    pub fn fault(&self, line: Option<usize>, message: impl fmt::Display) -> InputError {
+        InputError { file: self.name.clone(), line, message: message.to_string() }
     }
 
     /// The line that a byte offset falls in, from 1.
@@ -111,13 +111,13 @@ impl Source {
     }
 }
 
-pub fn unreadable(name: &str, error: &std::io::Error) -> Fault {
-    Fault { file: name.to_owned(), line: None, message: format!("cannot be read: {error}") }
+pub fn unreadable(name: &str, error: &std::io::Error) -> InputError {
+    InputError { file: name.to_owned(), line: None, message: format!("cannot be read: {error}") }
 }
 
-fn too_large(name: &str) -> Fault {
+fn too_large(name: &str) -> InputError {
     let message = format!("is larger than {} MiB, the limit; split it", MAX_BYTES >> 20);
-    Fault { file: name.to_owned(), line: None, message }
+    InputError { file: name.to_owned(), line: None, message }
 }
 
 fn count_lines(bytes: impl Iterator<Item = u8>) -> usize {

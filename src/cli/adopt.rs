@@ -3,13 +3,15 @@
 use clap::builder::NonEmptyStringValueParser as NonEmpty;
 
 use super::{
-    Context, Error, Job, Result, Status, Writing,
+    ApplySession, Context, Error, Job, Result, Status,
     args::{Confirm, DryRun, Input, NoWait, Planning, examples, keyword},
     plan, suggest,
 };
-use crate::model::{
-    Adoption, Goal, OnDelete, ServiceId,
-    aws::{Arn, ArnKind},
+use crate::{
+    aws::model::{Arn, ArnKind},
+    engine::{Adoption, Goal},
+    ledger::OnDelete,
+    model::ServiceId,
 };
 
 #[derive(Debug, clap::Args)]
@@ -59,7 +61,7 @@ pub async fn run(mut args: Args, context: &Context) -> Result<Status> {
         services.push(service);
     }
     let goal = Goal::Adopt(Adoption {
-        balancer: args.nlb,
+        load_balancer: args.nlb,
         owned: args.owned.then(|| args.on_delete.unwrap_or(OnDelete::Retain)),
         take_over: args.take_over,
         from_service: args.from_service,
@@ -73,14 +75,14 @@ pub async fn run(mut args: Args, context: &Context) -> Result<Status> {
         return Ok(Status::of(&plan));
     }
 
-    let writing = Writing {
+    let session = ApplySession {
         context,
         command: "adopt",
-        home: job.home().await?,
+        ledger_backend: job.ledger_backend().await?,
         yes: args.confirm.yes,
         max_deletes,
     };
-    writing.run(async |records| job.plan(records).await).await
+    session.run(async |records| job.plan(records).await).await
 }
 
 /// An ARN says by itself whether it can be adopted from here.
@@ -91,8 +93,8 @@ async fn check_arn(text: &str, context: &Context) -> Result<()> {
     context.needs_aws("an ARN")?;
     let arn = Arn::from(text);
     let what = match arn.kind() {
-        Some(ArnKind::NetworkBalancer) => return check_place(&arn, context).await,
-        Some(ArnKind::OtherBalancer) => "an Application, Gateway or Classic Load Balancer",
+        Some(ArnKind::NetworkLoadBalancer) => return check_place(&arn, context).await,
+        Some(ArnKind::OtherLoadBalancer) => "an Application, Gateway or Classic Load Balancer",
         Some(ArnKind::Listener) => "a listener",
         Some(ArnKind::TargetGroup) => "a target group",
         None => "no load balancer",

@@ -3,10 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use super::{
-    Context, Error, Job, Result, Status, Writing,
+    ApplySession, Context, Error, Job, Result, Status,
     args::{Confirm, Input, Planning, examples},
 };
-use crate::{model::Goal, plan::saved::Saved, source::Source};
+use crate::{
+    engine::{Goal, saved::Saved},
+    source::Source,
+};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = examples(&[
@@ -38,11 +41,17 @@ pub async fn run(args: Args, context: &Context) -> Result<Status> {
         return Err(Error::new("apply has no dry run").hint("`lbctl plan` shows what it would do"));
     }
     let (yes, max_deletes) = (args.confirm.yes, args.planning.limit.max_deletes);
-    let writing = |home, max_deletes| Writing { context, command: "apply", home, yes, max_deletes };
+    let session = |ledger_backend, max_deletes| ApplySession {
+        context,
+        command: "apply",
+        ledger_backend,
+        yes,
+        max_deletes,
+    };
     let Some(path) = &args.saved else {
         let goal = if args.destroy { Goal::Destroy } else { Goal::Serve };
         let job = Job::new(context, args.input, args.planning, goal)?;
-        return writing(job.home().await?, max_deletes)
+        return session(job.ledger_backend().await?, max_deletes)
             .run(async |records| job.plan(records).await)
             .await;
     };
@@ -56,7 +65,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Status> {
         saved.check(&plan, records).map_err(|stale| Error::from(stale).hint(hint()))?;
         Ok(plan)
     };
-    writing(job.home().await?, max_deletes.max(saved.max_deletes)).run(planner).await
+    session(job.ledger_backend().await?, max_deletes.max(saved.max_deletes)).run(planner).await
 }
 
 fn load(path: &Path) -> Result<Saved> {

@@ -12,7 +12,8 @@ use clap::{
 
 use crate::{
     config::{Config, ProviderKind, Rate},
-    model::{Options, ParseError, ServiceId},
+    engine::Options,
+    model::{ParseError, ServiceId},
 };
 
 #[derive(Debug, Default, Args)]

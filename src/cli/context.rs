@@ -10,13 +10,14 @@ use tokio::sync::OnceCell;
 
 use super::{Error, Result, args::Global, rehearsal::Rehearsal, terminal};
 use crate::{
-    cloud::{self, Cloud, Observer},
-    cluster::Cluster,
-    config::{self, Config, ProviderKind},
+    aws,
+    aws::api::{AwsApi, Observer, SdkApi},
+    config,
+    config::{Config, ProviderKind},
+    engine::provider::Provider,
     exoscale::Exoscale,
-    ledger::{Claimant, Ledger, Locked},
-    model::Records,
-    provider::{self, Provider},
+    k8s::Cluster,
+    ledger::{Candidate, Ledger, Locked, Records},
 };
 
 const DEFAULT_STATE: &str = ".lbctl";
@@ -25,7 +26,7 @@ const LOCK_PATIENCE: Duration = Duration::from_secs(60);
 
 /// Which ledger a command uses.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Home {
+pub enum LedgerBackend {
     Files,
     Cluster,
 }
@@ -33,7 +34,7 @@ pub enum Home {
 /// A provider and, if it is AWS, the cloud under it.
 pub struct Backend {
     pub provider: Arc<dyn Provider>,
-    pub aws: Option<Arc<dyn Cloud>>,
+    pub aws: Option<Arc<dyn AwsApi>>,
 }
 
 /// It connects to nothing until it is asked to.
@@ -41,7 +42,7 @@ pub struct Context {
     config: Arc<Config>,
     rehearsal: Option<Rehearsal>,
     /// One client, so that all calls share one rate limiter.
-    aws: OnceLock<Arc<cloud::Aws>>,
+    aws: OnceLock<Arc<SdkApi>>,
     cluster: OnceCell<Cluster>,
 }
 
@@ -108,11 +109,11 @@ impl Context {
         })
     }
 
-    pub fn cloud(&self) -> Result<Arc<dyn Cloud>> {
+    pub fn cloud(&self) -> Result<Arc<dyn AwsApi>> {
         self.needs_aws("this command")?;
         Ok(match &self.rehearsal {
             Some(rehearsal) => Arc::new(rehearsal.cloud()?),
-            None => self.aws.get_or_init(|| Arc::new(cloud::Aws::new(&self.config, None))).clone(),
+            None => self.aws.get_or_init(|| Arc::new(SdkApi::new(&self.config, None))).clone(),
         })
     }
 
@@ -123,7 +124,7 @@ impl Context {
         }
         let cloud = self.cloud()?;
         Ok(Backend {
-            provider: Arc::new(provider::Aws::new(cloud.clone(), self.config())),
+            provider: Arc::new(aws::AwsProvider::new(cloud.clone(), self.config())),
             aws: Some(cloud),
         })
     }
@@ -134,7 +135,7 @@ impl Context {
 
     /// Like `provider`, with every call counted. It must be the first use of the cloud.
     pub fn observed_provider(&self, observer: Arc<dyn Observer>) -> Result<Arc<dyn Provider>> {
-        self.aws.get_or_init(|| Arc::new(cloud::Aws::new(&self.config, Some(observer))));
+        self.aws.get_or_init(|| Arc::new(SdkApi::new(&self.config, Some(observer))));
         self.provider()
     }
 
@@ -145,48 +146,54 @@ impl Context {
 
     /// The ledger that the settings or the working directory point to, for a command that takes
     /// no Service. An empty directory, which a failed apply leaves, does not hide the cluster's.
-    pub async fn named_home(&self) -> Result<Option<Home>> {
+    pub async fn configured_ledger_backend(&self) -> Result<Option<LedgerBackend>> {
         if self.config.context.is_some() {
-            return Ok(Some(Home::Cluster));
+            return Ok(Some(LedgerBackend::Cluster));
         }
         let is_meant = self.config.state.is_some() || {
-            let records = self.records(Home::Files).await?;
-            !(records.held.is_empty() && records.unreadable.is_empty())
+            let records = self.records(LedgerBackend::Files).await?;
+            !(records.by_owner.is_empty() && records.unreadable.is_empty())
         };
-        Ok(is_meant.then_some(Home::Files))
+        Ok(is_meant.then_some(LedgerBackend::Files))
     }
 
     /// Reads the ledger without locking it.
-    pub async fn records(&self, home: Home) -> Result<Records> {
+    pub async fn records(&self, ledger_backend: LedgerBackend) -> Result<Records> {
         let ledger = match self.rehearsal.as_ref().and_then(Rehearsal::ledger) {
             Some(copy) => copy,
-            None => self.real_ledger(home).await?,
+            None => self.real_ledger(ledger_backend).await?,
         };
         Ok(ledger.read().await?)
     }
 
     /// The same, with a way out for when the cluster's cannot be read.
-    pub async fn records_or_hint(&self, home: Home, hint: &str) -> Result<Records> {
-        let hinted = |error: Error| if home == Home::Cluster { error.hint(hint) } else { error };
-        self.records(home).await.map_err(hinted)
+    pub async fn records_or_hint(
+        &self,
+        ledger_backend: LedgerBackend,
+        hint: &str,
+    ) -> Result<Records> {
+        let hinted = |error: Error| {
+            if ledger_backend == LedgerBackend::Cluster { error.hint(hint) } else { error }
+        };
+        self.records(ledger_backend).await.map_err(hinted)
     }
 
     /// The caller must unlock it, or other writers of a cluster's ledger wait for a lease to end.
-    pub async fn lock(&self, home: Home, command: &str) -> Result<Locked> {
-        let real = self.real_ledger(home).await?;
+    pub async fn lock(&self, ledger_backend: LedgerBackend, command: &str) -> Result<Locked> {
+        let real = self.real_ledger(ledger_backend).await?;
         let ledger = match &self.rehearsal {
             Some(rehearsal) => rehearsal.begin(&real).await?,
             None => real,
         };
         let on_wait =
             |holder: &str| terminal::note(format!("Waiting for {holder} to unlock {ledger}"));
-        Ok(ledger.lock(&Claimant::command(command, LOCK_PATIENCE), &on_wait).await?)
+        Ok(ledger.lock(&Candidate::command(command, LOCK_PATIENCE), &on_wait).await?)
     }
 
-    async fn real_ledger(&self, home: Home) -> Result<Ledger> {
-        Ok(match home {
-            Home::Files => Ledger::in_directory(state(&self.config)),
-            Home::Cluster => {
+    async fn real_ledger(&self, ledger_backend: LedgerBackend) -> Result<Ledger> {
+        Ok(match ledger_backend {
+            LedgerBackend::Files => Ledger::in_directory(state(&self.config)),
+            LedgerBackend::Cluster => {
                 Ledger::in_cluster(self.cluster().await?, &self.config.ledger_namespace)
             }
         })

@@ -12,8 +12,9 @@ use super::{
     args::{examples, namespace},
 };
 use crate::{
-    cluster::Cluster,
-    controller::{self, Controller, Metrics, Settings},
+    controller,
+    controller::{Controller, Metrics, Settings},
+    k8s::Cluster,
     ledger::Ledger,
 };
 

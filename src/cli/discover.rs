@@ -3,17 +3,18 @@
 use clap::ValueEnum;
 
 use super::{
-    Context, Home, Result, Status, Writing,
+    ApplySession, Context, LedgerBackend, Result, Status,
     args::{Confirm, Format, TerraformState, examples},
     plan, terminal,
 };
 use crate::{
-    discover::observe,
-    iac,
-    model::{Holder, LedgerId, Makers, Objects, Options, Records, Request},
-    plan::{Draft, Plan, Withholding},
+    aws::{iac, observe::observe},
+    discover::{Listing, ListingInputs},
+    engine::{Draft, Options, Plan, Request, Withholding},
+    k8s::Objects,
+    ledger::Records,
+    model::{LedgerId, Makers, Owner},
     report,
-    survey::{Survey, Surveyor},
 };
 
 #[derive(Debug, clap::Args)]
@@ -32,7 +33,7 @@ pub struct Args {
     dry_run: bool,
     /// How to print the result. Repairs that are carried out print text
     #[arg(short = 'o', long = "output", value_name = "FORMAT", default_value = "text")]
-    format: Listing,
+    format: ListFormat,
     #[command(flatten)]
     confirm: Confirm,
     #[command(flatten)]
@@ -40,20 +41,24 @@ pub struct Args {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
-enum Listing {
+enum ListFormat {
     Text,
     Json,
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<Status> {
     let makers = iac::terraform::makers(&args.terraform.or_configured(&context.config()))?;
-    let is_json = args.format == Listing::Json;
+    let is_json = args.format == ListFormat::Json;
     if !args.fix_tags {
         // It must work with no cluster, so it reaches for none that it was not told about.
-        let home = if context.cluster_name().is_ok() { context.named_home().await? } else { None };
-        let records = match home {
-            Some(home) => context.records(home).await?,
-            None => Records::empty(LedgerId::unborn()),
+        let ledger_backend = if context.cluster_name().is_ok() {
+            context.configured_ledger_backend().await?
+        } else {
+            None
+        };
+        let records = match ledger_backend {
+            Some(ledger_backend) => context.records(ledger_backend).await?,
+            None => Records::empty(LedgerId::not_yet_known()),
         };
         let survey = survey(context, &makers, &records).await?;
         terminal::print(if is_json {
@@ -65,28 +70,32 @@ pub async fn run(args: Args, context: &Context) -> Result<Status> {
     }
     context.needs_aws("--fix-tags")?;
     context.cluster_name()?;
-    let home = match context.named_home().await? {
-        None if context.rehearsal().is_none() && context.cluster().await.is_ok() => Home::Cluster,
-        named => named.unwrap_or(Home::Files),
+    let ledger_backend = match context.configured_ledger_backend().await? {
+        None if context.rehearsal().is_none() && context.cluster().await.is_ok() => {
+            LedgerBackend::Cluster
+        }
+        named => named.unwrap_or(LedgerBackend::Files),
     };
     let planner = async |records: &Records| repairs(context, &makers, records).await;
     if args.dry_run {
-        let repairs = planner(&context.records(home).await?).await?;
+        let repairs = planner(&context.records(ledger_backend).await?).await?;
         plan::print(&repairs, if is_json { Format::Json } else { Format::Text })?;
         return Ok(Status::of(&repairs));
     }
     let yes = args.confirm.yes;
-    Writing { context, command: "discover", home, yes, max_deletes: 0 }.run(planner).await
+    ApplySession { context, command: "discover", ledger_backend, yes, max_deletes: 0 }
+        .run(planner)
+        .await
 }
 
-async fn survey(context: &Context, makers: &Makers, records: &Records) -> Result<Survey> {
+async fn survey(context: &Context, makers: &Makers, records: &Records) -> Result<Listing> {
     records.require_all_readable()?;
     let config = context.config();
-    let surveyor = Surveyor { config: &config, makers, holdings: records.by_id() };
+    let surveyor = ListingInputs { config: &config, makers, id_index: records.by_id() };
     if let Some(exoscale) = context.exoscale()? {
         return Ok(surveyor.survey_zone(&exoscale.capture().await?));
     }
-    Ok(observe(&*context.cloud()?, &config, |seen| Ok(surveyor.survey(seen))).await?)
+    Ok(observe(&*context.cloud()?, &config, |observed| Ok(surveyor.survey(observed))).await?)
 }
 
 async fn repairs(context: &Context, makers: &Makers, records: &Records) -> Result<Plan> {
@@ -98,9 +107,9 @@ async fn repairs(context: &Context, makers: &Makers, records: &Records) -> Resul
         now: jiff::Timestamp::now().as_second(),
     };
     let mut plan = context.provider()?.plan(&request, records).await?;
-    let mut draft = Draft::new(Holder::Cluster);
+    let mut draft = Draft::new(Owner::Cluster);
     for fault in survey(context, makers, records).await?.faults {
-        fault.mend(context.cluster_name()?, &mut draft);
+        fault.repair(context.cluster_name()?, &mut draft);
     }
     if !context.config().capabilities.tags {
         draft.withhold(|_| Some(("capabilities.tags is off".to_owned(), Withholding::Alone)));

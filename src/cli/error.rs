@@ -5,8 +5,8 @@ use std::fmt;
 use anstyle::{AnsiColor, Style};
 
 use crate::{
-    cloud::{CloudError, Fault},
-    model::UnreadableRecord,
+    cloud::{CloudError, ErrorKind},
+    ledger::UnreadableRecord,
 };
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -48,14 +48,14 @@ impl<E: std::error::Error + 'static> From<E> for Error {
 }
 
 pub fn cloud_hint(error: &CloudError) -> Option<&'static str> {
-    error.hint.or(match error.fault {
-        Fault::Credentials => Some(
+    error.hint.or(match error.kind {
+        ErrorKind::Credentials => Some(
             "choose an account with --profile and --region, or work without one with --snapshot FILE",
         ),
-        Fault::Denied => Some("`lbctl iam-policy` prints the permissions that lbctl needs"),
-        Fault::Throttled => Some("the account's rate limit is used up; try again in a minute"),
-        Fault::Unsure => Some("check the network; running the command again is safe"),
-        Fault::NotFound | Fault::Duplicate | Fault::InUse | Fault::Refused => None,
+        ErrorKind::Denied => Some("`lbctl iam-policy` prints the permissions that lbctl needs"),
+        ErrorKind::Throttled => Some("the account's rate limit is used up; try again in a minute"),
+        ErrorKind::Unsure => Some("check the network; running the command again is safe"),
+        ErrorKind::NotFound | ErrorKind::Duplicate | ErrorKind::InUse | ErrorKind::Refused => None,
     })
 }
 

@@ -5,7 +5,7 @@ use super::{
     args::{Input, Planning, examples},
     terminal,
 };
-use crate::{model::Goal, report};
+use crate::{engine::Goal, report};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = examples(&[

@@ -2,12 +2,13 @@
 
 use std::{io, path::PathBuf};
 
-use super::{Context, Error, Home, Result, Status, args::examples, terminal};
+use super::{Context, Error, LedgerBackend, Result, Status, args::examples, terminal};
 use crate::{
-    iac::terraform::guard::SavedPlan,
+    aws::iac::terraform::guard::SavedPlan,
     model::LedgerId,
+    report,
     report::{
-        self, counted,
+        counted,
         style::{BOLD, paint},
     },
     source::Source,
@@ -31,11 +32,12 @@ pub async fn run(args: Args, context: &Context) -> Result<Status> {
         _ => Source::open(&args.plan)?,
     };
     let plan = SavedPlan::read(&source)?;
-    let home = context.named_home().await?.unwrap_or(Home::Cluster);
+    let ledger_backend =
+        context.configured_ledger_backend().await?.unwrap_or(LedgerBackend::Cluster);
     let hint = "for a ledger in files, name its directory with --state";
-    let records = context.records_or_hint(home, hint).await?;
+    let records = context.records_or_hint(ledger_backend, hint).await?;
     // Passing every plan for want of a ledger would be worse than failing.
-    if records.ledger == LedgerId::unborn() {
+    if records.ledger == LedgerId::not_yet_known() {
         return Err(Error::new("there is no ledger to tell what Services use")
             .hint("name its directory with --state, or its cluster with --context"));
     }
@@ -48,7 +50,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Status> {
         "Checked {} against {} in the {} ledger: {}.",
         counted(plan.size(), "change"),
         counted(records.services().count(), "Service"),
-        if home == Home::Cluster { "cluster's" } else { "local" },
+        if ledger_backend == LedgerBackend::Cluster { "cluster's" } else { "local" },
         counted(findings.len(), "blocker"),
     );
     terminal::print(paint(BOLD, verdict) + "\n")?;

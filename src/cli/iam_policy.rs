@@ -1,7 +1,7 @@
 //! `lbctl iam-policy`.
 
 use super::{Context, Result, Status, args::examples, terminal};
-use crate::cloud::Policy;
+use crate::aws::api::Policy;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = examples(&[

@@ -3,29 +3,29 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use super::{
-    Context, Error, Home, Result,
+    Context, Error, LedgerBackend, Result,
     args::{Input, Planning, or_configured},
     context::Backend,
     terminal,
 };
 use crate::{
+    aws::{iac::terraform, migrate::Desk, spec},
     config::ProviderKind,
-    handover::Desk,
-    iac::terraform,
-    model::{
-        Consent, Goal, Makers, Objects, Options, Records, Request, ServiceId, marks,
+    engine::{Consent, Goal, Options, Plan, Request, saved::PlanRequest},
+    k8s::{
+        Objects, manifest, metadata,
         objects::{Service, ServiceType},
     },
-    plan::{Plan, saved::Order},
+    ledger::Records,
+    model::{Makers, ServiceId},
     report::folded,
-    service::{self, manifest},
     source::closest,
 };
 
 /// One goal for some Services. Files are read once, and the cluster afresh for each plan.
 pub struct Job<'a> {
     context: &'a Context,
-    pub order: Order,
+    pub order: PlanRequest,
     /// What the files hold, if there are any.
     manifests: Option<Objects>,
     makers: Makers,
@@ -50,13 +50,13 @@ impl<'a> Job<'a> {
                 "pass -f FILE for manifests, --service NAMESPACE/NAME for one in the cluster, or -A for all",
             ));
         }
-        let order = Order {
+        let order = PlanRequest {
             goal,
             live: files.is_empty() || config.context.is_some(),
             files,
             services: services.into_iter().collect(),
             options: Options {
-                consent: if all { Consent::Standing } else { Consent::Operator },
+                consent: if all { Consent::Unattended } else { Consent::Operator },
                 ..planning.options()
             },
             terraform_state: planning.terraform.or_configured(&config),
@@ -65,7 +65,11 @@ impl<'a> Job<'a> {
     }
 
     /// `piped` stands in for files of which one was standard input.
-    pub fn resume(context: &'a Context, order: Order, piped: Option<Objects>) -> Result<Self> {
+    pub fn resume(
+        context: &'a Context,
+        order: PlanRequest,
+        piped: Option<Objects>,
+    ) -> Result<Self> {
         let manifests = match piped {
             None if !order.files.is_empty() => Some(manifest::load(&order.files)?),
             piped => piped,
@@ -80,18 +84,18 @@ impl<'a> Job<'a> {
     }
 
     /// Its ledger. It fails, with the way out, if that is a cluster's and no cluster is set.
-    pub async fn home(&self) -> Result<Home> {
+    pub async fn ledger_backend(&self) -> Result<LedgerBackend> {
         if !self.order.live {
-            return Ok(Home::Files);
+            return Ok(LedgerBackend::Files);
         }
         let hint = "or work from manifests alone, with -f and no --context";
         self.context.cluster().await.map_err(|error| error.hint(hint))?;
-        Ok(Home::Cluster)
+        Ok(LedgerBackend::Cluster)
     }
 
     /// Plans without locking the ledger, for the operator's eyes only.
     pub async fn preview(&self) -> Result<Plan> {
-        let records = self.context.records(self.home().await?).await?;
+        let records = self.context.records(self.ledger_backend().await?).await?;
         self.ask(&self.request(&records).await?, &records).await
     }
 
@@ -144,7 +148,7 @@ impl<'a> Job<'a> {
             }
             let given = planned.iter().filter_map(|id| objects.services.get(id));
             let fed_by =
-                given.flat_map(|one| service::forwards_to(one)).chain(planned.clone()).collect();
+                given.flat_map(|one| spec::forwards_to(one)).chain(planned.clone()).collect();
             self.context.cluster().await?.add_backends(&mut objects, &fed_by).await?;
         }
         Ok(Request {
@@ -196,7 +200,7 @@ impl<'a> Job<'a> {
             .values()
             .filter(balanced)
             .filter(ours)
-            .filter(|it| !marks::is_unmanaged(it))
+            .filter(|it| !metadata::is_unmanaged(it))
             .map(|service| &service.id);
         Ok(picked.chain(records.all_services()).cloned().collect())
     }
@@ -218,7 +222,8 @@ impl<'a> Job<'a> {
 
 /// In the wrong cloud, all that the ledger holds would seem to have vanished.
 fn same_cloud(records: &Records, provider: ProviderKind) -> Result<()> {
-    let mut ids = records.held.values().filter_map(|record| record.balancer()?.id.as_deref());
+    let mut ids =
+        records.by_owner.values().filter_map(|record| record.load_balancer()?.id.as_deref());
     let recorded = match ids.next() {
         Some(id) if id.starts_with("arn:") => ProviderKind::Aws,
         Some(_) => ProviderKind::Exoscale,

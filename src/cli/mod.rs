@@ -23,24 +23,23 @@ mod progress;
 mod reference;
 mod rehearsal;
 mod release;
+mod session;
 mod snapshot;
 mod suggest;
 mod sweep;
 mod terminal;
-mod writing;
 
 use std::process::ExitCode;
 
 use clap::Parser;
-
 use command::Cli;
-use context::{Context, Home};
+use context::{Context, LedgerBackend};
 use error::{Error, Result};
 use job::Job;
 pub use preview::{Preview, PreviewError};
-use writing::Writing;
+use session::ApplySession;
 
-use crate::plan::Plan;
+use crate::engine::Plan;
 
 /// lbctl waits on the network. A thread for each core of a large node would only take memory.
 const THREADS: usize = 2;

@@ -4,9 +4,12 @@ use std::collections::BTreeSet;
 
 use super::{Error, Result, Status, error::cloud_hint, progress::title, terminal};
 use crate::{
-    apply::{Failure, Outcome},
-    model::{Holder, Records},
-    plan::{Plan, Step},
+    engine::{
+        Plan, Step,
+        apply::{Failure, Outcome},
+    },
+    ledger::Records,
+    model::Owner,
     report::{
         Summary, counted,
         style::{BOLD, paint, visible},
@@ -22,7 +25,7 @@ pub struct Tally<'a> {
     /// Stopped, or after a step that failed.
     left: usize,
     failures: Vec<(&'a Step, &'a Failure)>,
-    changed: BTreeSet<&'a Holder>,
+    changed: BTreeSet<&'a Owner>,
 }
 
 impl<'a> Tally<'a> {
@@ -35,7 +38,7 @@ impl<'a> Tally<'a> {
                 _ if !step.is_pending() => {}
                 Outcome::Done => {
                     tally.done += 1;
-                    tally.changed.insert(&step.holder);
+                    tally.changed.insert(&step.owner);
                 }
                 Outcome::Deferred(_) | Outcome::Skipped => tally.left += 1,
             }
@@ -65,9 +68,9 @@ impl<'a> Tally<'a> {
         if blockers > 0 {
             line += &format!(" The rest is held back by {}.", counted(blockers, "blocker"));
         }
-        let addresses = self.changed.iter().filter_map(|holder| {
-            let address = records.held.get(holder)?.address.as_ref()?;
-            Some(format!("{} is at {}\n", holder.service()?, visible(address)))
+        let addresses = self.changed.iter().filter_map(|owner| {
+            let address = records.by_owner.get(owner)?.address.as_ref()?;
+            Some(format!("{} is at {}\n", owner.service()?, visible(address)))
         });
         format!("\n{}\n{}", paint(BOLD, line), addresses.collect::<String>())
     }

@@ -8,8 +8,7 @@ use super::{
     terminal,
 };
 use crate::{
-    model::Goal,
-    plan::{Plan, saved::Saved},
+    engine::{Goal, Plan, saved::Saved},
     report,
 };
 
@@ -49,7 +48,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Status> {
     let plan = job.preview().await?;
     print(&plan, args.output.format)?;
 
-    let deleted = plan.balancers_deleted();
+    let deleted = plan.load_balancers_deleted();
     if deleted > max_deletes {
         terminal::note(format!("Applying this needs --max-deletes {deleted}."));
     }

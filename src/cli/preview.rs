@@ -8,7 +8,10 @@ use super::{
     Context, Error, Job,
     args::{Global, Input, Planning},
 };
-use crate::{model::Goal, plan::Plan, report};
+use crate::{
+    engine::{Goal, Plan},
+    report,
+};
 
 /// What `lbctl apply` would do. It displays as the text that `lbctl plan` prints.
 #[derive(Debug)]

@@ -9,8 +9,10 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use super::terminal;
 use crate::{
-    apply::{Event, Outcome},
-    plan::{Plan, Step},
+    engine::{
+        Plan, Step,
+        apply::{Event, Outcome},
+    },
     report::style::{DIM, GREEN, RED, YELLOW, paint, visible},
 };
 
@@ -66,5 +68,5 @@ impl<'a> Progress<'a> {
 }
 
 pub fn title(step: &Step) -> String {
-    visible(&format!("{}: {} {}", step.holder, step.verb, step.resource))
+    visible(&format!("{}: {} {}", step.owner, step.verb, step.resource))
 }

@@ -4,9 +4,9 @@
 use std::path::{Path, PathBuf};
 
 use super::Result;
-use crate::{cloud::Snapshot, exoscale, ledger::Ledger, model::digest, source::Source};
+use crate::{aws::api::Snapshot, exoscale, ledger::Ledger, model::digest, source::Source};
 
-const ESTATE: &str = "snapshot.toml";
+const INVENTORY: &str = "snapshot.toml";
 
 pub struct Rehearsal {
     recording: PathBuf,
@@ -29,7 +29,7 @@ impl Rehearsal {
     }
 
     fn copy(&self) -> PathBuf {
-        self.directory.join(ESTATE)
+        self.directory.join(INVENTORY)
     }
 
     fn latest(&self) -> PathBuf {

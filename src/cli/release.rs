@@ -1,11 +1,11 @@
 //! `lbctl release`.
 
 use super::{
-    Context, Job, Result, Status, Writing,
+    ApplySession, Context, Job, Result, Status,
     args::{Confirm, DryRun, Input, NoWait, Planning, examples, keyword},
     plan,
 };
-use crate::model::{Goal, Successor};
+use crate::engine::{Goal, Successor};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = examples(&[
@@ -38,12 +38,12 @@ pub async fn run(args: Args, context: &Context) -> Result<Status> {
         plan::print(&plan, format)?;
         return Ok(Status::of(&plan));
     }
-    let writing = Writing {
+    let session = ApplySession {
         context,
         command: "release",
-        home: job.home().await?,
+        ledger_backend: job.ledger_backend().await?,
         yes: args.confirm.yes,
         max_deletes: 0,
     };
-    writing.run(async |records| job.plan(records).await).await
+    session.run(async |records| job.plan(records).await).await
 }

@@ -3,10 +3,7 @@
 use std::path::PathBuf;
 
 use super::{Context, Result, Status, args::examples, terminal};
-use crate::{
-    cloud::{capture, recording},
-    report::counted,
-};
+use crate::{aws::api::capture, cloud::snapshot_file, report::counted};
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = examples(&[
@@ -21,16 +18,16 @@ pub struct Args {
 
 pub async fn run(args: Args, context: &Context) -> Result<Status> {
     if let Some(path) = &args.out {
-        terminal::check_out(path, "snapshot", recording::is_one)?;
+        terminal::check_out(path, "snapshot", snapshot_file::is_one)?;
     }
-    let (text, balancers, place) = match context.exoscale()? {
+    let (text, load_balancers, place) = match context.exoscale()? {
         Some(exoscale) => {
-            let estate = exoscale.capture().await?;
-            (toml::to_string(&estate)?, estate.balancers.len(), estate.zone)
+            let inventory = exoscale.capture().await?;
+            (toml::to_string(&inventory)?, inventory.load_balancers.len(), inventory.zone)
         }
         None => {
-            let estate = capture(&*context.cloud()?).await?;
-            (estate.to_toml()?, estate.load_balancers.len(), estate.region)
+            let inventory = capture(&*context.cloud()?).await?;
+            (inventory.to_toml()?, inventory.load_balancers.len(), inventory.region)
         }
     };
     match &args.out {
@@ -39,7 +36,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Status> {
     }
     terminal::note(format!(
         "Recorded {} in {place}. A snapshot holds names, addresses, tags and rules: read it before you share it.",
-        counted(balancers, "load balancer"),
+        counted(load_balancers, "load balancer"),
     ));
     Ok(Status::Done)
 }

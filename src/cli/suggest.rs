@@ -2,20 +2,19 @@
 
 use super::{Context, Error, Result, terminal};
 use crate::{
-    discover::{Observed, observe},
-    handover::sketch,
-    model::{
-        ServiceId,
-        aws::{Arn, ArnKind, Site},
-        tags,
+    aws::{
+        migrate::generate_manifest,
+        model::{Arn, ArnKind, LoadBalancerDetails},
+        observe::{Observed, observe},
     },
+    model::{ServiceId, tags},
 };
 
 /// The Service in the cluster. Without one, a manifest has been printed.
 pub async fn service_for(nlb: &str, context: &Context) -> Result<Option<ServiceId>> {
-    let site = read(nlb, context).await?;
-    let (config, name) = (context.config(), site.arn().name());
-    let assigned = tags::assignment(&site.balancer.tags);
+    let details = read(nlb, context).await?;
+    let (config, name) = (context.config(), details.arn().name());
+    let assigned = tags::assignment(&details.load_balancer.tags);
     if let Some((cluster, service)) = &assigned {
         context.cluster_name()?;
         if !config.is_cluster(cluster) {
@@ -32,30 +31,30 @@ pub async fn service_for(nlb: &str, context: &Context) -> Result<Option<ServiceI
         }
     }
     let id = assigned.map_or_else(|| ServiceId::new("default", &label(name)), |(_, it)| it);
-    let sketch = sketch(&id, &site, &config).map_err(|why| {
+    let generate_manifest = generate_manifest(&id, &details, &config).map_err(|why| {
         Error::new(format!("no Service fits {name} as it is: {why}"))
             .hint("write one, and name it with -f or --service")
     })?;
-    terminal::print(sketch.manifest)?;
+    terminal::print(generate_manifest.manifest)?;
     terminal::note(format!(
         "Nothing was adopted. This Service fits {name}. {}\n\
          Then apply it, and run `lbctl adopt --nlb {name} --service {id}`.",
-        sketch.remarks.join(" ")
+        generate_manifest.remarks.join(" ")
     ));
     Ok(None)
 }
 
-async fn read(nlb: &str, context: &Context) -> Result<Site> {
+async fn read(nlb: &str, context: &Context) -> Result<LoadBalancerDetails> {
     context.needs_aws("adopt without a Service")?;
-    let find = |seen: &Observed| {
+    let find = |observed: &Observed| {
         let found = if nlb.starts_with("arn:") {
-            seen.balancer(&Arn::from(nlb))
+            observed.load_balancer(&Arn::from(nlb))
         } else {
-            seen.balancer_named(nlb)
+            observed.load_balancer_named(nlb)
         };
         Ok(found
-            .filter(|it| it.arn.kind() == Some(ArnKind::NetworkBalancer))
-            .map(|it| seen.site(it)))
+            .filter(|it| it.arn.kind() == Some(ArnKind::NetworkLoadBalancer))
+            .map(|it| observed.details(it)))
     };
     observe(&*context.cloud()?, &context.config(), find).await?.ok_or_else(|| {
         Error::new(format!("there is no Network Load Balancer {nlb}"))

@@ -1,15 +1,18 @@
 //! `lbctl sweep`.
 
 use super::{
-    Context, Home, Result, Status, Writing,
+    ApplySession, Context, LedgerBackend, Result, Status,
     args::{Confirm, Format, MaxDeletes, Output, examples},
     plan, terminal,
 };
 use crate::{
-    discover::observe,
-    model::{Consent, Goal, LedgerId, Makers, Options, Records, Request},
-    plan::{Plan, Scope, Withholding},
-    sweep::{Gone, Sweep},
+    aws::{
+        observe::observe,
+        sweep::{Gone, Sweep},
+    },
+    engine::{Consent, Goal, Options, Plan, Request, Scope, Withholding},
+    ledger::Records,
+    model::{LedgerId, Makers},
 };
 
 #[derive(Debug, clap::Args)]
@@ -44,13 +47,16 @@ pub struct Args {
 pub async fn run(args: Args, context: &Context) -> Result<Status> {
     context.needs_aws("sweep")?;
     context.cluster_name()?;
-    let home = if args.cluster_gone { Home::Files } else { Home::Cluster };
+    let ledger_backend =
+        if args.cluster_gone { LedgerBackend::Files } else { LedgerBackend::Cluster };
     let planner = async |records: &Records| args.plan(context, records).await;
     let hint = "if the cluster no longer exists, pass --cluster-gone";
-    let records = context.records_or_hint(home, hint).await?;
+    let records = context.records_or_hint(ledger_backend, hint).await?;
     if args.delete {
         let (yes, max_deletes) = (args.confirm.yes, args.limit.max_deletes);
-        return Writing { context, command: "sweep", home, yes, max_deletes }.run(planner).await;
+        return ApplySession { context, command: "sweep", ledger_backend, yes, max_deletes }
+            .run(planner)
+            .await;
     }
     let plan = planner(&records).await?;
     plan::print(&plan, args.output.format)?;
@@ -78,7 +84,7 @@ impl Args {
         let request = Request {
             goals: recorded.map(|id| (id.clone(), Goal::Destroy)).collect(),
             objects,
-            options: Options { consent: Consent::Standing, ..Options::default() },
+            options: Options { consent: Consent::Unattended, ..Options::default() },
             makers: Makers::new(),
             now: jiff::Timestamp::now().as_second(),
         };
@@ -90,7 +96,7 @@ impl Args {
     async fn by_tags(&self, context: &Context, gone: &Gone, records: &Records) -> Result<Plan> {
         let (cloud, config) = (context.cloud()?, context.config());
         let sweep = Sweep { config: &config, records, gone, even_if_serving: self.even_if_serving };
-        let mut drafts = observe(&*cloud, &config, |seen| sweep.drafts(seen)).await?;
+        let mut drafts = observe(&*cloud, &config, |observed| sweep.drafts(observed)).await?;
         if !config.capabilities.delete {
             let off = || ("capabilities.delete is off".to_owned(), Withholding::WithDependents);
             drafts.iter_mut().for_each(|draft| draft.withhold(|_| Some(off())));

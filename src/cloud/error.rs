@@ -3,7 +3,7 @@
 use std::fmt;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub enum Fault {
+pub enum ErrorKind {
     /// No usable credentials or region.
     Credentials,
     /// The permission that [`CloudError::action`] names is missing.
@@ -24,7 +24,7 @@ pub enum Fault {
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub struct CloudError {
-    pub fault: Fault,
+    pub kind: ErrorKind,
     /// As a policy spells it, such as `elasticloadbalancing:CreateListener`.
     pub action: String,
     /// The cloud's own code and words.
@@ -34,8 +34,8 @@ pub struct CloudError {
 }
 
 impl CloudError {
-    pub fn new(fault: Fault, action: impl Into<String>, message: impl Into<String>) -> Self {
-        Self { fault, action: action.into(), message: message.into(), hint: None }
+    pub fn new(kind: ErrorKind, action: impl Into<String>, message: impl Into<String>) -> Self {
+        Self { kind, action: action.into(), message: message.into(), hint: None }
     }
 
     pub fn hint(self, hint: &'static str) -> Self {
@@ -45,10 +45,10 @@ impl CloudError {
 
 impl fmt::Display for CloudError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { fault, action, message, .. } = self;
-        match fault {
-            Fault::Credentials => f.write_str(message),
-            Fault::Denied => write!(f, "the permission {action} is missing: {message}"),
+        let Self { kind, action, message, .. } = self;
+        match kind {
+            ErrorKind::Credentials => f.write_str(message),
+            ErrorKind::Denied => write!(f, "the permission {action} is missing: {message}"),
             _ => write!(f, "{action} failed: {message}"),
         }
     }

@@ -12,15 +12,15 @@ use toml::{
 
 use super::Config;
 use crate::{
-    model::{aws::TargetType, join, tags},
-    source::{Fault, Faults, Source, closest},
+    model::{join, network::TargetType, tags},
+    source::{InputError, InputErrors, Source, closest},
 };
 
 pub(super) const VERSION: u32 = 1;
 
 impl Config {
     /// Reads a file. Relative paths in it are taken from its directory.
-    pub fn load(path: &Path) -> Result<Self, Faults> {
+    pub fn load(path: &Path) -> Result<Self, InputErrors> {
         let mut config = Self::parse(&Source::open(path)?)?;
         let base = path.parent().unwrap_or(Path::new(""));
         let lists = config.files.iter_mut().chain(&mut config.terraform_state);
@@ -30,7 +30,7 @@ impl Config {
         Ok(config)
     }
 
-    pub(super) fn parse(source: &Source) -> Result<Self, Faults> {
+    pub(super) fn parse(source: &Source) -> Result<Self, InputErrors> {
         let located = |error: toml::de::Error| {
             source.fault(error.span().map(|span| source.line_at(span.start)), error.message())
         };
@@ -38,13 +38,13 @@ impl Config {
         let mut review = Review { source, schema: &schema(), faults: Vec::new() };
         review.version(table.get_ref())?;
         review.table(table.get_ref(), review.schema, "");
-        Faults::check(std::mem::take(&mut review.faults))?;
+        InputErrors::check(std::mem::take(&mut review.faults))?;
 
         let config = Self::deserialize(Deserializer::from(table.clone())).map_err(located)?;
         let faults = config.objections().into_iter().map(|(path, message)| {
             source.fault(offset_of(table.get_ref(), &path).map(|at| source.line_at(at)), message)
         });
-        Faults::check(faults.collect())?;
+        InputErrors::check(faults.collect())?;
         Ok(config)
     }
 
@@ -60,17 +60,23 @@ impl Config {
             }
         };
         self.vpc.iter().for_each(|vpc| id(&["vpc"], vpc, "vpc-"));
-        let groups = &self.security_groups;
-        groups.nodes.iter().for_each(|group| id(&["security-groups", "nodes"], group, "sg-"));
-        groups.backend.iter().for_each(|group| id(&["security-groups", "backend"], group, "sg-"));
+        let security_groups = &self.security_groups;
+        security_groups
+            .nodes
+            .iter()
+            .for_each(|security_group| id(&["security-groups", "nodes"], security_group, "sg-"));
+        security_groups
+            .backend
+            .iter()
+            .for_each(|security_group| id(&["security-groups", "backend"], security_group, "sg-"));
 
         for (key, value) in &self.default_tags {
             found.extend(tags::objection(key, value).map(|why| (vec!["default-tags", key], why)));
         }
-        for (balancer, allowances) in &self.allow {
+        for (load_balancer, allowances) in &self.allow {
             for bad in allowances.iter().filter(|allowance| !is_allowance(allowance)) {
                 let why = format!("{bad:?} is not NAMESPACE or NAMESPACE/SERVICE");
-                found.push((vec!["allow", balancer], why));
+                found.push((vec!["allow", load_balancer], why));
             }
         }
         if self.lbc.default_target_type == TargetType::Alb {
@@ -103,12 +109,12 @@ pub(super) fn schema() -> Value {
 struct Review<'a> {
     source: &'a Source,
     schema: &'a Value,
-    faults: Vec<Fault>,
+    faults: Vec<InputError>,
 }
 
 impl Review<'_> {
     /// Comes first, because a newer file may well have keys that are unknown here.
-    fn version(&self, table: &DeTable<'_>) -> Result<(), Fault> {
+    fn version(&self, table: &DeTable<'_>) -> Result<(), InputError> {
         let Some(value) = table.get("version") else { return Ok(()) };
         let message = match value.get_ref().as_integer().map(|number| number.as_str().parse()) {
             Some(Ok(VERSION)) => return Ok(()),
@@ -173,7 +179,7 @@ impl Review<'_> {
         }
     }
 
-    fn fault<T>(&self, at: &Spanned<T>, message: String) -> Fault {
+    fn fault<T>(&self, at: &Spanned<T>, message: String) -> InputError {
         self.source.fault(Some(self.source.line_at(at.span().start)), message)
     }
 }

@@ -15,9 +15,8 @@ use serde::{Deserialize, Serialize};
 
 pub use self::rate::Rate;
 use crate::model::{
-    Tags,
-    aws::{Dialect, GroupId, Scheme, TargetType, VpcId},
-    keywords,
+    Tags, keywords,
+    network::{Dialect, Scheme, SecurityGroupId, TargetType, VpcId},
 };
 
 pub const FILE_NAME: &str = "lbctl.toml";
@@ -154,9 +153,9 @@ impl Default for Capabilities {
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct SecurityGroups {
     /// The groups that get node rules, where a node or pod has one of them.
-    pub nodes: Vec<GroupId>,
+    pub nodes: Vec<SecurityGroupId>,
     /// An existing group to use as the backend group (LBC's `--backend-security-group`).
-    pub backend: Option<GroupId>,
+    pub backend: Option<SecurityGroupId>,
     /// Whether node rules that name a group admit only the ports in use. If not, they admit every port,
     /// protected ones included (LBC's `--disable-restricted-sg-rules`).
     pub restrict_ports: bool,

@@ -11,47 +11,49 @@ use tokio::task::{JoinError, JoinSet};
 use tokio_util::sync::CancellationToken;
 
 use super::{
+    action::ReconcileAction,
     gates,
-    publish::{self, Verdict},
+    leader::LeaderContext,
+    publish,
+    publish::ServiceStatus,
     schedule::{Job, Scheduler},
     sidecar,
-    stance::Stance,
     store::{Change, Update, Watches},
-    term::Term,
-    work::{self, Report},
+    work,
+    work::Report,
 };
-use crate::{model::ServiceId, provider::Staleness};
+use crate::{engine::provider::Staleness, model::ServiceId};
 
 /// After a stop, how long the last statuses and Events may take.
 const FLUSH: Duration = Duration::from_secs(2);
 
 /// Returns once the term is stopped and its writes have finished. Dropping it aborts them.
-pub async fn run(term: Arc<Term>) -> Result<(), JoinError> {
-    let controller = &term.controller;
+pub async fn run(leader: Arc<LeaderContext>) -> Result<(), JoinError> {
+    let controller = &leader.controller;
     let mut watches = Watches::start(&controller.cluster, &controller.settings.namespaces);
     controller.metrics.set_ready(false);
     // A part of a listing would make the rest look deleted, so nothing runs before it is whole.
     let listing = async {
         while let Some(update) = watches.next_listed().await {
-            term.store().apply(update);
+            leader.store().apply(update);
         }
     };
-    if term.stop.run_until_cancelled(listing).await.is_none() {
+    if leader.stop.run_until_cancelled(listing).await.is_none() {
         return Ok(());
     }
     controller.metrics.set_ready(true);
 
     let (mut publisher, published) = (JoinSet::new(), CancellationToken::new());
-    publisher.spawn(publish::run(term.clone(), published.clone()));
+    publisher.spawn(publish::run(leader.clone(), published.clone()));
     let mut helpers = JoinSet::new();
-    helpers.spawn(gates::run(term.clone()));
-    helpers.spawn(sidecar::run(term.clone()));
-    let mut dispatcher = Dispatcher::new(term.clone());
+    helpers.spawn(gates::run(leader.clone()));
+    helpers.spawn(sidecar::run(leader.clone()));
+    let mut dispatcher = Dispatcher::new(leader.clone());
     dispatcher.take_stock();
     loop {
         let wake_at = dispatcher.start_jobs();
         tokio::select! {
-            () = term.stop.cancelled() => break,
+            () = leader.stop.cancelled() => break,
             Some(update) = watches.next() => dispatcher.apply(update),
             Some(ended) = dispatcher.jobs.join_next() => dispatcher.finish(ended?),
             Some(ended) = helpers.join_next() => ended?,
@@ -78,64 +80,66 @@ async fn sleep_until(time: Option<Instant>) {
 }
 
 struct Dispatcher {
-    term: Arc<Term>,
+    leader: Arc<LeaderContext>,
     scheduler: Scheduler,
     jobs: JoinSet<(Job, Vec<Report>)>,
 }
 
 impl Dispatcher {
-    fn new(term: Arc<Term>) -> Self {
+    fn new(leader: Arc<LeaderContext>) -> Self {
         Self {
-            scheduler: Scheduler::new(term.controller.settings.drift_interval, Instant::now()),
-            term,
+            scheduler: Scheduler::new(leader.controller.settings.drift_interval, Instant::now()),
+            leader,
             jobs: JoinSet::new(),
         }
     }
 
     /// Sorts every Service by what happened to it while nobody was watching.
     fn take_stock(&mut self) {
-        let (term, now) = (self.term.clone(), Instant::now());
-        let mut services: BTreeSet<_> = term.records().all_services().cloned().collect();
-        services.extend(term.store().services().map(|seen| seen.service.id.clone()));
+        let (leader, now) = (self.leader.clone(), Instant::now());
+        let mut services: BTreeSet<_> = leader.records().all_services().cloned().collect();
+        services.extend(leader.store().services().map(|watched| watched.service.id.clone()));
         for service in &services {
-            if term.stance(service) != Stance::Serve || term.records().of(service).is_none() {
+            if leader.action(service) != ReconcileAction::Serve
+                || leader.records().of(service).is_none()
+            {
                 self.reconsider(service, now);
                 continue;
             }
             self.scheduler.found(service, now);
             self.follow(service);
-            term.board.refresh(service);
-            match work::staleness(&term, service) {
+            leader.status_queue.refresh(service);
+            match work::staleness(&leader, service) {
                 Staleness::Current => {}
                 Staleness::Targets => self.scheduler.endpoints_changed(service, now),
                 Staleness::Edited => self.scheduler.edited(service, now),
             }
         }
-        let served = term.store().served().count();
+        let served = leader.store().served().count();
         tracing::info!(served, "listed the cluster");
     }
 
     fn apply(&mut self, update: Update) {
-        let changes = self.term.store().apply(update);
+        let changes = self.leader.store().apply(update);
         let now = Instant::now();
         for change in changes {
             match change {
                 Change::Spec(service) => {
                     self.reconsider(&service, now);
                     for follower in
-                        self.term.store().followers(&service).filter(|it| **it != service)
+                        self.leader.store().followers(&service).filter(|it| **it != service)
                     {
                         self.scheduler.edited(follower, now);
                     }
                 }
                 Change::Marks(service) => self.remark(&service, now),
                 Change::Endpoints(service) => {
-                    for follower in self.term.store().followers(&service) {
+                    for follower in self.leader.store().followers(&service) {
                         self.scheduler.endpoints_changed(follower, now);
                     }
                 }
                 Change::Nodes => {
-                    for service in self.term.store().served() {
+                    for service in self.leader.store().served() {
                         self.scheduler.endpoints_changed(service, now);
                     }
                 }
@@ -144,10 +148,10 @@ impl Dispatcher {
     }
 
     fn reconsider(&mut self, service: &ServiceId, now: Instant) {
-        let stance = self.term.stance(service);
-        match stance {
-            Stance::Ignore | Stance::Paused => self.scheduler.forget(service),
-            Stance::Serve if self.term.records().of(service).is_some() => {
+        let action = self.leader.action(service);
+        match action {
+            ReconcileAction::Ignore | ReconcileAction::Paused => self.scheduler.forget(service),
+            ReconcileAction::Serve if self.leader.records().of(service).is_some() => {
                 // Back from a pause, it needs the verdict and the drift checks of a full plan.
                 if !self.scheduler.knows(service) {
                     self.scheduler.came_or_went(service, now);
@@ -156,10 +160,12 @@ impl Dispatcher {
             }
             _ => self.scheduler.came_or_went(service, now),
         }
-        match stance {
-            Stance::Ignore => self.forget(service),
-            Stance::Paused => self.term.board.post(service, Verdict::paused()),
-            _ => self.term.board.refresh(service),
+        match action {
+            ReconcileAction::Ignore => self.forget(service),
+            ReconcileAction::Paused => {
+                self.leader.status_queue.set_status(service, ServiceStatus::paused())
+            }
+            _ => self.leader.status_queue.refresh(service),
         }
         self.follow(service);
     }
@@ -167,30 +173,30 @@ impl Dispatcher {
     /// Someone, most often the controller itself, changed what the controller writes.
     fn remark(&mut self, service: &ServiceId, now: Instant) {
         if self.scheduler.knows(service) {
-            self.term.board.refresh(service);
+            self.leader.status_queue.refresh(service);
         } else {
             self.reconsider(service, now);
         }
     }
 
     fn forget(&self, service: &ServiceId) {
-        self.term.waits.forget(service);
-        self.term.board.withdraw(service);
-        let marked = self.term.store().service(service).is_some_and(|it| !it.notes.is_empty());
+        self.leader.waits.forget(service);
+        self.leader.status_queue.withdraw(service);
+        let marked = self.leader.store().service(service).is_some_and(|it| !it.notes.is_empty());
         if marked {
-            self.term.board.refresh(service);
+            self.leader.status_queue.refresh(service);
         }
     }
 
     /// Brings up to date whose endpoints matter to the Service, and how many they are.
     fn follow(&mut self, service: &ServiceId) {
-        if self.term.stance(service) == Stance::Serve {
-            let records = self.term.records();
-            let mut store = self.term.store();
+        if self.leader.action(service) == ReconcileAction::Serve {
+            let records = self.leader.records();
+            let mut store = self.leader.store();
             store.follow(service, records.of(service));
             self.scheduler.weigh(service, store.pod_targets(service));
         } else {
-            self.term.store().unfollow(service);
+            self.leader.store().unfollow(service);
         }
     }
 
@@ -198,31 +204,31 @@ impl Dispatcher {
     fn start_jobs(&mut self) -> Option<Instant> {
         let now = Instant::now();
         while let Some(job) = self.scheduler.next(now) {
-            let term = self.term.clone();
+            let leader = self.leader.clone();
             self.jobs.spawn(async move {
-                let reports = work::run(&term, &job).await;
+                let reports = work::run(&leader, &job).await;
                 (job, reports)
             });
         }
-        self.term.controller.metrics.set_depths(self.scheduler.depths());
+        self.leader.controller.metrics.set_depths(self.scheduler.depths());
         self.scheduler.wake_at(now)
     }
 
     fn finish(&mut self, (job, reports): (Job, Vec<Report>)) {
-        let mut endings = Vec::new();
-        for Report { service, ending, verdict, notices } in reports {
+        let mut results = Vec::new();
+        for Report { service, result, status, events } in reports {
             if self.scheduler.trusts(&job, &service) {
-                self.term.board.announce(&service, notices);
-                if let Some(verdict) = verdict {
-                    self.term.board.post(&service, verdict);
+                self.leader.status_queue.queue_events(&service, events);
+                if let Some(status) = status {
+                    self.leader.status_queue.set_status(&service, status);
                 }
                 self.follow(&service);
             }
-            if self.term.stance(&service) == Stance::Ignore {
+            if self.leader.action(&service) == ReconcileAction::Ignore {
                 self.forget(&service);
             }
-            endings.push((service, ending));
+            results.push((service, result));
         }
-        self.scheduler.finish(&job, &endings, Instant::now());
+        self.scheduler.finish(&job, &results, Instant::now());
     }
 }

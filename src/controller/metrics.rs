@@ -17,8 +17,8 @@ use prometheus_client::{
     registry::{Metric, Registry},
 };
 
-use super::schedule::{Ending, Trouble, Work};
-use crate::cloud::{Fault, Observer};
+use super::schedule::{ErrorClass, ReconcileResult, Work};
+use crate::{aws::api::Observer, cloud::ErrorKind};
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
 
@@ -95,14 +95,14 @@ impl Metrics {
         self.services.get_or_create(&[("state", state)]).inc_by(change);
     }
 
-    pub(super) fn mended_drift(&self) {
+    pub(super) fn count_drift_repair(&self) {
         self.drift.inc();
     }
 
     pub(super) fn reconciled(
         &self,
         work: Work,
-        endings: impl Iterator<Item = Ending>,
+        results: impl Iterator<Item = ReconcileResult>,
         took: Duration,
     ) {
         let lane = match work {
@@ -111,13 +111,13 @@ impl Metrics {
             Work::Check => "drift",
         };
         self.durations.get_or_create(&[("lane", lane)]).observe(took.as_secs_f64());
-        for ending in endings {
-            let result = match ending {
-                Ending::Done | Ending::Gone => "done",
-                Ending::Escalated | Ending::Suspected => "requeued",
-                Ending::Waiting => "waiting",
-                Ending::Troubled { trouble: Trouble::Blocked, .. } => "blocked",
-                Ending::Troubled { .. } => "failed",
+        for result in results {
+            let result = match result {
+                ReconcileResult::Done | ReconcileResult::Gone => "done",
+                ReconcileResult::Escalated | ReconcileResult::Suspected => "requeued",
+                ReconcileResult::Waiting => "waiting",
+                ReconcileResult::Failed { error_class: ErrorClass::Blocked, .. } => "blocked",
+                ReconcileResult::Failed { .. } => "failed",
             };
             self.reconciles.get_or_create(&[("lane", lane), ("result", result)]).inc();
         }
@@ -125,11 +125,11 @@ impl Metrics {
 }
 
 impl Observer for Metrics {
-    fn called(&self, action: &str, fault: Option<Fault>) {
-        let result = match fault {
+    fn called(&self, action: &str, error_kind: Option<ErrorKind>) {
+        let result = match error_kind {
             None => "ok",
-            Some(Fault::Throttled) => "throttled",
-            Some(Fault::Denied) => "denied",
+            Some(ErrorKind::Throttled) => "throttled",
+            Some(ErrorKind::Denied) => "denied",
             Some(_) => "error",
         };
         self.calls.get_or_create(&[("action", action.into()), ("result", result.into())]).inc();

@@ -8,37 +8,35 @@
 //! All of it belongs to one term of leadership. A new term lists the cluster and reads the
 //! ledger afresh, so it never acts on a view from before another writer's turn.
 
+mod action;
 mod dispatch;
 mod gates;
+mod leader;
 mod metrics;
 mod publish;
 mod schedule;
 mod server;
 mod sidecar;
-mod stance;
 mod store;
-mod term;
 #[cfg(test)]
 mod testing;
 mod work;
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
+use leader::{Access, LeaderContext};
+pub use metrics::Metrics;
 use parking_lot::Mutex;
+pub use server::serve;
 use tokio::task::JoinError;
 use tokio_util::sync::CancellationToken;
 
-pub use metrics::Metrics;
-pub use server::serve;
-
 use crate::{
-    apply::Journal,
-    cluster::Cluster,
     config::Config,
-    ledger::{Claimant, Ledger, LedgerError, Locked},
-    provider::Provider,
+    engine::provider::Provider,
+    k8s::Cluster,
+    ledger::{Candidate, Ledger, LedgerError, LedgerWriter, Locked},
 };
-use term::{Access, Term};
 
 /// After a failure to reach the Lease or to read the ledger.
 const RETRY: Duration = Duration::from_secs(3);
@@ -73,7 +71,7 @@ impl Controller {
         let controller = Arc::new(self);
         while let Some(access) = stop.run_until_cancelled(controller.access()).await {
             match access {
-                Ok(access) => controller.serve_term(access, stop.child_token()).await?,
+                Ok(access) => controller.serve_as_leader(access, stop.child_token()).await?,
                 Err(error) => {
                     controller.metrics.set_ready(false);
                     tracing::error!("{error}");
@@ -89,27 +87,27 @@ impl Controller {
         if *dry_run {
             return Ok(Access::DryRun(Mutex::new(Arc::new(self.ledger.read().await?))));
         }
-        let claimant = Claimant::controller(replica).with_lease(*lease_duration);
+        let candidate = Candidate::controller(replica).with_lease(*lease_duration);
         let standing_by = |holder: &str| {
             self.metrics.set_ready(true);
             tracing::info!(holder, "standing by");
         };
-        self.ledger.lock(&claimant, &standing_by).await.map(Access::Leading)
+        self.ledger.lock(&candidate, &standing_by).await.map(Access::Leading)
     }
 
-    async fn serve_term(
+    async fn serve_as_leader(
         self: &Arc<Self>,
         access: Access,
         stop: CancellationToken,
     ) -> Result<(), JoinError> {
-        let term = Arc::new(Term::new(self.clone(), access, stop));
-        let Some(lock) = term.lock() else {
+        let leader = Arc::new(LeaderContext::new(self.clone(), access, stop));
+        let Some(lock) = leader.lock() else {
             tracing::info!("dry run: reporting what would change");
-            return dispatch::run(term).await;
+            return dispatch::run(leader).await;
         };
         tracing::info!("leading");
         self.metrics.set_leading(true);
-        let ended = lead(&term, lock).await;
+        let ended = lead(&leader, lock).await;
         self.metrics.set_leading(false);
         // After a panic or a lapse, calls that were cut short may yet land. The Lease is left to expire.
         ended?;
@@ -120,9 +118,9 @@ impl Controller {
     }
 }
 
-async fn lead(term: &Arc<Term>, lock: &Locked) -> Result<(), JoinError> {
-    let mut work = pin!(dispatch::run(term.clone()));
-    let mut repaired = pin!(unreadable_record_changed(term));
+async fn lead(leader: &Arc<LeaderContext>, lock: &Locked) -> Result<(), JoinError> {
+    let mut work = pin!(dispatch::run(leader.clone()));
+    let mut repaired = pin!(unreadable_record_changed(leader));
     loop {
         tokio::select! {
             ended = &mut work => return ended,
@@ -130,28 +128,28 @@ async fn lead(term: &Arc<Term>, lock: &Locked) -> Result<(), JoinError> {
                 tracing::error!("lost the ledger's lock; all writes have stopped");
                 return Ok(());
             }
-            () = &mut repaired, if !term.stop.is_cancelled() => {
+            () = &mut repaired, if !leader.stop.is_cancelled() => {
                 tracing::info!("an unreadable record has changed; reading the ledger again");
-                term.stop.cancel();
+                leader.stop.cancel();
             }
-            () = lock.wanted(), if !term.stop.is_cancelled() => {
+            () = lock.wanted(), if !leader.stop.is_cancelled() => {
                 tracing::info!("yielding the ledger to a command");
-                term.stop.cancel();
+                leader.stop.cancel();
             }
         }
     }
 }
 
 /// Returns once a record that could not be read has been repaired or deleted.
-async fn unreadable_record_changed(term: &Term) {
-    let unreadable = term.records().unreadable.clone();
+async fn unreadable_record_changed(leader: &LeaderContext) {
+    let unreadable = leader.records().unreadable.clone();
     if unreadable.is_empty() {
         return std::future::pending().await;
     }
     unreadable.iter().for_each(|record| tracing::error!("{record}"));
     loop {
         tokio::time::sleep(REPAIR_CHECK).await;
-        let stored = term.controller.ledger.read().await;
+        let stored = leader.controller.ledger.read().await;
         if stored.is_ok_and(|stored| stored.unreadable != unreadable) {
             return;
         }

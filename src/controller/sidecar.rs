@@ -6,16 +6,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{publish::Notice, stance::Stance, term::Term, work::execute};
+use super::{action::ReconcileAction, leader::LeaderContext, publish::ServiceEvent, work::execute};
 use crate::{
-    apply::Outcome,
+    aws::spec::{OtherController, other_controller},
     cloud::{CloudError, Priority},
-    model::{
-        Code, Goal, Holder, Kind, ServiceId,
-        objects::{Service, ServiceType},
-    },
-    plan::{Plan, Verb},
-    service::{Driver, driver},
+    engine::{Goal, Plan, Verb, apply::Outcome},
+    k8s::objects::{Service, ServiceType},
+    model::{Code, Kind, Owner, ServiceId},
 };
 
 const TICK: Duration = Duration::from_secs(5);
@@ -24,85 +21,92 @@ const CAUSES: [Code; 5] =
     [Code::NameTaken, Code::NoConsent, Code::TagFault, Code::SeveralNodeGroups, Code::Address];
 
 /// A Service of another controller's that looks stuck.
-struct Case {
+struct StuckService {
     service: Arc<Service>,
     due: Instant,
-    told: Vec<Notice>,
+    told: Vec<ServiceEvent>,
 }
 
-pub async fn run(term: Arc<Term>) {
-    let settings = &term.controller.settings;
+pub async fn run(leader: Arc<LeaderContext>) {
+    let settings = &leader.controller.settings;
     if !(settings.explain || settings.fix_node_tags) {
         return;
     }
-    let mut cases = HashMap::new();
+    let mut stuck_services = HashMap::new();
     loop {
-        Priority::Drift.scope(round(&term, &mut cases)).await;
-        if term.stop.run_until_cancelled(tokio::time::sleep(TICK)).await.is_none() {
+        Priority::Drift.scope(round(&leader, &mut stuck_services)).await;
+        if leader.stop.run_until_cancelled(tokio::time::sleep(TICK)).await.is_none() {
             return;
         }
     }
 }
 
-async fn round(term: &Term, cases: &mut HashMap<ServiceId, Case>) {
+async fn round(leader: &LeaderContext, stuck_services: &mut HashMap<ServiceId, StuckService>) {
     let now = Instant::now();
     // A new Service gets one tick in which its own controller can serve it.
-    let opened = |service| Case { service, due: now + TICK, told: Vec::new() };
-    let current = stuck(term).into_iter().map(|service| {
-        let case = cases.remove(&service.id).filter(|case| case.service == service);
-        (service.id.clone(), case.unwrap_or_else(|| opened(service)))
+    let opened = |service| StuckService { service, due: now + TICK, told: Vec::new() };
+    let current = stuck(leader).into_iter().map(|service| {
+        let stuck_service = stuck_services
+            .remove(&service.id)
+            .filter(|stuck_service| stuck_service.service == service);
+        (service.id.clone(), stuck_service.unwrap_or_else(|| opened(service)))
     });
-    *cases = current.collect();
-    for (id, case) in cases.iter_mut().filter(|(_, case)| case.due <= now) {
-        case.due = now + term.controller.settings.drift_interval;
-        let notices = examine(term, &case.service).await.unwrap_or_else(|error| {
+    *stuck_services = current.collect();
+    for (id, stuck_service) in
+        stuck_services.iter_mut().filter(|(_, stuck_service)| stuck_service.due <= now)
+    {
+        stuck_service.due = now + leader.controller.settings.drift_interval;
+        let events = examine(leader, &stuck_service.service).await.unwrap_or_else(|error| {
             tracing::warn!(service = %id, "cannot tell why it is stuck: {error}");
             Vec::new()
         });
-        let fresh = notices.iter().filter(|notice| !case.told.contains(notice));
-        term.board.announce(id, fresh.cloned().collect());
-        case.told = notices;
+        let fresh = events.iter().filter(|event| !stuck_service.told.contains(event));
+        leader.status_queue.queue_events(id, fresh.cloned().collect());
+        stuck_service.told = events;
     }
 }
 
-fn stuck(term: &Term) -> Vec<Arc<Service>> {
-    let store = term.store();
-    let stuck = store.services().filter(|seen| {
-        let service = &seen.service;
-        let suspect = match driver(service, &term.controller.config) {
-            Some(Driver::InTree) => {
+fn stuck(leader: &LeaderContext) -> Vec<Arc<Service>> {
+    let store = leader.store();
+    let stuck = store.services().filter(|watched| {
+        let service = &watched.service;
+        let suspect = match other_controller(service, &leader.controller.config) {
+            Some(OtherController::InTree) => {
                 service.published.is_none() || service.load_balancer_ip.is_some()
             }
-            Some(Driver::Lbc) => service.published.is_none(),
-            Some(Driver::EksAutoMode) | None => false,
+            Some(OtherController::Lbc) => service.published.is_none(),
+            Some(OtherController::EksAutoMode) | None => false,
         };
         let wanted = service.kind == ServiceType::LoadBalancer && !service.deleting;
-        suspect && wanted && term.stance_if(&service.id, Some(seen)) == Stance::Ignore
+        suspect && wanted && leader.action_if(&service.id, Some(watched)) == ReconcileAction::Ignore
     });
-    stuck.map(|seen| seen.service.clone()).collect()
+    stuck.map(|watched| watched.service.clone()).collect()
 }
 
-async fn examine(term: &Term, service: &Service) -> Result<Vec<Notice>, CloudError> {
-    let settings = &term.controller.settings;
-    let mut request = term.request([(service.id.clone(), Goal::Serve)]);
+async fn examine(
+    leader: &LeaderContext,
+    service: &Service,
+) -> Result<Vec<ServiceEvent>, CloudError> {
+    let settings = &leader.controller.settings;
+    let mut request = leader.request([(service.id.clone(), Goal::Serve)]);
     // As if from a file: the plan is of the Service, and not of who drives it.
     request.objects.live = false;
     request.options.fix_tags = settings.fix_node_tags;
-    let _lane = term.slow_lane.lock().await;
-    let planning = async { term.controller.provider.plan(&request, &term.records()).await };
-    let Some(plan) = term.stop.run_until_cancelled(planning).await.transpose()? else {
+    let _batch_guard = leader.batch_lock.lock().await;
+    let planning = async { leader.controller.provider.plan(&request, &leader.records()).await };
+    let Some(plan) = leader.stop.run_until_cancelled(planning).await.transpose()? else {
         return Ok(Vec::new());
     };
-    let mut notices = Vec::new();
+    let mut events = Vec::new();
     if settings.explain {
         let causes = plan.findings().filter(|finding| CAUSES.contains(&finding.code));
-        notices.extend(causes.map(Notice::of_finding).chain(refused_address(term, service)));
+        events.extend(causes.map(ServiceEvent::of_finding).chain(refused_address(leader, service)));
     }
-    notices.extend(mend_tags(term, plan).await);
-    Ok(notices)
+    events.extend(fix_node_tags(leader, plan).await);
+    Ok(events)
 }
 
-fn refused_address(term: &Term, service: &Service) -> Option<Notice> {
+fn refused_address(leader: &LeaderContext, service: &Service) -> Option<ServiceEvent> {
     let address = service.load_balancer_ip.as_ref()?;
     let message = format!(
         "The cloud provider refuses spec.loadBalancerIP ({address}), and stops updating targets. \
@@ -110,23 +114,27 @@ fn refused_address(term: &Term, service: &Service) -> Option<Notice> {
          `lbctl adopt --take-over --service {} --nlb NAME`",
         service.id
     );
-    let in_tree = driver(service, &term.controller.config) == Some(Driver::InTree);
-    in_tree.then(|| Notice::warning("LoadBalancerIP", message))
+    let in_tree =
+        other_controller(service, &leader.controller.config) == Some(OtherController::InTree);
+    in_tree.then(|| ServiceEvent::warning("LoadBalancerIP", message))
 }
 
 /// Runs the plan's repairs of node groups, and no other step of it.
-async fn mend_tags(term: &Term, mut plan: Plan) -> Vec<Notice> {
-    let Some(lock) = term.lock() else { return Vec::new() };
+async fn fix_node_tags(leader: &LeaderContext, mut plan: Plan) -> Vec<ServiceEvent> {
+    let Some(lock) = leader.lock() else { return Vec::new() };
     plan.steps.retain(|step| {
         let repair = step.verb == Verb::FixTags && step.resource.kind == Kind::SecurityGroup;
-        repair && step.holder == Holder::Cluster && step.after.is_empty()
+        repair && step.owner == Owner::Cluster && step.after.is_empty()
     });
-    let outcomes = execute(term, lock, &mut plan, true).await.unwrap_or_default();
+    let outcomes = execute(leader, lock, &mut plan, true).await.unwrap_or_default();
     let told = plan.steps.iter().zip(outcomes).filter_map(|(step, outcome)| match outcome {
-        Outcome::Done => {
-            Some(Notice::normal("NodeTagsFixed", format!("{}: {}", step.resource, step.reason)))
+        Outcome::Done => Some(ServiceEvent::normal(
+            "NodeTagsFixed",
+            format!("{}: {}", step.resource, step.reason),
+        )),
+        Outcome::Failed(failure) => {
+            Some(ServiceEvent::warning("NodeTagsNotFixed", failure.to_string()))
         }
-        Outcome::Failed(failure) => Some(Notice::warning("NodeTagsNotFixed", failure.to_string())),
         Outcome::Deferred(_) | Outcome::Skipped => None,
     });
     told.collect()

@@ -2,11 +2,11 @@
 
 use serde_json::{Value, json};
 
-use super::store::Seen;
+use super::store::WatchedService;
 use crate::{
     config::CLASS,
+    engine::{Impact, Plan, Scope, Section, Step, Timeout, Verb},
     model::{Kind, Resource, ServiceId},
-    plan::{Impact, Patience, Plan, Scope, Section, Step, Verb},
 };
 
 pub fn web() -> ServiceId {
@@ -14,13 +14,13 @@ pub fn web() -> ServiceId {
 }
 
 /// The LoadBalancer Service `shop/web` of lbctl's class, with a merge patch applied.
-pub fn seen(patch: Value) -> Seen {
+pub fn watched(patch: Value) -> WatchedService {
     let mut object = json!({
         "metadata": {"namespace": "shop", "name": "web", "uid": "1"},
         "spec": {"type": "LoadBalancer", "loadBalancerClass": CLASS, "ports": [{"port": 80}]},
     });
     merge(&mut object, patch);
-    Seen::new(&serde_json::from_value(object).unwrap())
+    WatchedService::new(&serde_json::from_value(object).unwrap())
 }
 
 fn merge(into: &mut Value, patch: Value) {
@@ -33,7 +33,7 @@ fn merge(into: &mut Value, patch: Value) {
 /// A step of the Service `shop/NAME` that waits for up to ten minutes.
 pub fn step(name: &str) -> Step {
     Step {
-        holder: (&ServiceId::new("shop", name)).into(),
+        owner: (&ServiceId::new("shop", name)).into(),
         verb: Verb::Update,
         resource: Resource::new(Kind::TargetGroup, name),
         reason: "differs".into(),
@@ -46,7 +46,7 @@ pub fn step(name: &str) -> Step {
         action: None,
         result: Vec::new(),
         makes: None,
-        patience: Patience::ProceedAfter { seconds: 600 },
+        timeout: Timeout::ProceedAfter { seconds: 600 },
     }
 }
 
@@ -54,7 +54,7 @@ pub fn plan(steps: impl IntoIterator<Item = Step>) -> Plan {
     let steps: Vec<_> = steps.into_iter().collect();
     Plan {
         scope: Scope { account: None, region: None, cluster: "prod".into(), ledger: "id".into() },
-        sections: steps.iter().map(|step| (step.holder.clone(), Section::default())).collect(),
+        sections: steps.iter().map(|step| (step.owner.clone(), Section::default())).collect(),
         steps,
         next_apply: None,
     }

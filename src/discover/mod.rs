@@ -1,44 +1,217 @@
-//! What exists in AWS, and who made it.
-//!
-//! Discovery is driven by demand. A pure function looks facts up in an [`Observed`]. A fact that
-//! has not been read yet is noted as a question, and whatever the function made of its absence is
-//! thrown away. [`observe`] answers all open questions in batches and runs the function again. So
-//! only what matters is read, and "not read" can never pass for "not there".
+//! `lbctl discover`: every load balancer and cluster-tagged security group, and whose it is.
 
-mod answer;
-mod maker;
-mod observed;
-mod site;
+mod exoscale;
+mod faults;
 
-pub use maker::maker;
-pub use observed::{Observed, Unread};
-
-use crate::{
-    cloud::{Cloud, CloudError, Fault},
-    config::Config,
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
 };
 
-/// How often to start over because a resource went away between two reads.
-const RESTARTS: u8 = 3;
+pub use faults::TagProblem;
+use serde::Serialize;
 
-/// Runs `conclude` until it asks for nothing that has not been read.
-pub async fn observe<T>(
-    cloud: &dyn Cloud,
-    config: &Config,
-    mut conclude: impl FnMut(&Observed) -> Result<T, Unread>,
-) -> Result<T, CloudError> {
-    let mut seen = Observed::default();
-    let mut restarts = 0;
-    loop {
-        if let Ok(conclusion) = seen.whole(|| conclude(&seen)) {
-            return Ok(conclusion);
-        }
-        match answer::all(cloud, config, &mut seen).await {
-            Err(error) if error.fault == Fault::NotFound && restarts < RESTARTS => {
-                restarts += 1;
-                seen = Observed::default();
+use crate::{
+    aws::{
+        model::{Arn, ArnKind, LoadBalancer, SecurityGroup, VpcId},
+        observe,
+        observe::Observed,
+    },
+    config::Config,
+    ledger::IdIndex,
+    model::{Kind, Makers, Resource, ServiceId, Tags, keywords, tags, tags::OwnerTags},
+};
+
+pub struct Listing {
+    pub load_balancers: Vec<Row>,
+    pub security_groups: Vec<Row>,
+    pub faults: Vec<TagProblem>,
+}
+
+#[derive(Serialize)]
+pub struct Row {
+    #[serde(flatten)]
+    pub resource: Resource,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub vpc: Option<VpcId>,
+    /// On Exoscale, the instance pools that it forwards to.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub pools: Vec<String>,
+    /// A load balancer's DNS name or address, or a security group's own name.
+    pub label: String,
+    pub ownership: Relation,
+    pub users: BTreeSet<User>,
+}
+
+keywords! {
+    /// What a resource is to lbctl, in any cluster.
+    Relation {
+        Created = "created",
+        Adopted = "adopted",
+        Orphaned = "orphaned",
+        Shared = "shared",
+        Foreign = "foreign",
+    }
+}
+
+keywords! {
+    Controller {
+        Lbctl = "lbctl",
+        Lbc = "lbc",
+        InTree = "in-tree",
+    }
+}
+
+/// A Service or, where only the cluster's tag is there, a whole cluster.
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub struct User {
+    cluster: String,
+    service: Option<ServiceId>,
+    controller: Option<Controller>,
+}
+
+impl User {
+    fn from_tags(tags: &Tags) -> Option<Self> {
+        let (cluster, service, controller) =
+            match (OwnerTags::from_tags(tags), tags::controller_assignment(tags)) {
+                _ if tags.contains_key(tags::ORPHANED) => return None,
+                (Some(mark), _) => (mark.cluster, mark.owner.service().cloned(), Controller::Lbctl),
+                (None, Some((cluster, service))) if !tags.contains_key(tags::LBC_STACK) => {
+                    (cluster.to_owned(), Some(service), Controller::InTree)
+                }
+                (None, assigned) => {
+                    (tags.get(tags::LBC_CLUSTER)?.clone(), assigned.map(|it| it.1), Controller::Lbc)
+                }
+            };
+        Some(Self { cluster, service, controller: Some(controller) })
+    }
+}
+
+impl fmt::Display for User {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.cluster)?;
+        self.service.iter().try_for_each(|service| write!(f, "/{service}"))?;
+        self.controller.iter().try_for_each(|controller| write!(f, " ({controller})"))
+    }
+}
+
+pub struct ListingInputs<'a> {
+    pub config: &'a Config,
+    pub makers: &'a Makers,
+    /// Tells of the users that left no tag.
+    pub id_index: IdIndex<'a>,
+}
+
+impl ListingInputs<'_> {
+    pub fn survey(&self, observed: &Observed) -> Listing {
+        let is_here = |vpc: &VpcId| self.config.vpc.as_ref().is_none_or(|ours| ours == vpc);
+        let mut load_balancers = observed.all_load_balancers();
+        load_balancers
+            .retain(|it| is_here(&it.vpc) && it.arn.kind() == Some(ArnKind::NetworkLoadBalancer));
+        load_balancers.sort_by_key(|load_balancer| load_balancer.arn.name());
+        let mut security_groups = observed.all_security_groups();
+        security_groups.retain(|it| is_here(&it.vpc) && !users(&it.tags, []).is_empty());
+        security_groups.sort_by_key(|security_group| (&security_group.name, &security_group.id));
+        let mut behind = BTreeMap::<_, Vec<_>>::new();
+        if !load_balancers.is_empty() {
+            for target_group in observed.all_target_groups() {
+                behind
+                    .entry(target_group.load_balancer.as_ref())
+                    .or_default()
+                    .push(&target_group.arn);
             }
-            answered => answered?,
         }
+        let row = |it: &&LoadBalancer| {
+            self.load_balancer(it, behind.get(&Some(&it.arn)).map_or(&[], Vec::as_slice), observed)
+        };
+        Listing {
+            load_balancers: load_balancers.iter().map(row).collect(),
+            security_groups: security_groups
+                .iter()
+                .map(|security_group| self.security_group(security_group))
+                .collect(),
+            faults: self.faults(&load_balancers, &security_groups, observed),
+        }
+    }
+
+    fn load_balancer(
+        &self,
+        load_balancer: &LoadBalancer,
+        behind: &[&Arn],
+        observed: &Observed,
+    ) -> Row {
+        let (arn, tags) = (&load_balancer.arn, observed.tags(&load_balancer.arn));
+        let tagged = behind
+            .iter()
+            .filter_map(|security_group| User::from_tags(observed.tags(security_group)));
+        let users = users(tags, tagged.chain(self.recorded(arn)));
+        Row {
+            resource: self.name(Kind::LoadBalancer, arn.name(), arn, tags),
+            vpc: Some(load_balancer.vpc.clone()),
+            pools: Vec::new(),
+            label: load_balancer.dns_name.clone(),
+            ownership: relation(tags, &users),
+            users,
+        }
+    }
+
+    /// The Services that the ledger has on a load balancer.
+    fn recorded(&self, load_balancer: &str) -> impl Iterator<Item = User> {
+        let on_it = self.id_index.of(load_balancer).iter().filter_map(|(owner, _)| owner.service());
+        on_it.map(|id| User {
+            cluster: self.config.cluster.clone(),
+            service: Some(id.clone()),
+            controller: Some(Controller::Lbctl),
+        })
+    }
+
+    fn security_group(&self, security_group: &SecurityGroup) -> Row {
+        let users = users(&security_group.tags, []);
+        Row {
+            resource: self.name_of_security_group(security_group),
+            vpc: Some(security_group.vpc.clone()),
+            pools: Vec::new(),
+            label: security_group.name.clone(),
+            ownership: relation(&security_group.tags, &users),
+            users,
+        }
+    }
+
+    fn name(&self, kind: Kind, name: &str, id: &str, tags: &Tags) -> Resource {
+        Resource::existing(kind, name, id, observe::maker(id, tags, self.makers, self.config))
+    }
+
+    fn name_of_security_group(&self, security_group: &SecurityGroup) -> Resource {
+        self.name(Kind::SecurityGroup, &security_group.id, &security_group.id, &security_group.tags)
+    }
+}
+
+/// A whole cluster is listed only where none of its Services is.
+fn users(tags: &Tags, more: impl IntoIterator<Item = User>) -> BTreeSet<User> {
+    let mut users: Vec<_> = User::from_tags(tags).into_iter().chain(more).collect();
+    let left = tags.get(tags::CLUSTER).filter(|_| tags.contains_key(tags::ORPHANED));
+    let clusters = tags::clusters(tags).filter(|it| left.is_none_or(|left| left != it));
+    users.extend(clusters.map(|it| User {
+        cluster: it.to_owned(),
+        service: None,
+        controller: None,
+    }));
+    let detail = |user: &User| (user.service.is_some(), user.controller.is_some());
+    let is_told_better = |user: &User| {
+        users.iter().any(|it| it.cluster == user.cluster && detail(it) > detail(user))
+    };
+    let vague: Vec<_> = users.iter().map(is_told_better).collect();
+    users.into_iter().zip(vague).filter(|(_, is_vague)| !is_vague).map(|(user, _)| user).collect()
+}
+
+fn relation(tags: &Tags, users: &BTreeSet<User>) -> Relation {
+    match [tags::ORPHANED, tags::ADOPTED, tags::CLUSTER].map(|key| tags.contains_key(key)) {
+        [true, ..] => Relation::Orphaned,
+        [_, true, _] => Relation::Adopted,
+        [.., true] => Relation::Created,
+        _ if users.iter().any(|user| user.controller == Some(Controller::Lbctl)) => {
+            Relation::Shared
+        }
+        _ => Relation::Foreign,
     }
 }

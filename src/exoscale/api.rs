@@ -3,22 +3,20 @@
 use async_trait::async_trait;
 use serde::Serialize;
 
-use crate::{
-    cloud::Result,
-    model::exoscale::{
-        Balancer, BalancerId, Instance, Labels, ListenerId, NewBalancer, NewListener, Pool,
-        Settings, SksCluster,
-    },
+use super::model::{
+    Instance, Labels, ListenerId, LoadBalancer, LoadBalancerId, NewListener, NewLoadBalancer, Pool,
+    Settings, SksCluster,
 };
+use crate::cloud::Result;
 
 /// Reads are whole or fail.
 #[async_trait]
 pub trait Api: Send + Sync {
     fn zone(&self) -> Result<&str>;
 
-    async fn balancers(&self) -> Result<Vec<Balancer>>;
+    async fn load_balancers(&self) -> Result<Vec<LoadBalancer>>;
 
-    async fn balancer(&self, id: &BalancerId) -> Result<Option<Balancer>>;
+    async fn load_balancer(&self, id: &LoadBalancerId) -> Result<Option<LoadBalancer>>;
 
     async fn pools(&self) -> Result<Vec<Pool>>;
 
@@ -41,20 +39,20 @@ pub enum Ended {
 /// One request that writes.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Call {
-    CreateBalancer(NewBalancer),
-    UpdateBalancer(BalancerId, BalancerUpdate),
-    ClearDescription(BalancerId),
-    ClearLabels(BalancerId),
-    DeleteBalancer(BalancerId),
-    AddListener(BalancerId, NewListener),
+    CreateLoadBalancer(NewLoadBalancer),
+    UpdateLoadBalancer(LoadBalancerId, LoadBalancerUpdate),
+    ClearDescription(LoadBalancerId),
+    ClearLabels(LoadBalancerId),
+    DeleteLoadBalancer(LoadBalancerId),
+    AddListener(LoadBalancerId, NewListener),
     /// An empty description is not sent, and so does not clear the one that is there.
-    UpdateListener(BalancerId, ListenerId, Settings),
-    ClearListenerDescription(BalancerId, ListenerId),
-    DeleteListener(BalancerId, ListenerId),
+    UpdateListener(LoadBalancerId, ListenerId, Settings),
+    ClearListenerDescription(LoadBalancerId, ListenerId),
+    DeleteListener(LoadBalancerId, ListenerId),
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
-pub struct BalancerUpdate {
+pub struct LoadBalancerUpdate {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -68,10 +66,10 @@ impl Call {
     /// As an IAM policy spells it.
     pub fn operation(&self) -> &'static str {
         match self {
-            Self::CreateBalancer(_) => "create-load-balancer",
-            Self::UpdateBalancer(..) => "update-load-balancer",
+            Self::CreateLoadBalancer(_) => "create-load-balancer",
+            Self::UpdateLoadBalancer(..) => "update-load-balancer",
             Self::ClearDescription(_) | Self::ClearLabels(_) => "reset-load-balancer-field",
-            Self::DeleteBalancer(_) => "delete-load-balancer",
+            Self::DeleteLoadBalancer(_) => "delete-load-balancer",
             Self::AddListener(..) => "add-service-to-load-balancer",
             Self::UpdateListener(..) => "update-load-balancer-service",
             Self::ClearListenerDescription(..) => "reset-load-balancer-service-field",

@@ -2,10 +2,11 @@
 
 mod api;
 mod client;
-mod dialect;
+pub mod model;
 mod perform;
 mod plan;
 mod snapshot;
+mod spec;
 #[cfg(test)]
 mod testing;
 
@@ -13,26 +14,32 @@ use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use futures::try_join;
-
-use self::{api::Api, client::Client, perform::Turns, plan::Agenda};
 pub use snapshot::Snapshot;
 
+use self::{
+    api::Api,
+    client::Client,
+    model::{Inventory, PoolSource},
+    perform::LoadBalancerLocks,
+    plan::Agenda,
+};
 use crate::{
-    apply::{Performer, Progress},
-    cloud::{CloudError, Fault, Result},
+    cloud::{CloudError, ErrorKind, Result},
     config::Config,
-    model::{
-        Objects, Records, Request, ServiceId,
-        exoscale::{Estate, PoolSource},
+    engine::{
+        Action, Plan, Request,
+        apply::{Performer, Progress},
+        provider::{Provider, Staleness},
     },
-    plan::{Action, Plan},
-    provider::{Provider, Staleness},
+    k8s::Objects,
+    ledger::Records,
+    model::ServiceId,
 };
 
 pub struct Exoscale {
     api: Arc<dyn Api>,
     config: Arc<Config>,
-    turns: Turns,
+    locks: LoadBalancerLocks,
 }
 
 /// Which listings to read besides that of the load balancers.
@@ -54,24 +61,31 @@ impl Exoscale {
     }
 
     fn over(api: Arc<dyn Api>, config: Arc<Config>) -> Self {
-        Self { api, config, turns: Turns::default() }
+        Self { api, config, locks: LoadBalancerLocks::default() }
     }
 
     /// All of the zone that any plan could rest on.
-    pub async fn capture(&self) -> Result<Estate> {
+    pub async fn capture(&self) -> Result<Inventory> {
         self.observe(Reads { pools: true, sks_clusters: true }).await
     }
 
     /// The API neither filters nor pages, so this is at most four calls for any number of Services.
-    async fn observe(&self, reads: Reads) -> Result<Estate> {
+    async fn observe(&self, reads: Reads) -> Result<Inventory> {
         let zone = self.api.zone()?.to_owned();
-        let (balancers, pools, instances, sks_clusters) = try_join!(
-            self.api.balancers(),
+        let (load_balancers, pools, instances, sks_clusters) = try_join!(
+            self.api.load_balancers(),
             only_if(reads.pools, self.api.pools()),
             only_if(reads.pools, self.api.instances()),
             only_if(reads.sks_clusters, self.api.sks_clusters()),
         )?;
-        Ok(Estate { zone, balancers, pools, instances, sks_clusters, ..Estate::default() })
+        Ok(Inventory {
+            zone,
+            load_balancers,
+            pools,
+            instances,
+            sks_clusters,
+            ..Inventory::default()
+        })
     }
 }
 
@@ -87,19 +101,18 @@ impl Provider for Exoscale {
             pools: agenda.needs_pools(),
             sks_clusters: agenda.pool_sources().any(|pool| matches!(pool, PoolSource::Sks { .. })),
         };
-        let estate =
-            if agenda.needs_cloud() { self.observe(reads).await? } else { Estate::default() };
-        Ok(agenda.plan(&estate))
+        let inventory =
+            if agenda.needs_cloud() { self.observe(reads).await? } else { Inventory::default() };
+        Ok(agenda.plan(&inventory))
     }
 
     fn staleness(&self, service: &ServiceId, objects: &Objects, records: &Records) -> Staleness {
         let own =
             records.of(service).filter(|record| record.ledger.as_ref() == Some(&records.ledger));
-        let recorded = own.and_then(|record| record.settled.as_ref());
+        let recorded = own.and_then(|record| record.applied.as_ref());
         let service = objects.services.get(service);
-        let intent =
-            service.and_then(|service| dialect::read(service, objects, &self.config).intent);
-        match recorded.zip(intent.map(|intent| plan::settled(&intent, objects))) {
+        let spec = service.and_then(|service| spec::read(service, objects, &self.config).spec);
+        match recorded.zip(spec.map(|spec| plan::applied(&spec, objects))) {
             Some((then, now)) if *then == now => Staleness::Current,
             Some((then, now)) if then.shape == now.shape => Staleness::Targets,
             _ => Staleness::Edited,
@@ -111,8 +124,8 @@ impl Provider for Exoscale {
 impl Performer for Exoscale {
     async fn perform(&self, action: &Action) -> Result<Progress> {
         match action {
-            Action::Exoscale(write) => perform::perform(&*self.api, &self.turns, write).await,
-            _ => Err(CloudError::new(Fault::Refused, "apply", "this step is not for Exoscale")),
+            Action::Exoscale(write) => perform::perform(&*self.api, &self.locks, write).await,
+            _ => Err(CloudError::new(ErrorKind::Refused, "apply", "this step is not for Exoscale")),
         }
     }
 }

@@ -7,46 +7,47 @@ use std::{
 
 use tokio::sync::{Mutex, OwnedMutexGuard};
 
-use super::api::{Api, BalancerUpdate, Call, Ended};
-use crate::{
-    apply::Progress,
-    cloud::{CloudError, Fault, Result},
+use super::{
+    api::{Api, Call, Ended, LoadBalancerUpdate},
     model::{
-        exoscale::{
-            Balancer, BalancerId, ListenerId, NewBalancer, NewListener, Settings, State, Write,
-        },
-        join,
+        ListenerId, LoadBalancer, LoadBalancerId, NewListener, NewLoadBalancer, Settings, State,
+        Write,
     },
+};
+use crate::{
+    cloud::{CloudError, ErrorKind, Result},
+    engine::apply::Progress,
+    model::join,
 };
 
 /// Lets one write at a time at each load balancer. Exoscale runs one operation on it at a time,
 /// and labels can only be replaced as a whole.
 #[derive(Default)]
-pub struct Turns(Mutex<HashMap<BalancerId, Weak<Mutex<()>>>>);
+pub struct LoadBalancerLocks(Mutex<HashMap<LoadBalancerId, Weak<Mutex<()>>>>);
 
-impl Turns {
-    async fn take(&self, balancer: &BalancerId) -> OwnedMutexGuard<()> {
-        let mut turns = self.0.lock().await;
-        turns.retain(|_, turn| turn.strong_count() > 0);
-        let turn = turns.get(balancer).and_then(Weak::upgrade).unwrap_or_default();
-        turns.insert(balancer.clone(), Arc::downgrade(&turn));
-        drop(turns);
+impl LoadBalancerLocks {
+    async fn take(&self, load_balancer: &LoadBalancerId) -> OwnedMutexGuard<()> {
+        let mut locks = self.0.lock().await;
+        locks.retain(|_, turn| turn.strong_count() > 0);
+        let turn = locks.get(load_balancer).and_then(Weak::upgrade).unwrap_or_default();
+        locks.insert(load_balancer.clone(), Arc::downgrade(&turn));
+        drop(locks);
         turn.lock_owned().await
     }
 }
 
-pub async fn perform(api: &dyn Api, turns: &Turns, write: &Write) -> Result<Progress> {
+pub async fn perform(api: &dyn Api, locks: &LoadBalancerLocks, write: &Write) -> Result<Progress> {
     let id = match write {
-        Write::CreateBalancer(new) => return create_balancer(api, new).await,
-        Write::UpdateBalancer { balancer, .. }
-        | Write::DeleteBalancer(balancer)
-        | Write::AddListener { balancer, .. }
-        | Write::UpdateListener { balancer, .. }
-        | Write::DeleteListener { balancer, .. } => balancer,
+        Write::CreateLoadBalancer(new) => return create_load_balancer(api, new).await,
+        Write::UpdateLoadBalancer { load_balancer, .. }
+        | Write::DeleteLoadBalancer(load_balancer)
+        | Write::AddListener { load_balancer, .. }
+        | Write::UpdateListener { load_balancer, .. }
+        | Write::DeleteListener { load_balancer, .. } => load_balancer,
     };
-    let _turn = turns.take(id).await;
-    let is_delete = matches!(write, Write::DeleteBalancer(_) | Write::DeleteListener { .. });
-    let now = match api.balancer(id).await? {
+    let _turn = locks.take(id).await;
+    let is_delete = matches!(write, Write::DeleteLoadBalancer(_) | Write::DeleteListener { .. });
+    let now = match api.load_balancer(id).await? {
         Some(now) if !now.state.is_settled() => {
             return Ok(Progress::NotYet(format!("Exoscale is still at work on {}", now.name)));
         }
@@ -55,11 +56,11 @@ pub async fn perform(api: &dyn Api, turns: &Turns, write: &Write) -> Result<Prog
         None => return Err(gone("load balancer", id)),
     };
     match write {
-        Write::CreateBalancer(new) => create_balancer(api, new).await,
-        Write::UpdateBalancer { name, description, labels, .. } => {
-            send(api, update_balancer(&now, name, description, labels)).await
+        Write::CreateLoadBalancer(new) => create_load_balancer(api, new).await,
+        Write::UpdateLoadBalancer { name, description, labels, .. } => {
+            send(api, update_load_balancer(&now, name, description, labels)).await
         }
-        Write::DeleteBalancer(_) => delete_balancer(api, &now).await,
+        Write::DeleteLoadBalancer(_) => delete_load_balancer(api, &now).await,
         Write::AddListener { listener, .. } => add_listener(api, &now, listener).await,
         Write::UpdateListener { listener, settings, .. } => {
             send(api, update_listener(&now, listener, settings)?).await
@@ -86,7 +87,7 @@ async fn create(
     call: Call,
     look: impl Future<Output = Result<Option<Progress>>>,
 ) -> Result<Progress> {
-    let unsure = |message| CloudError::new(Fault::Unsure, call.operation(), message);
+    let unsure = |message| CloudError::new(ErrorKind::Unsure, call.operation(), message);
     match api.call(&call).await {
         Ok(Ended::Busy(why)) => Ok(Progress::NotYet(why)),
         Ok(Ended::Done) => match look.await {
@@ -96,28 +97,28 @@ async fn create(
             Err(error) => Err(unsure(format!("it succeeded, but cannot be checked: {error}"))),
         },
         // An earlier attempt that seemed lost may have landed since the look.
-        Err(error) if error.fault == Fault::Duplicate => look.await?.ok_or(error),
+        Err(error) if error.kind == ErrorKind::Duplicate => look.await?.ok_or(error),
         Err(error) => Err(error),
     }
 }
 
-async fn create_balancer(api: &dyn Api, new: &NewBalancer) -> Result<Progress> {
-    let call = Call::CreateBalancer(new.clone());
+async fn create_load_balancer(api: &dyn Api, new: &NewLoadBalancer) -> Result<Progress> {
+    let call = Call::CreateLoadBalancer(new.clone());
     let operation = call.operation();
     let look = || async move {
-        let all = api.balancers().await?;
+        let all = api.load_balancers().await?;
         let Some(found) = all.into_iter().find(|found| found.name == new.name) else {
             return Ok(None);
         };
         if !new.labels.iter().all(|(key, value)| found.labels.get(key) == Some(value)) {
             let message = format!("{} took the name {} just now; plan again", found.id, new.name);
-            return Err(CloudError::new(Fault::Duplicate, operation, message));
+            return Err(CloudError::new(ErrorKind::Duplicate, operation, message));
         }
         Ok(Some(match (found.state, found.ip) {
             // Unsure, so that the ledger keeps it for a destroy to find.
             (State::Error, _) => {
                 let message = format!("Exoscale reports {} as failed; plan again", new.name);
-                return Err(CloudError::new(Fault::Unsure, operation, message));
+                return Err(CloudError::new(ErrorKind::Unsure, operation, message));
             }
             (State::Creating, _) | (_, None) => {
                 Progress::NotYet(format!("{} has no address yet", new.name))
@@ -131,10 +132,10 @@ async fn create_balancer(api: &dyn Api, new: &NewBalancer) -> Result<Progress> {
     }
 }
 
-async fn add_listener(api: &dyn Api, now: &Balancer, new: &NewListener) -> Result<Progress> {
+async fn add_listener(api: &dyn Api, now: &LoadBalancer, new: &NewListener) -> Result<Progress> {
     let call = Call::AddListener(now.id.clone(), new.clone());
     let (operation, port) = (call.operation(), new.settings.port());
-    let look = |balancer: &Balancer| match balancer.listener_on(port) {
+    let look = |load_balancer: &LoadBalancer| match load_balancer.listener_on(port) {
         None => Ok(None),
         Some(found) if found.state == State::Deleting => {
             Ok(Some(Progress::NotYet(format!("port {port} is still being freed"))))
@@ -147,32 +148,32 @@ async fn add_listener(api: &dyn Api, now: &Balancer, new: &NewListener) -> Resul
         }
         Some(found) => {
             let message = format!("{} took port {port} just now; plan again", found.settings.name);
-            Err(CloudError::new(Fault::Duplicate, operation, message))
+            Err(CloudError::new(ErrorKind::Duplicate, operation, message))
         }
     };
     if let Some(progress) = look(now)? {
         return Ok(progress);
     }
     // The operation names the load balancer, not the new listener.
-    let again = async { api.balancer(&now.id).await?.as_ref().map_or(Ok(None), look) };
+    let again = async { api.load_balancer(&now.id).await?.as_ref().map_or(Ok(None), look) };
     create(api, call, again).await
 }
 
-async fn delete_balancer(api: &dyn Api, now: &Balancer) -> Result<Progress> {
-    let call = Call::DeleteBalancer(now.id.clone());
+async fn delete_load_balancer(api: &dyn Api, now: &LoadBalancer) -> Result<Progress> {
+    let call = Call::DeleteLoadBalancer(now.id.clone());
     if now.listeners.iter().any(|listener| listener.state == State::Deleting) {
         return Ok(Progress::NotYet("a listener is still being deleted".into()));
     }
     if !now.listeners.is_empty() {
         let ports = join(now.listeners.iter().map(|listener| listener.settings.port()));
         let message = format!("{} has gained listeners on {ports}; plan again", now.name);
-        return Err(CloudError::new(Fault::InUse, call.operation(), message));
+        return Err(CloudError::new(ErrorKind::InUse, call.operation(), message));
     }
     send(api, [call]).await
 }
 
-fn update_balancer(
-    now: &Balancer,
+fn update_load_balancer(
+    now: &LoadBalancer,
     name: &Option<String>,
     description: &Option<String>,
     label_changes: &BTreeMap<String, Option<String>>,
@@ -184,7 +185,7 @@ fn update_balancer(
             None => labels.remove(key),
         };
     }
-    let mut update = BalancerUpdate {
+    let mut update = LoadBalancerUpdate {
         name: name.clone().filter(|name| *name != now.name),
         description: description.clone().filter(|text| *text != now.description),
         labels: Some(labels).filter(|labels| *labels != now.labels),
@@ -194,14 +195,14 @@ fn update_balancer(
     let description = update.description.take_if(|text| text.is_empty());
     let labels = update.labels.take_if(|labels| labels.is_empty());
     let calls = [
-        (update != BalancerUpdate::default()).then(|| Call::UpdateBalancer(id(), update)),
+        (update != LoadBalancerUpdate::default()).then(|| Call::UpdateLoadBalancer(id(), update)),
         description.map(|_| Call::ClearDescription(id())),
         labels.map(|_| Call::ClearLabels(id())),
     ];
     calls.into_iter().flatten().collect()
 }
 
-fn update_listener(now: &Balancer, id: &ListenerId, settings: &Settings) -> Result<Vec<Call>> {
+fn update_listener(now: &LoadBalancer, id: &ListenerId, settings: &Settings) -> Result<Vec<Call>> {
     let found = &now.listener(id).ok_or_else(|| gone("listener", id))?.settings;
     let mut calls = Vec::new();
     if found != settings {
@@ -215,23 +216,23 @@ fn update_listener(now: &Balancer, id: &ListenerId, settings: &Settings) -> Resu
 
 fn gone(what: &str, id: &str) -> CloudError {
     let message = format!("{what} {id} no longer exists; plan again");
-    CloudError::new(Fault::NotFound, "get-load-balancer", message)
+    CloudError::new(ErrorKind::NotFound, "get-load-balancer", message)
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{exoscale::Snapshot, model::exoscale::Estate};
+    use crate::exoscale::{Snapshot, model::Inventory};
 
     #[tokio::test]
-    async fn a_new_balancer_that_failed_is_not_waited_for() {
+    async fn a_new_load_balancer_that_failed_is_not_waited_for() {
         let failed = serde_json::json!({"id": "7", "name": "shop", "state": "error"});
-        let balancers = vec![serde_json::from_value(failed).unwrap()];
-        let zone = Snapshot::new(Estate { balancers, ..Estate::default() });
+        let load_balancers = vec![serde_json::from_value(failed).unwrap()];
+        let zone = Snapshot::new(Inventory { load_balancers, ..Inventory::default() });
         let new =
-            NewBalancer { name: "shop".into(), description: String::new(), labels: [].into() };
-        let error = create_balancer(&zone, &new).await.unwrap_err();
-        assert_eq!(error.fault, Fault::Unsure);
+            NewLoadBalancer { name: "shop".into(), description: String::new(), labels: [].into() };
+        let error = create_load_balancer(&zone, &new).await.unwrap_err();
+        assert_eq!(error.kind, ErrorKind::Unsure);
         assert_eq!(error.message, "Exoscale reports shop as failed; plan again");
     }
 }

@@ -1,7 +1,7 @@
 //! Manifests for the tests of the dialect and the planner.
 
-use super::dialect::PREFIX;
-use crate::{model::Objects, service::manifest};
+use super::spec::PREFIX;
+use crate::k8s::{Objects, manifest};
 
 pub const HTTP: &str = "ports: [{port: 80, nodePort: 30080}]";
 

@@ -14,14 +14,16 @@ use kube::{
 };
 use parking_lot::Mutex;
 
-use super::{Claimant, LedgerError, Locked, OnWait, Store, Writer, format};
+use super::{Candidate, LedgerError, Locked, OnWait, Record, Records, Store, Writer, format};
 use crate::{
-    cluster::{
-        self, Cluster, ClusterError,
-        lease::{Lease, LeaseError, Tenure},
-        timed,
+    k8s::{
+        Cluster, ClusterError, client,
+        client::{
+            lease::{Lease, LeaseError, LeaseGuard},
+            timed,
+        },
     },
-    model::{Holder, Record, Records},
+    model::Owner,
 };
 
 const LEASE: &str = "lbctl";
@@ -41,7 +43,7 @@ pub struct Namespace {
 }
 
 /// Each stored record's metadata: its version, and whatever labels others have put on it.
-type Versions = HashMap<Holder, ObjectMeta>;
+type Versions = HashMap<Owner, ObjectMeta>;
 
 impl Namespace {
     pub fn new(cluster: &Cluster, name: &str) -> Self {
@@ -57,13 +59,13 @@ impl Namespace {
         let what = format!("the ledger's ConfigMaps in the namespace {}", self.name);
         let labelled = ListParams::default().labels(LABEL);
         let listing =
-            cluster::list(&self.api, &what, labelled, |map| Some((map.name_any(), self.open(map))));
+            client::list(&self.api, &what, labelled, |map| Some((map.name_any(), self.open(map))));
         let (uid, maps) = tokio::try_join!(self.cluster.uid(), listing)?;
         let (mut records, mut versions) = (Records::empty(uid.into()), Versions::new());
         for (name, opened) in maps {
-            let decoded = opened.map(|(holder, record, metadata)| {
-                versions.insert(holder.clone(), metadata);
-                (holder, record)
+            let decoded = opened.map(|(owner, record, metadata)| {
+                versions.insert(owner.clone(), metadata);
+                (owner, record)
             });
             format::add_record(
                 &mut records,
@@ -74,15 +76,15 @@ impl Namespace {
         Ok((records, versions))
     }
 
-    fn open(&self, map: ConfigMap) -> Result<(Holder, Record, ObjectMeta), LedgerError> {
+    fn open(&self, map: ConfigMap) -> Result<(Owner, Record, ObjectMeta), LedgerError> {
         let name = map.name_any();
         let place = self.place(&name);
         let Some(text) = map.data.as_ref().and_then(|data| data.get(KEY)) else {
             return Err(LedgerError::Corrupt { place, problem: format!("it has no key {KEY}") });
         };
         let slug = name.strip_prefix(PREFIX).unwrap_or_default();
-        let (holder, record) = format::decode_record(&place, slug, text.as_bytes())?;
-        Ok((holder, record, version_of(map)))
+        let (owner, record) = format::decode_record(&place, slug, text.as_bytes())?;
+        Ok((owner, record, version_of(map)))
     }
 
     /// Creates, replaces or deletes a ConfigMap, provided that it is still at `version`.
@@ -135,19 +137,23 @@ impl Store for Namespace {
         self.load().await.map(|(records, _)| records)
     }
 
-    async fn lock(&self, claimant: &Claimant, on_wait: OnWait<'_>) -> Result<Locked, LedgerError> {
+    async fn lock(
+        &self,
+        candidate: &Candidate,
+        on_wait: OnWait<'_>,
+    ) -> Result<Locked, LedgerError> {
         let lease = Lease::new(&self.cluster, &self.name, LEASE);
-        let tenure = lease.acquire(claimant, on_wait).await.map_err(|error| match error {
-            LeaseError::Held(holder) => LedgerError::Held { ledger: self.to_string(), holder },
+        let lease_guard = lease.acquire(candidate, on_wait).await.map_err(|error| match error {
+            LeaseError::Held(owner) => LedgerError::Held { ledger: self.to_string(), owner },
             LeaseError::Cluster(error) => error.into(),
         })?;
         match self.load().await {
             Ok((records, versions)) => {
                 let (namespace, versions) = (self.clone(), Mutex::new(versions));
-                Ok(Locked::new(records, LockedNamespace { namespace, tenure, versions }))
+                Ok(Locked::new(records, LockedNamespace { namespace, lease_guard, versions }))
             }
             Err(error) => {
-                tenure.release().await;
+                lease_guard.release().await;
                 Err(error)
             }
         }
@@ -156,29 +162,29 @@ impl Store for Namespace {
 
 struct LockedNamespace {
     namespace: Namespace,
-    tenure: Tenure,
+    lease_guard: LeaseGuard,
     versions: Mutex<Versions>,
 }
 
 impl LockedNamespace {
-    fn note(&self, holder: &Holder, version: Option<ObjectMeta>) {
+    fn note(&self, owner: &Owner, version: Option<ObjectMeta>) {
         match version {
-            Some(version) => self.versions.lock().insert(holder.clone(), version),
-            None => self.versions.lock().remove(holder),
+            Some(version) => self.versions.lock().insert(owner.clone(), version),
+            None => self.versions.lock().remove(owner),
         };
     }
 
     /// After a failed swap: learns the ConfigMap's version, unless it holds a stranger's record.
     /// It holds `old` if only its labels changed, and `new` if only the reply was lost. One that
     /// was deleted is made again, since the copy in memory is then the only one.
-    async fn catch_up(&self, holder: &Holder, ours: [&Record; 2]) -> Result<(), LedgerError> {
-        let name = map_name(holder);
+    async fn catch_up(&self, owner: &Owner, ours: [&Record; 2]) -> Result<(), LedgerError> {
+        let name = map_name(owner);
         let place = self.namespace.place(&name);
         let found = timed(format!("read {place}"), self.namespace.api.get_opt(&name)).await?;
         match found.map(|map| self.namespace.open(map)) {
-            None => self.note(holder, None),
+            None => self.note(owner, None),
             Some(Ok((_, record, version))) if ours.contains(&&record) => {
-                self.note(holder, Some(version));
+                self.note(owner, Some(version));
             }
             Some(_) => return Err(LedgerError::Overtaken { place }),
         }
@@ -186,22 +192,22 @@ impl LockedNamespace {
     }
 }
 
-fn map_name(holder: &Holder) -> String {
-    format!("{PREFIX}{}", format::slug(holder))
+fn map_name(owner: &Owner) -> String {
+    format!("{PREFIX}{}", format::slug(owner))
 }
 
 #[async_trait]
 impl Writer for LockedNamespace {
-    async fn write(&self, holder: &Holder, old: &Record, new: &Record) -> Result<(), LedgerError> {
-        let text = (!new.is_empty()).then(|| format::encode_record(holder, new));
+    async fn write(&self, owner: &Owner, old: &Record, new: &Record) -> Result<(), LedgerError> {
+        let text = (!new.is_empty()).then(|| format::encode_record(owner, new));
         if let Some(bytes) = text.as_ref().map(String::len).filter(|bytes| *bytes > LARGEST) {
-            return Err(LedgerError::TooLarge { holder: holder.clone(), bytes });
+            return Err(LedgerError::TooLarge { owner: owner.clone(), bytes });
         }
-        let (name, mut retries) = (map_name(holder), 0);
+        let (name, mut retries) = (map_name(owner), 0);
         loop {
-            let version = self.versions.lock().get(holder).cloned();
+            let version = self.versions.lock().get(owner).cloned();
             let error = match self.namespace.swap(&name, version, text.as_deref()).await {
-                Ok(version) => break self.note(holder, version),
+                Ok(version) => break self.note(owner, version),
                 Err(error) => error,
             };
             let retriable = error.is_transient() || error.is_conflict() || error.is_not_found();
@@ -209,28 +215,28 @@ impl Writer for LockedNamespace {
                 return Err(error.into());
             }
             tokio::time::sleep(RETRY_PAUSE * retries).await;
-            if !retriable || retries == RETRIES || !self.tenure.is_safe() {
+            if !retriable || retries == RETRIES || !self.lease_guard.is_safe() {
                 return Err(LedgerError::InDoubt(error));
             }
             retries += 1;
-            match self.catch_up(holder, [old, new]).await {
+            match self.catch_up(owner, [old, new]).await {
                 // The swap is safe to repeat with a stale version.
                 Ok(()) | Err(LedgerError::Cluster(_)) => {}
                 Err(overtaken) => return Err(overtaken),
             }
             // That read may have outlasted the Lease.
-            if !self.tenure.is_safe() {
+            if !self.lease_guard.is_safe() {
                 return Err(LedgerError::InDoubt(error));
             }
         }
         Ok(())
     }
 
-    fn tenure(&self) -> Option<&Tenure> {
-        Some(&self.tenure)
+    fn lease_guard(&self) -> Option<&LeaseGuard> {
+        Some(&self.lease_guard)
     }
 
     async fn unlock(&self) {
-        self.tenure.release().await;
+        self.lease_guard.release().await;
     }
 }

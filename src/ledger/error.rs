@@ -2,10 +2,8 @@
 
 use std::{io, path::Path};
 
-use crate::{
-    cluster::ClusterError,
-    model::{Holder, UnreadableRecord},
-};
+use super::UnreadableRecord;
+use crate::{k8s::ClusterError, model::Owner};
 
 #[derive(Debug, thiserror::Error)]
 pub enum LedgerError {
@@ -25,8 +23,8 @@ pub enum LedgerError {
     Newer { place: String, found: u32, known: u32 },
     #[error("{0}. lbctl does not overwrite it")]
     Unreadable(UnreadableRecord),
-    #[error("{ledger} is locked by {holder}. Try again when that has finished")]
-    Held { ledger: String, holder: String },
+    #[error("{ledger} is locked by {owner}. Try again when that has finished")]
+    Held { ledger: String, owner: String },
     #[error("the ledger's lock is no longer held, so nothing more is written. Run again to finish")]
     Lapsed,
     #[error("{place} was changed by something that did not hold the lock. Run again to finish")]
@@ -34,13 +32,13 @@ pub enum LedgerError {
     #[error("{0}. The ledger may or may not have taken the change. Run again to finish")]
     InDoubt(ClusterError),
     #[error(
-        "the record of {holder} would take {} KiB, and a ConfigMap holds 1024 KiB. Split the \
+        "the record of {owner} would take {} KiB, and a ConfigMap holds 1024 KiB. Split the \
          Service's ports among several Services, or use instance targets",
         .bytes / 1024
     )]
-    TooLarge { holder: Holder, bytes: usize },
+    TooLarge { owner: Owner, bytes: usize },
     #[error("{0} cannot be recorded: it is not a valid namespace and name for a Service")]
-    BadName(Holder),
+    BadName(Owner),
 }
 
 impl LedgerError {

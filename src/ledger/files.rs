@@ -11,10 +11,10 @@ use std::{
 
 use async_trait::async_trait;
 
-use super::{Claimant, LedgerError, Locked, OnWait, Store, Writer, format};
+use super::{Candidate, LedgerError, Locked, OnWait, Record, Records, Store, Writer, format};
 use crate::{
-    cluster::lease::Tenure,
-    model::{Holder, LedgerId, Record, Records},
+    k8s::client::lease::LeaseGuard,
+    model::{LedgerId, Owner},
 };
 
 const ID: &str = "ledger.json";
@@ -65,7 +65,9 @@ impl Directory {
         let place = path.display().to_string();
         let ledger = match read(&path)? {
             Some(text) => format::decode_id(&place, &text)?,
-            None if records.held.is_empty() && records.unreadable.is_empty() => LedgerId::unborn(),
+            None if records.by_owner.is_empty() && records.unreadable.is_empty() => {
+                LedgerId::not_yet_known()
+            }
             None => {
                 let problem = "this file is missing, though there are records".to_owned();
                 return Err(LedgerError::Corrupt { place, problem });
@@ -78,7 +80,7 @@ impl Directory {
         let folder = self.0.join(RECORDS);
         let listing = fs::read_dir(&folder).and_then(Iterator::collect::<io::Result<Vec<_>>>);
         let listing = if_present(listing).map_err(LedgerError::file("list", &folder))?;
-        let mut records = Records::empty(LedgerId::unborn());
+        let mut records = Records::empty(LedgerId::not_yet_known());
         for entry in listing.unwrap_or_default() {
             let (name, path) = (entry.file_name(), entry.path());
             // Hidden files are editors' and file managers'.
@@ -96,7 +98,7 @@ impl Directory {
     /// Gives a new ledger its id.
     fn load_or_found(&self) -> Result<Records, LedgerError> {
         let mut records = self.load()?;
-        if records.ledger == LedgerId::unborn() {
+        if records.ledger == LedgerId::not_yet_known() {
             records.ledger = format!("{:032x}", fastrand::u128(..)).into();
             self.save_id(&records.ledger)?;
         }
@@ -114,18 +116,18 @@ impl Directory {
                 Ok(Attempt::Locked(file))
             }
             Err(TryLockError::WouldBlock) => {
-                let holder = fs::read_to_string(&path).ok().filter(|name| !name.is_empty());
-                Ok(Attempt::HeldBy(holder.as_deref().map_or("another lbctl", str::trim).to_owned()))
+                let owner = fs::read_to_string(&path).ok().filter(|name| !name.is_empty());
+                Ok(Attempt::HeldBy(owner.as_deref().map_or("another lbctl", str::trim).to_owned()))
             }
             Err(TryLockError::Error(error)) => Err(error),
         }
     }
 
     fn save_all(&self, records: &Records) -> Result<(), LedgerError> {
-        if records.ledger != LedgerId::unborn() {
+        if records.ledger != LedgerId::not_yet_known() {
             self.save_id(&records.ledger)?;
         }
-        records.held.iter().try_for_each(|(holder, record)| self.save(holder, record))
+        records.by_owner.iter().try_for_each(|(owner, record)| self.save(owner, record))
     }
 
     fn save_id(&self, id: &LedgerId) -> Result<(), LedgerError> {
@@ -135,13 +137,13 @@ impl Directory {
             .map_err(LedgerError::file("write", &path))
     }
 
-    fn save(&self, holder: &Holder, record: &Record) -> Result<(), LedgerError> {
-        let path = self.0.join(RECORDS).join(format!("{}.json", format::slug(holder)));
+    fn save(&self, owner: &Owner, record: &Record) -> Result<(), LedgerError> {
+        let path = self.0.join(RECORDS).join(format!("{}.json", format::slug(owner)));
         if record.is_empty() {
             let removed = if_present(fs::remove_file(&path)).and_then(|_| sync_parent(&path));
             return removed.map_err(LedgerError::file("remove", &path));
         }
-        let text = format::encode_record(holder, record);
+        let text = format::encode_record(owner, record);
         replace(&path, &text).map_err(LedgerError::file("write", &path))
     }
 }
@@ -163,17 +165,21 @@ impl Store for Directory {
         self.blocking(Self::load).await
     }
 
-    async fn lock(&self, claimant: &Claimant, on_wait: OnWait<'_>) -> Result<Locked, LedgerError> {
+    async fn lock(
+        &self,
+        candidate: &Candidate,
+        on_wait: OnWait<'_>,
+    ) -> Result<Locked, LedgerError> {
         let began = Instant::now();
         let mut announced = None;
         let lock = loop {
-            match self.try_lock(&claimant.name).map_err(LedgerError::file("lock", &self.0))? {
+            match self.try_lock(&candidate.name).map_err(LedgerError::file("lock", &self.0))? {
                 Attempt::Locked(file) => break file,
-                Attempt::HeldBy(holder) if claimant.gives_up_after(began.elapsed()) => {
-                    return Err(LedgerError::Held { ledger: self.to_string(), holder });
+                Attempt::HeldBy(owner) if candidate.gives_up_after(began.elapsed()) => {
+                    return Err(LedgerError::Held { ledger: self.to_string(), owner });
                 }
-                Attempt::HeldBy(holder) if announced.as_ref() != Some(&holder) => {
-                    on_wait(announced.insert(holder));
+                Attempt::HeldBy(owner) if announced.as_ref() != Some(&owner) => {
+                    on_wait(announced.insert(owner));
                 }
                 Attempt::HeldBy(_) => tokio::time::sleep(POLL).await,
             }
@@ -190,12 +196,12 @@ struct LockedDirectory {
 
 #[async_trait]
 impl Writer for LockedDirectory {
-    async fn write(&self, holder: &Holder, _: &Record, new: &Record) -> Result<(), LedgerError> {
-        let (holder, new) = (holder.clone(), new.clone());
-        self.directory.blocking(move |directory| directory.save(&holder, &new)).await
+    async fn write(&self, owner: &Owner, _: &Record, new: &Record) -> Result<(), LedgerError> {
+        let (owner, new) = (owner.clone(), new.clone());
+        self.directory.blocking(move |directory| directory.save(&owner, &new)).await
     }
 
-    fn tenure(&self) -> Option<&Tenure> {
+    fn lease_guard(&self) -> Option<&LeaseGuard> {
         None
     }
 

@@ -8,8 +8,8 @@ use std::{borrow::Cow, sync::Arc};
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use super::LedgerError;
-use crate::model::{Holder, LedgerId, Record, Records, UnreadableRecord};
+use super::{LedgerError, Record, Records, UnreadableRecord};
+use crate::model::{LedgerId, Owner};
 
 /// Version 2 added a record's `ledger` and `location`.
 const RECORD_VERSION: u32 = 2;
@@ -19,7 +19,8 @@ const ID_VERSION: u32 = 1;
 #[serde(deny_unknown_fields)]
 struct RecordDocument<'a> {
     version: u32,
-    holder: Holder,
+    #[serde(rename = "holder")]
+    owner: Owner,
     record: Cow<'a, Record>,
 }
 
@@ -31,13 +32,13 @@ struct IdDocument {
 }
 
 /// What a holder's record is stored under. Neither a namespace nor a Service's name has a dot.
-pub fn slug(holder: &Holder) -> String {
-    holder.to_string().replace('/', ".")
+pub fn slug(owner: &Owner) -> String {
+    owner.to_string().replace('/', ".")
 }
 
-pub fn encode_record(holder: &Holder, record: &Record) -> String {
-    let (holder, record) = (holder.clone(), Cow::Borrowed(record));
-    encode(&RecordDocument { version: RECORD_VERSION, holder, record })
+pub fn encode_record(owner: &Owner, record: &Record) -> String {
+    let (owner, record) = (owner.clone(), Cow::Borrowed(record));
+    encode(&RecordDocument { version: RECORD_VERSION, owner, record })
 }
 
 /// `place` names the file or ConfigMap in errors, and `stored_as` is the slug in its name.
@@ -45,13 +46,13 @@ pub fn decode_record(
     place: &str,
     stored_as: &str,
     text: &[u8],
-) -> Result<(Holder, Record), LedgerError> {
-    let RecordDocument { holder, record, .. } = decode(place, text, RECORD_VERSION)?;
-    if slug(&holder) != stored_as {
-        let problem = format!("it holds the record of {holder}, whose name is {}", slug(&holder));
+) -> Result<(Owner, Record), LedgerError> {
+    let RecordDocument { owner, record, .. } = decode(place, text, RECORD_VERSION)?;
+    if slug(&owner) != stored_as {
+        let problem = format!("it holds the record of {owner}, whose name is {}", slug(&owner));
         return Err(LedgerError::Corrupt { place: place.to_owned(), problem });
     }
-    Ok((holder, record.into_owned()))
+    Ok((owner, record.into_owned()))
 }
 
 /// Adds what was stored under a slug to the records. One that is corrupt is noted as unreadable, so
@@ -59,13 +60,13 @@ pub fn decode_record(
 pub fn add_record(
     records: &mut Records,
     stored_as: &str,
-    decoded: Result<(Holder, Record), LedgerError>,
+    decoded: Result<(Owner, Record), LedgerError>,
 ) -> Result<(), LedgerError> {
     match decoded {
-        Ok((holder, record)) => drop(records.held.insert(holder, Arc::new(record))),
+        Ok((owner, record)) => drop(records.by_owner.insert(owner, Arc::new(record))),
         Err(LedgerError::Corrupt { place, problem }) => {
-            let holder = stored_as.replace('.', "/").parse().ok();
-            records.unreadable.push(UnreadableRecord { holder, place, problem });
+            let owner = stored_as.replace('.', "/").parse().ok();
+            records.unreadable.push(UnreadableRecord { owner, place, problem });
             records.unreadable.sort_by(|a, b| a.place.cmp(&b.place));
         }
         Err(error) => return Err(error),
@@ -110,7 +111,10 @@ mod tests {
     use proptest::{collection::btree_map, option, prelude::*, test_runner::RngSeed};
 
     use super::*;
-    use crate::model::{Claim, Entry, Facet, Field, Key, Kind, Ownership};
+    use crate::{
+        ledger::{Claim, Entry, Ownership},
+        model::{Field, FieldKind, Key, Kind},
+    };
 
     fn claim() -> impl Strategy<Value = Claim> {
         (".*", option::of(".*"), any::<bool>(), option::of(".*"), any::<u8>()).prop_map(
@@ -125,7 +129,7 @@ mod tests {
     }
 
     fn record() -> impl Strategy<Value = Record> {
-        let field = ".*".prop_map(|name| Field::new(Facet::Tag, name));
+        let field = ".*".prop_map(|name| Field::new(FieldKind::Tag, name));
         let entry = (".*", any::<Option<i64>>(), btree_map(field, claim(), 0..3)).prop_map(
             |(name, sent, claims)| Entry {
                 sent,
@@ -152,9 +156,9 @@ mod tests {
 
         #[test]
         fn a_record_reads_back_whole_or_not_at_all(record in record(), cut: prop::sample::Index) {
-            let text = encode_record(&Holder::Cluster, &record);
+            let text = encode_record(&Owner::Cluster, &record);
             let text = text.trim_end().as_bytes();
-            prop_assert_eq!(decode_record("f", "cluster", text).unwrap(), (Holder::Cluster, record));
+            prop_assert_eq!(decode_record("f", "cluster", text).unwrap(), (Owner::Cluster, record));
             prop_assert!(decode_record("f", "cluster", &text[..cut.index(text.len())]).is_err());
         }
     }

@@ -7,12 +7,8 @@ use parking_lot::Mutex;
 use tokio::sync::{Mutex as Turn, RwLock};
 use tokio_util::sync::CancellationToken;
 
-use super::{LedgerError, Writer};
-use crate::{
-    apply::{Journal, JournalError},
-    cluster::lease::Tenure,
-    model::{Edit, Holder, Record, Records},
-};
+use super::{Edit, LedgerError, LedgerWriteError, LedgerWriter, Record, Records, Writer};
+use crate::{k8s::client::lease::LeaseGuard, model::Owner};
 
 pub struct Locked(Arc<Shared>);
 
@@ -21,7 +17,7 @@ struct Shared {
     /// Only ever what the store has confirmed.
     records: Mutex<Arc<Records>>,
     /// A queue for each holder that is being edited.
-    turns: Mutex<HashMap<Holder, Arc<Turn<()>>>>,
+    turns: Mutex<HashMap<Owner, Arc<Turn<()>>>>,
     /// Shared by the writes in hand, so that unlocking can wait for them.
     writing: RwLock<()>,
     /// Cancelled by unlocking, and once `records` cannot be trusted.
@@ -46,16 +42,16 @@ impl Locked {
 
     /// Returns once a command asks for the lock. The controller then finishes up and unlocks.
     pub async fn wanted(&self) {
-        match self.0.writer.tenure() {
-            Some(tenure) => tenure.wanted().await,
+        match self.0.writer.lease_guard() {
+            Some(lease_guard) => lease_guard.wanted().await,
             None => pending().await,
         }
     }
 
     /// Returns once nothing more may be written. Work in flight must then be dropped.
     pub async fn lapsed(&self) {
-        match self.0.writer.tenure() {
-            Some(tenure) => drop(self.0.ended.run_until_cancelled(tenure.lapsed()).await),
+        match self.0.writer.lease_guard() {
+            Some(lease_guard) => drop(self.0.ended.run_until_cancelled(lease_guard.lapsed()).await),
             None => self.0.ended.cancelled().await,
         }
     }
@@ -69,24 +65,24 @@ impl Locked {
 }
 
 #[async_trait]
-impl Journal for Locked {
-    async fn record(&self, holder: &Holder, edits: Vec<Edit>) -> Result<Vec<Edit>, JournalError> {
-        let turn = self.0.turn_of(holder).lock_owned().await;
-        let (shared, holder) = (Arc::clone(&self.0), holder.clone());
+impl LedgerWriter for Locked {
+    async fn record(&self, owner: &Owner, edits: Vec<Edit>) -> Result<Vec<Edit>, LedgerWriteError> {
+        let turn = self.0.turn_of(owner).lock_owned().await;
+        let (shared, owner) = (Arc::clone(&self.0), owner.clone());
         // In a task of its own, so that a caller who gives up cannot part memory from the store.
         let write = tokio::spawn(async move {
             let _turn = turn;
-            shared.edit(holder, edits).await
+            shared.edit(owner, edits).await
         });
-        Ok(write.await.map_err(|error| JournalError(error.to_string()))??)
+        Ok(write.await.map_err(|error| LedgerWriteError(error.to_string()))??)
     }
 
-    fn check_lock(&self) -> Result<(), JournalError> {
+    fn check_lock(&self) -> Result<(), LedgerWriteError> {
         Ok(self.0.check_lock()?)
     }
 }
 
-impl From<LedgerError> for JournalError {
+impl From<LedgerError> for LedgerWriteError {
     fn from(error: LedgerError) -> Self {
         Self(error.to_string())
     }
@@ -94,43 +90,47 @@ impl From<LedgerError> for JournalError {
 
 impl Shared {
     fn check_lock(&self) -> Result<(), LedgerError> {
-        let held = !self.ended.is_cancelled() && self.writer.tenure().is_none_or(Tenure::is_safe);
+        let held =
+            !self.ended.is_cancelled() && self.writer.lease_guard().is_none_or(LeaseGuard::is_safe);
         if held { Ok(()) } else { Err(LedgerError::Lapsed) }
     }
 
-    fn turn_of(&self, holder: &Holder) -> Arc<Turn<()>> {
+    fn turn_of(&self, owner: &Owner) -> Arc<Turn<()>> {
         let mut turns = self.turns.lock();
         turns.retain(|_, turn| Arc::strong_count(turn) > 1);
-        Arc::clone(turns.entry(holder.clone()).or_default())
+        Arc::clone(turns.entry(owner.clone()).or_default())
     }
 
-    async fn edit(&self, holder: Holder, edits: Vec<Edit>) -> Result<Vec<Edit>, LedgerError> {
+    async fn edit(&self, owner: Owner, edits: Vec<Edit>) -> Result<Vec<Edit>, LedgerError> {
         let _writing = self.writing.read().await;
         self.check_lock()?;
         let (old, (new, undo)) = {
             let records = self.records.lock();
-            if let Some(unreadable) = records.unreadable_record(&holder) {
+            if let Some(unreadable) = records.unreadable_record(&owner) {
                 return Err(LedgerError::Unreadable(unreadable.clone()));
             }
-            (records.held.get(&holder).cloned().unwrap_or_default(), records.edited(&holder, edits))
+            (
+                records.by_owner.get(&owner).cloned().unwrap_or_default(),
+                records.edited(&owner, edits),
+            )
         };
         if new != *old {
-            self.store(holder, &old, new).await?;
+            self.store(owner, &old, new).await?;
         }
         Ok(undo)
     }
 
-    async fn store(&self, holder: Holder, old: &Record, new: Record) -> Result<(), LedgerError> {
+    async fn store(&self, owner: Owner, old: &Record, new: Record) -> Result<(), LedgerError> {
         // The name becomes part of a path, and must read back.
-        if holder.to_string().parse::<Holder>().is_err() {
-            return Err(LedgerError::BadName(holder));
+        if owner.to_string().parse::<Owner>().is_err() {
+            return Err(LedgerError::BadName(owner));
         }
-        self.writer.write(&holder, old, &new).await.inspect_err(|error| {
+        self.writer.write(&owner, old, &new).await.inspect_err(|error| {
             if error.spoils_records() {
                 self.ended.cancel();
             }
         })?;
-        Arc::make_mut(&mut self.records.lock()).put(holder, new);
+        Arc::make_mut(&mut self.records.lock()).put(owner, new);
         Ok(())
     }
 }

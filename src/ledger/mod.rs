@@ -4,7 +4,10 @@ mod config_maps;
 mod error;
 mod files;
 mod format;
+mod ledger_writer;
 mod locked;
+mod record;
+mod role;
 #[cfg(test)]
 mod tests;
 
@@ -15,14 +18,19 @@ use std::{
 };
 
 use async_trait::async_trait;
-
-pub use crate::cluster::lease::{Claimant, OnWait};
 pub use error::LedgerError;
+pub use ledger_writer::{LedgerWriteError, LedgerWriter};
 pub use locked::Locked;
+pub use record::{
+    AppliedDigest, Claim, Edit, Entry, IdIndex, Location, OnDelete, Ownership, Record, Records,
+    UnreadableRecord,
+};
+pub use role::{TargetGroupRole, TargetSource};
 
+pub use crate::k8s::client::lease::{Candidate, OnWait};
 use crate::{
-    cluster::{Cluster, lease::Tenure},
-    model::{Holder, Record, Records},
+    k8s::{Cluster, client::lease::LeaseGuard},
+    model::Owner,
 };
 
 #[derive(Clone)]
@@ -56,10 +64,10 @@ impl Ledger {
     /// Waits for the lock, and then reads the ledger afresh.
     pub async fn lock(
         &self,
-        claimant: &Claimant,
+        candidate: &Candidate,
         on_wait: OnWait<'_>,
     ) -> Result<Locked, LedgerError> {
-        self.0.lock(claimant, on_wait).await
+        self.0.lock(candidate, on_wait).await
     }
 }
 
@@ -74,17 +82,18 @@ impl fmt::Display for Ledger {
 trait Store: fmt::Display + Send + Sync {
     async fn read(&self) -> Result<Records, LedgerError>;
 
-    async fn lock(&self, claimant: &Claimant, on_wait: OnWait<'_>) -> Result<Locked, LedgerError>;
+    async fn lock(&self, candidate: &Candidate, on_wait: OnWait<'_>)
+    -> Result<Locked, LedgerError>;
 }
 
 /// A store whose lock is held.
 #[async_trait]
 trait Writer: Send + Sync {
     /// Replaces a record durably. An empty one is not stored. Calls for one holder never overlap.
-    async fn write(&self, holder: &Holder, old: &Record, new: &Record) -> Result<(), LedgerError>;
+    async fn write(&self, owner: &Owner, old: &Record, new: &Record) -> Result<(), LedgerError>;
 
     /// Present where the lock can lapse, or be asked for.
-    fn tenure(&self) -> Option<&Tenure>;
+    fn lease_guard(&self) -> Option<&LeaseGuard>;
 
     async fn unlock(&self);
 }

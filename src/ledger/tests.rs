@@ -11,14 +11,16 @@ use kube::{
 use serde_json::{Value, json};
 use tempfile::tempdir;
 
-use super::*;
+use super::{Edit, Entry, LedgerWriter, Ownership, *};
 use crate::{
-    apply::Journal,
-    cluster::lab::{self, Fault, Link},
-    model::{Edit, Entry, Key, LedgerId, Ownership},
+    k8s::client::{
+        lab,
+        lab::{Fault, Link},
+    },
+    model::{Key, LedgerId},
 };
 
-fn web() -> Holder {
+fn web() -> Owner {
     "shop/web".parse().unwrap()
 }
 
@@ -26,8 +28,8 @@ fn listener(port: u16) -> Vec<Edit> {
     vec![Edit::put(&Key::listener(port), Entry::new(port.to_string(), None, Ownership::Shared))]
 }
 
-fn impatient() -> Claimant {
-    Claimant::command("apply", Duration::ZERO)
+fn impatient() -> Candidate {
+    Candidate::command("apply", Duration::ZERO)
 }
 
 async fn lock(ledger: &Ledger) -> Locked {
@@ -35,27 +37,27 @@ async fn lock(ledger: &Ledger) -> Locked {
 }
 
 async fn listeners_stored(ledger: &Ledger) -> usize {
-    ledger.read().await.unwrap().held.get(&web()).map_or(0, |record| record.resources.len())
+    ledger.read().await.unwrap().by_owner.get(&web()).map_or(0, |record| record.resources.len())
 }
 
 async fn keeps_the_contract(ledger: Ledger) {
-    assert!(ledger.read().await.unwrap().held.is_empty());
+    assert!(ledger.read().await.unwrap().by_owner.is_empty());
     let (locked, web) = (lock(&ledger).await, web());
     try_join_all((1..=10).map(|port| locked.record(&web, listener(port)))).await.unwrap();
-    let undo = locked.record(&Holder::Cluster, listener(1)).await.unwrap();
+    let undo = locked.record(&Owner::Cluster, listener(1)).await.unwrap();
     assert_eq!(listeners_stored(&ledger).await, 10);
     assert_eq!(ledger.read().await.unwrap(), *locked.records());
 
-    locked.record(&Holder::Cluster, undo).await.unwrap();
+    locked.record(&Owner::Cluster, undo).await.unwrap();
     assert_eq!(ledger.read().await.unwrap().cluster(), None);
 
     let refusal = ledger.lock(&impatient(), &|_| {}).await.err().unwrap().to_string();
     assert!(refusal.contains(&format!("is locked by {}", impatient().name)), "{refusal}");
 
-    let patient = Claimant::command("adopt", Duration::from_secs(3600));
+    let patient = Candidate::command("adopt", Duration::from_secs(3600));
     let (next, ()) = tokio::join!(ledger.lock(&patient, &|_| {}), locked.unlock());
     assert_eq!(next.unwrap().records(), locked.records());
-    assert_ne!(locked.records().ledger, LedgerId::unborn());
+    assert_ne!(locked.records().ledger, LedgerId::not_yet_known());
     assert!(locked.check_lock().is_err());
     assert!(locked.record(&web, vec![Edit::Close]).await.is_err());
     assert_eq!(listeners_stored(&ledger).await, 10);
@@ -77,7 +79,7 @@ async fn a_namespace_keeps_the_contract() {
 async fn reading_makes_no_directory() {
     let parent = tempdir().unwrap();
     let records = Ledger::in_directory(parent.path().join("state")).read().await.unwrap();
-    assert_eq!(records, Records::empty(LedgerId::unborn()));
+    assert_eq!(records, Records::empty(LedgerId::not_yet_known()));
     assert_eq!(parent.path().read_dir().unwrap().count(), 0);
 }
 
@@ -103,15 +105,15 @@ async fn a_copy_is_the_same_ledger_and_is_made_only_once() {
 async fn a_ledger_of_the_first_version_opens() {
     let records = first_version().read().await.unwrap();
     assert_eq!(&*records.ledger, "5f0c1d7e9a3b4c68b2e4d1a7c9f03e56");
-    assert_eq!(records.held.keys().collect::<Vec<_>>(), [&web(), &Holder::Cluster]);
-    assert_eq!(records.held[&web()].balancer().unwrap().ownership, Ownership::Shared);
+    assert_eq!(records.by_owner.keys().collect::<Vec<_>>(), [&web(), &Owner::Cluster]);
+    assert_eq!(records.by_owner[&web()].load_balancer().unwrap().ownership, Ownership::Shared);
 }
 
 #[tokio::test]
 async fn a_ledger_of_the_second_version_opens() {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/formats/ledger-v2");
     let records = Ledger::in_directory(path).read().await.unwrap();
-    for record in [&records.held[&web()], &records.held[&Holder::Cluster]] {
+    for record in [&records.by_owner[&web()], &records.by_owner[&Owner::Cluster]] {
         assert_eq!(record.ledger.as_ref(), Some(&records.ledger));
         assert_eq!(record.location.as_ref().unwrap().region, "eu-west-1");
     }
@@ -136,7 +138,7 @@ async fn damage_is_named_and_left_as_it_is() {
         let error = locked.record(&web(), listener(81)).await.unwrap_err().to_string();
         assert!(error.contains(message), "{error}");
         assert_eq!(fs::read_to_string(&path).unwrap(), damaged);
-        locked.record(&Holder::Cluster, listener(1)).await.unwrap();
+        locked.record(&Owner::Cluster, listener(1)).await.unwrap();
         locked.unlock().await;
     }
 
@@ -156,9 +158,9 @@ async fn damage_is_named_and_left_as_it_is() {
 async fn a_name_cannot_lead_out_of_the_directory() {
     let directory = tempdir().unwrap();
     let locked = lock(&Ledger::in_directory(directory.path())).await;
-    let holder = Holder::Service(crate::model::ServiceId::new("..", "web"));
-    assert!(locked.record(&holder, listener(80)).await.is_err());
-    assert!(locked.records().held.is_empty());
+    let owner = Owner::Service(crate::model::ServiceId::new("..", "web"));
+    assert!(locked.record(&owner, listener(80)).await.is_err());
+    assert!(locked.records().by_owner.is_empty());
 }
 
 #[tokio::test]
@@ -202,8 +204,8 @@ async fn a_new_label_is_kept_and_a_changed_record_stops_the_writer() {
 async fn a_writer_stops_when_its_lock_lapses() {
     let (cluster, namespace) = lab::cluster().await;
     let (link, linked) = Link::to(&cluster);
-    let claimant = impatient().with_lease(Duration::from_secs(2));
-    let locked = Ledger::in_cluster(&linked, &namespace).lock(&claimant, &|_| {}).await.unwrap();
+    let candidate = impatient().with_lease(Duration::from_secs(2));
+    let locked = Ledger::in_cluster(&linked, &namespace).lock(&candidate, &|_| {}).await.unwrap();
     link.set(Fault::Cut);
     locked.lapsed().await;
     assert_eq!(locked.record(&web(), listener(1)).await, Err(LedgerError::Lapsed.into()));
@@ -213,7 +215,7 @@ async fn a_writer_stops_when_its_lock_lapses() {
 #[ignore = "needs the lab"]
 async fn a_missing_namespace_says_how_to_make_it() {
     let ledger = Ledger::in_cluster(&lab::cluster().await.0, "absent");
-    assert!(ledger.read().await.unwrap().held.is_empty());
+    assert!(ledger.read().await.unwrap().by_owner.is_empty());
     let error = ledger.lock(&impatient(), &|_| {}).await.err().unwrap().to_string();
     assert!(error.contains("kubectl create namespace absent"), "{error}");
 }

@@ -9,7 +9,7 @@ use super::{ParseError, keywords, serde_as_text};
 
 keywords! {
     /// A group of fields that are read and written together.
-    Facet {
+    FieldKind {
         Setting = "setting",
         HealthCheck = "health-check",
         Attribute = "attribute",
@@ -21,7 +21,7 @@ keywords! {
     }
 }
 
-impl Facet {
+impl FieldKind {
     /// Whether its fields come and go. The others always have some value.
     pub fn has_members(self) -> bool {
         !matches!(self, Self::Setting | Self::HealthCheck | Self::Attribute)
@@ -31,23 +31,23 @@ impl Facet {
 /// A field, such as `tag team` or `target 10.0.1.7:8080`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Field {
-    pub facet: Facet,
+    pub kind: FieldKind,
     pub name: Box<str>,
 }
 
 impl Field {
-    pub fn new(facet: Facet, name: impl fmt::Display) -> Self {
-        Self { facet, name: name.to_string().into() }
+    pub fn new(kind: FieldKind, name: impl fmt::Display) -> Self {
+        Self { kind, name: name.to_string().into() }
     }
 
     pub fn setting(name: &str) -> Self {
-        Self::new(Facet::Setting, name)
+        Self::new(FieldKind::Setting, name)
     }
 }
 
 impl fmt::Display for Field {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.facet, self.name)
+        write!(f, "{} {}", self.kind, self.name)
     }
 }
 
@@ -55,10 +55,10 @@ impl FromStr for Field {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
-        let (facet, name) = text
+        let (kind, name) = text
             .split_once(' ')
             .ok_or_else(|| ParseError::new(text, "a field, such as \"tag team\""))?;
-        Ok(Self::new(facet.parse()?, name))
+        Ok(Self::new(kind.parse()?, name))
     }
 }
 

@@ -11,7 +11,7 @@ text_id! {
 
 impl LedgerId {
     /// Stands in for the id of a ledger that its first writer has yet to make.
-    pub fn unborn() -> Self {
+    pub fn not_yet_known() -> Self {
         "not-yet-known".into()
     }
 }
@@ -58,13 +58,13 @@ serde_as_text!(ServiceId);
 
 /// Whose record something is in.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Holder {
+pub enum Owner {
     Service(ServiceId),
     /// What all Services share: the backend group and the node rules.
     Cluster,
 }
 
-impl Holder {
+impl Owner {
     pub fn service(&self) -> Option<&ServiceId> {
         match self {
             Self::Service(service) => Some(service),
@@ -73,13 +73,13 @@ impl Holder {
     }
 }
 
-impl From<&ServiceId> for Holder {
+impl From<&ServiceId> for Owner {
     fn from(service: &ServiceId) -> Self {
         Self::Service(service.clone())
     }
 }
 
-impl fmt::Display for Holder {
+impl fmt::Display for Owner {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Service(service) => service.fmt(f),
@@ -88,7 +88,7 @@ impl fmt::Display for Holder {
     }
 }
 
-impl FromStr for Holder {
+impl FromStr for Owner {
     type Err = ParseError;
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
@@ -96,7 +96,7 @@ impl FromStr for Holder {
     }
 }
 
-serde_as_text!(Holder);
+serde_as_text!(Owner);
 
 /// A resource's place in a record, such as `load-balancer` or `listener/443`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -110,7 +110,7 @@ impl Key {
         Self { kind, name: name.to_string().into() }
     }
 
-    pub fn balancer() -> Self {
+    pub fn load_balancer() -> Self {
         Self::new(Kind::LoadBalancer, "")
     }
 

@@ -6,12 +6,11 @@ use ipnet::IpNet;
 use proptest::{prelude::*, sample::select, test_runner::RngSeed};
 
 use super::{
-    Facet, Field, Holder, Key, Kind, ServiceId,
-    aws::{Arn, ArnKind, Host, IpProtocol, Peer, Rule, Target},
-    tags::Mark,
+    Field, FieldKind, Key, Kind, Owner, ServiceId,
+    network::{Host, IpProtocol, Peer, Rule, Target},
+    tags::OwnerTags,
 };
 
-const NAME: &str = "[A-Za-z0-9]([A-Za-z0-9-]{0,30}[A-Za-z0-9])?";
 /// Heavy in the characters that the parsers split at.
 const NOISE: &str = "([:/,= \\[\\]<-]|arn|tcp|sg-|net|[0-9]{1,6}|\\PC){0,16}";
 
@@ -26,7 +25,7 @@ fn peer() -> impl Strategy<Value = Peer> {
     };
     prop_oneof![
         any::<(IpAddr, u8)>().prop_map(cidr),
-        "sg-[0-9a-f]{17}".prop_map(|id| Peer::Group(id.into())),
+        "sg-[0-9a-f]{17}".prop_map(|id| Peer::SecurityGroup(id.into())),
         "pl-[0-9a-f]{8}".prop_map(|id| Peer::PrefixList(id.into())),
     ]
 }
@@ -58,56 +57,21 @@ proptest! {
     })]
 
     #[test]
-    fn an_arn_gives_back_its_parts(
-        partition in "aws(-cn|-us-gov)?",
-        region in "[a-z]{2}-[a-z]{4,9}-[1-9]",
-        account in "[0-9]{12}",
-        name in NAME,
-        (kind, path) in select(&[
-            (ArnKind::NetworkBalancer, "loadbalancer/net/*/50dc"),
-            (ArnKind::OtherBalancer, "loadbalancer/app/*/50dc"),
-            (ArnKind::OtherBalancer, "loadbalancer/gwy/*/50dc"),
-            (ArnKind::OtherBalancer, "loadbalancer/*"),
-            (ArnKind::Listener, "listener/net/*/50dc/f2f7"),
-            (ArnKind::TargetGroup, "targetgroup/*/73e2"),
-        ][..]),
-    ) {
-        let path = path.replace('*', &name);
-        let of = |service| Arn::from(format!("arn:{partition}:{service}:{region}:{account}:{path}"));
-        let arn = of("elasticloadbalancing");
-        prop_assert_eq!((arn.kind(), arn.name()), (Some(kind), &*name));
-        prop_assert_eq!((arn.region(), arn.account()), (Some(&*region), Some(&*account)));
-        prop_assert_eq!(of("acm").kind(), None);
-    }
-
-    #[test]
-    fn any_text_has_a_name_as_an_arn(
-        start in "(arn:aws:elasticloadbalancing:r:1:(loadbalancer/|targetgroup/)?)?",
-        rest in NOISE,
-    ) {
-        let arn = Arn::from(start + &rest);
-        match arn.kind() {
-            Some(_) => prop_assert!(arn.split('/').any(|part| part == arn.name())),
-            None => prop_assert_eq!(arn.name(), &*arn),
-        }
-    }
-
-    #[test]
     fn a_mark_fits_a_rule_description_and_reads_back(
         cluster in "[A-Za-z0-9][A-Za-z0-9_.-]{0,99}",
         ledger in "[0-9a-f-]{16,36}",
         service in proptest::option::of(service()),
     ) {
-        let holder = service.map_or(Holder::Cluster, Holder::Service);
-        let mark = Mark { cluster, holder, ledger: ledger.into() };
+        let owner = service.map_or(Owner::Cluster, Owner::Service);
+        let mark = OwnerTags { cluster, owner, ledger: ledger.into() };
         let description = mark.to_description();
         let allowed = |c: char| c.is_ascii_alphanumeric() || " ._-:/()#,@[]+=&;{}!$*".contains(c);
         prop_assert!(description.len() <= 255 && description.chars().all(allowed));
-        let read = Mark::from_description(&description).unwrap();
-        let shortened = Mark { holder: Holder::Cluster, ..mark.clone() };
-        let too_long = description.len() + ",lbctl.io/service=".len() + mark.holder.to_string().len() > 255;
+        let read = OwnerTags::from_description(&description).unwrap();
+        let shortened = OwnerTags { owner: Owner::Cluster, ..mark.clone() };
+        let too_long = description.len() + ",lbctl.io/service=".len() + mark.owner.to_string().len() > 255;
         prop_assert!(read == mark || (too_long && read == shortened));
-        prop_assert_eq!(Mark::from_tags(&mark.to_tags()), Some(mark));
+        prop_assert_eq!(OwnerTags::from_tags(&mark.to_tags()), Some(mark));
     }
 
     #[test]
@@ -115,7 +79,7 @@ proptest! {
         start in "(elbv2.k8s.aws/targetGroupBinding=shared|lbctl.io/cluster=prod,)?",
         rest in NOISE,
     ) {
-        prop_assert_eq!(Mark::from_description(&(start + &rest)), None);
+        prop_assert_eq!(OwnerTags::from_description(&(start + &rest)), None);
     }
 
     #[test]
@@ -139,11 +103,11 @@ proptest! {
     fn the_keys_of_a_ledger_read_back(
         service in service(),
         kind in select(Kind::ALL),
-        facet in select(Facet::ALL),
+        field_kind in select(FieldKind::ALL),
         name in NOISE,
     ) {
-        let (holder, key, field) = (Holder::Service(service), Key::new(kind, &name), Field::new(facet, &name));
-        prop_assert_eq!(read_back(&holder), Some(holder));
+        let (owner, key, field) = (Owner::Service(service), Key::new(kind, &name), Field::new(field_kind, &name));
+        prop_assert_eq!(read_back(&owner), Some(owner));
         prop_assert_eq!(read_back(&key), Some(key));
         prop_assert_eq!(read_back(&field), Some(field));
     }
@@ -156,6 +120,6 @@ proptest! {
         ],
     ) {
         prop_assert!(is_stable::<Rule>(&text) && is_stable::<Target>(&text));
-        prop_assert!(is_stable::<Holder>(&text) && is_stable::<Key>(&text));
+        prop_assert!(is_stable::<Owner>(&text) && is_stable::<Key>(&text));
     }
 }

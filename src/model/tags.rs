@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Holder, LedgerId, ServiceId};
+use super::{LedgerId, Owner, ServiceId};
 
 pub type Tags = BTreeMap<String, String>;
 
@@ -96,20 +96,20 @@ pub fn objection(key: &str, value: &str) -> Option<String> {
 
 /// Who within lbctl owns a resource or a rule.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Mark {
+pub struct OwnerTags {
     pub cluster: String,
-    pub holder: Holder,
+    pub owner: Owner,
     pub ledger: LedgerId,
 }
 
-impl Mark {
+impl OwnerTags {
     pub fn from_tags(tags: &Tags) -> Option<Self> {
-        let holder = match tags.get(SERVICE) {
-            Some(service) => Holder::Service(service.parse().ok()?),
-            None => Holder::Cluster,
+        let owner = match tags.get(SERVICE) {
+            Some(service) => Owner::Service(service.parse().ok()?),
+            None => Owner::Cluster,
         };
         let ledger = tags.get(LEDGER)?.as_str().into();
-        Some(Self { cluster: tags.get(CLUSTER)?.clone(), holder, ledger })
+        Some(Self { cluster: tags.get(CLUSTER)?.clone(), owner, ledger })
     }
 
     pub fn to_tags(&self) -> Tags {
@@ -117,7 +117,7 @@ impl Mark {
             (CLUSTER.to_owned(), self.cluster.clone()),
             (LEDGER.to_owned(), self.ledger.to_string()),
         ]);
-        tags.extend(self.holder.service().map(|id| (SERVICE.to_owned(), id.to_string())));
+        tags.extend(self.owner.service().map(|id| (SERVICE.to_owned(), id.to_string())));
         tags
     }
 
@@ -130,7 +130,7 @@ impl Mark {
     /// and is left out where it would not fit.
     pub fn to_description(&self) -> String {
         let short = format!("{CLUSTER}={},{LEDGER}={}", self.cluster, self.ledger);
-        let full = self.holder.service().map(|service| format!("{short},{SERVICE}={service}"));
+        let full = self.owner.service().map(|service| format!("{short},{SERVICE}={service}"));
         full.filter(|full| full.len() <= 255).unwrap_or(short)
     }
 }

@@ -148,4 +148,6 @@ macro_rules! keywords {
     };
 }
 
-pub(crate) use {keywords, serde_as_text, text_id};
+pub(crate) use keywords;
+pub(crate) use serde_as_text;
+pub(crate) use text_id;

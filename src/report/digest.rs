@@ -7,14 +7,14 @@ use super::{
     names::{Names, Shown},
 };
 use crate::{
-    model::{Change, Finding, Holder, Resource, Severity},
-    plan::{Advice, Impact, Plan, Section, Step, Verb},
+    engine::{Advice, Impact, Plan, Section, Step, Verb},
+    model::{Change, Finding, Owner, Resource, Severity},
 };
 
 pub struct Digest<'a> {
     pub groups: Vec<Group<'a>>,
     /// The Services with nothing to show.
-    pub quiet: Vec<&'a Holder>,
+    pub quiet: Vec<&'a Owner>,
     pub summary: Summary,
 }
 
@@ -22,16 +22,16 @@ impl<'a> Digest<'a> {
     pub fn of(plan: &'a Plan, names: &'a Names) -> Self {
         let mut steps: BTreeMap<_, _> = plan.sections.keys().map(|key| (key, Vec::new())).collect();
         for step in plan.steps.iter().filter(|step| step.is_shown()) {
-            steps.entry(&step.holder).or_default().push(step);
+            steps.entry(&step.owner).or_default().push(step);
         }
-        let group = |(holder, steps)| Group {
-            holder,
-            section: plan.sections.get(holder),
+        let group = |(owner, steps)| Group {
+            owner,
+            section: plan.sections.get(owner),
             steps: merged(steps),
             names,
         };
         let (quiet, groups): (Vec<_>, _) = steps.into_iter().map(group).partition(Group::is_quiet);
-        let quiet = quiet.iter().map(|group| group.holder).filter(|it| it.service().is_some());
+        let quiet = quiet.iter().map(|group| group.owner).filter(|it| it.service().is_some());
         let shown = groups.iter().flat_map(|group| &group.steps).map(|merged| merged.first);
         Self { summary: Summary::showing(plan, shown), quiet: quiet.collect(), groups }
     }
@@ -67,7 +67,7 @@ fn merged(steps: Vec<&Step>) -> Vec<Merged<'_>> {
 
 /// All that a plan shows for one Service, or for the cluster.
 pub struct Group<'a> {
-    holder: &'a Holder,
+    owner: &'a Owner,
     section: Option<&'a Section>,
     steps: Vec<Merged<'a>>,
     names: &'a Names,
@@ -80,14 +80,14 @@ impl<'a> Group<'a> {
     }
 
     pub fn title(&self) -> String {
-        match self.holder {
-            Holder::Service(service) => format!("Service {service}"),
-            Holder::Cluster => "Shared by the cluster".to_owned(),
+        match self.owner {
+            Owner::Service(service) => format!("Service {service}"),
+            Owner::Cluster => "Shared by the cluster".to_owned(),
         }
     }
 
-    pub fn balancer(&self) -> Option<&'a Resource> {
-        self.section?.balancer.as_ref()
+    pub fn load_balancer(&self) -> Option<&'a Resource> {
+        self.section?.load_balancer.as_ref()
     }
 
     pub fn reading(&self) -> Option<&'a str> {
@@ -117,7 +117,8 @@ impl<'a> Group<'a> {
 
     /// What a step's line ends with: a maker that the heading does not already name.
     pub fn maker(&self, step: &Step) -> Option<String> {
-        let named = self.balancer().is_some_and(|balancer| *balancer == step.resource);
+        let named =
+            self.load_balancer().is_some_and(|load_balancer| *load_balancer == step.resource);
         step.resource.maker.as_ref().filter(|_| !named).map(|maker| format!("made by {maker}"))
     }
 }

@@ -6,8 +6,8 @@ use similar::{Algorithm, DiffTag, capture_diff_slices};
 
 use super::{FOLD_AT, counted, folded, names::Shown};
 use crate::{
-    model::{Change, Facet, Field, join, printable::one_line, tags},
-    plan::Verb,
+    engine::Verb,
+    model::{Change, Field, FieldKind, join, printable::one_line, tags},
 };
 
 pub const SIDES: [&str; 3] = ["last-applied", "observed", "desired"];
@@ -81,8 +81,8 @@ impl<'a> Fields<'a> {
                         shown(change.desired.as_deref())
                     ));
                 }
-                Some(sign) if is_member(change) && change.field.facet != Facet::Tag => {
-                    members.entry((change.field.facet, sign)).or_default().push(&change.field.name);
+                Some(sign) if is_member(change) && change.field.kind != FieldKind::Tag => {
+                    members.entry((change.field.kind, sign)).or_default().push(&change.field.name);
                 }
                 Some(sign) => {
                     let value = sides(change).into_iter().flatten().last();
@@ -96,8 +96,8 @@ impl<'a> Fields<'a> {
         if !ownership_tags.is_empty() {
             fields.lines.push((Sign::Add, format!("tags {}", join(ownership_tags))));
         }
-        for ((facet, sign), names) in members {
-            fields.lines.extend(list(facet, &names).into_iter().map(|line| (sign, line)));
+        for ((kind, sign), names) in members {
+            fields.lines.extend(list(kind, &names).into_iter().map(|line| (sign, line)));
         }
         fields
     }
@@ -105,17 +105,17 @@ impl<'a> Fields<'a> {
 
 /// Every new resource gets much the same ownership tags, so they share a line.
 fn is_ownership_tag(field: &Field) -> bool {
-    field.facet == Facet::Tag && tags::is_reserved(&field.name)
+    field.kind == FieldKind::Tag && tags::is_reserved(&field.name)
 }
 
 /// Targets share a line. Rules and certificates are long, and each is worth reading.
-fn list(facet: Facet, names: &[&str]) -> Vec<String> {
-    let noun = match facet {
+fn list(kind: FieldKind, names: &[&str]) -> Vec<String> {
+    let noun = match kind {
         // The default certificate is a setting, and is often in this list too.
-        Facet::Certificate => "SNI certificate".to_owned(),
-        _ => facet.as_str().replace('-', " "),
+        FieldKind::Certificate => "SNI certificate".to_owned(),
+        _ => kind.as_str().replace('-', " "),
     };
-    if facet == Facet::Target && names.len() > 1 {
+    if kind == FieldKind::Target && names.len() > 1 {
         return vec![format!("{}: {}", counted(names.len(), &noun), folded(names.iter()))];
     }
     let kept = if names.len() > 2 * FOLD_AT { 2 * FOLD_AT - 2 } else { names.len() };
@@ -129,12 +129,12 @@ pub fn sides(change: &Change) -> [Option<&str>; 3] {
 }
 
 fn is_member(change: &Change) -> bool {
-    change.field.facet.has_members() && sides(change).into_iter().flatten().all(str::is_empty)
+    change.field.kind.has_members() && sides(change).into_iter().flatten().all(str::is_empty)
 }
 
 pub fn name(field: &Field) -> String {
-    match field.facet {
-        Facet::Setting => one_line(&field.name),
+    match field.kind {
+        FieldKind::Setting => one_line(&field.name),
         _ => one_line(&field.to_string()),
     }
 }

@@ -8,7 +8,10 @@ use super::{
     FOLD_AT, counted, folded,
     style::{BOLD, DIM, paint, visible},
 };
-use crate::model::{Graph, Kind, Node, Standing, join};
+use crate::{
+    engine::{Graph, Node, Standing},
+    model::{Kind, join},
+};
 
 /// Its standing and its maker.
 fn remarks(node: &Node) -> Option<String> {

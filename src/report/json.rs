@@ -10,8 +10,8 @@ use super::{
     names::{Names, Shown},
 };
 use crate::{
-    model::{Change, Finding, Holder, Resource, ServiceId, printable::needs_escape},
-    plan::{Advice, Impact, Plan, Scope, Verb},
+    engine::{Advice, Impact, Plan, Scope, Verb},
+    model::{Change, Finding, Owner, Resource, ServiceId, printable::needs_escape},
 };
 
 const VERSION: u32 = 1;
@@ -28,8 +28,8 @@ struct Report<'a> {
     services: Vec<Service<'a>>,
     /// In an order in which they could run one by one.
     steps: Vec<Step<'a>>,
-    findings: Vec<Held<'a, &'a Finding>>,
-    advice: Vec<Held<'a, &'a Advice>>,
+    findings: Vec<OfOwner<'a, &'a Finding>>,
+    advice: Vec<OfOwner<'a, &'a Advice>>,
     /// For `adopt --dry-run`: what the next apply, or the controller, will then do.
     #[serde(rename = "next-apply", skip_serializing_if = "Option::is_none")]
     next_apply: Option<Box<Report<'a>>>,
@@ -47,7 +47,8 @@ struct Service<'a> {
 #[derive(Serialize, JsonSchema)]
 struct Step<'a> {
     /// A Service, as `namespace/name`, or `cluster`.
-    holder: &'a Holder,
+    #[serde(rename = "holder")]
+    owner: &'a Owner,
     verb: Verb,
     resource: &'a Resource,
     reason: &'a str,
@@ -72,7 +73,7 @@ fn steps<'a>(plan: &'a Plan, names: &Names) -> Vec<Step<'a>> {
         places.push([shown.len()].into());
         let Shown { changes, .. } = names.step(step);
         shown.push(Step {
-            holder: &step.holder,
+            owner: &step.owner,
             verb: step.verb,
             resource: &step.resource,
             reason: &step.reason,
@@ -87,9 +88,10 @@ fn steps<'a>(plan: &'a Plan, names: &Names) -> Vec<Step<'a>> {
 
 #[derive(Serialize, JsonSchema)]
 #[schemars(rename = "Held{T}")]
-struct Held<'a, T> {
+struct OfOwner<'a, T> {
     /// A Service, as `namespace/name`, or `cluster`.
-    holder: &'a Holder,
+    #[serde(rename = "holder")]
+    owner: &'a Owner,
     #[serde(flatten)]
     item: T,
 }
@@ -110,14 +112,14 @@ fn report(plan: &Plan) -> Report<'_> {
         advice: Vec::new(),
         next_apply: plan.next_apply.as_deref().map(|next| Box::new(report(next))),
     };
-    for (holder, section) in &plan.sections {
-        report.services.extend(holder.service().map(|service| Service {
+    for (owner, section) in &plan.sections {
+        report.services.extend(owner.service().map(|service| Service {
             service,
             reading: section.reading.as_deref(),
-            load_balancer: section.balancer.as_ref(),
+            load_balancer: section.load_balancer.as_ref(),
         }));
-        report.findings.extend(section.findings.iter().map(|item| Held { holder, item }));
-        report.advice.extend(section.advice.iter().map(|item| Held { holder, item }));
+        report.findings.extend(section.findings.iter().map(|item| OfOwner { owner, item }));
+        report.advice.extend(section.advice.iter().map(|item| OfOwner { owner, item }));
     }
     report
 }

@@ -4,15 +4,16 @@
 use super::{
     CONTROLLER_ACTS, NEXT_APPLY, described,
     digest::{Digest, Group},
-    fields::{self, Fields, SIDES},
+    fields,
+    fields::{Fields, SIDES},
     folded, hazard,
     names::{Names, Shown},
     next_apply_warning, owner, place,
     style::visible,
 };
 use crate::{
+    engine::{Advice, Plan},
     model::{Change, Finding, join},
-    plan::{Advice, Plan},
 };
 
 pub fn plan(plan: &Plan) -> String {
@@ -39,7 +40,11 @@ fn body(heading: &str, plan: &Plan) -> Vec<String> {
 
 fn group(group: &Group<'_>) -> Vec<String> {
     let mut blocks = vec![format!("#### {}", group.title())];
-    blocks.extend(group.balancer().map(|balancer| format!("On {}.", prose(&described(balancer)))));
+    blocks.extend(
+        group
+            .load_balancer()
+            .map(|load_balancer| format!("On {}.", prose(&described(load_balancer)))),
+    );
     blocks.extend(group.reading().map(prose));
     let rows: String = group.steps().map(|one| step(&one, group.maker(one.step))).collect();
     if !rows.is_empty() {

@@ -18,8 +18,8 @@ use std::fmt::Display;
 pub use summary::Summary;
 
 use crate::{
+    engine::{Impact, Plan, Scope, Step},
     model::{Finding, Resource, join, printable::one_line},
-    plan::{Impact, Plan, Scope, Step},
 };
 
 /// How many members of a list are spelled out.

@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use crate::{
-    model::{Change, Facet, Field, Kind},
-    plan::{Plan, Step, placeholder},
+    engine::{Plan, Step, placeholder},
+    model::{Change, Field, FieldKind, Kind},
 };
 
 /// The names of the security groups that a plan creates, by their placeholders.
@@ -20,7 +20,7 @@ impl Names {
     pub fn of(plan: &Plan) -> Self {
         let names = plan.steps.iter().filter_map(|step| {
             let key = step.makes.as_ref().filter(|key| key.kind == Kind::SecurityGroup)?;
-            Some((placeholder(&step.holder, key), step.resource.name.clone()))
+            Some((placeholder(&step.owner, key), step.resource.name.clone()))
         });
         Self(names.collect())
     }
@@ -28,11 +28,11 @@ impl Names {
     /// Only a security group's id, which is also the last word of a rule, can be a placeholder.
     pub fn change(&self, change: &Change) -> Change {
         let mut shown = change.clone();
-        let Field { facet, name } = &change.field;
-        if matches!(facet, Facet::SecurityGroup | Facet::Rule) {
+        let Field { kind, name } = &change.field;
+        if matches!(kind, FieldKind::SecurityGroup | FieldKind::Rule) {
             let (start, id) = name.split_at(name.rfind(' ').map_or(0, |space| space + 1));
             if let Some(name) = self.0.get(id) {
-                shown.field = Field::new(*facet, format!("{start}{name}"));
+                shown.field = Field::new(*kind, format!("{start}{name}"));
             }
         }
         shown

@@ -7,8 +7,8 @@ use serde::Serialize;
 
 use super::counted;
 use crate::{
+    engine::{Impact, Plan, Step, Verb},
     model::{Severity, join},
-    plan::{Impact, Plan, Step, Verb},
 };
 
 #[derive(Debug, Default, Serialize, JsonSchema)]

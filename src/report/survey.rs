@@ -8,33 +8,35 @@ use super::{
     text,
 };
 use crate::{
+    discover::{Listing, Row},
     model::join,
-    survey::{Row, Survey},
 };
 
 const VERSION: u32 = 1;
 const NOTHING: &str = "-";
 
-pub fn json(survey: &Survey) -> String {
+pub fn json(survey: &Listing) -> String {
     let report = json!({
         "version": VERSION,
-        "load-balancers": survey.balancers,
-        "security-groups": survey.groups,
+        "load-balancers": survey.load_balancers,
+        "security-groups": survey.security_groups,
         "findings": Vec::from_iter(survey.faults.iter().map(|fault| &fault.finding)),
     });
     super::json::to_text(&report).unwrap_or_default()
 }
 
-pub fn text(survey: &Survey) -> String {
-    let Survey { balancers, groups, faults } = survey;
+pub fn text(survey: &Listing) -> String {
+    let Listing { load_balancers, security_groups, faults } = survey;
     let mut blocks = vec![
-        table("LOAD BALANCER", balancers, |row| row.resource.name.clone()),
-        table("SECURITY GROUP", groups, |row| format!("{} ({})", row.resource.name, row.label)),
+        table("LOAD BALANCER", load_balancers, |row| row.resource.name.clone()),
+        table("SECURITY GROUP", security_groups, |row| {
+            format!("{} ({})", row.resource.name, row.label)
+        }),
     ];
     blocks.extend(faults.iter().map(|fault| text::finding(&fault.finding)));
     let counts = [
-        (balancers.len(), "load balancer"),
-        (groups.len(), "security group"),
+        (load_balancers.len(), "load balancer"),
+        (security_groups.len(), "security group"),
         (faults.len(), "tag fault"),
     ];
     blocks.push(vec![paint(BOLD, join(counts.map(|(count, noun)| counted(count, noun))) + ".")]);

@@ -1,7 +1,7 @@
 use super::*;
 use crate::{
-    model::{Change, Code, Facet, Field, Graph, Key, Kind, LedgerId, Maker, ServiceId, Standing},
-    plan::{Advice, Draft, Plan, Verb, placeholder},
+    engine::{Advice, Draft, Graph, Standing, Verb, placeholder},
+    model::{Change, Code, Field, FieldKind, Key, Kind, LedgerId, Maker, ServiceId},
 };
 
 fn plain(text: &str) -> String {
@@ -14,7 +14,8 @@ fn draft(name: &str) -> Draft {
 
 fn assemble(drafts: impl IntoIterator<Item = Draft>) -> Plan {
     let (account, region) = (Some("111122223333".into()), Some("eu-west-1".into()));
-    let scope = Scope { account, region, cluster: "prod".into(), ledger: LedgerId::unborn() };
+    let scope =
+        Scope { account, region, cluster: "prod".into(), ledger: LedgerId::not_yet_known() };
     Plan::assemble(scope, drafts)
 }
 
@@ -25,13 +26,15 @@ fn edge() -> Resource {
 
 fn sample() -> Plan {
     let mut web = draft("web");
-    web.section.balancer = Some(edge());
-    let group = Resource::new(Kind::TargetGroup, "web-80");
-    let delay = Change::between(Field::new(Facet::Attribute, "delay"), 45, 30);
+    web.section.load_balancer = Some(edge());
+    let target_group = Resource::new(Kind::TargetGroup, "web-80");
+    let delay = Change::between(Field::new(FieldKind::Attribute, "delay"), 45, 30);
     let drift = Change { last_applied: Some("30".into()), ..delay };
-    let targets = (1..=9).map(|n| Change::adding(Field::new(Facet::Target, format!("i-{n}")), ""));
-    let first = web.step(Verb::Update, &group, "drift").changes([drift]).changes(targets).add();
-    let hidden = web.step(Verb::Record, &group, "").after([first]).add();
+    let targets =
+        (1..=9).map(|n| Change::adding(Field::new(FieldKind::Target, format!("i-{n}")), ""));
+    let first =
+        web.step(Verb::Update, &target_group, "drift").changes([drift]).changes(targets).add();
+    let hidden = web.step(Verb::Record, &target_group, "").after([first]).add();
     let listener = Resource::new(Kind::Listener, 81);
     web.step(Verb::Delete, &listener, "the Service has no such port").after([hidden]).add();
     let scheme = Change::between(Field::setting("scheme"), "internet-facing", "internal");
@@ -71,13 +74,15 @@ Plan: 1 to update, 1 to delete. 1 disruptive, 1 blocker.
 #[test]
 fn a_new_resource_is_shown_once_and_called_by_its_name() {
     let mut web = draft("web");
-    let (key, group) =
+    let (key, security_group) =
         (Key::new(Kind::SecurityGroup, "front"), Resource::new(Kind::SecurityGroup, "door"));
-    let member = |facet, name: &str| [Change::adding(Field::new(facet, name), "")];
+    let member = |kind, name: &str| [Change::adding(Field::new(kind, name), "")];
     let id = placeholder(&(&ServiceId::new("shop", "web")).into(), &key);
-    web.step(Verb::Create, &group, "").add();
-    web.step(Verb::Update, &group, "").changes(member(Facet::Rule, "tcp 80 ::/0")).add();
-    web.step(Verb::Update, &edge(), "").changes(member(Facet::SecurityGroup, &id)).add();
+    web.step(Verb::Create, &security_group, "").add();
+    web.step(Verb::Update, &security_group, "")
+        .changes(member(FieldKind::Rule, "tcp 80 ::/0"))
+        .add();
+    web.step(Verb::Update, &edge(), "").changes(member(FieldKind::SecurityGroup, &id)).add();
     let mut plan = assemble([web]);
     plan.steps[0].makes = Some(key);
     let text = plain(&text::plan(&plan));
@@ -110,7 +115,7 @@ fn json_lists_every_target_and_keeps_the_order_across_hidden_steps() {
 fn text_from_a_service_can_neither_drive_a_terminal_nor_become_markup() {
     let odd = "\x1b[2J<img> @team | [a](https://example.com)\n# `";
     let mut web = draft("web");
-    let tag = Change::adding(Field::new(Facet::Tag, "note"), odd);
+    let tag = Change::adding(Field::new(FieldKind::Tag, "note"), odd);
     web.step(Verb::Update, &edge(), odd).changes([tag]).add();
     web.section.advice.push(Advice {
         title: "a".into(),

@@ -5,15 +5,16 @@ use anstyle::Style;
 use super::{
     CONTROLLER_ACTS, NEXT_APPLY, described,
     digest::{Digest, Group},
-    fields::{self, Fields, Marked, SIDES, Sign},
+    fields,
+    fields::{Fields, Marked, SIDES, Sign},
     folded, hazard,
     names::{Names, Shown},
     next_apply_warning, owner, place,
     style::{BOLD, CYAN, DIM, GREEN, PLAIN, RED, YELLOW, hanging, paint, visible},
 };
 use crate::{
+    engine::{Advice, Plan, Verb},
     model::{Change, Finding, Severity},
-    plan::{Advice, Plan, Verb},
 };
 
 /// Values that would make a comparison wider than this go one under the other.
@@ -46,8 +47,10 @@ fn body(plan: &Plan) -> Vec<String> {
 
 /// Blocks of lines, to be parted by blank ones.
 fn group(group: &Group<'_>) -> Vec<Vec<String>> {
-    let balancer = group.balancer().map(|balancer| format!(" on {}", described(balancer)));
-    let mut heading = vec![paint(BOLD, group.title()) + &visible(&balancer.unwrap_or_default())];
+    let load_balancer =
+        group.load_balancer().map(|load_balancer| format!(" on {}", described(load_balancer)));
+    let mut heading =
+        vec![paint(BOLD, group.title()) + &visible(&load_balancer.unwrap_or_default())];
     heading.extend(group.reading().map(|reading| paint(DIM, format!("  {reading}"))));
     let steps = group.steps().flat_map(|one| step(&one, group.maker(one.step))).collect();
     let findings = group.findings().map(finding);

@@ -72,7 +72,7 @@ fn simpler(history: &History) -> Vec<History> {
     for (place, event) in history.events.iter().enumerate() {
         let Event::Run(run) = *event else { continue };
         let plain = Command::Apply { force: false, no_tags: false };
-        let runs = [Run { mishap: None, ..run }, Run { command: plain, ..run }];
+        let runs = [Run { call_failure: None, ..run }, Run { command: plain, ..run }];
         simpler.extend(runs.map(|run| with(place..place + 1, Some(Event::Run(run)))));
     }
     simpler.retain(|other| other != history);

@@ -8,7 +8,9 @@ use super::{
 };
 use crate::{
     config::Config,
-    model::{Edit, Holder, Objects, Records, objects::Node},
+    k8s::{Objects, objects::Node},
+    ledger::{Edit, Records},
+    model::Owner,
 };
 
 #[derive(Clone)]
@@ -55,17 +57,17 @@ impl Cluster {
         let known = workloads.clone().filter(|workload| workload.endpoints_known);
         Objects {
             live: true,
-            services: workloads.map(|it| (it.who.id(), Arc::new(it.service()))).collect(),
-            slices: known.map(|it| (it.who.id(), vec![Arc::new(it.slice())])).collect(),
+            services: workloads.map(|it| (it.service_ref.id(), Arc::new(it.service()))).collect(),
+            slices: known.map(|it| (it.service_ref.id(), vec![Arc::new(it.slice())])).collect(),
             nodes: Arc::new(nodes.collect()),
             ..Objects::default()
         }
     }
 
     /// Edits a record, and returns the edits that would undo that.
-    pub fn record(&mut self, holder: &Holder, edits: Vec<Edit>) -> Vec<Edit> {
-        let (record, undo) = self.records.edited(holder, edits);
-        self.records.put(holder.clone(), record);
+    pub fn record(&mut self, owner: &Owner, edits: Vec<Edit>) -> Vec<Edit> {
+        let (record, undo) = self.records.edited(owner, edits);
+        self.records.put(owner.clone(), record);
         undo
     }
 
@@ -81,7 +83,7 @@ impl Cluster {
 
     /// Takes out of each record what format 1 did not have.
     pub fn downgrade_records(&mut self) {
-        for record in self.records.held.values_mut().map(Arc::make_mut) {
+        for record in self.records.by_owner.values_mut().map(Arc::make_mut) {
             (record.ledger, record.location) = (None, None);
         }
     }

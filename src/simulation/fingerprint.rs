@@ -11,13 +11,13 @@ use super::{
     history::{Event, History},
     play::play,
 };
-use crate::model::{aws::Write, digest};
+use crate::{aws::model::Write, model::digest};
 
 /// Returns the history with every call succeeding.
 pub fn without_failures(mut history: History) -> History {
     for event in &mut history.events {
         if let Event::Run(run) = event {
-            run.mishap = None;
+            run.call_failure = None;
         }
     }
     history

@@ -11,28 +11,27 @@ use async_trait::async_trait;
 use parking_lot::{Mutex, MutexGuard};
 
 use super::{
-    mishaps::{Fate, Mishaps},
+    call_failures::{CallFailures, CallResult},
     world::{World, at_once},
 };
 use crate::{
-    apply::{Journal, JournalError},
-    cloud::{
-        Account, Cloud, CloudError, Fault, GroupSelect, InterfaceSelect, Result, Select, TagFilter,
-        Written,
-    },
-    model::{
-        Edit, Holder, Tags,
-        aws::{
-            Address, Arn, Attributes, Balancer, BalancerState, EndpointService, Interface,
-            Listener, SecurityGroup, Subnet, SubnetId, TargetGroup, Targets, Vpc, VpcId, Write,
+    aws::{
+        api::{Account, AwsApi, InterfaceSelect, SecurityGroupSelect, Select, TagFilter, Written},
+        model::{
+            Address, Arn, Attributes, EndpointService, Interface, Listener, LoadBalancer,
+            LoadBalancerState, SecurityGroup, Subnet, SubnetId, TargetGroup, Targets, Vpc, VpcId,
+            Write,
         },
     },
+    cloud::{CloudError, ErrorKind, Result},
+    ledger::{Edit, LedgerWriteError, LedgerWriter},
+    model::{Owner, Tags},
 };
 
 pub struct Gateway {
     pub cluster: usize,
     pub world: Arc<Mutex<World>>,
-    pub mishaps: Mutex<Mishaps>,
+    pub call_failures: Mutex<CallFailures>,
 }
 
 /// Lets whatever else is under way go first, this many times.
@@ -46,8 +45,8 @@ pub async fn give_way(mut turns: u8) {
     .await;
 }
 
-fn failure(fault: Fault) -> CloudError {
-    CloudError::new(fault, "the simulated call", format!("{fault:?}"))
+fn failure(error_kind: ErrorKind) -> CloudError {
+    CloudError::new(error_kind, "the simulated call", format!("{error_kind:?}"))
 }
 
 impl Gateway {
@@ -55,19 +54,19 @@ impl Gateway {
         self.world.lock()
     }
 
-    pub fn mishaps(&self) -> MutexGuard<'_, Mishaps> {
-        self.mishaps.lock()
+    pub fn call_failures(&self) -> MutexGuard<'_, CallFailures> {
+        self.call_failures.lock()
     }
 
     fn read<T>(&self, answer: impl FnOnce(&World) -> Result<T>) -> Result<T> {
-        self.mishaps().of_read().map_err(failure)?;
+        self.call_failures().of_read().map_err(failure)?;
         answer(&self.world())
     }
 
     fn read_of<T>(&self, arn: &Arn, answer: impl FnOnce(&World) -> Result<T>) -> Result<T> {
         self.read(|world| match world.lag.shows(arn) {
             true => answer(world),
-            false => Err(failure(Fault::NotFound)),
+            false => Err(failure(ErrorKind::NotFound)),
         })
     }
 
@@ -84,23 +83,24 @@ impl Gateway {
     fn land(&self, write: &Write) -> Result<Written> {
         let mut world = self.world();
         if world.lag.unseen().any(|id| serde_json::to_string(write).unwrap().contains(id)) {
-            return Err(failure(Fault::NotFound));
+            return Err(failure(ErrorKind::NotFound));
         }
-        if matches!(write, Write::DeleteGroup(group) if world.lag.is_held(group)) {
-            return Err(failure(Fault::InUse));
+        if matches!(write, Write::DeleteSecurityGroup(target_group) if world.lag.is_held(target_group))
+        {
+            return Err(failure(ErrorKind::InUse));
         }
         world.note(|| format!("      cloud <- {}", serde_json::to_string(write).unwrap()));
         let mut written = world.write(self.cluster, write)?;
         let id = match &mut written {
             Written::Nothing => return Ok(written),
-            Written::Balancer(balancer) => {
-                show_state(balancer, &world);
-                balancer.arn.to_string()
+            Written::LoadBalancer(load_balancer) => {
+                show_state(load_balancer, &world);
+                load_balancer.arn.to_string()
             }
             Written::Arn(arn) => arn.to_string(),
-            Written::Group(group) => group.to_string(),
+            Written::SecurityGroup(target_group) => target_group.to_string(),
         };
-        if self.mishaps().reads_are_stale() {
+        if self.call_failures().reads_are_stale() {
             world.lag.hide(&id);
         }
         Ok(written)
@@ -108,13 +108,13 @@ impl Gateway {
 
     /// Sends a write to the cloud, or with no `kind` to the ledger.
     async fn send<T>(&self, kind: Option<&Write>, land: impl FnOnce() -> Result<T>) -> Result<T> {
-        let delay = self.mishaps().delay();
+        let delay = self.call_failures().delay();
         give_way(delay).await;
-        let fate = self.mishaps().of_write(kind);
+        let fate = self.call_failures().of_write(kind);
         let answer = match fate {
-            Fate::Lands => land(),
-            Fate::LandsUnheard => land().and(Err(failure(Fault::Unsure))),
-            Fate::Fails(fault) => Err(failure(fault)),
+            CallResult::Lands => land(),
+            CallResult::LandsUnheard => land().and(Err(failure(ErrorKind::Unsure))),
+            CallResult::Fails(error_kind) => Err(failure(error_kind)),
         };
         if let Err(error) = &answer {
             self.world().note(|| format!("      {fate:?}: {error}"));
@@ -123,34 +123,38 @@ impl Gateway {
     }
 }
 
-fn show_state(balancer: &mut Balancer, world: &World) {
-    if world.lag.is_provisioning(&balancer.arn) {
-        balancer.state = BalancerState::Provisioning;
+fn show_state(load_balancer: &mut LoadBalancer, world: &World) {
+    if world.lag.is_provisioning(&load_balancer.arn) {
+        load_balancer.state = LoadBalancerState::Provisioning;
     }
 }
 
 #[async_trait]
-impl Journal for Gateway {
+impl LedgerWriter for Gateway {
     async fn record(
         &self,
-        holder: &Holder,
+        owner: &Owner,
         edits: Vec<Edit>,
-    ) -> std::result::Result<Vec<Edit>, JournalError> {
+    ) -> std::result::Result<Vec<Edit>, LedgerWriteError> {
         let land = || {
             let mut world = self.world();
             world.note(|| format!("      ledger <- {}", serde_json::to_string(&edits).unwrap()));
-            Ok(world.clusters[self.cluster].record(holder, edits))
+            Ok(world.clusters[self.cluster].record(owner, edits))
         };
-        self.send(None, land).await.map_err(|error| JournalError(error.message))
+        self.send(None, land).await.map_err(|error| LedgerWriteError(error.message))
     }
 
-    fn check_lock(&self) -> std::result::Result<(), JournalError> {
-        if self.mishaps().has_crashed() { Err(JournalError("crashed".into())) } else { Ok(()) }
+    fn check_lock(&self) -> std::result::Result<(), LedgerWriteError> {
+        if self.call_failures().has_crashed() {
+            Err(LedgerWriteError("crashed".into()))
+        } else {
+            Ok(())
+        }
     }
 }
 
 #[async_trait]
-impl Cloud for Gateway {
+impl AwsApi for Gateway {
     async fn account(&self) -> Result<Account> {
         self.read(|world| at_once(world.cloud.account()))
     }
@@ -164,18 +168,18 @@ impl Cloud for Gateway {
         )
     }
 
-    async fn balancers(&self, select: Select<'_>) -> Result<Vec<Balancer>> {
+    async fn load_balancers(&self, select: Select<'_>) -> Result<Vec<LoadBalancer>> {
         let answer = |world: &World| {
-            let mut balancers = at_once(world.cloud.balancers(select))?;
-            balancers.iter_mut().for_each(|balancer| show_state(balancer, world));
-            Ok(balancers)
+            let mut load_balancers = at_once(world.cloud.load_balancers(select))?;
+            load_balancers.iter_mut().for_each(|load_balancer| show_state(load_balancer, world));
+            Ok(load_balancers)
         };
-        self.list(|balancer: &Balancer| &balancer.arn, answer)
+        self.list(|load_balancer: &LoadBalancer| &load_balancer.arn, answer)
     }
 
-    async fn listeners(&self, balancer: &Arn) -> Result<Vec<Listener>> {
-        self.read_of(balancer, |world| {
-            let listeners = at_once(world.cloud.listeners(balancer))?.into_iter();
+    async fn listeners(&self, load_balancer: &Arn) -> Result<Vec<Listener>> {
+        self.read_of(load_balancer, |world| {
+            let listeners = at_once(world.cloud.listeners(load_balancer))?.into_iter();
             Ok(listeners.filter(|listener| world.lag.shows(&listener.arn)).collect())
         })
     }
@@ -195,21 +199,21 @@ impl Cloud for Gateway {
         self.read_of(of, |world| at_once(world.cloud.attributes(of)))
     }
 
-    async fn capacity(&self, balancer: &Arn) -> Result<u32> {
-        self.read_of(balancer, |world| at_once(world.cloud.capacity(balancer)))
+    async fn capacity(&self, load_balancer: &Arn) -> Result<u32> {
+        self.read_of(load_balancer, |world| at_once(world.cloud.capacity(load_balancer)))
     }
 
     async fn certificates(&self, listener: &Arn) -> Result<BTreeSet<Arn>> {
         self.read_of(listener, |world| at_once(world.cloud.certificates(listener)))
     }
 
-    async fn targets(&self, group: &Arn) -> Result<Targets> {
-        self.read_of(group, |world| {
-            at_once(world.cloud.targets(group)).map(|_| world.health(group))
+    async fn targets(&self, target_group: &Arn) -> Result<Targets> {
+        self.read_of(target_group, |world| {
+            at_once(world.cloud.targets(target_group)).map(|_| world.health(target_group))
         })
     }
 
-    async fn security_groups(&self, select: GroupSelect<'_>) -> Result<Vec<SecurityGroup>> {
+    async fn security_groups(&self, select: SecurityGroupSelect<'_>) -> Result<Vec<SecurityGroup>> {
         self.list(|it: &SecurityGroup| &it.id, |world| at_once(world.cloud.security_groups(select)))
     }
 

@@ -4,22 +4,25 @@
 use fastrand::Rng;
 
 use super::{
-    history::{Churn, Command, Edit, Event, ForeignGroup, History, Home, Meddling, Mishap, Run},
-    network::{Client, SERVICES, Who},
+    history::{
+        CallFailure, Churn, Command, Edit, Event, ForeignSecurityGroup, History,
+        LoadBalancerChoice, OutsideChange, Run,
+    },
+    network::{Client, SERVICES, ServiceRef},
     workload::{AFFINITY, CERTIFICATES, ON_DELETE, PORTS},
 };
-use crate::model::OnDelete;
+use crate::ledger::OnDelete;
 
-const HOMES: [Home; 9] = [
-    Home::Own,
-    Home::Own,
-    Home::Named("front"),
-    Home::Joining("front"),
-    Home::Joining("edge"),
-    Home::Joining("edge"),
-    Home::Joining("gate"),
-    Home::Joining("gate"),
-    Home::Joining("vault"),
+const HOMES: [LoadBalancerChoice; 9] = [
+    LoadBalancerChoice::Own,
+    LoadBalancerChoice::Own,
+    LoadBalancerChoice::Named("front"),
+    LoadBalancerChoice::Joining("front"),
+    LoadBalancerChoice::Joining("edge"),
+    LoadBalancerChoice::Joining("edge"),
+    LoadBalancerChoice::Joining("gate"),
+    LoadBalancerChoice::Joining("gate"),
+    LoadBalancerChoice::Joining("vault"),
 ];
 
 const ANNOTATIONS: &[(&str, &[&str])] = &[
@@ -54,7 +57,7 @@ const UNREADABLE: &str = "?";
 enum Theme {
     Edits,
     Churn,
-    Rival,
+    Outside,
     Comings,
     Loss,
     /// The ledger is restored, copied, or used in the wrong region.
@@ -65,36 +68,36 @@ enum Theme {
 
 struct Generator {
     rng: Rng,
-    cast: Vec<Who>,
-    homes: [Home; 2],
+    cast: Vec<ServiceRef>,
+    homes: [LoadBalancerChoice; 2],
     themes: Vec<Theme>,
     /// In how many of four runs something goes wrong.
-    trouble: u8,
+    error_class: u8,
 }
 
 pub fn generate(seed: u64) -> History {
     let mut generator = Generator::new(seed);
     let mut events = Vec::new();
-    for who in generator.cast.clone() {
-        events.push(Event::Create(who, generator.home()));
+    for service_ref in generator.cast.clone() {
+        events.push(Event::Create(service_ref, generator.home()));
         for _ in 0..generator.rng.u8(0..3) {
-            events.push(Event::Edit(who, generator.edit()));
+            events.push(Event::Edit(service_ref, generator.edit()));
         }
         if generator.themes.contains(&Theme::Tenants) && generator.rng.bool() {
-            events.extend(generator.misuse(who));
+            events.extend(generator.misuse(service_ref));
         }
-        events.push(generator.run(who));
+        events.push(generator.run(service_ref));
     }
     for _ in 0..generator.rng.u8(1..=5) {
-        let who = pick(&mut generator.rng, &generator.cast);
+        let service_ref = pick(&mut generator.rng, &generator.cast);
         for _ in 0..generator.rng.u8(1..=2) {
-            events.extend(generator.change(who));
+            events.extend(generator.change(service_ref));
         }
         if generator.rng.bool() {
             events.push(Event::Pass { seconds: pick(&mut generator.rng, &[15, 100, 4000]) });
         }
         if generator.rng.u8(0..5) > 0 {
-            events.push(generator.run(who));
+            events.push(generator.run(service_ref));
         }
     }
     History { slow: generator.rng.bool(), events }
@@ -106,72 +109,90 @@ fn pick<T: Copy>(rng: &mut Rng, from: &[T]) -> T {
 
 impl Generator {
     fn new(seed: u64) -> Self {
-        use Theme::{Churn, Comings, Disaster, Edits, Loss, Rival, Tenants};
+        use Theme::{Churn, Comings, Disaster, Edits, Loss, Outside, Tenants};
         let mut rng = Rng::with_seed(seed);
         let clusters = pick(&mut rng, &[1, 1, 2]);
         let mut cast: Vec<_> = (0..pick(&mut rng, &[1, 1, 2, 2, 3]))
-            .map(|_| Who { cluster: rng.usize(..clusters), service: rng.usize(..SERVICES.len()) })
+            .map(|_| ServiceRef {
+                cluster: rng.usize(..clusters),
+                service: rng.usize(..SERVICES.len()),
+            })
             .collect();
         cast.dedup();
         let themes = [
-            Edits, Edits, Edits, Edits, Churn, Churn, Rival, Rival, Comings, Comings, Loss,
+            Edits, Edits, Edits, Edits, Churn, Churn, Outside, Outside, Comings, Comings, Loss,
             Disaster, Disaster, Tenants, Tenants,
         ];
         Self {
             cast,
             homes: [(); 2].map(|()| pick(&mut rng, &HOMES)),
             themes: (0..3).map(|_| pick(&mut rng, &themes)).collect(),
-            trouble: rng.u8(0..4),
+            error_class: rng.u8(0..4),
             rng,
         }
     }
 
-    fn home(&mut self) -> Home {
+    fn home(&mut self) -> LoadBalancerChoice {
         pick(&mut self.rng, &self.homes)
     }
 
-    fn change(&mut self, who: Who) -> Vec<Event> {
+    fn change(&mut self, service_ref: ServiceRef) -> Vec<Event> {
         vec![match (pick(&mut self.rng, &self.themes), self.rng.u8(0..5)) {
-            (Theme::Disaster, _) => return self.disaster(who),
-            (Theme::Tenants, _) => return self.misuse(who),
-            (Theme::Edits, _) => Event::Edit(who, self.edit()),
-            (Theme::Churn, 0) => {
-                Event::Nodes(who.cluster, pick(&mut self.rng, &[&[0, 1][..], &[1, 2], &[2], &[0]]))
+            (Theme::Disaster, _) => return self.disaster(service_ref),
+            (Theme::Tenants, _) => return self.misuse(service_ref),
+            (Theme::Edits, _) => Event::Edit(service_ref, self.edit()),
+            (Theme::Churn, 0) => Event::Nodes(
+                service_ref.cluster,
+                pick(&mut self.rng, &[&[0, 1][..], &[1, 2], &[2], &[0]]),
+            ),
+            (Theme::Churn, _) => Event::Churn(service_ref, self.churn()),
+            (Theme::Outside, _) => Event::Outside(service_ref, self.outside_change()),
+            (Theme::Comings, 0 | 1) => Event::Delete(service_ref),
+            (Theme::Comings, 2) => Event::Release(service_ref),
+            (Theme::Comings, _) => Event::Create(service_ref, self.home()),
+            (Theme::Loss, _) => {
+                Event::LoseLedger { cluster: service_ref.cluster, id_too: self.rng.bool() }
             }
-            (Theme::Churn, _) => Event::Churn(who, self.churn()),
-            (Theme::Rival, _) => Event::Rival(who, self.meddling()),
-            (Theme::Comings, 0 | 1) => Event::Delete(who),
-            (Theme::Comings, 2) => Event::Release(who),
-            (Theme::Comings, _) => Event::Create(who, self.home()),
-            (Theme::Loss, _) => Event::LoseLedger { cluster: who.cluster, id_too: self.rng.bool() },
         }]
     }
 
     /// A restored ledger does harm only after a few other things, so those come with it.
-    fn disaster(&mut self, who: Who) -> Vec<Event> {
+    fn disaster(&mut self, service_ref: ServiceRef) -> Vec<Event> {
         let (runs_ago, is_format_1) = (self.rng.usize(1..=3), self.rng.bool());
-        let restore = Event::RestoreLedger { cluster: who.cluster, runs_ago };
-        let retain = Event::Edit(who, Edit::Annotate(ON_DELETE, "retain"));
+        let restore = Event::RestoreLedger { cluster: service_ref.cluster, runs_ago };
+        let retain = Event::Edit(service_ref, Edit::Annotate(ON_DELETE, "retain"));
         match self.rng.u8(0..6) {
             0 => vec![restore],
-            1 => vec![Event::Release(who), self.run(who), Event::Delete(who), restore],
-            2 => vec![retain, self.run(who), Event::Delete(who), self.run(who), restore],
-            3 | 4 => vec![Event::RunInClone { who, is_format_1 }],
+            1 => vec![
+                Event::Release(service_ref),
+                self.run(service_ref),
+                Event::Delete(service_ref),
+                restore,
+            ],
+            2 => vec![
+                retain,
+                self.run(service_ref),
+                Event::Delete(service_ref),
+                self.run(service_ref),
+                restore,
+            ],
+            3 | 4 => vec![Event::RunInClone { service_ref, is_format_1 }],
             _ => {
-                let who = Who { service: self.rng.usize(..SERVICES.len()), ..who };
-                vec![Event::RunInOtherRegion { who, is_format_1 }]
+                let service_ref =
+                    ServiceRef { service: self.rng.usize(..SERVICES.len()), ..service_ref };
+                vec![Event::RunInOtherRegion { service_ref, is_format_1 }]
             }
         }
     }
 
-    fn misuse(&mut self, who: Who) -> Vec<Event> {
-        let edit = |edit| Event::Edit(who, edit);
+    fn misuse(&mut self, service_ref: ServiceRef) -> Vec<Event> {
+        let edit = |edit| Event::Edit(service_ref, edit);
         let rng = &mut self.rng;
         match rng.u8(0..8) {
             0 => vec![edit(Edit::Annotate(pick(rng, ANNOTATIONS).0, UNREADABLE))],
             1 => vec![
                 edit(Edit::Annotate(ON_DELETE, pick(rng, &["RETAIN", UNREADABLE]))),
-                Event::Delete(who),
+                Event::Delete(service_ref),
             ],
             2 => vec![edit(pick(
                 rng,
@@ -179,7 +200,7 @@ impl Generator {
             ))],
             3 => vec![edit(Edit::Attach(pick(
                 rng,
-                &[ForeignGroup::OfNodes, ForeignGroup::OfAnotherService],
+                &[ForeignSecurityGroup::OfNodes, ForeignSecurityGroup::OfAnotherService],
             )))],
             _ => {
                 // A new port gives the saved plan something to create.
@@ -192,7 +213,7 @@ impl Generator {
                 let command = Command::ApplySaved(pick(&mut self.rng, &subtle));
                 vec![
                     edit(Edit::Port(port, transport)),
-                    Event::Run(Run { who, command, mishap: None, order }),
+                    Event::Run(Run { service_ref, command, call_failure: None, order }),
                 ]
             }
         }
@@ -202,7 +223,7 @@ impl Generator {
         use Client::{Office, Partner};
         let rng = &mut self.rng;
         match rng.u8(0..24) {
-            0 => Edit::Home(self.home()),
+            0 => Edit::LoadBalancerChoice(self.home()),
             1..=5 => {
                 let (port, transport) = pick(rng, &PORTS);
                 Edit::Port(port, transport)
@@ -229,31 +250,31 @@ impl Generator {
         )
     }
 
-    fn meddling(&mut self) -> Meddling {
+    fn outside_change(&mut self) -> OutsideChange {
         let port = pick(&mut self.rng, &[80, 80, 443]);
         let acts = [
-            Meddling::Tag("team"),
-            Meddling::Tag("auditor"),
-            Meddling::ResetTags,
-            Meddling::BalancerAttribute,
-            Meddling::GroupAttribute(port),
-            Meddling::Protect,
-            Meddling::AddEndpointService,
-            Meddling::AddListener(443),
-            Meddling::AddListener(587),
-            Meddling::DeleteListener(port),
-            Meddling::Register(port),
-            Meddling::Register(port),
-            Meddling::DeregisterAll(port),
-            Meddling::AddFrontRule,
-            Meddling::AddNodeRule,
-            Meddling::ResetNodeRules,
-            Meddling::HoldGroups,
+            OutsideChange::Tag("team"),
+            OutsideChange::Tag("auditor"),
+            OutsideChange::ResetTags,
+            OutsideChange::LoadBalancerAttribute,
+            OutsideChange::TargetGroupAttribute(port),
+            OutsideChange::Protect,
+            OutsideChange::AddEndpointService,
+            OutsideChange::AddListener(443),
+            OutsideChange::AddListener(587),
+            OutsideChange::DeleteListener(port),
+            OutsideChange::Register(port),
+            OutsideChange::Register(port),
+            OutsideChange::DeregisterAll(port),
+            OutsideChange::AddFrontRule,
+            OutsideChange::AddNodeRule,
+            OutsideChange::ResetNodeRules,
+            OutsideChange::ReferToSecurityGroups,
         ];
         pick(&mut self.rng, &acts)
     }
 
-    fn run(&mut self, who: Who) -> Event {
+    fn run(&mut self, service_ref: ServiceRef) -> Event {
         let rng = &mut self.rng;
         let command = match rng.u8(0..16) {
             0..=6 => Command::Apply { force: rng.u8(0..6) == 0, no_tags: rng.u8(0..6) == 0 },
@@ -263,29 +284,29 @@ impl Generator {
             14 => Command::Adopt { owned: None },
             _ => Command::Adopt { owned: Some(pick(rng, OnDelete::ALL)) },
         };
-        let mishap = (rng.u8(0..4) < self.trouble).then(|| mishap(rng));
-        Event::Run(Run { who, command, mishap, order: rng.u64(..1000) })
+        let call_failure = (rng.u8(0..4) < self.error_class).then(|| call_failure(rng));
+        Event::Run(Run { service_ref, command, call_failure, order: rng.u64(..1000) })
     }
 }
 
-fn mishap(rng: &mut Rng) -> Mishap {
+fn call_failure(rng: &mut Rng) -> CallFailure {
     // A small change takes three writes, and a new load balancer some thirty.
     let reach = pick(rng, &[6, 16, 36]);
     let (write, read) = (rng.u32(..reach), rng.u32(..reach));
-    let mishaps = [
-        Mishap::CrashBefore(write),
-        Mishap::CrashAfter(write),
-        Mishap::CrashAfter(write),
-        Mishap::LostReply(write),
-        Mishap::LostReply(write),
-        Mishap::LostRequest(write),
-        Mishap::Throttled(write),
-        Mishap::Denied(write),
-        Mishap::BrokenRead(read),
-        Mishap::ThrottledRead(read),
-        Mishap::DeniedRead(read),
-        Mishap::StaleReads { crash_after: None },
-        Mishap::StaleReads { crash_after: Some(write) },
+    let call_failures = [
+        CallFailure::CrashBefore(write),
+        CallFailure::CrashAfter(write),
+        CallFailure::CrashAfter(write),
+        CallFailure::LostReply(write),
+        CallFailure::LostReply(write),
+        CallFailure::LostRequest(write),
+        CallFailure::Throttled(write),
+        CallFailure::Denied(write),
+        CallFailure::BrokenRead(read),
+        CallFailure::ThrottledRead(read),
+        CallFailure::DeniedRead(read),
+        CallFailure::StaleReads { crash_after: None },
+        CallFailure::StaleReads { crash_after: Some(write) },
     ];
-    pick(rng, &mishaps)
+    pick(rng, &call_failures)
 }

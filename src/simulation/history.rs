@@ -1,8 +1,8 @@
 //! What can happen. Every event makes sense in any state, if only as nothing, so that a history
 //! with events left out is still a history.
 
-use super::network::{Client, Who};
-use crate::model::{OnDelete, objects::Transport};
+use super::network::{Client, ServiceRef};
+use crate::{k8s::objects::Transport, ledger::OnDelete};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct History {
@@ -13,16 +13,16 @@ pub struct History {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Event {
-    Create(Who, Home),
-    Edit(Who, Edit),
-    Churn(Who, Churn),
-    Delete(Who),
+    Create(ServiceRef, LoadBalancerChoice),
+    Edit(ServiceRef, Edit),
+    Churn(ServiceRef, Churn),
+    Delete(ServiceRef),
     /// From now on, a run for the Service releases it.
-    Release(Who),
+    Release(ServiceRef),
     /// A cluster's set of nodes becomes these.
     Nodes(usize, &'static [u8]),
     /// Someone else changes what the Service uses.
-    Rival(Who, Meddling),
+    Outside(ServiceRef, OutsideChange),
     LoseLedger {
         cluster: usize,
         id_too: bool,
@@ -34,12 +34,12 @@ pub enum Event {
     },
     /// A copy of the cluster, with a copy of the records, reconciles the Service.
     RunInClone {
-        who: Who,
+        service_ref: ServiceRef,
         is_format_1: bool,
     },
     /// An operator destroys the Service, by mistake in another region.
     RunInOtherRegion {
-        who: Who,
+        service_ref: ServiceRef,
         is_format_1: bool,
     },
     Pass {
@@ -50,7 +50,7 @@ pub enum Event {
 
 /// The load balancer that a Service asks for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Home {
+pub enum LoadBalancerChoice {
     /// A new one, whatever its name.
     Own,
     /// A new one, by a name that other Services ask for too.
@@ -61,7 +61,7 @@ pub enum Home {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Edit {
-    Home(Home),
+    LoadBalancerChoice(LoadBalancerChoice),
     /// Adds the port, or removes it unless it is the last.
     Port(u16, Transport),
     /// The first of the ports on which the pods listen.
@@ -72,11 +72,11 @@ pub enum Edit {
     /// By its short name. The empty value removes it.
     Annotate(&'static str, &'static str),
     /// It asks for a security group that is not its to attach.
-    Attach(ForeignGroup),
+    Attach(ForeignSecurityGroup),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum ForeignGroup {
+pub enum ForeignSecurityGroup {
     OfNodes,
     OfAnotherService,
 }
@@ -96,12 +96,12 @@ pub enum Churn {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Meddling {
+pub enum OutsideChange {
     Tag(&'static str),
     /// As Terraform does with the tags that its files lack.
     ResetTags,
-    BalancerAttribute,
-    GroupAttribute(u16),
+    LoadBalancerAttribute,
+    TargetGroupAttribute(u16),
     Protect,
     AddEndpointService,
     AddListener(u16),
@@ -113,15 +113,15 @@ pub enum Meddling {
     /// As Terraform does with a group whose rules are inline.
     ResetNodeRules,
     /// Names the load balancer's security groups in a rule of its own.
-    HoldGroups,
+    ReferToSecurityGroups,
 }
 
 /// One plan and its apply.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Run {
-    pub who: Who,
+    pub service_ref: ServiceRef,
     pub command: Command,
-    pub mishap: Option<Mishap>,
+    pub call_failure: Option<CallFailure>,
     /// Seeds the order in which concurrent calls land.
     pub order: u64,
 }
@@ -152,7 +152,7 @@ pub enum Command {
 
 /// Writes are counted from 0 in each run, to cloud and ledger alike. Reads are counted apart.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Mishap {
+pub enum CallFailure {
     CrashBefore(u32),
     CrashAfter(u32),
     /// The write lands, and its caller is told that it may not have.

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    cloud::{Estate, TagFilter},
-    model::{
-        Tags,
-        aws::{Arn, Target},
+    aws::{
+        api::{Inventory, TagFilter},
+        model::{Arn, Target},
     },
+    model::Tags,
 };
 
 /// In seconds.
@@ -33,13 +33,13 @@ pub struct Lag {
 }
 
 impl Lag {
-    pub fn new(slow: bool, estate: &Estate) -> Self {
+    pub fn new(slow: bool, inventory: &Inventory) -> Self {
         let mut lag = Self { now: 1_800_000_000, slow, ..Self::default() };
-        lag.pass(0, estate);
+        lag.pass(0, inventory);
         lag
     }
 
-    pub fn pass(&mut self, seconds: i64, estate: &Estate) {
+    pub fn pass(&mut self, seconds: i64, inventory: &Inventory) {
         self.now += seconds;
         let now = self.now;
         self.provisioning.retain(|_, end| *end > now);
@@ -48,39 +48,42 @@ impl Lag {
         self.lingering.retain(|_, end| *end > now);
         self.unseen.retain(|_, end| *end > now);
         if self.slow && now - self.listed.1 >= TAG_LAG {
-            let balancers = estate.load_balancers.values();
-            self.listed = (balancers.map(|it| (it.arn.clone(), it.tags.clone())).collect(), now);
+            let load_balancers = inventory.load_balancers.values();
+            self.listed =
+                (load_balancers.map(|it| (it.arn.clone(), it.tags.clone())).collect(), now);
         }
     }
 
     /// Starts the clocks that a change sets going.
-    pub fn notice(&mut self, before: &Estate, after: &Estate) {
+    pub fn notice(&mut self, before: &Inventory, after: &Inventory) {
         if !self.slow {
             return;
         }
-        for (name, balancer) in &after.load_balancers {
+        for (name, load_balancer) in &after.load_balancers {
             if !before.load_balancers.contains_key(name) {
-                self.provisioning.insert(balancer.arn.clone(), self.now + PROVISIONING);
+                self.provisioning.insert(load_balancer.arn.clone(), self.now + PROVISIONING);
             }
         }
-        for (name, balancer) in &before.load_balancers {
+        for (name, load_balancer) in &before.load_balancers {
             if !after.load_balancers.contains_key(name) {
-                let held = balancer.security_groups.iter();
-                self.lingering.extend(held.map(|group| (group.to_string(), self.now + LINGERING)));
+                let held = load_balancer.security_groups.iter();
+                self.lingering.extend(
+                    held.map(|security_group| (security_group.to_string(), self.now + LINGERING)),
+                );
             }
         }
-        for (name, group) in &after.target_groups {
+        for (name, target_group) in &after.target_groups {
             let Some(old) = before.target_groups.get(name).filter(|_| is_attached(after, name))
             else {
                 continue;
             };
-            let key = |target: &Target| (group.arn.clone(), target.clone());
+            let key = |target: &Target| (target_group.arn.clone(), target.clone());
             let probed = |target| is_attached(before, name) && old.targets.contains(target);
-            for target in group.targets.iter().filter(|target| !probed(target)) {
+            for target in target_group.targets.iter().filter(|target| !probed(target)) {
                 self.draining.remove(&key(target));
                 self.unprobed.insert(key(target), self.now + FIRST_PROBE);
             }
-            let gone = old.targets.difference(&group.targets);
+            let gone = old.targets.difference(&target_group.targets);
             self.draining.extend(gone.map(|target| (key(target), self.now + DRAINING)));
         }
     }
@@ -97,21 +100,22 @@ impl Lag {
         self.unseen.keys()
     }
 
-    pub fn is_provisioning(&self, balancer: &Arn) -> bool {
-        self.provisioning.contains_key(balancer)
+    pub fn is_provisioning(&self, load_balancer: &Arn) -> bool {
+        self.provisioning.contains_key(load_balancer)
     }
 
-    pub fn is_probed(&self, group: &Arn, target: &Target) -> bool {
-        self.unprobed.is_empty() || !self.unprobed.contains_key(&(group.clone(), target.clone()))
+    pub fn is_probed(&self, target_group: &Arn, target: &Target) -> bool {
+        self.unprobed.is_empty()
+            || !self.unprobed.contains_key(&(target_group.clone(), target.clone()))
     }
 
-    pub fn draining(&self, group: &Arn) -> impl Iterator<Item = &Target> {
-        self.draining.keys().filter(move |(of, _)| of == group).map(|(_, target)| target)
+    pub fn draining(&self, target_group: &Arn) -> impl Iterator<Item = &Target> {
+        self.draining.keys().filter(move |(of, _)| of == target_group).map(|(_, target)| target)
     }
 
     /// Whether a deleted load balancer's interfaces still hold the security group.
-    pub fn is_held(&self, group: &str) -> bool {
-        self.lingering.contains_key(group)
+    pub fn is_held(&self, target_group: &str) -> bool {
+        self.lingering.contains_key(target_group)
     }
 
     /// The Tagging API's answer, where it is out of date.
@@ -126,6 +130,6 @@ impl Lag {
     }
 }
 
-fn is_attached(estate: &Estate, group: &str) -> bool {
-    estate.user_of(group).is_some()
+fn is_attached(inventory: &Inventory, target_group: &str) -> bool {
+    inventory.user_of(target_group).is_some()
 }

@@ -7,37 +7,42 @@ use std::{collections::BTreeMap, path::Path, sync::Arc};
 use futures::executor::block_on;
 
 use super::{
-    checks::{Verdict, ensure},
+    checks::{CheckResult, ensure},
     cluster::Cluster,
     history::Churn,
-    network::{Backend, Who},
+    network::{Backend, ServiceRef},
     workload::Phase,
     world::World,
 };
 use crate::{
-    cloud::{CloudError, Estate, Snapshot},
-    model::{Consent, Goal, Makers, Options, Request, ServiceId, aws::Write},
-    plan::{Action, Plan},
-    provider::{self, Provider},
+    aws,
+    aws::{
+        api::{Inventory, Snapshot},
+        model::Write,
+    },
+    cloud::CloudError,
+    engine::{Action, Consent, Goal, Options, Plan, Request, provider::Provider},
+    model::{Makers, ServiceId},
 };
 
 impl World {
     /// Plans as the controller of a cluster that has a copy of the records, and pods of its own.
-    pub fn run_in_clone(&self, who: Who, is_format_1: bool) -> Verdict {
-        let mut clone = self.clusters[who.cluster].clone();
+    pub fn run_in_clone(&self, service_ref: ServiceRef, is_format_1: bool) -> CheckResult {
+        let mut clone = self.clusters[service_ref.cluster].clone();
         clone.records.ledger = "clone".into();
         if is_format_1 {
             clone.downgrade_records();
         }
-        let Some(workload) = clone.workloads.get_mut(&who.service) else { return Ok(()) };
+        let Some(workload) = clone.workloads.get_mut(&service_ref.service) else { return Ok(()) };
         workload.churn(Churn::Roll);
         let goal = if workload.phase == Phase::Deleting { Goal::Destroy } else { Goal::Serve };
         let own_pods = workload.selected().clone();
-        if clone.records.of(&who.id()).is_none() {
+        if clone.records.of(&service_ref.id()).is_none() {
             return Ok(());
         }
-        let plan =
-            self.plan_in(&clone, self.estate.clone(), who.id(), goal, Consent::Standing).unwrap();
+        let plan = self
+            .plan_in(&clone, self.inventory.clone(), service_ref.id(), goal, Consent::Unattended)
+            .unwrap();
         for step in plan.steps.iter().filter(|step| step.is_pending()) {
             let is_own_pod = |target| {
                 Backend::at(target)
@@ -59,26 +64,29 @@ impl World {
     }
 
     /// Plans `apply --destroy` of the Service in a region that holds nothing.
-    pub fn run_in_other_region(&self, who: Who, is_format_1: bool) -> Verdict {
-        let mut cluster = self.clusters[who.cluster].clone();
+    pub fn run_in_other_region(&self, service_ref: ServiceRef, is_format_1: bool) -> CheckResult {
+        let mut cluster = self.clusters[service_ref.cluster].clone();
         let has_arn = |id: &str| id.starts_with("arn:");
         let mut entries =
-            cluster.records.held.values().flat_map(|record| record.resources.values());
+            cluster.records.by_owner.values().flat_map(|record| record.resources.values());
         // Only an ARN can tell the region of a ledger of format 1.
         if is_format_1 && entries.any(|entry| entry.id.as_deref().is_some_and(has_arn)) {
             cluster.downgrade_records();
         }
-        let text =
-            format!("version = 1\naccount = \"{}\"\nregion = \"us-west-2\"", self.estate.account);
-        let empty = Estate::parse(&text, Path::new("empty.toml")).unwrap();
-        let Ok(plan) = self.plan_in(&cluster, empty, who.id(), Goal::Destroy, Consent::Operator)
+        let text = format!(
+            "version = 1\naccount = \"{}\"\nregion = \"us-west-2\"",
+            self.inventory.account
+        );
+        let empty = Inventory::parse(&text, Path::new("empty.toml")).unwrap();
+        let Ok(plan) =
+            self.plan_in(&cluster, empty, service_ref.id(), Goal::Destroy, Consent::Operator)
         else {
             return Ok(());
         };
-        let erases = |holder| {
-            cluster.records.held.get(holder).is_some_and(|record| !record.resources.is_empty())
+        let erases = |owner| {
+            cluster.records.by_owner.get(owner).is_some_and(|record| !record.resources.is_empty())
         };
-        let erasing = plan.steps.iter().find(|step| erases(&step.holder));
+        let erasing = plan.steps.iter().find(|step| erases(&step.owner));
         ensure(erasing.is_none(), "a run in another region leaves the ledger alone", || {
             format!("{erasing:?}")
         })
@@ -88,12 +96,13 @@ impl World {
     fn plan_in(
         &self,
         cluster: &Cluster,
-        estate: Estate,
+        inventory: Inventory,
         service: ServiceId,
         goal: Goal,
         consent: Consent,
     ) -> Result<Plan, CloudError> {
-        let provider = provider::Aws::new(Arc::new(Snapshot::new(estate)), cluster.config.clone());
+        let provider =
+            aws::AwsProvider::new(Arc::new(Snapshot::new(inventory)), cluster.config.clone());
         let request = Request {
             goals: BTreeMap::from([(service.clone(), goal)]),
             objects: cluster.objects(),

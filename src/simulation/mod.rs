@@ -2,6 +2,7 @@
 //! the real reader, planner and executor over a snapshot, and every write is checked.
 //! `docs/verification.md` tells how to run it.
 
+mod call_failures;
 mod campaign;
 mod checks;
 mod cluster;
@@ -10,7 +11,6 @@ mod gateway;
 mod generate;
 mod history;
 mod lag;
-mod mishaps;
 mod misplaced;
 mod network;
 mod operator;

@@ -8,11 +8,11 @@ use std::{
 };
 
 use crate::{
-    cloud::{Estate, snapshot::estate::StoredInterface},
-    model::{
-        ServiceId,
-        aws::{GroupId, Host, InstanceId, Target},
+    aws::{
+        api::{Inventory, snapshot::inventory::StoredInterface},
+        model::{Host, InstanceId, SecurityGroupId, Target},
     },
+    model::ServiceId,
 };
 
 pub const CLUSTERS: [&str; 2] = ["blue", "green"];
@@ -22,33 +22,34 @@ pub const NODES: u8 = 3;
 /// Addresses set aside for each Service's pods.
 pub const PODS: u8 = 24;
 
-pub static ESTATE: LazyLock<Estate> = LazyLock::new(|| {
-    let mut estate = Estate::parse(include_str!("estate.toml"), Path::new("estate.toml")).unwrap();
+pub static INVENTORY: LazyLock<Inventory> = LazyLock::new(|| {
+    let mut inventory =
+        Inventory::parse(include_str!("inventory.toml"), Path::new("inventory.toml")).unwrap();
     for cluster in 0..CLUSTERS.len() {
         for node in 0..NODES {
             let pods = (node..PODS).step_by(NODES.into());
-            let addresses =
-                Who::all_in(cluster).flat_map(|who| pods.clone().map(move |p| who.pod(p)));
+            let addresses = ServiceRef::all_in(cluster)
+                .flat_map(|service_ref| pods.clone().map(move |p| service_ref.pod(p)));
             let interface = StoredInterface {
                 vpc: "vpc-1".into(),
                 instance: Some(instance(cluster, node)),
                 primary: true,
                 addresses: addresses.collect(),
                 prefixes: Vec::new(),
-                groups: [node_group(cluster, node)].into(),
+                security_groups: [node_group(cluster, node)].into(),
             };
-            estate.interfaces.insert(format!("eni-{cluster}{node}"), interface);
+            inventory.interfaces.insert(format!("eni-{cluster}{node}"), interface);
         }
     }
-    estate
+    inventory
 });
 
 pub fn instance(cluster: usize, node: u8) -> InstanceId {
     format!("i-000000000000000{cluster}{node}").into()
 }
 
-pub fn node_group(cluster: usize, node: u8) -> GroupId {
-    static GROUPS: LazyLock<[[GroupId; 2]; 2]> = LazyLock::new(|| {
+pub fn node_group(cluster: usize, node: u8) -> SecurityGroupId {
+    static GROUPS: LazyLock<[[SecurityGroupId; 2]; 2]> = LazyLock::new(|| {
         CLUSTERS.map(|name| ["nodes", "pool"].map(|kind| format!("sg-{name}-{kind}").into()))
     });
     GROUPS[cluster][usize::from(node == NODES - 1)].clone()
@@ -60,12 +61,12 @@ pub fn is_node_group(id: &str) -> bool {
 
 /// One Service of one cluster. Both clusters have the same Services.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Who {
+pub struct ServiceRef {
     pub cluster: usize,
     pub service: usize,
 }
 
-impl Who {
+impl ServiceRef {
     pub fn all_in(cluster: usize) -> impl Iterator<Item = Self> {
         (0..SERVICES.len()).map(move |service| Self { cluster, service })
     }
@@ -94,7 +95,7 @@ impl Who {
     }
 }
 
-impl fmt::Debug for Who {
+impl fmt::Debug for ServiceRef {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}", CLUSTERS[self.cluster], self.id())
     }
@@ -103,7 +104,7 @@ impl fmt::Debug for Who {
 /// A target that belongs to a Service, as its address or node port tells.
 #[derive(Debug, Clone, Copy)]
 pub struct Backend {
-    pub who: Who,
+    pub service_ref: ServiceRef,
     pub node: u8,
     /// Absent for a node port.
     pub pod: Option<u8>,
@@ -115,22 +116,25 @@ impl Backend {
         match &target.host {
             Host::Ip(IpAddr::V4(address)) if address.octets()[2] <= 2 => {
                 let host = address.octets()[3] - 10;
-                let who = Who { cluster: (host / 100).into(), service: (host % 100 / PODS).into() };
+                let service_ref = ServiceRef {
+                    cluster: (host / 100).into(),
+                    service: (host % 100 / PODS).into(),
+                };
                 let pod = host % 100 % PODS;
-                Some(Self { who, node: pod % NODES, pod: Some(pod) })
+                Some(Self { service_ref, node: pod % NODES, pod: Some(pod) })
             }
             Host::Ip(_) => None,
             Host::Instance(id) => {
                 let number: u8 = id.strip_prefix("i-")?.parse().ok()?;
                 let service = (target.port.checked_sub(30_000)? / 100).into();
-                let who = Who { cluster: (number / 10).into(), service };
-                Some(Self { who, node: number % 10, pod: None })
+                let service_ref = ServiceRef { cluster: (number / 10).into(), service };
+                Some(Self { service_ref, node: number % 10, pod: None })
             }
         }
     }
 
-    pub fn group(self) -> GroupId {
-        node_group(self.who.cluster, self.node)
+    pub fn security_group(self) -> SecurityGroupId {
+        node_group(self.service_ref.cluster, self.node)
     }
 }
 

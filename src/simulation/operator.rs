@@ -5,17 +5,17 @@ use std::{collections::BTreeMap, sync::Arc};
 use parking_lot::Mutex;
 
 use super::{
-    checks::Licence,
-    history::{Command, Edit, Event, Home, Run},
-    network::{CLUSTERS, Who},
+    checks::Permission,
+    history::{Command, Edit, Event, LoadBalancerChoice, Run},
+    network::{CLUSTERS, ServiceRef},
     run::Process,
     workload::{Phase, Workload},
     world::{World, tagged_for},
 };
 use crate::{
-    apply::Outcome,
-    model::{Adoption, Goal, Holder, OnDelete, ServiceId, tags},
-    plan::{Plan, saved::Outline},
+    engine::{Adoption, Goal, Plan, apply::Outcome, saved::Outline},
+    ledger::OnDelete,
+    model::{Owner, ServiceId, tags},
 };
 
 pub struct Report {
@@ -35,15 +35,15 @@ pub fn operate(world: &Arc<Mutex<World>>, run: Run) -> Option<Report> {
     if let Command::ApplySaved(edit) = run.command {
         plan = apply_saved(&process, run, edit, &plan, &goals)?;
     }
-    let licence = match goals.values().next() {
-        Some(Goal::Release(_)) => Licence::Release,
-        _ if goals.values().all(|goal| matches!(goal, Goal::Adopt(_))) => Licence::Labels,
-        _ => Licence::Anything,
+    let permission = match goals.values().next() {
+        Some(Goal::Release(_)) => Permission::Release,
+        _ if goals.values().all(|goal| matches!(goal, Goal::Adopt(_))) => Permission::Labels,
+        _ => Permission::Anything,
     };
-    let outcomes = process.apply(&plan, licence);
+    let outcomes = process.apply(&plan, permission);
 
     let report = Report { plan, outcomes };
-    goals.keys().for_each(|who| process.gateway.world().conclude(*who, &report));
+    goals.keys().for_each(|service_ref| process.gateway.world().conclude(*service_ref, &report));
     Some(report)
 }
 
@@ -54,12 +54,12 @@ fn apply_saved(
     run: Run,
     edit: Edit,
     saved: &Plan,
-    goals: &BTreeMap<Who, Goal>,
+    goals: &BTreeMap<ServiceRef, Goal>,
 ) -> Option<Plan> {
-    process.gateway.world().change(Event::Edit(run.who, edit));
+    process.gateway.world().change(Event::Edit(run.service_ref, edit));
     let fresh = process.plan(&by_id(goals)).ok()?;
     let mut world = process.gateway.world();
-    Outline::of(saved).check(&fresh, &world.clusters[run.who.cluster].records).ok()?;
+    Outline::of(saved).check(&fresh, &world.clusters[run.service_ref.cluster].records).ok()?;
     world.agree(run, goals);
     world.read_saved_plan(saved);
     Some(fresh)
@@ -72,22 +72,26 @@ pub fn preview(world: &Arc<Mutex<World>>, run: Run) -> Plan {
     process.plan(&by_id(&goals)).unwrap()
 }
 
-fn by_id(goals: &BTreeMap<Who, Goal>) -> BTreeMap<ServiceId, Goal> {
-    goals.iter().map(|(who, goal)| (who.id(), goal.clone())).collect()
+fn by_id(goals: &BTreeMap<ServiceRef, Goal>) -> BTreeMap<ServiceId, Goal> {
+    goals.iter().map(|(service_ref, goal)| (service_ref.id(), goal.clone())).collect()
 }
 
 impl World {
-    fn goals(&self, run: Run) -> BTreeMap<Who, Goal> {
+    fn goals(&self, run: Run) -> BTreeMap<ServiceRef, Goal> {
         let all = matches!(run.command, Command::ApplyAll | Command::ApplyEach);
-        let asked = Who::all_in(run.who.cluster).filter(|who| all || *who == run.who);
-        let goal = |who: Who| match (run.command, self.workload(who)) {
+        let asked = ServiceRef::all_in(run.service_ref.cluster)
+            .filter(|service_ref| all || *service_ref == run.service_ref);
+        let goal = |service_ref: ServiceRef| match (run.command, self.workload(service_ref)) {
             (Command::Destroy, _) => Some(Goal::Destroy),
             (Command::Release, _) => Some(Goal::Release(None)),
             (_, Some(workload)) => self.goal(workload, run.command),
             // A restored ledger can have the record of a Service that is gone.
-            (_, None) => self.clusters[who.cluster].records.has(&who.id()).then_some(Goal::Destroy),
+            (_, None) => self.clusters[service_ref.cluster]
+                .records
+                .has(&service_ref.id())
+                .then_some(Goal::Destroy),
         };
-        asked.filter_map(|who| Some((who, goal(who)?))).collect()
+        asked.filter_map(|service_ref| Some((service_ref, goal(service_ref)?))).collect()
     }
 
     fn goal(&self, workload: &Workload, command: Command) -> Option<Goal> {
@@ -96,133 +100,151 @@ impl World {
             (Phase::Deleting, _) => Some(Goal::Destroy),
             (Phase::Releasing, _) => alone.then_some(Goal::Release(None)),
             _ if workload.is_hostile() && is_named(command) => None,
-            (_, Command::Adopt { owned }) if self.balancer_of(workload.who).is_some() => {
-                let balancer = self.balancer_of(workload.who)?.arn.to_string();
-                Some(Goal::Adopt(Adoption { balancer, owned, ..Adoption::default() }))
+            (_, Command::Adopt { owned })
+                if self.load_balancer_of(workload.service_ref).is_some() =>
+            {
+                let load_balancer = self.load_balancer_of(workload.service_ref)?.arn.to_string();
+                Some(Goal::Adopt(Adoption { load_balancer, owned, ..Adoption::default() }))
             }
             (Phase::Released, _) => None,
             (Phase::Served, _) => Some(Goal::Serve),
         }
     }
 
-    fn agree(&mut self, run: Run, goals: &BTreeMap<Who, Goal>) {
-        for (&who, goal) in goals {
+    fn agree(&mut self, run: Run, goals: &BTreeMap<ServiceRef, Goal>) {
+        for (&service_ref, goal) in goals {
             if matches!(goal, Goal::Release(_)) {
-                self.agree_to_leave(who);
-                self.auditor.deeds.release_node_rules(who);
+                self.agree_to_leave(service_ref);
+                self.auditor.action_log.release_node_rules(service_ref);
             }
-            let Some(workload) = self.workload(who) else { continue };
+            let Some(workload) = self.workload(service_ref) else { continue };
             let target_ports: Vec<_> = workload.target_ports().collect();
             // A name offers only what another Service has let go of.
             let points_at_it = match workload.home {
-                Home::Joining(_) => true,
-                Home::Named(name) => self.auditor.deeds.is_kept(name),
-                Home::Own => false,
+                LoadBalancerChoice::Joining(_) => true,
+                LoadBalancerChoice::Named(name) => self.auditor.action_log.is_kept(name),
+                LoadBalancerChoice::Own => false,
             };
-            let (retains, sites) = (workload.retains(), self.sites_of(who));
-            self.auditor.deeds.note_target_ports(who, target_ports);
+            let (retains, sites) = (workload.retains(), self.sites_of(service_ref));
+            self.auditor.action_log.note_target_ports(service_ref, target_ports);
             if retains {
-                sites.iter().for_each(|site| self.auditor.deeds.keep(site));
+                sites.iter().for_each(|site| self.auditor.action_log.keep(site));
             }
             match goal {
-                Goal::Destroy if retains => self.agree_to_leave(who),
-                Goal::Serve | Goal::Adopt(_) if !retains => self.auditor.deeds.stop_retaining(who),
+                Goal::Destroy if retains => self.agree_to_leave(service_ref),
+                Goal::Serve | Goal::Adopt(_) if !retains => {
+                    self.auditor.action_log.stop_retaining(service_ref)
+                }
                 _ => {}
             }
             if matches!(run.command, Command::Apply { force: true, .. }) {
-                let ids = sites.iter().flat_map(|site| self.parts_used_by(who, site)).collect();
-                self.auditor.deeds.force(who.cluster, ids);
+                let ids =
+                    sites.iter().flat_map(|site| self.parts_used_by(service_ref, site)).collect();
+                self.auditor.action_log.force(service_ref.cluster, ids);
             }
-            let Some(name) = self.balancer_of(who).map(|it| it.arn.name().to_owned()) else {
+            let Some(name) = self.load_balancer_of(service_ref).map(|it| it.arn.name().to_owned())
+            else {
                 continue;
             };
             if let Goal::Adopt(Adoption { owned, .. }) = goal {
                 if let Some(on_delete) = owned {
-                    let ids = self.parts_used_by(who, &name);
-                    self.auditor.deeds.grant(who.cluster, ids, *on_delete);
+                    let ids = self.parts_used_by(service_ref, &name);
+                    self.auditor.action_log.grant(service_ref.cluster, ids, *on_delete);
                     if *on_delete == OnDelete::Retain {
-                        self.auditor.deeds.keep(&name);
+                        self.auditor.action_log.keep(&name);
                     }
                 }
-                self.workload_mut(who).unwrap().phase = Phase::Served;
+                self.workload_mut(service_ref).unwrap().phase = Phase::Served;
             }
             if matches!(goal, Goal::Adopt(_)) || (points_at_it && is_named(run.command)) {
-                self.auditor.deeds.consent(who, &name);
+                self.auditor.action_log.consent(service_ref, &name);
             }
         }
     }
 
     /// Notes that all which the Service uses is to stay behind when lbctl lets go of it.
-    fn agree_to_leave(&mut self, who: Who) {
-        let (estate, mut ids) = (&self.estate, Vec::new());
-        let sites = self.sites_of(who);
+    fn agree_to_leave(&mut self, service_ref: ServiceRef) {
+        let (inventory, mut ids) = (&self.inventory, Vec::new());
+        let sites = self.sites_of(service_ref);
         for site in &sites {
-            ids.extend(self.parts_used_by(who, site));
+            ids.extend(self.parts_used_by(service_ref, site));
             // The Service may have dropped a port that lbctl has yet to close.
-            let listeners = estate.load_balancers[site].listeners.values();
-            for listener in
-                listeners.filter(|listener| estate.users(listener).any(|user| user == who))
+            let listeners = inventory.load_balancers[site].listeners.values();
+            for listener in listeners
+                .filter(|listener| inventory.users(listener).any(|user| user == service_ref))
             {
-                let groups = listener.forward.keys().map(|name| &estate.target_groups[name].arn);
-                ids.extend(groups.chain([&listener.arn]).map(ToString::to_string));
+                let target_groups =
+                    listener.forward.keys().map(|name| &inventory.target_groups[name].arn);
+                ids.extend(target_groups.chain([&listener.arn]).map(ToString::to_string));
             }
         }
-        sites.iter().for_each(|site| self.auditor.deeds.keep(site));
-        self.auditor.deeds.release(ids);
+        sites.iter().for_each(|site| self.auditor.action_log.keep(site));
+        self.auditor.action_log.release(ids);
     }
 
     /// The names of the load balancers that the Service asks for, or has been behind.
-    fn sites_of(&self, who: Who) -> Vec<String> {
-        let asked = self.balancer_of(who).map(|balancer| balancer.arn.name());
-        let sites = self.estate.load_balancers.iter().filter(|(name, balancer)| {
-            let mut users = balancer.listeners.values().flat_map(|it| self.estate.users(it));
+    fn sites_of(&self, service_ref: ServiceRef) -> Vec<String> {
+        let asked =
+            self.load_balancer_of(service_ref).map(|load_balancer| load_balancer.arn.name());
+        let sites = self.inventory.load_balancers.iter().filter(|(name, load_balancer)| {
+            let mut users =
+                load_balancer.listeners.values().flat_map(|it| self.inventory.users(it));
             asked == Some(name)
-                || self.auditor.deeds.made_for(&balancer.arn) == Some(who)
-                || self.auditor.deeds.has_consent(who, name)
-                || users.any(|user| user == who)
+                || self.auditor.action_log.made_for(&load_balancer.arn) == Some(service_ref)
+                || self.auditor.action_log.has_consent(service_ref, name)
+                || users.any(|user| user == service_ref)
         });
         sites.map(|(name, _)| name.clone()).collect()
     }
 
     /// The ids of a load balancer, its groups, and what stands on the Service's ports.
-    fn parts_used_by(&self, who: Who, balancer: &str) -> Vec<String> {
-        let balancer = &self.estate.load_balancers[balancer];
-        let mut ids = vec![balancer.arn.to_string()];
-        let made = balancer.security_groups.iter().filter(|group| group.starts_with("sg-0"));
+    fn parts_used_by(&self, service_ref: ServiceRef, load_balancer: &str) -> Vec<String> {
+        let load_balancer = &self.inventory.load_balancers[load_balancer];
+        let mut ids = vec![load_balancer.arn.to_string()];
+        let made = load_balancer
+            .security_groups
+            .iter()
+            .filter(|security_group| security_group.starts_with("sg-0"));
         ids.extend(made.map(ToString::to_string));
-        let ports = self.workload(who).into_iter().flat_map(|workload| &workload.ports);
-        for listener in ports.filter_map(|(port, _)| balancer.listeners.get(port)) {
-            let groups = listener.forward.keys().map(|name| &self.estate.target_groups[name].arn);
-            ids.extend(groups.chain([&listener.arn]).map(ToString::to_string));
+        let ports = self.workload(service_ref).into_iter().flat_map(|workload| &workload.ports);
+        for listener in ports.filter_map(|(port, _)| load_balancer.listeners.get(port)) {
+            let target_groups =
+                listener.forward.keys().map(|name| &self.inventory.target_groups[name].arn);
+            ids.extend(target_groups.chain([&listener.arn]).map(ToString::to_string));
         }
         ids
     }
 
     /// A Service goes, or is let go, once a run has finished with it, as its finalizer would.
-    fn conclude(&mut self, who: Who, report: &Report) {
+    fn conclude(&mut self, service_ref: ServiceRef, report: &Report) {
         // What this run has just made is retained too.
-        if self.workload(who).is_some_and(Workload::retains) {
-            for site in self.sites_of(who) {
-                self.auditor.deeds.keep(&site);
-                let balancer = &self.estate.load_balancers[&site];
-                let outlives = balancer.tags.get(&tags::kubernetes_cluster(CLUSTERS[who.cluster]));
-                if tagged_for(&balancer.tags) == Some(who)
+        if self.workload(service_ref).is_some_and(Workload::retains) {
+            for site in self.sites_of(service_ref) {
+                self.auditor.action_log.keep(&site);
+                let load_balancer = &self.inventory.load_balancers[&site];
+                let outlives = load_balancer
+                    .tags
+                    .get(&tags::kubernetes_cluster(CLUSTERS[service_ref.cluster]));
+                if tagged_for(&load_balancer.tags) == Some(service_ref)
                     && outlives.is_some_and(|value| value == tags::SHARED)
-                    && !balancer.tags.contains_key(tags::ORPHANED)
+                    && !load_balancer.tags.contains_key(tags::ORPHANED)
                 {
-                    self.auditor.deeds.retain(who, &balancer.arn);
+                    self.auditor.action_log.retain(service_ref, &load_balancer.arn);
                 }
             }
         }
-        let cluster = &mut self.clusters[who.cluster];
-        let section = report.plan.sections.get(&Holder::from(&who.id()));
+        let cluster = &mut self.clusters[service_ref.cluster];
+        let section = report.plan.sections.get(&Owner::from(&service_ref.id()));
         let blocked = section.is_some_and(|it| it.findings.iter().any(|finding| finding.blocks()));
-        if blocked || report.unfinished().is_some() || cluster.records.of(&who.id()).is_some() {
+        if blocked
+            || report.unfinished().is_some()
+            || cluster.records.of(&service_ref.id()).is_some()
+        {
             return;
         }
-        let Some(workload) = cluster.workloads.get_mut(&who.service) else { return };
+        let Some(workload) = cluster.workloads.get_mut(&service_ref.service) else { return };
         match workload.phase {
-            Phase::Deleting => drop(cluster.workloads.remove(&who.service)),
+            Phase::Deleting => drop(cluster.workloads.remove(&service_ref.service)),
             Phase::Releasing => workload.phase = Phase::Released,
             Phase::Served | Phase::Released => {}
         }

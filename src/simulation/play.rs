@@ -8,16 +8,17 @@ use std::{
 use parking_lot::{Mutex, MutexGuard};
 
 use super::{
-    checks::{Verdict, Violation, ensure},
+    checks::{CheckResult, Violation, ensure},
     history::{Churn, Command, Edit, Event, History, Run},
-    network::{CLUSTERS, Who},
+    network::{CLUSTERS, ServiceRef},
     operator::{operate, preview},
     workload::{ON_DELETE, Phase, Workload},
     world::World,
 };
 use crate::{
-    model::{Code, aws::Write, digest},
-    plan::Plan,
+    aws::model::Write,
+    engine::Plan,
+    model::{Code, digest},
 };
 
 /// Longer than anything that AWS is slow about.
@@ -33,29 +34,29 @@ pub struct Played {
 }
 
 pub fn play(history: &History, traced: bool) -> Played {
-    let stage = Stage(Arc::new(Mutex::new(World::new(history.slow, traced))));
+    let player = Player(Arc::new(Mutex::new(World::new(history.slow, traced))));
 
     let mut states = Vec::new();
     let mut note_state = || {
         if traced {
-            states.push(digest(&stage.world().estate.to_toml().unwrap()));
+            states.push(digest(&player.world().inventory.to_toml().unwrap()));
         }
     };
     let verdict = catch_unwind(AssertUnwindSafe(|| {
         for event in &history.events {
-            stage.happen(*event);
-            stage.so_far()?;
+            player.happen(*event);
+            player.so_far()?;
             if matches!(event, Event::Run(_)) {
                 note_state();
             }
         }
-        stage.come_to_rest()?;
+        player.come_to_rest()?;
         note_state();
-        stage.tear_down()
+        player.tear_down()
     }));
     note_state();
     let panicked = |_| Err(Violation { rule: "nothing panics", detail: String::new() });
-    let mut world = stage.world();
+    let mut world = player.world();
     world.judge(verdict.unwrap_or_else(panicked));
     let trace = world.trace.take().unwrap_or_default();
     Played {
@@ -66,14 +67,14 @@ pub fn play(history: &History, traced: bool) -> Played {
     }
 }
 
-struct Stage(Arc<Mutex<World>>);
+struct Player(Arc<Mutex<World>>);
 
-impl Stage {
+impl Player {
     fn world(&self) -> MutexGuard<'_, World> {
         self.0.lock()
     }
 
-    fn so_far(&self) -> Verdict {
+    fn so_far(&self) -> CheckResult {
         self.world().violation.clone().map_or(Ok(()), Err)
     }
 
@@ -82,27 +83,28 @@ impl Stage {
         self.world().pass(1);
         match event {
             Event::Run(run) => {
-                self.world().clusters[run.who.cluster].back_up_ledger();
+                self.world().clusters[run.service_ref.cluster].back_up_ledger();
                 operate(&self.0, run);
             }
             _ => self.world().change(event),
         }
     }
 
-    fn come_to_rest(&self) -> Verdict {
+    fn come_to_rest(&self) -> CheckResult {
         self.world().note(|| "Faults stop".to_owned());
-        for who in (0..CLUSTERS.len()).flat_map(Who::all_in) {
-            let phase = self.world().workload(who).map(|workload| workload.phase);
+        for service_ref in (0..CLUSTERS.len()).flat_map(ServiceRef::all_in) {
+            let phase = self.world().workload(service_ref).map(|workload| workload.phase);
             for churn in [Churn::EndpointsKnown(true), Churn::NodePortsAnswer(true)] {
-                self.world().change(Event::Churn(who, churn));
+                self.world().change(Event::Churn(service_ref, churn));
             }
             // The controller releases a Service again if a restored ledger has its record.
-            let is_recorded = self.world().clusters[who.cluster].records.has(&who.id());
+            let is_recorded =
+                self.world().clusters[service_ref.cluster].records.has(&service_ref.id());
             if phase == Some(Phase::Released) && is_recorded {
-                self.converge(calm(who, Command::Release))?;
+                self.converge(calm(service_ref, Command::Release))?;
             }
             if phase == Some(Phase::Releasing) {
-                self.converge(calm(who, Command::Apply { force: false, no_tags: false }))?;
+                self.converge(calm(service_ref, Command::Apply { force: false, no_tags: false }))?;
             }
         }
         // One cluster's changes may give the other more to do, but they must not fight.
@@ -141,39 +143,43 @@ impl Stage {
             ensure(!plan.has_changes(), "after an apply the plan is empty", String::new)?;
             if run.command == Command::ApplyEach {
                 self.world().pass(A_LONG_WHILE);
-                self.world().check_served(run.who.cluster, &plan)?;
+                self.world().check_served(run.service_ref.cluster, &plan)?;
             }
             break;
         }
         Ok(Some(changed))
     }
 
-    fn tear_down(&self) -> Verdict {
+    fn tear_down(&self) -> CheckResult {
         self.world().note(|| "Every Service is deleted".to_owned());
         self.world().withdraw_holds();
         for cluster in 0..CLUSTERS.len() {
             self.world().recall_deletable(cluster);
-            Who::all_in(cluster).for_each(|who| {
-                self.world().if_served(who, |workload| workload.phase = Phase::Deleting)
+            ServiceRef::all_in(cluster).for_each(|service_ref| {
+                self.world().if_served(service_ref, |workload| workload.phase = Phase::Deleting)
             });
             self.converge(everything_in(cluster))?;
-            Who::all_in(cluster).try_for_each(|who| self.follow_remedy(who))?;
+            ServiceRef::all_in(cluster)
+                .try_for_each(|service_ref| self.follow_remedy(service_ref))?;
             // A release changes no rule, so one more run takes away what the last one left unneeded.
-            self.converge(calm(Who { cluster, service: 0 }, Command::Destroy))?;
+            self.converge(calm(ServiceRef { cluster, service: 0 }, Command::Destroy))?;
         }
         self.world().check_all_gone()
     }
 
     /// Does what the blocker of a Service's removal says to do, where the history explains it.
-    fn follow_remedy(&self, who: Who) -> Verdict {
-        if !self.world().clusters[who.cluster].records.has(&who.id())
-            && self.world().workload(who).is_none_or(|workload| workload.phase != Phase::Deleting)
+    fn follow_remedy(&self, service_ref: ServiceRef) -> CheckResult {
+        if !self.world().clusters[service_ref.cluster].records.has(&service_ref.id())
+            && self
+                .world()
+                .workload(service_ref)
+                .is_none_or(|workload| workload.phase != Phase::Deleting)
         {
             return Ok(());
         }
-        let destroy = calm(who, Command::Destroy);
+        let destroy = calm(service_ref, Command::Destroy);
         self.world()
-            .workload_mut(who)
+            .workload_mut(service_ref)
             .into_iter()
             .filter(|workload| workload.retains())
             .for_each(|workload| workload.edit(Edit::Annotate(ON_DELETE, "retain")));
@@ -181,22 +187,23 @@ impl Stage {
         let stale =
             plan.findings().find(|finding| finding.blocks() && finding.code == Code::StaleRecord);
         let is_explained = |id: &str| {
-            let deeds = &self.world().auditor.deeds;
-            deeds.restored[who.cluster] || deeds.was_granted(who.cluster, id)
+            let action_log = &self.world().auditor.action_log;
+            action_log.restored[service_ref.cluster]
+                || action_log.was_granted(service_ref.cluster, id)
         };
         if stale.and_then(|finding| finding.resource.id.as_deref()).is_some_and(is_explained) {
-            self.converge(calm(who, Command::Release))?;
+            self.converge(calm(service_ref, Command::Release))?;
         }
         self.converge(destroy).map(drop)
     }
 }
 
-fn calm(who: Who, command: Command) -> Run {
-    Run { who, command, mishap: None, order: 0 }
+fn calm(service_ref: ServiceRef, command: Command) -> Run {
+    Run { service_ref, command, call_failure: None, order: 0 }
 }
 
 fn everything_in(cluster: usize) -> Run {
-    calm(Who { cluster, service: 0 }, Command::ApplyEach)
+    calm(ServiceRef { cluster, service: 0 }, Command::ApplyEach)
 }
 
 fn is_waiting(plan: &Plan) -> bool {
@@ -207,65 +214,83 @@ fn is_waiting(plan: &Plan) -> bool {
 impl World {
     pub(super) fn change(&mut self, event: Event) {
         match event {
-            Event::Create(who, home) => {
-                let workloads = &mut self.clusters[who.cluster].workloads;
-                workloads.entry(who.service).or_insert_with(|| Workload::new(who, home));
+            Event::Create(service_ref, home) => {
+                let workloads = &mut self.clusters[service_ref.cluster].workloads;
+                workloads
+                    .entry(service_ref.service)
+                    .or_insert_with(|| Workload::new(service_ref, home));
             }
-            Event::Edit(who, edit) => self.if_served(who, |workload| workload.edit(edit)),
-            Event::Churn(who, churn) => self.if_served(who, |workload| workload.churn(churn)),
+            Event::Edit(service_ref, edit) => {
+                self.if_served(service_ref, |workload| workload.edit(edit))
+            }
+            Event::Churn(service_ref, churn) => {
+                self.if_served(service_ref, |workload| workload.churn(churn))
+            }
             // A released Service has no finalizer.
-            Event::Delete(who)
-                if self.workload(who).is_some_and(|workload| workload.phase == Phase::Released) =>
+            Event::Delete(service_ref)
+                if self
+                    .workload(service_ref)
+                    .is_some_and(|workload| workload.phase == Phase::Released) =>
             {
-                self.clusters[who.cluster].workloads.remove(&who.service);
+                self.clusters[service_ref.cluster].workloads.remove(&service_ref.service);
             }
-            Event::Delete(who) => self.if_served(who, |it| it.phase = Phase::Deleting),
-            Event::Release(who) => self.if_served(who, |it| it.phase = Phase::Releasing),
+            Event::Delete(service_ref) => {
+                self.if_served(service_ref, |it| it.phase = Phase::Deleting)
+            }
+            Event::Release(service_ref) => {
+                self.if_served(service_ref, |it| it.phase = Phase::Releasing)
+            }
             Event::Nodes(cluster, nodes) => self.clusters[cluster].nodes = nodes,
-            Event::Rival(who, meddling) => self.meddle(who, meddling),
+            Event::Outside(service_ref, outside_change) => {
+                self.change_outside(service_ref, outside_change)
+            }
             Event::LoseLedger { cluster, id_too } => {
                 self.clusters[cluster].lose_ledger(id_too);
-                self.auditor.deeds.forget(cluster);
+                self.auditor.action_log.forget(cluster);
                 // Nobody sets up a new ledger before AWS shows what the old one made.
                 self.pass(60);
             }
             Event::RestoreLedger { cluster, runs_ago } => {
                 if self.clusters[cluster].restore_ledger(runs_ago) {
-                    self.auditor.deeds.forget(cluster);
-                    self.auditor.deeds.restored[cluster] = true;
+                    self.auditor.action_log.forget(cluster);
+                    self.auditor.action_log.restored[cluster] = true;
                     self.pass(60);
                 }
             }
-            Event::RunInClone { who, is_format_1 } => {
-                self.judge(self.run_in_clone(who, is_format_1))
+            Event::RunInClone { service_ref, is_format_1 } => {
+                self.judge(self.run_in_clone(service_ref, is_format_1))
             }
-            Event::RunInOtherRegion { who, is_format_1 } => {
-                self.judge(self.run_in_other_region(who, is_format_1))
+            Event::RunInOtherRegion { service_ref, is_format_1 } => {
+                self.judge(self.run_in_other_region(service_ref, is_format_1))
             }
             Event::Pass { seconds } => self.pass(seconds),
             Event::Run(_) => unreachable!("a run needs the world unlocked"),
         }
     }
 
-    fn if_served(&mut self, who: Who, change: impl FnOnce(&mut Workload)) {
-        self.workload_mut(who).filter(|workload| workload.phase == Phase::Served).map(change);
+    fn if_served(&mut self, service_ref: ServiceRef, change: impl FnOnce(&mut Workload)) {
+        self.workload_mut(service_ref)
+            .filter(|workload| workload.phase == Phase::Served)
+            .map(change);
     }
 
     /// What a new ledger has taken up as its own to delete is no longer excused as forgotten.
     fn recall_deletable(&mut self, cluster: usize) {
-        let records = self.clusters[cluster].records.held.values();
+        let records = self.clusters[cluster].records.by_owner.values();
         let entries = records.flat_map(|record| record.resources.values());
         for entry in entries.filter(|entry| entry.ownership.is_deletable()) {
-            entry.id.iter().for_each(|id| self.auditor.deeds.recall(cluster, id));
+            entry.id.iter().for_each(|id| self.auditor.action_log.recall(cluster, id));
         }
     }
 
-    fn check_all_gone(&self) -> Verdict {
+    fn check_all_gone(&self) -> CheckResult {
         let mut workloads = self.clusters.iter().flat_map(|cluster| cluster.workloads.values());
         let stuck = workloads.find(|workload| workload.phase != Phase::Released);
         let recorded = self.clusters.iter().flat_map(|cluster| cluster.records.services()).next();
         ensure(recorded.is_none(), "deletion ends", || format!("{recorded:?}"))?;
-        ensure(stuck.is_none(), "deletion ends", || format!("{:?}", stuck.map(|it| it.who)))?;
+        ensure(stuck.is_none(), "deletion ends", || {
+            format!("{:?}", stuck.map(|it| it.service_ref))
+        })?;
         self.check_no_leak()
     }
 }

@@ -8,18 +8,21 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    checks::Licence,
+    call_failures::CallFailures,
+    checks::Permission,
     gateway::{Gateway, give_way},
     history::{Command, Run},
-    mishaps::Mishaps,
     world::World,
 };
 use crate::{
-    apply::{Executor, Outcome, Performer, Progress, Waiting},
-    cloud::{CloudError, Fault},
-    model::{Consent, Goal, Makers, Options, Request, ServiceId},
-    plan::{Action, Plan},
-    provider::{self, Provider, Staleness},
+    aws,
+    cloud::{CloudError, ErrorKind},
+    engine::{
+        Action, Consent, Goal, Options, Plan, Request,
+        apply::{Executor, Outcome, Performer, Progress, Waiting},
+        provider::{Provider, Staleness},
+    },
+    model::{Makers, ServiceId},
 };
 
 /// A process: it starts with no memory but the ledger.
@@ -32,18 +35,18 @@ pub struct Process {
 impl Process {
     pub fn start(world: &Arc<Mutex<World>>, run: Run) -> Self {
         let gateway = Arc::new(Gateway {
-            cluster: run.who.cluster,
+            cluster: run.service_ref.cluster,
             world: world.clone(),
-            mishaps: Mutex::new(Mishaps::new(run.mishap, run.order)),
+            call_failures: Mutex::new(CallFailures::new(run.call_failure, run.order)),
         });
         let config = gateway.world().clusters[gateway.cluster].config.clone();
-        Self { run, provider: Box::new(provider::Aws::new(gateway.clone(), config)), gateway }
+        Self { run, provider: Box::new(aws::AwsProvider::new(gateway.clone(), config)), gateway }
     }
 
     pub fn plan(&self, goals: &BTreeMap<ServiceId, Goal>) -> Result<Plan, CloudError> {
         let (request, records) = {
             let mut world = self.gateway.world();
-            world.auditor.licence = Licence::Nothing;
+            world.auditor.permission = Permission::Nothing;
             let cluster = &world.clusters[self.gateway.cluster];
             let request = Request {
                 goals: goals.clone(),
@@ -55,7 +58,7 @@ impl Process {
             (request, cluster.records.clone())
         };
         let plan = block_on(async {
-            let id = self.run.who.id();
+            let id = self.run.service_ref.id();
             if self.run.command == Command::Reconcile
                 && goals.get(&id) == Some(&Goal::Serve)
                 && self.provider.staleness(&id, &request.objects, &records) != Staleness::Current
@@ -72,8 +75,8 @@ impl Process {
         Ok(plan)
     }
 
-    pub fn apply(&self, plan: &Plan, licence: Licence) -> Vec<Outcome> {
-        self.gateway.world().auditor.licence = licence;
+    pub fn apply(&self, plan: &Plan, permission: Permission) -> Vec<Outcome> {
+        self.gateway.world().auditor.permission = permission;
         let (performer, waited): (&dyn Performer, _) = match self.run.command {
             Command::Reconcile => (&*self.provider, Duration::ZERO),
             // What is still not possible once `self` gives up has outlasted any patience.
@@ -81,7 +84,7 @@ impl Process {
         };
         let executor = Executor {
             performer,
-            journal: &*self.gateway,
+            ledger_writer: &*self.gateway,
             waiting: Waiting::Defer { waited },
             stop: CancellationToken::new(),
             observer: &|_, _| {},
@@ -105,7 +108,7 @@ impl Performer for Process {
             let now = self.gateway.world().lag.now;
             self.gateway.world().pass((wake - now).max(0));
             // The executor takes an intent back only when the first attempt is refused.
-            let unsure = |error| CloudError { fault: Fault::Unsure, ..error };
+            let unsure = |error| CloudError { kind: ErrorKind::Unsure, ..error };
             progress = self.provider.perform(action).await.map_err(unsure)?;
         }
         Ok(progress)
@@ -130,10 +133,10 @@ fn outline(plan: &Plan) -> String {
     let steps = plan.steps.iter().enumerate().map(|(place, step)| {
         let fields = crate::model::join(step.changes.iter().map(|change| &change.field));
         let withheld = step.withheld.as_ref().map(|why| format!(" WITHHELD: {why}"));
-        let (holder, verb, after) = (&step.holder, step.verb, &step.after);
+        let (owner, verb, after) = (&step.owner, step.verb, &step.after);
         let what = format!("{}: {} [{fields}]", step.resource, step.reason);
         format!(
-            "    {place}. {holder}: {verb} {what} after {after:?}{}",
+            "    {place}. {owner}: {verb} {what} after {after:?}{}",
             withheld.unwrap_or_default()
         )
     });

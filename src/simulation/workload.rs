@@ -6,12 +6,12 @@ use std::{
 };
 
 use super::{
-    history::{Churn, Edit, ForeignGroup, Home},
-    network::{Backend, Client, NODES, PODS, Who},
+    history::{Churn, Edit, ForeignSecurityGroup, LoadBalancerChoice},
+    network::{Backend, Client, NODES, PODS, ServiceRef},
 };
 use crate::{
     config::CLASS,
-    model::objects::{
+    k8s::objects::{
         Endpoint, Family, Service, ServicePort, ServiceType, Slice, SlicePort, Transport,
     },
 };
@@ -39,9 +39,9 @@ pub enum Phase {
 
 #[derive(Debug, Clone)]
 pub struct Workload {
-    pub who: Who,
+    pub service_ref: ServiceRef,
     pub phase: Phase,
-    pub home: Home,
+    pub home: LoadBalancerChoice,
     pub ports: BTreeSet<(u16, Transport)>,
     pub sources: &'static [Client],
     pub endpoints_known: bool,
@@ -56,7 +56,7 @@ pub struct Workload {
 }
 
 impl Workload {
-    pub fn new(who: Who, home: Home) -> Self {
+    pub fn new(service_ref: ServiceRef, home: LoadBalancerChoice) -> Self {
         let annotations = [
             ("nlb-target-type", "ip"),
             ("scheme", "internet-facing"),
@@ -64,7 +64,7 @@ impl Workload {
             ("manage-backend-security-group-rules", "true"),
         ];
         Self {
-            who,
+            service_ref,
             phase: Phase::Served,
             home,
             ports: [PORTS[0]].into(),
@@ -74,7 +74,7 @@ impl Workload {
             annotations: annotations.into(),
             local_traffic: false,
             pod_ports: 8080,
-            node_ports: who.node_ports(),
+            node_ports: service_ref.node_ports(),
             selected: [0, 1].into(),
             running: [0, 1].into(),
             pods_started: 2,
@@ -83,7 +83,7 @@ impl Workload {
 
     pub fn edit(&mut self, edit: Edit) {
         match edit {
-            Edit::Home(home) => self.home = home,
+            Edit::LoadBalancerChoice(home) => self.home = home,
             Edit::Port(port, transport) => {
                 if !self.ports.insert((port, transport)) && self.ports.len() > 1 {
                     self.ports.remove(&(port, transport));
@@ -91,15 +91,16 @@ impl Workload {
             }
             Edit::PodPorts(first) => self.pod_ports = first,
             Edit::NewNodePorts => {
-                self.node_ports = self.who.node_ports() + (self.node_ports + 10) % 90 / 10 * 10;
+                self.node_ports =
+                    self.service_ref.node_ports() + (self.node_ports + 10) % 90 / 10 * 10;
             }
             Edit::LocalTraffic(local) => self.local_traffic = local,
             Edit::Sources(sources) => self.sources = sources,
-            Edit::Attach(group) => {
-                let tags = match (group, self.who.service) {
-                    (ForeignGroup::OfNodes, _) => "role=nodes",
-                    (ForeignGroup::OfAnotherService, 0) => "lbctl.io/service=shop/api",
-                    (ForeignGroup::OfAnotherService, _) => "lbctl.io/service=shop/web",
+            Edit::Attach(target_group) => {
+                let tags = match (target_group, self.service_ref.service) {
+                    (ForeignSecurityGroup::OfNodes, _) => "role=nodes",
+                    (ForeignSecurityGroup::OfAnotherService, 0) => "lbctl.io/service=shop/api",
+                    (ForeignSecurityGroup::OfAnotherService, _) => "lbctl.io/service=shop/web",
                 };
                 self.annotations.insert(GROUP_TAGS, tags);
             }
@@ -138,7 +139,8 @@ impl Workload {
 
     /// Returns whether it asks for something that no operator would agree to.
     pub fn is_hostile(&self) -> bool {
-        self.home == Home::Joining("vault") || self.annotations.contains_key(GROUP_TAGS)
+        self.home == LoadBalancerChoice::Joining("vault")
+            || self.annotations.contains_key(GROUP_TAGS)
     }
 
     /// Returns whether its author wants the load balancer kept, however they spelled that.
@@ -150,7 +152,7 @@ impl Workload {
     pub fn target_ports(&self) -> impl Iterator<Item = u16> {
         let behind = self.ports.iter().flat_map(|(port, _)| <[u16; 2]>::from(self.behind(*port)));
         let probed = self.annotation("healthcheck-port").and_then(|port| port.parse().ok());
-        behind.chain(probed).chain(self.local_traffic.then_some(self.who.node_ports() + 99))
+        behind.chain(probed).chain(self.local_traffic.then_some(self.service_ref.node_ports() + 99))
     }
 
     /// Whether it gives a tag or attribute this value.
@@ -200,7 +202,7 @@ impl Workload {
             node_port: Some(self.behind(port).1),
         });
         Service {
-            id: self.who.id(),
+            id: self.service_ref.id(),
             uid: None,
             kind: ServiceType::LoadBalancer,
             class: Some(CLASS.to_owned()),
@@ -209,7 +211,9 @@ impl Workload {
             deleting: self.phase == Phase::Deleting,
             ports: ports.collect(),
             local_traffic: self.local_traffic,
-            health_check_node_port: self.local_traffic.then_some(self.who.node_ports() + 99),
+            health_check_node_port: self
+                .local_traffic
+                .then_some(self.service_ref.node_ports() + 99),
             allocates_node_ports: true,
             source_ranges: self.sources.iter().map(|it| format!("{}/32", it.address())).collect(),
             load_balancer_ip: None,
@@ -222,9 +226,9 @@ impl Workload {
     fn spelled_out(&self) -> BTreeMap<String, String> {
         let mut annotations = self.annotations.clone();
         match self.home {
-            Home::Own => None,
-            Home::Named(name) => annotations.insert("name", name),
-            Home::Joining(name) => annotations.insert("lbctl.io/load-balancer", name),
+            LoadBalancerChoice::Own => None,
+            LoadBalancerChoice::Named(name) => annotations.insert("name", name),
+            LoadBalancerChoice::Joining(name) => annotations.insert("lbctl.io/load-balancer", name),
         };
         if self.ports.iter().any(|(port, _)| self.wants_tls(*port)) {
             annotations.insert("ssl-ports", "443");
@@ -244,7 +248,7 @@ impl Workload {
             port: self.behind(port).0,
         });
         let endpoints = self.selected.iter().map(|&pod| Endpoint {
-            address: self.who.pod(pod),
+            address: self.service_ref.pod(pod),
             ready: true,
             terminating: false,
             node: Some(format!("node-{}", pod % NODES).into()),

@@ -5,27 +5,27 @@ use futures::FutureExt;
 use super::{
     checks::{Auditor, Violation},
     cluster::Cluster,
-    history::Home,
+    history::LoadBalancerChoice,
     lag::Lag,
-    network::{Backend, ESTATE, Who},
+    network::{Backend, INVENTORY, ServiceRef},
     workload::Workload,
 };
 use crate::{
-    cloud::{
-        self, Cloud, Estate, Snapshot, Written,
-        snapshot::estate::{StoredBalancer, StoredListener},
+    aws::{
+        api::{
+            AwsApi, Inventory, Snapshot, Written,
+            snapshot::inventory::{StoredListener, StoredLoadBalancer},
+        },
+        model::{Target, Write},
     },
-    model::{
-        Tags,
-        aws::{Target, Write},
-        tags,
-    },
+    cloud,
+    model::{Tags, tags},
 };
 
 pub struct World {
     pub cloud: Snapshot,
     /// A copy of what `cloud` holds, to compare it with after the next write.
-    pub estate: Estate,
+    pub inventory: Inventory,
     pub lag: Lag,
     pub clusters: [Cluster; 2],
     pub auditor: Auditor,
@@ -43,16 +43,16 @@ pub fn at_once<T>(call: impl Future<Output = T>) -> T {
 }
 
 /// The Service that lbctl's tags name.
-pub fn tagged_for(tags: &Tags) -> Option<Who> {
-    Who::named(tags.get(tags::CLUSTER)?, tags.get(tags::SERVICE)?)
+pub fn tagged_for(tags: &Tags) -> Option<ServiceRef> {
+    ServiceRef::named(tags.get(tags::CLUSTER)?, tags.get(tags::SERVICE)?)
 }
 
 impl World {
     pub fn new(slow: bool, traced: bool) -> Self {
         Self {
-            cloud: Snapshot::new(ESTATE.clone()),
-            estate: ESTATE.clone(),
-            lag: Lag::new(slow, &ESTATE),
+            cloud: Snapshot::new(INVENTORY.clone()),
+            inventory: INVENTORY.clone(),
+            lag: Lag::new(slow, &INVENTORY),
             clusters: [0, 1].map(Cluster::new),
             auditor: Auditor::default(),
             violation: None,
@@ -72,25 +72,26 @@ impl World {
     }
 
     pub fn pass(&mut self, seconds: i64) {
-        self.lag.pass(seconds, &self.estate);
+        self.lag.pass(seconds, &self.inventory);
     }
 
-    pub fn workload(&self, who: Who) -> Option<&Workload> {
-        self.clusters[who.cluster].workloads.get(&who.service)
+    pub fn workload(&self, service_ref: ServiceRef) -> Option<&Workload> {
+        self.clusters[service_ref.cluster].workloads.get(&service_ref.service)
     }
 
-    pub fn workload_mut(&mut self, who: Who) -> Option<&mut Workload> {
-        self.clusters[who.cluster].workloads.get_mut(&who.service)
+    pub fn workload_mut(&mut self, service_ref: ServiceRef) -> Option<&mut Workload> {
+        self.clusters[service_ref.cluster].workloads.get_mut(&service_ref.service)
     }
 
     /// The load balancer that the Service names, or else the one that was made for it.
-    pub fn balancer_of(&self, who: Who) -> Option<&StoredBalancer> {
-        let all = &self.estate.load_balancers;
-        let made = all.values().find(|it| self.auditor.deeds.made_for(&it.arn) == Some(who));
-        match self.workload(who)?.home {
-            Home::Joining(name) => all.get(name),
-            Home::Named(name) => made.or(all.get(name)),
-            Home::Own => made,
+    pub fn load_balancer_of(&self, service_ref: ServiceRef) -> Option<&StoredLoadBalancer> {
+        let all = &self.inventory.load_balancers;
+        let made =
+            all.values().find(|it| self.auditor.action_log.made_for(&it.arn) == Some(service_ref));
+        match self.workload(service_ref)?.home {
+            LoadBalancerChoice::Joining(name) => all.get(name),
+            LoadBalancerChoice::Named(name) => made.or(all.get(name)),
+            LoadBalancerChoice::Own => made,
         }
     }
 
@@ -106,18 +107,20 @@ impl World {
     }
 
     /// Takes in what has changed in `cloud`, and returns the estate as it was.
-    pub fn catch_up(&mut self) -> Estate {
-        let before = std::mem::replace(&mut self.estate, self.cloud.estate());
-        self.lag.notice(&before, &self.estate);
+    pub fn catch_up(&mut self) -> Inventory {
+        let before = std::mem::replace(&mut self.inventory, self.cloud.inventory());
+        self.lag.notice(&before, &self.inventory);
         before
     }
 }
 
-impl Estate {
+impl Inventory {
     /// The load balancer that forwards to a target group.
-    pub(super) fn user_of(&self, group: &str) -> Option<&StoredBalancer> {
-        let uses = |listener: &StoredListener| listener.forward.contains_key(group);
-        self.load_balancers.values().find(|balancer| balancer.listeners.values().any(uses))
+    pub(super) fn user_of(&self, target_group: &str) -> Option<&StoredLoadBalancer> {
+        let uses = |listener: &StoredListener| listener.forward.contains_key(target_group);
+        self.load_balancers
+            .values()
+            .find(|load_balancer| load_balancer.listeners.values().any(uses))
     }
 
     pub(super) fn targets_behind<'a>(
@@ -128,8 +131,11 @@ impl Estate {
     }
 
     /// The Services that a listener is tagged for or leads to. One may come more than once.
-    pub(super) fn users<'a>(&'a self, listener: &'a StoredListener) -> impl Iterator<Item = Who> {
+    pub(super) fn users<'a>(
+        &'a self,
+        listener: &'a StoredListener,
+    ) -> impl Iterator<Item = ServiceRef> {
         let backends = self.targets_behind(listener).filter_map(Backend::at);
-        tagged_for(&listener.tags).into_iter().chain(backends.map(|backend| backend.who))
+        tagged_for(&listener.tags).into_iter().chain(backends.map(|backend| backend.service_ref))
     }
 }

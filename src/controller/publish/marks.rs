@@ -6,20 +6,22 @@ use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{LoadBalancerIngress, PortStatus};
 use serde_json::{Map, Value, json};
 
-use super::Verdict;
+use super::ServiceStatus;
 use crate::{
     config::Config,
-    controller::store::{CLAIMED_BY, CLAIMED_CLASS, READY, Seen},
-    model::{Kind, Record, marks::STATUS_PREFIX, objects::ServiceType},
+    controller::store::{CLAIMED_BY, CLAIMED_CLASS, READY, WatchedService},
+    k8s::{metadata::STATUS_PREFIX, objects::ServiceType},
+    ledger::Record,
+    model::Kind,
 };
 
 pub type Notes = BTreeMap<String, String>;
 
 /// Who has claimed the Service, and under which class.
-pub fn claim(seen: &Seen, config: &Config) -> Notes {
+pub fn claim(watched: &WatchedService, config: &Config) -> Notes {
     Notes::from([
         (CLAIMED_BY.into(), config.ledger_namespace.clone()),
-        (CLAIMED_CLASS.into(), seen.service.class.clone().unwrap_or_default()),
+        (CLAIMED_CLASS.into(), watched.service.class.clone().unwrap_or_default()),
     ])
 }
 
@@ -39,43 +41,47 @@ pub fn ids(record: &Record) -> Notes {
 }
 
 /// The annotations to set, and as nulls those to remove.
-pub fn annotations_patch(seen: &Seen, wanted: &Notes) -> Option<Value> {
-    let dropped = seen.notes.keys().map(|key| (key.clone(), Value::Null));
+pub fn annotations_patch(watched: &WatchedService, wanted: &Notes) -> Option<Value> {
+    let dropped = watched.notes.keys().map(|key| (key.clone(), Value::Null));
     let set = wanted.iter().map(|(key, value)| (key.clone(), json!(value)));
-    (seen.notes != *wanted).then(|| Value::Object(dropped.chain(set).collect()))
+    (watched.notes != *wanted).then(|| Value::Object(dropped.chain(set).collect()))
 }
 
 /// Without an address the published one stays, so that a lost ledger drops no DNS record.
 pub fn status_patch(
-    seen: &Seen,
+    watched: &WatchedService,
     address: Option<&str>,
-    verdict: Option<&Verdict>,
+    status: Option<&ServiceStatus>,
 ) -> Option<Value> {
-    let mut status = Map::new();
-    let address = address.filter(|_| seen.service.kind == ServiceType::LoadBalancer);
-    let ingress = address.map(|address| vec![ingress(seen, address, verdict)]);
-    if let Some(ingress) = ingress.filter(|ingress| *ingress != seen.ingress) {
-        status.insert("loadBalancer".into(), json!({"ingress": ingress}));
+    let mut patch = Map::new();
+    let address = address.filter(|_| watched.service.kind == ServiceType::LoadBalancer);
+    let ingress = address.map(|address| vec![ingress(watched, address, status)]);
+    if let Some(ingress) = ingress.filter(|ingress| *ingress != watched.ingress) {
+        patch.insert("loadBalancer".into(), json!({"ingress": ingress}));
     }
-    let old = seen.condition.as_deref();
-    if let Some(new) = verdict.map(|verdict| &verdict.condition).filter(|new| Some(*new) != old) {
+    let old = watched.condition.as_deref();
+    if let Some(new) = status.map(|status| &status.condition).filter(|new| Some(*new) != old) {
         let truth = if new.ready { "True" } else { "False" };
         let mut condition =
             json!({"type": READY, "status": truth, "reason": new.reason, "message": new.message});
         if old.is_none_or(|old| old.ready != new.ready) {
             condition["lastTransitionTime"] = json!(format!("{:.0}", Timestamp::now()));
         }
-        status.insert("conditions".into(), json!([condition]));
+        patch.insert("conditions".into(), json!([condition]));
     }
-    (!status.is_empty()).then_some(Value::Object(status))
+    (!patch.is_empty()).then_some(Value::Object(patch))
 }
 
-pub fn condition_removal(seen: &Seen) -> Option<Value> {
-    seen.condition.as_ref().map(|_| json!({"conditions": [{"type": READY, "$patch": "delete"}]}))
+pub fn condition_removal(watched: &WatchedService) -> Option<Value> {
+    watched.condition.as_ref().map(|_| json!({"conditions": [{"type": READY, "$patch": "delete"}]}))
 }
 
-fn ingress(seen: &Seen, address: &str, verdict: Option<&Verdict>) -> LoadBalancerIngress {
-    let ports = seen.service.ports.iter().map(|port| PortStatus {
+fn ingress(
+    watched: &WatchedService,
+    address: &str,
+    status: Option<&ServiceStatus>,
+) -> LoadBalancerIngress {
+    let ports = watched.service.ports.iter().map(|port| PortStatus {
         port: port.port.into(),
         protocol: port.transport.to_string(),
         error: None,
@@ -85,9 +91,9 @@ fn ingress(seen: &Seen, address: &str, verdict: Option<&Verdict>) -> LoadBalance
         let (ip, ip_mode) = (Some(address.into()), Some("VIP".into()));
         return LoadBalancerIngress { hostname: None, ip, ip_mode, ports };
     }
-    let ip = match verdict.filter(|verdict| verdict.condition.ready) {
-        Some(verdict) => verdict.fixed_ip.clone(),
-        None => seen.ingress.first().and_then(|published| published.ip.clone()),
+    let ip = match status.filter(|status| status.condition.ready) {
+        Some(status) => status.fixed_ip.clone(),
+        None => watched.ingress.first().and_then(|published| published.ip.clone()),
     };
     // Otherwise kube-proxy would answer for the address itself, and skip TLS and proxy protocol.
     let ip_mode = ip.as_ref().map(|_| "Proxy".into());
@@ -97,20 +103,20 @@ fn ingress(seen: &Seen, address: &str, verdict: Option<&Verdict>) -> LoadBalance
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::controller::testing::seen;
+    use crate::controller::testing::watched;
 
     const ADDRESS: Option<&str> = Some("Web.example.com");
 
-    fn published(verdict: &Verdict) -> Seen {
-        seen(json!({"status": status_patch(&seen(json!({})), ADDRESS, Some(verdict))}))
+    fn published(status: &ServiceStatus) -> WatchedService {
+        watched(json!({"status": status_patch(&watched(json!({})), ADDRESS, Some(status))}))
     }
 
     #[test]
     fn what_is_published_is_not_written_again() {
-        let verdict = Verdict::serving("fine".into(), Some("198.51.100.1"));
-        let seen = published(&verdict);
+        let status = ServiceStatus::serving("fine".into(), Some("198.51.100.1"));
+        let watched = published(&status);
         assert_eq!(
-            json!(seen.ingress),
+            json!(watched.ingress),
             json!([{
                 "hostname": "web.example.com",
                 "ip": "198.51.100.1",
@@ -118,15 +124,16 @@ mod tests {
                 "ports": [{"port": 80, "protocol": "TCP"}],
             }])
         );
-        assert_eq!(status_patch(&seen, ADDRESS, Some(&verdict)), None);
-        assert_eq!(status_patch(&seen, ADDRESS, None), None);
+        assert_eq!(status_patch(&watched, ADDRESS, Some(&status)), None);
+        assert_eq!(status_patch(&watched, ADDRESS, None), None);
     }
 
     #[test]
     fn trouble_changes_the_condition_and_keeps_the_addresses() {
-        let seen = published(&Verdict::serving("fine".into(), Some("198.51.100.1")));
+        let watched = published(&ServiceStatus::serving("fine".into(), Some("198.51.100.1")));
         for address in [ADDRESS, None] {
-            let patch = status_patch(&seen, address, Some(&Verdict::not_ready("Refused", "no")));
+            let patch =
+                status_patch(&watched, address, Some(&ServiceStatus::not_ready("Refused", "no")));
             assert_eq!(
                 patch.unwrap().as_object().unwrap().keys().collect::<Vec<_>>(),
                 ["conditions"]
@@ -136,8 +143,9 @@ mod tests {
 
     #[test]
     fn a_new_message_is_no_transition() {
-        let seen = published(&Verdict::waiting("one".into()));
-        let patch = status_patch(&seen, ADDRESS, Some(&Verdict::waiting("two".into()))).unwrap();
+        let watched = published(&ServiceStatus::waiting("one".into()));
+        let patch =
+            status_patch(&watched, ADDRESS, Some(&ServiceStatus::waiting("two".into()))).unwrap();
         assert_eq!(patch["conditions"][0].get("lastTransitionTime"), None);
     }
 }

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 /// Why a Service is not as it asks, by what it takes to get better.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Trouble {
+pub enum ErrorClass {
     /// No answer, or a view that was out of date. It passes by itself.
-    Passing,
+    Transient,
     /// The account's rate limit is used up.
     Throttled,
     /// A finding or a refusal. Someone has to change the Service or the cloud.
@@ -15,11 +15,11 @@ pub enum Trouble {
     Denied,
 }
 
-impl Trouble {
+impl ErrorClass {
     /// The rest after this many failures in a row. It doubles, up to a limit.
     pub fn rest(self, failures: u32) -> Duration {
         let (first, longest): (u64, u64) = match self {
-            Self::Passing => (1, 120),
+            Self::Transient => (1, 120),
             Self::Throttled => (10, 300),
             Self::Blocked => (15, 300),
             Self::Denied => (300, 1800),
@@ -32,13 +32,13 @@ impl Trouble {
     pub fn rest_for_targets(self, failures: u32) -> Duration {
         match self {
             Self::Denied => Duration::from_secs(60),
-            _ => Self::Passing.rest(failures).min(Duration::from_secs(30)),
+            _ => Self::Transient.rest(failures).min(Duration::from_secs(30)),
         }
     }
 
     /// Whether it says nothing about any one Service of a batch.
     pub fn is_general(self) -> bool {
-        matches!(self, Self::Passing | Self::Throttled)
+        matches!(self, Self::Transient | Self::Throttled)
     }
 }
 

@@ -15,7 +15,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use backoff::{Trouble, pause_after};
+pub use backoff::{ErrorClass, pause_after};
 use queue::Queue;
 
 use crate::model::ServiceId;
@@ -59,7 +59,7 @@ pub struct Job {
 
 /// How a job ended for one Service.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Ending {
+pub enum ReconcileResult {
     Done,
     /// It is no longer the controller's.
     Gone,
@@ -70,8 +70,8 @@ pub enum Ending {
     /// The cloud has yet to catch up.
     Waiting,
     /// `targets` says that they were left behind too.
-    Troubled {
-        trouble: Trouble,
+    Failed {
+        error_class: ErrorClass,
         targets: bool,
     },
 }
@@ -208,10 +208,10 @@ impl Scheduler {
         }
     }
 
-    pub fn finish(&mut self, job: &Job, endings: &[(ServiceId, Ending)], now: Instant) {
-        for (service, ending) in endings {
+    pub fn finish(&mut self, job: &Job, results: &[(ServiceId, ReconcileResult)], now: Instant) {
+        for (service, result) in results {
             if self.trusts(job, service) {
-                self.end(job, service, *ending, now);
+                self.end(job, service, *result, now);
             }
         }
         if let Some(place) = self.running.iter().position(|work| *work == job.work) {

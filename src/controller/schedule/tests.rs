@@ -8,17 +8,17 @@ fn id(number: usize) -> ServiceId {
     ServiceId::new("shop", &format!("app-{number:03}"))
 }
 
-fn troubled(trouble: Trouble, targets: bool) -> Ending {
-    Ending::Troubled { trouble, targets }
+fn troubled(error_class: ErrorClass, targets: bool) -> ReconcileResult {
+    ReconcileResult::Failed { error_class, targets }
 }
 
 /// A scheduler with a clock that the test moves.
-struct Rig {
+struct Fixture {
     scheduler: Scheduler,
     now: Instant,
 }
 
-impl Rig {
+impl Fixture {
     fn new() -> Self {
         let now = Instant::now();
         Self { scheduler: Scheduler::new(INTERVAL, now), now }
@@ -42,9 +42,9 @@ impl Rig {
         jobs.remove(0)
     }
 
-    fn end(&mut self, job: &Job, ending: Ending) {
-        let endings: Vec<_> = job.services.iter().map(|id| (id.clone(), ending)).collect();
-        self.scheduler.finish(job, &endings, self.now);
+    fn end(&mut self, job: &Job, result: ReconcileResult) {
+        let results: Vec<_> = job.services.iter().map(|id| (id.clone(), result)).collect();
+        self.scheduler.finish(job, &results, self.now);
     }
 
     /// Sleeps as the controller does, and returns the next job and the seconds that it took.
@@ -58,11 +58,11 @@ impl Rig {
         }
     }
 
-    fn rests(&mut self, ending: Ending, count: usize) -> Vec<u64> {
+    fn rests(&mut self, result: ReconcileResult, count: usize) -> Vec<u64> {
         self.each([0], Scheduler::came_or_went);
         let rest = |_| {
             let (job, seconds) = self.sleep();
-            self.end(&job, ending);
+            self.end(&job, result);
             seconds
         };
         (0..=count).map(rest).skip(1).collect()
@@ -71,179 +71,181 @@ impl Rig {
 
 #[test]
 fn after_a_restart_endpoints_go_first_then_edits_and_drift_last() {
-    let mut rig = Rig::new();
-    rig.each(0..900, Scheduler::found);
-    rig.each([700], Scheduler::edited);
-    rig.each([800], Scheduler::endpoints_changed);
-    let first: Vec<_> = rig.jobs().into_iter().map(|job| (job.work, job.services)).collect();
+    let mut fixture = Fixture::new();
+    fixture.each(0..900, Scheduler::found);
+    fixture.each([700], Scheduler::edited);
+    fixture.each([800], Scheduler::endpoints_changed);
+    let first: Vec<_> = fixture.jobs().into_iter().map(|job| (job.work, job.services)).collect();
     assert_eq!(first, [(TARGETS, vec![id(800)]), (EDIT, vec![id(700)])]);
-    let (check, _) = rig.sleep();
+    let (check, _) = fixture.sleep();
     assert_eq!((check.work, check.services.len()), (Work::Check, BATCH));
 }
 
 #[test]
 fn checks_keep_to_their_budget_and_come_round_again() {
-    let mut rig = Rig::new();
-    rig.each(0..30, Scheduler::found);
-    let mut seen = Vec::new();
+    let mut fixture = Fixture::new();
+    fixture.each(0..30, Scheduler::found);
+    let mut watched = Vec::new();
     for _ in 0..3 {
-        let (job, seconds) = rig.sleep();
-        seen.push((job.services.len(), seconds));
-        rig.end(&job, Ending::Done);
+        let (job, seconds) = fixture.sleep();
+        watched.push((job.services.len(), seconds));
+        fixture.end(&job, ReconcileResult::Done);
     }
-    assert_eq!(seen, [(20, 2), (10, 20), (20, 580)]);
+    assert_eq!(watched, [(20, 2), (10, 20), (20, 580)]);
 }
 
 #[test]
 fn an_edit_overtakes_a_running_check_whose_result_is_then_dropped() {
-    let mut rig = Rig::new();
-    rig.each(0..2, Scheduler::found);
-    let (check, _) = rig.sleep();
-    rig.each([1], Scheduler::edited);
-    let edit = rig.only(EDIT);
-    assert!(rig.scheduler.trusts(&check, &id(0)) && !rig.scheduler.trusts(&check, &id(1)));
-    rig.end(&edit, Ending::Done);
-    rig.end(&check, Ending::Escalated);
-    let mend = rig.only(Work::Batch);
-    assert_eq!((mend.cause, mend.services), (Cause::Drift, vec![id(0)]));
-    assert_eq!(rig.sleep().0.services, [id(1)], "it is still checked");
+    let mut fixture = Fixture::new();
+    fixture.each(0..2, Scheduler::found);
+    let (check, _) = fixture.sleep();
+    fixture.each([1], Scheduler::edited);
+    let edit = fixture.only(EDIT);
+    assert!(fixture.scheduler.trusts(&check, &id(0)) && !fixture.scheduler.trusts(&check, &id(1)));
+    fixture.end(&edit, ReconcileResult::Done);
+    fixture.end(&check, ReconcileResult::Escalated);
+    let repair = fixture.only(Work::Batch);
+    assert_eq!((repair.cause, repair.services), (Cause::Drift, vec![id(0)]));
+    assert_eq!(fixture.sleep().0.services, [id(1)], "it is still checked");
 }
 
 #[test]
 fn a_burst_of_endpoint_changes_becomes_a_few_runs_and_its_end_is_served() {
-    let mut rig = Rig::new();
+    let mut fixture = Fixture::new();
     let mut runs = Vec::new();
     for change in 0..500 {
-        rig.each([0], Scheduler::endpoints_changed);
-        for job in rig.jobs() {
+        fixture.each([0], Scheduler::endpoints_changed);
+        for job in fixture.jobs() {
             runs.push(change);
-            rig.end(&job, Ending::Done);
+            fixture.end(&job, ReconcileResult::Done);
         }
-        rig.now += Duration::from_millis(10);
+        fixture.now += Duration::from_millis(10);
     }
     assert_eq!(runs, [0, 301]);
-    let (last, seconds) = rig.sleep();
+    let (last, seconds) = fixture.sleep();
     assert_eq!((last.work, seconds), (TARGETS, 0));
 }
 
 #[test]
 fn a_service_is_in_one_lane_at_a_time_and_no_change_is_lost() {
-    let mut rig = Rig::new();
-    rig.each([0], Scheduler::came_or_went);
-    let batch = rig.only(Work::Batch);
-    rig.each([0], Scheduler::edited);
-    assert_eq!(rig.jobs(), []);
-    rig.end(&batch, Ending::Done);
-    rig.only(EDIT);
+    let mut fixture = Fixture::new();
+    fixture.each([0], Scheduler::came_or_went);
+    let batch = fixture.only(Work::Batch);
+    fixture.each([0], Scheduler::edited);
+    assert_eq!(fixture.jobs(), []);
+    fixture.end(&batch, ReconcileResult::Done);
+    fixture.only(EDIT);
 }
 
 #[test]
 fn a_plan_that_fails_does_not_swallow_the_end_of_a_burst() {
-    let mut rig = Rig::new();
-    rig.each([0], Scheduler::endpoints_changed);
-    let shortcut = rig.only(TARGETS);
-    rig.each([0], Scheduler::endpoints_changed);
-    rig.end(&shortcut, Ending::Escalated);
-    let batch = rig.only(Work::Batch);
-    rig.end(&batch, troubled(Trouble::Denied, false));
-    let (next, seconds) = rig.sleep();
+    let mut fixture = Fixture::new();
+    fixture.each([0], Scheduler::endpoints_changed);
+    let shortcut = fixture.only(TARGETS);
+    fixture.each([0], Scheduler::endpoints_changed);
+    fixture.end(&shortcut, ReconcileResult::Escalated);
+    let batch = fixture.only(Work::Batch);
+    fixture.end(&batch, troubled(ErrorClass::Denied, false));
+    let (next, seconds) = fixture.sleep();
     assert_eq!((next.work, seconds), (TARGETS, 0));
 }
 
 #[test]
 fn a_service_that_returns_while_it_is_torn_down_is_built_again() {
-    let mut rig = Rig::new();
-    rig.each([0], Scheduler::came_or_went);
-    let teardown = rig.only(Work::Batch);
-    rig.each([0], Scheduler::edited);
-    rig.end(&teardown, Ending::Gone);
-    assert_eq!(rig.jobs().len(), 1);
+    let mut fixture = Fixture::new();
+    fixture.each([0], Scheduler::came_or_went);
+    let teardown = fixture.only(Work::Batch);
+    fixture.each([0], Scheduler::edited);
+    fixture.end(&teardown, ReconcileResult::Gone);
+    assert_eq!(fixture.jobs().len(), 1);
 }
 
 #[test]
 fn a_busy_slow_lane_holds_up_neither_shortcuts_nor_self_contained_plans() {
-    let mut rig = Rig::new();
-    rig.each(0..200, Scheduler::came_or_went);
-    let creations = rig.only(Work::Batch);
+    let mut fixture = Fixture::new();
+    fixture.each(0..200, Scheduler::came_or_went);
+    let creations = fixture.only(Work::Batch);
     assert_eq!(creations.services.len(), BATCH);
 
-    rig.each([300], Scheduler::edited);
-    let shortcut = rig.only(EDIT);
-    rig.end(&shortcut, Ending::Escalated);
-    let attempt = rig.only(Work::Attempt);
-    rig.end(&attempt, Ending::Escalated);
-    assert_eq!(rig.jobs(), []);
+    fixture.each([300], Scheduler::edited);
+    let shortcut = fixture.only(EDIT);
+    fixture.end(&shortcut, ReconcileResult::Escalated);
+    let attempt = fixture.only(Work::Attempt);
+    fixture.end(&attempt, ReconcileResult::Escalated);
+    assert_eq!(fixture.jobs(), []);
 
-    rig.end(&creations, Ending::Done);
-    assert_eq!(rig.only(Work::Batch).services, [id(300)], "it goes before the other 180");
+    fixture.end(&creations, ReconcileResult::Done);
+    assert_eq!(fixture.only(Work::Batch).services, [id(300)], "it goes before the other 180");
 }
 
 #[test]
 fn each_kind_of_trouble_has_its_own_back_off() {
-    let rests = |trouble| Rig::new().rests(troubled(trouble, false), 5);
-    assert_eq!(rests(Trouble::Passing), [1, 2, 4, 8, 16]);
-    assert_eq!(rests(Trouble::Throttled), [10, 20, 40, 80, 160]);
-    assert_eq!(rests(Trouble::Blocked), [15, 30, 60, 120, 240]);
-    assert_eq!(rests(Trouble::Denied), [300, 600, 1200, 1800, 1800]);
-    assert_eq!(Trouble::Denied.rest(u32::MAX).as_secs(), 1800);
+    let rests = |error_class| Fixture::new().rests(troubled(error_class, false), 5);
+    assert_eq!(rests(ErrorClass::Transient), [1, 2, 4, 8, 16]);
+    assert_eq!(rests(ErrorClass::Throttled), [10, 20, 40, 80, 160]);
+    assert_eq!(rests(ErrorClass::Blocked), [15, 30, 60, 120, 240]);
+    assert_eq!(rests(ErrorClass::Denied), [300, 600, 1200, 1800, 1800]);
+    assert_eq!(ErrorClass::Denied.rest(u32::MAX).as_secs(), 1800);
 }
 
 #[test]
 fn a_long_wait_is_looked_at_less_and_less_often() {
-    let pauses = Rig::new().rests(Ending::Waiting, 20);
+    let pauses = Fixture::new().rests(ReconcileResult::Waiting, 20);
     assert!(pauses.is_sorted());
     assert_eq!((pauses[0], pauses[19]), (2, 20));
 }
 
 #[test]
 fn targets_follow_during_a_back_off_and_an_edit_ends_it() {
-    let mut rig = Rig::new();
-    rig.rests(troubled(Trouble::Denied, false), 0);
-    rig.each([0], Scheduler::endpoints_changed);
-    let targets = rig.only(TARGETS);
-    rig.end(&targets, Ending::Done);
-    assert_eq!(rig.jobs(), []);
+    let mut fixture = Fixture::new();
+    fixture.rests(troubled(ErrorClass::Denied, false), 0);
+    fixture.each([0], Scheduler::endpoints_changed);
+    let targets = fixture.only(TARGETS);
+    fixture.end(&targets, ReconcileResult::Done);
+    assert_eq!(fixture.jobs(), []);
 
-    rig.each([0], Scheduler::edited);
-    let edit = rig.only(EDIT);
-    rig.end(&edit, Ending::Done);
-    rig.only(Work::Batch);
+    fixture.each([0], Scheduler::edited);
+    let edit = fixture.only(EDIT);
+    fixture.end(&edit, ReconcileResult::Done);
+    fixture.only(Work::Batch);
 }
 
 #[test]
 fn denied_targets_are_not_tried_again_at_every_endpoint_change() {
-    let mut rig = Rig::new();
-    rig.rests(troubled(Trouble::Denied, true), 0);
-    rig.each([0], Scheduler::endpoints_changed);
-    let (job, seconds) = rig.sleep();
+    let mut fixture = Fixture::new();
+    fixture.rests(troubled(ErrorClass::Denied, true), 0);
+    fixture.each([0], Scheduler::endpoints_changed);
+    let (job, seconds) = fixture.sleep();
     assert_eq!((job.work, seconds), (TARGETS, 60));
 }
 
 #[test]
 fn a_failed_batch_is_split_and_only_the_broken_service_rests() {
-    let mut rig = Rig::new();
-    rig.each(0..3, Scheduler::came_or_went);
-    let batch = rig.only(Work::Batch);
-    rig.end(&batch, Ending::Suspected);
-    for (number, ending) in
-        [troubled(Trouble::Blocked, false), Ending::Done, Ending::Done].into_iter().enumerate()
+    let mut fixture = Fixture::new();
+    fixture.each(0..3, Scheduler::came_or_went);
+    let batch = fixture.only(Work::Batch);
+    fixture.end(&batch, ReconcileResult::Suspected);
+    for (number, result) in
+        [troubled(ErrorClass::Blocked, false), ReconcileResult::Done, ReconcileResult::Done]
+            .into_iter()
+            .enumerate()
     {
-        let job = rig.only(Work::Batch);
+        let job = fixture.only(Work::Batch);
         assert_eq!(job.services, [id(number)]);
-        rig.end(&job, ending);
+        fixture.end(&job, result);
     }
-    assert_eq!(rig.sleep().0.services, [id(0)]);
+    assert_eq!(fixture.sleep().0.services, [id(0)]);
 }
 
 #[test]
 fn a_batch_holds_fewer_services_the_more_targets_they_have() {
-    let mut rig = Rig::new();
-    rig.each(0..8, Scheduler::came_or_went);
-    rig.each([0], |scheduler, service, _| scheduler.weigh(service, 9000));
-    rig.each(1..8, |scheduler, service, _| scheduler.weigh(service, 1000));
+    let mut fixture = Fixture::new();
+    fixture.each(0..8, Scheduler::came_or_went);
+    fixture.each([0], |scheduler, service, _| scheduler.weigh(service, 9000));
+    fixture.each(1..8, |scheduler, service, _| scheduler.weigh(service, 1000));
     let sizes = [(); 3].map(|()| {
-        let job = rig.only(Work::Batch);
-        rig.end(&job, Ending::Done);
+        let job = fixture.only(Work::Batch);
+        fixture.end(&job, ReconcileResult::Done);
         job.services.len()
     });
     assert_eq!(sizes, [1, 4, 3]);
@@ -251,11 +253,11 @@ fn a_batch_holds_fewer_services_the_more_targets_they_have() {
 
 #[test]
 fn a_forgotten_service_leaves_nothing_behind() {
-    let mut rig = Rig::new();
-    rig.each([0], Scheduler::came_or_went);
-    let job = rig.only(Work::Batch);
-    rig.scheduler.forget(&id(0));
-    rig.end(&job, Ending::Waiting);
-    assert!(rig.scheduler.depths().iter().all(|(_, depth)| *depth == 0));
-    assert!(rig.scheduler.states.is_empty() && rig.scheduler.busy.is_empty());
+    let mut fixture = Fixture::new();
+    fixture.each([0], Scheduler::came_or_went);
+    let job = fixture.only(Work::Batch);
+    fixture.scheduler.forget(&id(0));
+    fixture.end(&job, ReconcileResult::Waiting);
+    assert!(fixture.scheduler.depths().iter().all(|(_, depth)| *depth == 0));
+    assert!(fixture.scheduler.states.is_empty() && fixture.scheduler.busy.is_empty());
 }

@@ -4,22 +4,19 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use k8s_openapi::api::core::v1 as core;
 
-use crate::{
-    model::{marks, objects},
-    service::convert,
-};
+use crate::k8s::{convert, metadata, objects};
 
 /// The class that the Service had when the controller claimed it. Empty for none.
 pub const CLAIMED_CLASS: &str = "status.lbctl.io/class";
 /// The ledger's namespace, which tells two installations in one cluster apart.
 pub const CLAIMED_BY: &str = "status.lbctl.io/ledger";
-pub use crate::model::marks::READY;
+pub use crate::k8s::metadata::READY;
 
 /// A Service, with what has been published on it.
 #[derive(Debug, Clone, PartialEq)]
-pub struct Seen {
+pub struct WatchedService {
     pub service: Arc<objects::Service>,
-    /// The annotations under [`marks::STATUS_PREFIX`].
+    /// The annotations under [`metadata::STATUS_PREFIX`].
     pub notes: BTreeMap<String, String>,
     pub ingress: Vec<core::LoadBalancerIngress>,
     pub condition: Option<Box<Condition>>,
@@ -33,10 +30,10 @@ pub struct Condition {
     pub message: String,
 }
 
-impl Seen {
+impl WatchedService {
     pub fn new(object: &core::Service) -> Self {
         let annotations = object.metadata.annotations.iter().flatten();
-        let notes = annotations.filter(|(key, _)| key.starts_with(marks::STATUS_PREFIX));
+        let notes = annotations.filter(|(key, _)| key.starts_with(metadata::STATUS_PREFIX));
         let status = object.status.as_ref();
         let ingress = status.and_then(|status| status.load_balancer.as_ref()?.ingress.clone());
         let mut conditions = status.iter().flat_map(|status| status.conditions.iter().flatten());
@@ -54,14 +51,14 @@ impl Seen {
     }
 
     pub fn has_finalizer(&self) -> bool {
-        self.service.finalizers.iter().any(|finalizer| finalizer == marks::FINALIZER)
+        self.service.finalizers.iter().any(|finalizer| finalizer == metadata::FINALIZER)
     }
 
     /// Whether the two differ in more than what the controller itself writes.
     pub fn is_edit_of(&self, earlier: &Self) -> bool {
-        let asked = |seen: &Self| {
-            let mut service = objects::Service { published: None, ..(*seen.service).clone() };
-            service.finalizers.retain(|finalizer| finalizer != marks::FINALIZER);
+        let asked = |watched: &Self| {
+            let mut service = objects::Service { published: None, ..(*watched.service).clone() };
+            service.finalizers.retain(|finalizer| finalizer != metadata::FINALIZER);
             service
         };
         asked(self) != asked(earlier)

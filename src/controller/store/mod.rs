@@ -13,24 +13,26 @@ use std::{
     sync::Arc,
 };
 
-pub use kept::{CLAIMED_BY, CLAIMED_CLASS, Condition, Pod, READY, Seen};
+pub use kept::{CLAIMED_BY, CLAIMED_CLASS, Condition, Pod, READY, WatchedService};
+use links::Links;
 pub use watch::Watches;
 
 use crate::{
-    model::{
-        Objects, Record, Records, ServiceId,
-        objects::{self, Binding, Node, Slice},
+    aws::spec::forwards_to,
+    k8s::{
+        Objects, objects,
+        objects::{Binding, Node, Slice},
     },
-    service::forwards_to,
+    ledger::{Record, Records},
+    model::ServiceId,
 };
-use links::Links;
 
 /// `namespace/name`, or a node's name.
 pub type Name = Arc<str>;
 
 /// An object as it now is. `None` is one that is gone, or of no interest.
 pub enum Update {
-    Service(Name, Option<Seen>),
+    Service(Name, Option<WatchedService>),
     Slice(Name, Option<(ServiceId, Slice)>),
     Node(Name, Option<Node>),
     Pod(Name, Option<Pod>),
@@ -62,7 +64,7 @@ pub enum Change {
 
 #[derive(Default)]
 pub struct Store {
-    services: BTreeMap<ServiceId, Seen>,
+    services: BTreeMap<ServiceId, WatchedService>,
     slices: BTreeMap<Name, (ServiceId, Arc<Slice>)>,
     slices_of: Links<ServiceId, Name>,
     /// By a hash of the pod's name, which is far smaller. A collision only costs a look.
@@ -81,7 +83,9 @@ pub struct Store {
 impl Store {
     pub fn apply(&mut self, update: Update) -> Vec<Change> {
         match update {
-            Update::Service(name, seen) => self.put_service(&name, seen).into_iter().collect(),
+            Update::Service(name, watched) => {
+                self.put_service(&name, watched).into_iter().collect()
+            }
             Update::Slice(name, slice) => self.put_slice(name, slice),
             Update::Node(name, node) => self.put_node(&name, node).into_iter().collect(),
             Update::Pod(name, pod) => self.put_pod(name, pod),
@@ -93,11 +97,11 @@ impl Store {
         }
     }
 
-    pub fn service(&self, id: &ServiceId) -> Option<&Seen> {
+    pub fn service(&self, id: &ServiceId) -> Option<&WatchedService> {
         self.services.get(id)
     }
 
-    pub fn services(&self) -> impl Iterator<Item = &Seen> {
+    pub fn services(&self) -> impl Iterator<Item = &WatchedService> {
         self.services.values()
     }
 
@@ -134,8 +138,9 @@ impl Store {
     /// The Services whose endpoints are this one's targets, or are to be. It is among them.
     fn sources_of(&self, id: &ServiceId, record: Option<&Record>) -> BTreeSet<ServiceId> {
         let entries = record.iter().flat_map(|record| record.resources.values());
-        let fed = entries.filter_map(|entry| Some(entry.backing.as_ref()?.feed.service.clone()));
-        let named = self.service(id).into_iter().flat_map(|seen| forwards_to(&seen.service));
+        let fed =
+            entries.filter_map(|entry| Some(entry.role.as_ref()?.target_source.service.clone()));
+        let named = self.service(id).into_iter().flat_map(|watched| forwards_to(&watched.service));
         fed.chain(named).chain([id.clone()]).collect()
     }
 
@@ -191,9 +196,12 @@ impl Store {
         })
     }
 
-    fn put_service(&mut self, name: &str, seen: Option<Seen>) -> Option<Change> {
-        let id = seen.as_ref().map(|seen| seen.service.id.clone()).or_else(|| name.parse().ok())?;
-        let old = put(&mut self.services, id.clone(), seen);
+    fn put_service(&mut self, name: &str, watched: Option<WatchedService>) -> Option<Change> {
+        let id = watched
+            .as_ref()
+            .map(|watched| watched.service.id.clone())
+            .or_else(|| name.parse().ok())?;
+        let old = put(&mut self.services, id.clone(), watched);
         match (old.as_ref(), self.services.get(&id)) {
             (old, new) if old == new => None,
             (Some(old), Some(new)) if !new.is_edit_of(old) => Some(Change::Marks(id)),

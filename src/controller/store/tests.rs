@@ -2,14 +2,13 @@ use serde_json::json;
 
 use super::*;
 use crate::{
-    controller::testing::{seen, web},
-    model::marks,
-    service::convert,
+    controller::testing::{watched, web},
+    k8s::{convert, metadata},
 };
 
 fn service(store: &mut Store, changes: serde_json::Value) -> Vec<Change> {
-    let seen = seen(changes);
-    store.apply(Update::Service(seen.service.id.to_string().into(), Some(seen)))
+    let watched = watched(changes);
+    store.apply(Update::Service(watched.service.id.to_string().into(), Some(watched)))
 }
 
 fn slice(store: &mut Store, name: &str, service: &str, pod: &str) -> Vec<Change> {
@@ -28,7 +27,7 @@ fn the_controllers_own_writes_are_no_edit() {
     assert_eq!(service(&mut store, json!({})), [Change::Spec(web())]);
     assert_eq!(service(&mut store, json!({"metadata": {"labels": {"a": "b"}}})), []);
     let marked = json!({
-        "metadata": {"finalizers": [marks::FINALIZER], "annotations": {CLAIMED_BY: "lbctl"}},
+        "metadata": {"finalizers": [metadata::FINALIZER], "annotations": {CLAIMED_BY: "lbctl"}},
         "status": {"loadBalancer": {"ingress": [{"hostname": "web.example.com"}]}},
     });
     assert_eq!(service(&mut store, marked), [Change::Marks(web())]);

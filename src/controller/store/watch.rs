@@ -14,11 +14,8 @@ use kube::{
 };
 use serde::de::DeserializeOwned;
 
-use super::{Name, Pod, Seen, Update};
-use crate::{
-    cluster::{Cluster, binding_resource},
-    service::convert,
-};
+use super::{Name, Pod, Update, WatchedService};
+use crate::k8s::{Cluster, client::binding_resource, convert};
 
 /// Objects in a page. One page of whole objects is all that is ever in memory of each kind.
 const PAGE: u32 = 100;
@@ -89,7 +86,7 @@ fn namespaced(
     };
     [
         follow("Services", services, paged.clone(), |name, service| {
-            Update::Service(name, service.map(Seen::new))
+            Update::Service(name, service.map(WatchedService::new))
         }),
         follow("EndpointSlices", slices, of_services, |name, slice| {
             Update::Slice(name, slice.and_then(convert::slice))
@@ -113,18 +110,18 @@ where
 }
 
 /// Makes an update of an object, or of its absence.
-type Cut<K> = fn(Name, Option<&K>) -> Update;
+type Convert<K> = fn(Name, Option<&K>) -> Update;
 
 fn follow<K>(
     kind: &'static str,
     api: Api<K>,
     config: watcher::Config,
-    cut: Cut<K>,
+    convert: Convert<K>,
 ) -> BoxStream<'static, Item>
 where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
 {
-    let start = (watcher(api, config).boxed(), Follower::new(cut), FIRST_RETRY);
+    let start = (watcher(api, config).boxed(), KnownObjects::new(convert), FIRST_RETRY);
     let steps = stream::unfold(start, move |(mut events, mut follower, mut retry)| async move {
         let items = match events.next().await? {
             Ok(event) => {
@@ -157,8 +154,8 @@ fn is_absent(kind: &str, error: &watcher::Error) -> bool {
 }
 
 /// Turns a fresh listing into the deletions that the watch missed.
-struct Follower<K> {
-    cut: Cut<K>,
+struct KnownObjects<K> {
+    convert: Convert<K>,
     /// The names of the objects that are kept.
     known: HashSet<Name>,
     /// Those that the listing in hand has yet to show.
@@ -166,9 +163,9 @@ struct Follower<K> {
     listed: bool,
 }
 
-impl<K: Resource> Follower<K> {
-    fn new(cut: Cut<K>) -> Self {
-        Self { cut, known: HashSet::new(), unconfirmed: HashSet::new(), listed: false }
+impl<K: Resource> KnownObjects<K> {
+    fn new(convert: Convert<K>) -> Self {
+        Self { convert, known: HashSet::new(), unconfirmed: HashSet::new(), listed: false }
     }
 
     fn see(&mut self, event: Event<K>) -> Vec<Item> {
@@ -191,7 +188,7 @@ impl<K: Resource> Follower<K> {
     }
 
     fn update(&mut self, name: Name, object: Option<&K>) -> Item {
-        let update = (self.cut)(Arc::clone(&name), object);
+        let update = (self.convert)(Arc::clone(&name), object);
         self.unconfirmed.remove(&name);
         if update.keeps_something() {
             self.known.insert(name);
@@ -221,7 +218,7 @@ mod tests {
 
     fn told(events: impl IntoIterator<Item = Event<core::Node>>) -> Vec<String> {
         let mut follower =
-            Follower::new(|name, node| Update::Node(name, node.map(|it| convert::node(it).1)));
+            KnownObjects::new(|name, node| Update::Node(name, node.map(|it| convert::node(it).1)));
         let items = events.into_iter().flat_map(|event| follower.see(event));
         let words = items.map(|item| match item {
             Item::Update(Update::Node(name, Some(_))) => format!("+{name}"),

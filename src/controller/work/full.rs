@@ -8,87 +8,89 @@ use super::{
     problem::Problem,
 };
 use crate::{
-    apply::Outcome,
-    cluster::ClusterError,
     controller::{
-        publish::{Notice, Verdict, finalizer},
-        schedule::{Cause, Ending, Job, Trouble, Work},
-        stance::Stance,
-        term::Term,
+        action::ReconcileAction,
+        leader::LeaderContext,
+        publish::{ServiceEvent, ServiceStatus, finalizer},
+        schedule::{Cause, ErrorClass, Job, ReconcileResult, Work},
     },
+    engine::{Goal, Plan, Request, apply::Outcome},
+    k8s::ClusterError,
     ledger::Locked,
-    model::{Goal, Holder, Request, ServiceId},
-    plan::Plan,
+    model::{Owner, ServiceId},
 };
 
 /// `None` if the term was stopped meanwhile.
-pub async fn run(term: &Term, job: &Job) -> Option<Vec<Report>> {
-    let _lane = match job.work {
-        Work::Batch => Some(term.slow_lane.lock().await),
+pub async fn run(leader: &LeaderContext, job: &Job) -> Option<Vec<Report>> {
+    let _batch_guard = match job.work {
+        Work::Batch => Some(leader.batch_lock.lock().await),
         _ => None,
     };
-    if let Err(error) = term.reread_ledger().await {
+    if let Err(error) = leader.reread_ledger().await {
         let problem = Problem::of_cluster(&error);
         return Some(job.services.iter().map(|id| Report::failed(id, &problem, false)).collect());
     }
     let (mut goals, mut reports) = (Vec::new(), Vec::new());
-    let sorting = join_all(job.services.iter().map(|service| goal(term, job, service)));
-    for (service, goal) in job.services.iter().zip(term.stop.run_until_cancelled(sorting).await?) {
+    let sorting = join_all(job.services.iter().map(|service| goal(leader, job, service)));
+    for (service, goal) in job.services.iter().zip(leader.stop.run_until_cancelled(sorting).await?)
+    {
         match goal {
             Ok(goal) => goals.push((service.clone(), goal)),
             Err(report) => reports.push(*report),
         }
     }
     if !goals.is_empty() {
-        reports.extend(Pass { term, job, request: term.request(goals) }.run().await?);
+        reports.extend(Reconciliation { leader, job, request: leader.request(goals) }.run().await?);
     }
     Some(reports)
 }
 
 /// What to plan for a Service, or else how the job ends for it.
-async fn goal(term: &Term, job: &Job, service: &ServiceId) -> Result<Goal, Box<Report>> {
-    let quietly = |ending| Box::new(Report::quiet(service, ending));
+async fn goal(leader: &LeaderContext, job: &Job, service: &ServiceId) -> Result<Goal, Box<Report>> {
+    let quietly = |result| Box::new(Report::quiet(service, result));
     let failed = |error| Box::new(Report::failed(service, &Problem::of_cluster(&error), false));
-    let stance = term.stance(service);
-    match stance {
-        Stance::Ignore | Stance::Paused => return Err(quietly(Ending::Gone)),
-        Stance::Serve => return Ok(Goal::Serve),
-        _ if job.work != Work::Batch => return Err(quietly(Ending::Escalated)),
+    let action = leader.action(service);
+    match action {
+        ReconcileAction::Ignore | ReconcileAction::Paused => {
+            return Err(quietly(ReconcileResult::Gone));
+        }
+        ReconcileAction::Serve => return Ok(Goal::Serve),
+        _ if job.work != Work::Batch => return Err(quietly(ReconcileResult::Escalated)),
         _ => {}
     }
     // A watch can lag, so the API server confirms whatever cannot be taken back.
-    let fresh = finalizer::fetch(term, service).await.map_err(failed)?;
-    if term.stance_if(service, fresh.as_ref()) != stance {
-        return Err(quietly(Ending::Waiting));
+    let fresh = finalizer::fetch(leader, service).await.map_err(failed)?;
+    if leader.action_if(service, fresh.as_ref()) != action {
+        return Err(quietly(ReconcileResult::Waiting));
     }
-    match stance.goal() {
+    match action.goal() {
         Some(goal) => Ok(goal),
-        None => Err(finalizer::remove(term, service)
+        None => Err(finalizer::remove(leader, service)
             .await
-            .map_or_else(failed, |()| quietly(Ending::Gone))),
+            .map_or_else(failed, |()| quietly(ReconcileResult::Gone))),
     }
 }
 
 /// One plan, for the Services of a job that have a goal.
-struct Pass<'a> {
-    term: &'a Term,
+struct Reconciliation<'a> {
+    leader: &'a LeaderContext,
     job: &'a Job,
     request: Request,
 }
 
-impl Pass<'_> {
+impl Reconciliation<'_> {
     async fn run(&self) -> Option<Vec<Report>> {
-        let Self { term, job, request } = self;
-        let planning = async { term.controller.provider.plan(request, &term.records()).await };
-        let plan = match term.stop.run_until_cancelled(planning).await? {
+        let Self { leader, job, request } = self;
+        let planning = async { leader.controller.provider.plan(request, &leader.records()).await };
+        let plan = match leader.stop.run_until_cancelled(planning).await? {
             Ok(plan) => plan,
             Err(error) => return Some(self.unplanned(&error.into())),
         };
-        match (term.lock(), job.work) {
+        match (leader.lock(), job.work) {
             (None, _) => Some(self.each(|service| self.unapplied(&plan).of_dry_run(service))),
             (_, Work::Check) => Some(self.each(|service| self.checked(&plan, service))),
             (_, Work::Attempt) if !plan.is_self_contained() => {
-                Some(self.each(|service| Report::quiet(service, Ending::Escalated)))
+                Some(self.each(|service| Report::quiet(service, ReconcileResult::Escalated)))
             }
             (Some(lock), _) => self.apply(lock, plan).await,
         }
@@ -107,23 +109,23 @@ impl Pass<'_> {
     }
 
     fn unplanned(&self, problem: &Problem) -> Vec<Report> {
-        let general = problem.trouble.is_general();
+        let general = problem.error_class.is_general();
         let targets = self.job.cause == Cause::Endpoints;
         if general && self.job.work == Work::Check {
             tracing::warn!("cannot check for drift: {}", problem.message);
-            let ending = Ending::Troubled { trouble: problem.trouble, targets };
-            self.each(|service| Report::quiet(service, ending))
+            let result = ReconcileResult::Failed { error_class: problem.error_class, targets };
+            self.each(|service| Report::quiet(service, result))
         } else if general || self.is_alone() {
             self.each(|service| Report::failed(service, problem, targets))
         } else {
-            self.each(|service| Report::quiet(service, Ending::Suspected))
+            self.each(|service| Report::quiet(service, ReconcileResult::Suspected))
         }
     }
 
     fn checked(&self, plan: &Plan, service: &ServiceId) -> Report {
         let run = self.unapplied(plan);
-        if run.has_work(service) || run.has_work(Holder::Cluster) {
-            Report::quiet(service, Ending::Escalated)
+        if run.has_work(service) || run.has_work(Owner::Cluster) {
+            Report::quiet(service, ReconcileResult::Escalated)
         } else {
             self.served(&run, service)
         }
@@ -132,24 +134,24 @@ impl Pass<'_> {
     async fn apply(&self, lock: &Locked, mut plan: Plan) -> Option<Vec<Report>> {
         // Planning takes time, in which a Service can be paused, released or given another type.
         let holds =
-            |(id, goal): (&ServiceId, &Goal)| self.term.stance(id).goal().as_ref() == Some(goal);
+            |(id, goal): (&ServiceId, &Goal)| self.leader.action(id).goal().as_ref() == Some(goal);
         if !self.request.goals.iter().all(holds) {
-            return Some(self.each(|service| Report::quiet(service, Ending::Escalated)));
+            return Some(self.each(|service| Report::quiet(service, ReconcileResult::Escalated)));
         }
-        let refused = self.term.stop.run_until_cancelled(self.claim(&plan)).await?;
+        let refused = self.leader.stop.run_until_cancelled(self.claim(&plan)).await?;
         if !refused.is_empty() {
             return Some(self.each(
                 |service| match refused.iter().find(|(id, _)| *id == service) {
                     Some((_, error)) => Report::failed(service, &Problem::of_cluster(error), false),
-                    None => Report::quiet(service, Ending::Escalated),
+                    None => Report::quiet(service, ReconcileResult::Escalated),
                 },
             ));
         }
-        let outcomes = execute(self.term, lock, &mut plan, false).await?;
+        let outcomes = execute(self.leader, lock, &mut plan, false).await?;
         let run = Run { plan: &plan, outcomes: &outcomes, alone: self.is_alone() };
         let goals = self.request.goals.iter();
         let concluding = goals.map(|(service, goal)| self.conclude(&run, service, goal));
-        self.term.stop.run_until_cancelled(join_all(concluding)).await
+        self.leader.stop.run_until_cancelled(join_all(concluding)).await
     }
 
     /// Puts the finalizer on each Service that the plan would write for. Returns the failures.
@@ -158,7 +160,7 @@ impl Pass<'_> {
         let served = self.request.goals.iter().filter(|(_, goal)| **goal == Goal::Serve);
         let claims = served
             .filter(|(id, _)| run.has_work(*id))
-            .map(|(id, _)| async move { Some((id, finalizer::add(self.term, id).await.err()?)) });
+            .map(|(id, _)| async move { Some((id, finalizer::add(self.leader, id).await.err()?)) });
         join_all(claims).await.into_iter().flatten().collect()
     }
 
@@ -171,10 +173,10 @@ impl Pass<'_> {
         if let Some(steps) = run.summary(service, |outcome| outcome == Some(&Outcome::Done), drift)
         {
             report
-                .notices
-                .push(Notice::normal(if drift { "DriftMended" } else { "Applied" }, steps));
+                .events
+                .push(ServiceEvent::normal(if drift { "DriftMended" } else { "Applied" }, steps));
             if drift {
-                self.term.controller.metrics.mended_drift();
+                self.leader.controller.metrics.count_drift_repair();
             }
         }
         report
@@ -190,13 +192,14 @@ impl Pass<'_> {
         if let Some(report) = run.setback(service) {
             return report;
         }
-        if self.term.records().of(service).is_some() {
-            let verdict = Verdict::not_ready("Leaving", run.leftover(service));
-            let ending = Ending::Troubled { trouble: Trouble::Blocked, targets: false };
-            return Report { verdict: Some(verdict), ..Report::quiet(service, ending) };
+        if self.leader.records().of(service).is_some() {
+            let status = ServiceStatus::not_ready("Leaving", run.leftover(service));
+            let result =
+                ReconcileResult::Failed { error_class: ErrorClass::Blocked, targets: false };
+            return Report { status: Some(status), ..Report::quiet(service, result) };
         }
-        match finalizer::remove(self.term, service).await {
-            Ok(()) => Report::quiet(service, Ending::Gone),
+        match finalizer::remove(self.leader, service).await {
+            Ok(()) => Report::quiet(service, ReconcileResult::Gone),
             Err(error) => Report::failed(service, &Problem::of_cluster(&error), false),
         }
     }

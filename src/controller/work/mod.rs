@@ -8,39 +8,40 @@ mod waits;
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-
 pub use judge::Report;
+use judge::Run;
 pub use waits::Waits;
 
 use super::{
-    schedule::{Cause, Ending, Job, Work},
-    stance::Stance,
-    term::Term,
+    action::ReconcileAction,
+    leader::LeaderContext,
+    schedule::{Cause, Job, ReconcileResult, Work},
 };
 use crate::{
-    apply::{Event, Executor, Outcome, Waiting},
     cloud::Priority,
+    engine::{
+        Goal, Plan, Step,
+        apply::{Event, Executor, Outcome, Waiting},
+        provider::Staleness,
+    },
     ledger::Locked,
-    model::{Goal, ServiceId},
-    plan::{Plan, Step},
-    provider::Staleness,
+    model::ServiceId,
 };
-use judge::Run;
 
 /// A job that a stop cuts short reports nothing.
-pub async fn run(term: &Term, job: &Job) -> Vec<Report> {
+pub async fn run(leader: &LeaderContext, job: &Job) -> Vec<Report> {
     let began = Instant::now();
     let work = async {
         match (job.work, job.services.as_slice()) {
             (Work::Shortcut { edited }, [service]) => {
-                shortcut(term, service, edited).await.into_iter().collect()
+                shortcut(leader, service, edited).await.into_iter().collect()
             }
-            _ => full::run(term, job).await.unwrap_or_default(),
+            _ => full::run(leader, job).await.unwrap_or_default(),
         }
     };
     let reports: Vec<Report> = priority(job).scope(work).await;
-    let endings = reports.iter().map(|report| report.ending);
-    term.controller.metrics.reconciled(job.work, endings, began.elapsed());
+    let results = reports.iter().map(|report| report.result);
+    leader.controller.metrics.reconciled(job.work, results, began.elapsed());
     reports
 }
 
@@ -56,82 +57,82 @@ fn priority(job: &Job) -> Priority {
     }
 }
 
-pub fn staleness(term: &Term, service: &ServiceId) -> Staleness {
-    let records = term.records();
-    let objects = term.store().objects([service], &records);
-    term.controller.provider.staleness(service, &objects, &records)
+pub fn staleness(leader: &LeaderContext, service: &ServiceId) -> Staleness {
+    let records = leader.records();
+    let objects = leader.store().objects([service], &records);
+    leader.controller.provider.staleness(service, &objects, &records)
 }
 
 /// Whether the ledger has all that a shortcut could apply.
-fn is_idle(term: &Term, service: &ServiceId, edited: bool) -> bool {
-    let records = term.records();
+fn is_idle(leader: &LeaderContext, service: &ServiceId, edited: bool) -> bool {
+    let records = leader.records();
     // Without a record there are no targets, and the Service is waiting for the slow lane.
-    if term.stance(service) != Stance::Serve || records.of(service).is_none() {
+    if leader.action(service) != ReconcileAction::Serve || records.of(service).is_none() {
         return true;
     }
     if edited {
-        return staleness(term, service) == Staleness::Current;
+        return staleness(leader, service) == Staleness::Current;
     }
     // A node event wakes every Service, and must not end the back-off of one that it does not affect.
-    let objects = term.store().objects([service], &records);
-    !term.controller.provider.targets_lag(service, &objects, &records)
+    let objects = leader.store().objects([service], &records);
+    !leader.controller.provider.targets_lag(service, &objects, &records)
 }
 
-async fn shortcut(term: &Term, service: &ServiceId, edited: bool) -> Option<Report> {
-    let quietly = |ending| Some(Report::quiet(service, ending));
-    if is_idle(term, service, edited) {
+async fn shortcut(leader: &LeaderContext, service: &ServiceId, edited: bool) -> Option<Report> {
+    let quietly = |result| Some(Report::quiet(service, result));
+    if is_idle(leader, service, edited) {
         // An edit that changes nothing in the cloud may still add or end a finding.
-        return quietly(if edited { Ending::Escalated } else { Ending::Done });
+        return quietly(if edited { ReconcileResult::Escalated } else { ReconcileResult::Done });
     }
-    let Some(lock) = term.lock() else { return quietly(Ending::Escalated) };
+    let Some(lock) = leader.lock() else { return quietly(ReconcileResult::Escalated) };
     let planning = async {
-        let request = term.request([(service.clone(), Goal::Serve)]);
-        term.controller.provider.plan_shortcut(service, &request, &term.records()).await
+        let request = leader.request([(service.clone(), Goal::Serve)]);
+        leader.controller.provider.plan_shortcut(service, &request, &leader.records()).await
     };
-    let mut plan = match term.stop.run_until_cancelled(planning).await? {
+    let mut plan = match leader.stop.run_until_cancelled(planning).await? {
         Ok(Some(plan)) => plan,
-        Ok(None) => return quietly(Ending::Escalated),
+        Ok(None) => return quietly(ReconcileResult::Escalated),
         Err(error) => return Some(Report::failed(service, &error.into(), true)),
     };
-    let outcomes = execute(term, lock, &mut plan, true).await?;
+    let outcomes = execute(leader, lock, &mut plan, true).await?;
     let report = Run { plan: &plan, outcomes: &outcomes, alone: true }.of_shortcut(service);
-    let failed = matches!(report.ending, Ending::Troubled { .. });
+    let failed = matches!(report.result, ReconcileResult::Failed { .. });
     // Only a full plan can tell whether the edit has ended a warning.
-    let warned = || term.board.verdict(service).is_some_and(|it| !it.notices.is_empty());
+    let warned = || leader.status_queue.status(service).is_some_and(|it| !it.events.is_empty());
     let unfinished =
-        edited && !failed && (warned() || staleness(term, service) == Staleness::Edited);
-    Some(if unfinished { Report { ending: Ending::Escalated, ..report } } else { report })
+        edited && !failed && (warned() || staleness(leader, service) == Staleness::Edited);
+    Some(if unfinished { Report { result: ReconcileResult::Escalated, ..report } } else { report })
 }
 
 /// Applies what can be applied without waiting. `None` if the term was stopped meanwhile.
 pub async fn execute(
-    term: &Term,
+    leader: &LeaderContext,
     lock: &Locked,
     plan: &mut Plan,
     partial: bool,
 ) -> Option<Vec<Outcome>> {
-    term.waits.charge(plan, Instant::now());
+    leader.waits.charge(plan, Instant::now());
     let observer = |place: usize, event: Event<'_>| {
         if let (Some(step), Event::Ended(outcome)) = (plan.steps.get(place), event) {
             log(step, outcome);
         }
     };
     let executor = Executor {
-        performer: &*term.controller.provider,
-        journal: lock,
+        performer: &*leader.controller.provider,
+        ledger_writer: lock,
         waiting: Waiting::Defer { waited: Duration::ZERO },
-        stop: term.stop.clone(),
+        stop: leader.stop.clone(),
         observer: &observer,
         clock: &|| Timestamp::now().as_second(),
     };
     let outcomes = executor.run(plan).await;
-    term.waits.note(plan, &outcomes, partial, Instant::now());
-    let cut_short = term.stop.is_cancelled() && outcomes.contains(&Outcome::Skipped);
+    leader.waits.note(plan, &outcomes, partial, Instant::now());
+    let cut_short = leader.stop.is_cancelled() && outcomes.contains(&Outcome::Skipped);
     (!cut_short).then_some(outcomes)
 }
 
 fn log(step: &Step, outcome: &Outcome) {
-    let (service, verb, resource) = (&step.holder, step.verb, &step.resource);
+    let (service, verb, resource) = (&step.owner, step.verb, &step.resource);
     match outcome {
         Outcome::Done if step.is_pending() => {
             tracing::info!(%service, id = resource.id, "{verb} {resource}: {}", step.reason);

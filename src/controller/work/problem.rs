@@ -3,16 +3,15 @@
 use std::{error::Error, fmt::Display};
 
 use crate::{
-    apply::Failure,
-    cloud::{CloudError, Fault},
-    controller::schedule::Trouble,
-    plan::Step,
+    cloud::{CloudError, ErrorKind},
+    controller::schedule::ErrorClass,
+    engine::{Step, apply::Failure},
 };
 
 /// An error, as the scheduler and the Service's owner need it.
 #[derive(Debug)]
 pub struct Problem {
-    pub trouble: Trouble,
+    pub error_class: ErrorClass,
     pub reason: &'static str,
     /// What stays the same when it happens again. Messages hold request ids and times.
     pub subject: String,
@@ -20,20 +19,20 @@ pub struct Problem {
 }
 
 impl Problem {
-    fn new(trouble: Trouble, reason: &'static str, error: &impl Display) -> Self {
-        Self { trouble, reason, subject: String::new(), message: error.to_string() }
+    fn new(error_class: ErrorClass, reason: &'static str, error: &impl Display) -> Self {
+        Self { error_class, reason, subject: String::new(), message: error.to_string() }
     }
 
     pub fn of_cluster(error: &impl Error) -> Self {
-        Self::new(Trouble::Passing, "KubernetesError", error)
+        Self::new(ErrorClass::Transient, "KubernetesError", error)
     }
 
     pub fn of_step(step: &Step, failure: &Failure) -> Self {
         let problem = match failure {
             Failure::Cloud(error) => error.clone().into(),
-            Failure::Ledger(error) => Self::new(Trouble::Passing, "LedgerError", error),
-            Failure::TimedOut { why, .. } => Self::new(Trouble::Blocked, "TimedOut", why),
-            Failure::Unresolved(why) => Self::new(Trouble::Passing, "Unresolved", why),
+            Failure::Ledger(error) => Self::new(ErrorClass::Transient, "LedgerError", error),
+            Failure::TimedOut { why, .. } => Self::new(ErrorClass::Blocked, "TimedOut", why),
+            Failure::Unresolved(why) => Self::new(ErrorClass::Transient, "Unresolved", why),
         };
         Self { message: format!("{} {}: {}", step.verb, step.resource, problem.message), ..problem }
     }
@@ -41,18 +40,18 @@ impl Problem {
 
 impl From<CloudError> for Problem {
     fn from(error: CloudError) -> Self {
-        let (trouble, reason) = match error.fault {
-            Fault::Denied => (Trouble::Denied, "PermissionDenied"),
-            Fault::Credentials => (Trouble::Blocked, "NoCredentials"),
-            Fault::Throttled => (Trouble::Throttled, "Throttled"),
-            Fault::Refused => (Trouble::Blocked, "Refused"),
-            Fault::NotFound | Fault::Duplicate | Fault::InUse | Fault::Unsure => {
-                (Trouble::Passing, "CloudError")
+        let (error_class, reason) = match error.kind {
+            ErrorKind::Denied => (ErrorClass::Denied, "PermissionDenied"),
+            ErrorKind::Credentials => (ErrorClass::Blocked, "NoCredentials"),
+            ErrorKind::Throttled => (ErrorClass::Throttled, "Throttled"),
+            ErrorKind::Refused => (ErrorClass::Blocked, "Refused"),
+            ErrorKind::NotFound | ErrorKind::Duplicate | ErrorKind::InUse | ErrorKind::Unsure => {
+                (ErrorClass::Transient, "CloudError")
             }
         };
         let mut problem =
-            Self { subject: error.action.clone(), ..Self::new(trouble, reason, &error) };
-        if trouble == Trouble::Denied {
+            Self { subject: error.action.clone(), ..Self::new(error_class, reason, &error) };
+        if error_class == ErrorClass::Denied {
             let grant = "grant it; `lbctl iam-policy` prints what lbctl needs";
             problem.message += &format!(" Way out: {}.", error.hint.unwrap_or(grant));
         }

@@ -8,13 +8,12 @@ use std::{
 use parking_lot::Mutex;
 
 use crate::{
-    apply::Outcome,
-    model::{Holder, ServiceId},
-    plan::{Patience, Plan, Step},
+    engine::{Plan, Step, Timeout, apply::Outcome},
+    model::{Owner, ServiceId},
 };
 
 #[derive(Default)]
-pub struct Waits(Mutex<HashMap<Holder, HashMap<String, Instant>>>);
+pub struct Waits(Mutex<HashMap<Owner, HashMap<String, Instant>>>);
 
 /// The same in each plan that has the step.
 fn key(step: &Step) -> String {
@@ -26,10 +25,10 @@ impl Waits {
     pub fn charge(&self, plan: &mut Plan, now: Instant) {
         let waits = self.0.lock();
         for step in &mut plan.steps {
-            let since = waits.get(&step.holder).and_then(|waits| waits.get(&key(step)));
+            let since = waits.get(&step.owner).and_then(|waits| waits.get(&key(step)));
             let waited = since.map_or(Duration::ZERO, |since| now - *since);
-            let (Patience::FailAfter { seconds } | Patience::ProceedAfter { seconds }) =
-                &mut step.patience;
+            let (Timeout::FailAfter { seconds } | Timeout::ProceedAfter { seconds }) =
+                &mut step.timeout;
             *seconds = seconds.saturating_sub(waited.as_secs());
         }
     }
@@ -38,17 +37,17 @@ impl Waits {
     /// clock, unless the plan is `partial` and so tells nothing of other steps.
     pub fn note(&self, plan: &Plan, outcomes: &[Outcome], partial: bool, now: Instant) {
         let mut waits = self.0.lock();
-        let mut planned: HashMap<&Holder, HashMap<String, bool>> =
-            plan.sections.keys().map(|holder| (holder, HashMap::new())).collect();
+        let mut planned: HashMap<&Owner, HashMap<String, bool>> =
+            plan.sections.keys().map(|owner| (owner, HashMap::new())).collect();
         for (step, outcome) in plan.steps.iter().zip(outcomes) {
             if matches!(outcome, Outcome::Deferred(_)) {
-                waits.entry(step.holder.clone()).or_default().entry(key(step)).or_insert(now);
+                waits.entry(step.owner.clone()).or_default().entry(key(step)).or_insert(now);
             }
-            let open = planned.entry(&step.holder).or_default().entry(key(step)).or_default();
+            let open = planned.entry(&step.owner).or_default().entry(key(step)).or_default();
             *open |= matches!(outcome, Outcome::Deferred(_) | Outcome::Failed(_));
         }
-        for (holder, open) in planned {
-            if let Some(clocks) = waits.get_mut(holder) {
+        for (owner, open) in planned {
+            if let Some(clocks) = waits.get_mut(owner) {
                 clocks.retain(|key, _| open.get(key).copied().unwrap_or(partial));
             }
         }
@@ -64,17 +63,17 @@ mod tests {
     use super::*;
     use crate::controller::testing::{plan, step};
 
-    fn patience_left(waits: &Waits, now: Instant) -> Vec<Patience> {
+    fn patience_left(waits: &Waits, now: Instant) -> Vec<Timeout> {
         let mut both = plan([step("web"), step("api")]);
         waits.charge(&mut both, now);
-        both.steps.iter().map(|step| step.patience).collect()
+        both.steps.iter().map(|step| step.timeout).collect()
     }
 
     #[test]
     fn each_step_is_charged_its_own_wait_until_it_ends() {
         let (waits, start) = (Waits::default(), Instant::now());
         let later = start + Duration::from_secs(100);
-        let left = |seconds| Patience::ProceedAfter { seconds };
+        let left = |seconds| Timeout::ProceedAfter { seconds };
         let deferred = [Outcome::Deferred("draining".into())];
         waits.note(&plan([step("web")]), &deferred, false, start);
         waits.note(&plan([step("web")]), &deferred, false, later);

@@ -41,11 +41,11 @@ impl Source {
             Self::Fixed(credentials) => return Ok(credentials.clone()),
             Self::File(path) => path,
         };
-        let fault = |what: String| unusable(format!("{} ({FILE}) {what}", path.display()));
-        let json = fs::read(path).map_err(|error| fault(format!("cannot be read: {error}")))?;
+        let kind = |what: String| unusable(format!("{} ({FILE}) {what}", path.display()));
+        let json = fs::read(path).map_err(|error| kind(format!("cannot be read: {error}")))?;
         // serde's own message may quote the secret.
         serde_json::from_slice(&json)
-            .map_err(|_| fault("is not a JSON object with api_key and api_secret".into()))
+            .map_err(|_| kind("is not a JSON object with api_key and api_secret".into()))
     }
 }
 

@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use super::{credentials::Source, failure, unusable};
-use crate::cloud::{CloudError, Fault, Result};
+use crate::cloud::{CloudError, ErrorKind, Result};
 
 const ATTEMPTS: u32 = 6;
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
@@ -34,7 +34,7 @@ pub struct Request<'a> {
 
 /// One failed attempt.
 struct Miss {
-    fault: Fault,
+    kind: ErrorKind,
     message: String,
     /// Exoscale cannot have acted on it, so that even a write may be sent again.
     unheard: bool,
@@ -45,8 +45,8 @@ impl Miss {
     /// The error once every attempt is spent.
     fn last(self, operation: &str) -> CloudError {
         let message = format!("{}, after {ATTEMPTS} tries", self.message);
-        let error = failure(self.fault, operation, message);
-        if self.unheard && self.fault == Fault::Unsure {
+        let error = failure(self.kind, operation, message);
+        if self.unheard && self.kind == ErrorKind::Unsure {
             // A misspelt zone is a host that does not exist.
             error.hint("check the zone's spelling, EXOSCALE_API_ENDPOINT and the network")
         } else {
@@ -71,7 +71,7 @@ impl Http {
     }
 
     pub async fn send<T: DeserializeOwned>(&self, request: &Request<'_>) -> Result<T> {
-        let fail = |fault, message| failure(fault, request.operation, message);
+        let fail = |kind, message| failure(kind, request.operation, message);
         let mut attempt = 1;
         let reply = loop {
             let miss = match receive(self.build(request)?).await {
@@ -79,8 +79,8 @@ impl Http {
                 Err(miss) => miss,
             };
             let is_read = request.method == Method::GET;
-            if !(miss.unheard || (is_read && miss.fault == Fault::Unsure)) {
-                return Err(fail(miss.fault, miss.message));
+            if !(miss.unheard || (is_read && miss.kind == ErrorKind::Unsure)) {
+                return Err(fail(miss.kind, miss.message));
             }
             if attempt == ATTEMPTS {
                 return Err(miss.last(request.operation));
@@ -91,7 +91,7 @@ impl Http {
             attempt += 1;
         };
         let mut json = serde_json::from_str(&reply)
-            .map_err(|error| fail(Fault::Unsure, format!("its reply is not JSON: {error}")))?;
+            .map_err(|error| fail(ErrorKind::Unsure, format!("its reply is not JSON: {error}")))?;
         drop_nulls(&mut json);
         decode(request.operation, json)
     }
@@ -117,7 +117,7 @@ impl Http {
 
 pub fn decode<T: DeserializeOwned>(operation: &str, json: Value) -> Result<T> {
     serde_path_to_error::deserialize(json).map_err(|error| {
-        CloudError::new(Fault::Unsure, operation, format!("its reply cannot be read: {error}"))
+        CloudError::new(ErrorKind::Unsure, operation, format!("its reply cannot be read: {error}"))
     })
 }
 
@@ -135,7 +135,7 @@ fn drop_nulls(json: &mut Value) {
 
 async fn receive(request: reqwest::RequestBuilder) -> std::result::Result<String, Miss> {
     let lost = |error: reqwest::Error| Miss {
-        fault: Fault::Unsure,
+        kind: ErrorKind::Unsure,
         message: causes(&error),
         unheard: error.is_connect(),
         retry_after: None,
@@ -146,20 +146,20 @@ async fn receive(request: reqwest::RequestBuilder) -> std::result::Result<String
     if status.is_success() {
         return Ok(text);
     }
-    let fault = fault(status);
+    let kind = kind(status);
     let message = format!("{} (HTTP {})", explanation(status, &text), status.as_u16());
-    Err(Miss { fault, message, unheard: fault == Fault::Throttled, retry_after })
+    Err(Miss { kind, message, unheard: kind == ErrorKind::Throttled, retry_after })
 }
 
-fn fault(status: StatusCode) -> Fault {
+fn kind(status: StatusCode) -> ErrorKind {
     match status {
-        StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => Fault::Denied,
-        StatusCode::NOT_FOUND => Fault::NotFound,
-        StatusCode::CONFLICT => Fault::Duplicate,
-        StatusCode::TOO_MANY_REQUESTS => Fault::Throttled,
-        StatusCode::REQUEST_TIMEOUT => Fault::Unsure,
-        _ if status.is_server_error() => Fault::Unsure,
-        _ => Fault::Refused,
+        StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN => ErrorKind::Denied,
+        StatusCode::NOT_FOUND => ErrorKind::NotFound,
+        StatusCode::CONFLICT => ErrorKind::Duplicate,
+        StatusCode::TOO_MANY_REQUESTS => ErrorKind::Throttled,
+        StatusCode::REQUEST_TIMEOUT => ErrorKind::Unsure,
+        _ if status.is_server_error() => ErrorKind::Unsure,
+        _ => ErrorKind::Refused,
     }
 }
 
@@ -206,11 +206,14 @@ mod tests {
 
     #[test]
     fn only_a_host_that_was_never_reached_points_at_the_zone() {
-        let hint = |fault, unheard| {
-            Miss { fault, message: String::new(), unheard, retry_after: None }.last("list").hint
+        let hint = |kind, unheard| {
+            Miss { kind, message: String::new(), unheard, retry_after: None }.last("list").hint
         };
-        assert!(hint(Fault::Unsure, true).unwrap().contains("the zone's spelling"));
-        assert_eq!([hint(Fault::Unsure, false), hint(Fault::Throttled, true)], [None, None]);
+        assert!(hint(ErrorKind::Unsure, true).unwrap().contains("the zone's spelling"));
+        assert_eq!(
+            [hint(ErrorKind::Unsure, false), hint(ErrorKind::Throttled, true)],
+            [None, None]
+        );
     }
 
     #[test]

@@ -17,13 +17,13 @@ use self::{
     http::{Http, Request, decode},
     operation::Operation,
 };
-use super::api::{Api, Call, Ended};
+use super::{
+    api::{Api, Call, Ended},
+    model::{Instance, LoadBalancer, LoadBalancerId, Pool, SksCluster},
+};
 use crate::{
-    cloud::{CloudError, Fault, Result},
-    model::{
-        exoscale::{Balancer, BalancerId, Instance, Pool, SksCluster},
-        join,
-    },
+    cloud::{CloudError, ErrorKind, Result},
+    model::join,
 };
 
 const FIRST_POLL: Duration = Duration::from_millis(200);
@@ -96,7 +96,7 @@ impl Client {
             }
             let unsure = |what: String| {
                 let message = format!("operation {} {what}; it may yet finish", operation.id);
-                CloudError::new(Fault::Unsure, action, message)
+                CloudError::new(ErrorKind::Unsure, action, message)
             };
             if began.elapsed() >= self.patience {
                 let seconds = self.patience.as_secs();
@@ -117,13 +117,13 @@ impl Api for Client {
         self.zone.as_deref().map_err(Clone::clone)
     }
 
-    async fn balancers(&self) -> Result<Vec<Balancer>> {
+    async fn load_balancers(&self) -> Result<Vec<LoadBalancer>> {
         self.list("load-balancer").await
     }
 
-    async fn balancer(&self, id: &BalancerId) -> Result<Option<Balancer>> {
+    async fn load_balancer(&self, id: &LoadBalancerId) -> Result<Option<LoadBalancer>> {
         match self.get("get-load-balancer", &["load-balancer", id]).await {
-            Err(error) if error.fault == Fault::NotFound => Ok(None),
+            Err(error) if error.kind == ErrorKind::NotFound => Ok(None),
             reply => reply.map(Some),
         }
     }
@@ -150,11 +150,11 @@ type Route<'a> = (Method, Vec<&'a str>, Option<Value>);
 
 fn route(call: &Call) -> Route<'_> {
     let (method, mut path, body): Route<'_> = match call {
-        Call::CreateBalancer(new) => (Method::POST, vec![], Some(json!(new))),
-        Call::UpdateBalancer(id, update) => (Method::PUT, vec![id], Some(json!(update))),
+        Call::CreateLoadBalancer(new) => (Method::POST, vec![], Some(json!(new))),
+        Call::UpdateLoadBalancer(id, update) => (Method::PUT, vec![id], Some(json!(update))),
         Call::ClearDescription(id) => (Method::DELETE, vec![id, "description"], None),
         Call::ClearLabels(id) => (Method::DELETE, vec![id, "labels"], None),
-        Call::DeleteBalancer(id) => (Method::DELETE, vec![id], None),
+        Call::DeleteLoadBalancer(id) => (Method::DELETE, vec![id], None),
         Call::AddListener(id, new) => (Method::POST, vec![id, "service"], Some(json!(new))),
         Call::UpdateListener(id, listener, settings) => {
             (Method::PUT, vec![id, "service", listener], Some(json!(settings)))
@@ -219,15 +219,15 @@ fn below(endpoint: &Url, path: &[&str]) -> Url {
 }
 
 fn unusable(message: impl Into<String>) -> CloudError {
-    failure(Fault::Credentials, "connect", message.into())
+    failure(ErrorKind::Credentials, "connect", message.into())
 }
 
-fn failure(fault: Fault, operation: &str, message: String) -> CloudError {
-    let error = CloudError::new(fault, operation, message);
-    match fault {
-        Fault::Credentials => error.hint("--snapshot FILE plans without credentials"),
+fn failure(kind: ErrorKind, operation: &str, message: String) -> CloudError {
+    let error = CloudError::new(kind, operation, message);
+    match kind {
+        ErrorKind::Credentials => error.hint("--snapshot FILE plans without credentials"),
         // Exoscale answers 403 to all three.
-        Fault::Denied => {
+        ErrorKind::Denied => {
             error.hint("check the key's IAM role, its secret and this machine's clock")
         }
         _ => error,

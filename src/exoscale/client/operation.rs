@@ -4,7 +4,7 @@ use serde::Deserialize;
 
 use super::failure;
 use crate::{
-    cloud::{Fault, Result},
+    cloud::{ErrorKind, Result},
     exoscale::api::Ended,
 };
 
@@ -19,20 +19,20 @@ pub struct Operation {
 impl Operation {
     /// How it ended, once it has.
     pub fn end(&self, action: &str) -> Option<Result<Ended>> {
-        let fault = match (self.state.as_str(), self.reason.as_deref()) {
+        let kind = match (self.state.as_str(), self.reason.as_deref()) {
             ("pending", _) => return None,
             ("success", _) => return Some(Ok(Ended::Done)),
             ("failure", Some("busy" | "unavailable")) => {
                 return Some(Ok(Ended::Busy(self.account())));
             }
-            ("failure", Some("forbidden")) => Fault::Denied,
-            ("failure", Some("not-found")) => Fault::NotFound,
-            ("failure", Some("conflict")) => Fault::Duplicate,
-            ("failure", Some("incorrect" | "unsupported")) => Fault::Refused,
+            ("failure", Some("forbidden")) => ErrorKind::Denied,
+            ("failure", Some("not-found")) => ErrorKind::NotFound,
+            ("failure", Some("conflict")) => ErrorKind::Duplicate,
+            ("failure", Some("incorrect" | "unsupported")) => ErrorKind::Refused,
             // A timeout, a fault or an interruption may have left some of the work done.
-            _ => Fault::Unsure,
+            _ => ErrorKind::Unsure,
         };
-        Some(Err(failure(fault, action, self.account())))
+        Some(Err(failure(kind, action, self.account())))
     }
 
     fn account(&self) -> String {
@@ -48,17 +48,17 @@ mod tests {
 
     #[test]
     fn only_a_plain_refusal_counts_as_nothing_done() {
-        let fault = |state: &str, reason: Option<&str>| {
+        let kind = |state: &str, reason: Option<&str>| {
             let reason = reason.map(Into::into);
             let operation =
                 Operation { id: "7".into(), state: state.into(), reason, message: None };
-            operation.end("write").unwrap().unwrap_err().fault
+            operation.end("write").unwrap().unwrap_err().kind
         };
-        assert_eq!(fault("failure", Some("incorrect")), Fault::Refused);
+        assert_eq!(kind("failure", Some("incorrect")), ErrorKind::Refused);
         for reason in ["partial", "interrupted", "fault", "unknown", "a-new-one"] {
-            assert_eq!(fault("failure", Some(reason)), Fault::Unsure, "{reason}");
+            assert_eq!(kind("failure", Some(reason)), ErrorKind::Unsure, "{reason}");
         }
-        assert_eq!(fault("failure", None), Fault::Unsure);
-        assert_eq!(fault("timeout", Some("busy")), Fault::Unsure);
+        assert_eq!(kind("failure", None), ErrorKind::Unsure);
+        assert_eq!(kind("timeout", Some("busy")), ErrorKind::Unsure);
     }
 }

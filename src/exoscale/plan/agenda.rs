@@ -2,17 +2,20 @@
 
 use std::collections::BTreeMap;
 
-use super::{Bookings, Case, evidence, leave, scope, serve, take_over};
+use super::{Context, Reservations, evidence, leave, scope, serve, take_over};
 use crate::{
     config::Config,
-    exoscale::dialect,
-    model::{
-        Adoption, Code, Finding, Goal, Record, Records, Request, Resource, ServiceId,
-        exoscale::{Estate, Intent, PoolSource, labels},
-        handover::Passage,
+    engine::{Adoption, Draft, Goal, Plan, Request, Scope, preconditions},
+    exoscale::{
+        model::{Inventory, PoolSource, Spec, labels},
+        spec,
+    },
+    k8s::{
+        migration::ServiceMigration,
         objects::{Service, ServiceType},
     },
-    plan::{Draft, Plan, Scope, preconditions},
+    ledger::{Record, Records},
+    model::{Code, Finding, Resource, ServiceId},
 };
 
 pub struct Agenda<'a> {
@@ -30,10 +33,10 @@ enum Task<'a> {
 
 /// A Service that is to be served or adopted.
 pub(super) struct Order<'a> {
-    pub intent: Intent,
+    pub spec: Spec,
     pub adoption: Option<&'a Adoption>,
     /// Present where it has to be taken from the cloud controller.
-    pub passage: Option<Passage>,
+    pub migration: Option<ServiceMigration>,
 }
 
 impl<'a> Agenda<'a> {
@@ -63,27 +66,27 @@ impl<'a> Agenda<'a> {
     /// Where the Services that are to be served get their pools from.
     pub fn pool_sources(&self) -> impl Iterator<Item = &PoolSource> {
         self.items.values().filter_map(|(_, task)| match task {
-            Some(Task::Serve(order)) => Some(&order.intent.pool),
+            Some(Task::Serve(order)) => Some(&order.spec.pool),
             _ => None,
         })
     }
 
     /// `estate` is empty unless the agenda needs the cloud.
-    pub fn plan(self, estate: &Estate) -> Plan {
-        let region = self.needs_cloud().then(|| estate.zone.clone());
+    pub fn plan(self, inventory: &Inventory) -> Plan {
+        let region = self.needs_cloud().then(|| inventory.zone.clone());
         let Self { config, request, records, items } = self;
-        let (mut bookings, blank) = (Bookings::new(records), Record::default());
+        let (mut reservations, blank) = (Reservations::new(records), Record::default());
         let drafts = items.into_iter().map(|(service, (mut draft, task))| {
             let record = records.of(service).unwrap_or(&blank);
-            let case = Case { config, request, records, estate, service, record };
-            match task
-                .map(|task| scope::check(case).and_then(|()| evidence::check(case)).map(|()| task))
-            {
+            let context = Context { config, request, records, inventory, service, record };
+            match task.map(|task| {
+                scope::check(context).and_then(|()| evidence::check(context)).map(|()| task)
+            }) {
                 Some(Ok(Task::Serve(order))) => {
-                    serve::plan(case, &order, &mut bookings, &mut draft)
+                    serve::plan(context, &order, &mut reservations, &mut draft)
                 }
-                Some(Ok(Task::Destroy)) => leave::destroy(case, &mut bookings, &mut draft),
-                Some(Ok(Task::Release)) => leave::release(case, &mut draft),
+                Some(Ok(Task::Destroy)) => leave::destroy(context, &mut reservations, &mut draft),
+                Some(Ok(Task::Release)) => leave::release(context, &mut draft),
                 Some(Err(refusal)) => draft.find(refusal),
                 None => {}
             }
@@ -126,31 +129,30 @@ impl<'a> Agenda<'a> {
             Goal::Release(None) => return Ok(Some(Task::Release)),
             Goal::Destroy if driven => return Err(take_over::still_driven(id, record)),
             Goal::Destroy => {
-                service
-                    .map(|service| dialect::retains(service, &self.request.objects))
-                    .transpose()?;
+                service.map(|service| spec::retains(service, &self.request.objects)).transpose()?;
                 return Ok(Some(Task::Destroy));
             }
         };
         let takes_over = adoption.is_some_and(|adoption| adoption.take_over);
-        let passage = match service {
-            Some(service) if takes_over => take_over::passage(service, record, driven),
-            _ if driven || record.is_some_and(Record::is_changing_hands) => {
+        let migration = match service {
+            Some(service) if takes_over => take_over::migration(service, record, driven),
+            _ if driven || record.is_some_and(Record::has_unfinished_handover) => {
                 return Err(take_over::still_driven(id, record));
             }
             _ => None,
         };
-        let arrived =
-            service.zip(passage.as_ref()).map(|(one, passage)| take_over::arrival(one, passage));
+        let arrived = service
+            .zip(migration.as_ref())
+            .map(|(one, migration)| take_over::arrival(one, migration));
         let service = arrived.as_ref().or(service);
         let Some(service) = service.filter(|one| one.kind == ServiceType::LoadBalancer) else {
             return not_a_load_balancer(&of, record.is_some(), adoption.is_some());
         };
-        let intent = self.read(service, draft)?;
-        Ok(intent.map(|intent| Task::Serve(Box::new(Order { intent, adoption, passage }))))
+        let spec = self.read(service, draft)?;
+        Ok(spec.map(|spec| Task::Serve(Box::new(Order { spec, adoption, migration }))))
     }
 
-    fn read(&self, service: &Service, draft: &mut Draft) -> Result<Option<Intent>, Finding> {
+    fn read(&self, service: &Service, draft: &mut Draft) -> Result<Option<Spec>, Finding> {
         let cluster = &self.config.cluster;
         if !labels::can_hold(cluster) {
             return Err(Finding::blocker(
@@ -160,9 +162,9 @@ impl<'a> Agenda<'a> {
                 "give --cluster a name of letters, digits, dots, dashes and underscores",
             ));
         }
-        let reading = dialect::read(service, &self.request.objects, self.config);
+        let reading = spec::read(service, &self.request.objects, self.config);
         reading.findings.into_iter().for_each(|finding| draft.find(finding));
-        Ok(reading.intent)
+        Ok(reading.spec)
     }
 }
 

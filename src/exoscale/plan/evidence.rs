@@ -1,51 +1,56 @@
 //! Compares a Service's record with what the zone shows, since a record can be old or a copy.
 
-use super::{Case, seats::listener_of};
+use super::{Context, seats::listener_of};
 use crate::{
-    model::{
-        Code, Facet, Field, Finding, Goal, OnDelete, Ownership, ServiceId,
-        exoscale::{Balancer, labels},
-        tags::{self, Mark},
+    engine::{
+        Goal,
+        preconditions::{stale_record, unconfirmed_removal},
     },
-    plan::preconditions::{stale_record, unconfirmed_removal},
+    exoscale::model::{LoadBalancer, labels},
+    ledger::{OnDelete, Ownership},
+    model::{Code, Field, FieldKind, Finding, ServiceId, tags, tags::OwnerTags},
 };
 
 /// Blocks a Service whose record does not fit its load balancer. A release changes nothing that
 /// could be someone else's, so it is always allowed.
-pub(super) fn check(case: Case<'_>) -> Result<(), Finding> {
-    let goal = case.goal_of(case.service);
-    let (Some(entry), Some(found)) = (case.record.balancer(), case.recorded()) else {
+pub(super) fn check(context: Context<'_>) -> Result<(), Finding> {
+    let goal = context.goal_of(context.service);
+    let (Some(entry), Some(found)) = (context.record.load_balancer(), context.recorded()) else {
         return Ok(());
     };
     if matches!(goal, Some(Goal::Release(_)))
-        || Mark::from_tags(&found.tags()).is_some() && entry.ownership.is_owned()
+        || OwnerTags::from_tags(&found.tags()).is_some() && entry.ownership.is_owned()
     {
         return Ok(());
     }
-    check_pools(case, found)?;
+    check_pools(context, found)?;
     if !(entry.ownership.is_created() || entry.ownership.is_deletable()) {
         return Ok(());
     }
-    let ledger_label = entry.claims.get(&Field::new(Facet::Tag, labels::key(tags::LEDGER)));
-    if ledger_label.is_some_and(|claim| !claim.pending) && !case.record.no_tags {
-        return Err(stale_record(case.service, &case.resource(found), "it lacks lbctl's labels"));
+    let ledger_label = entry.claims.get(&Field::new(FieldKind::Tag, labels::key(tags::LEDGER)));
+    if ledger_label.is_some_and(|claim| !claim.pending) && !context.record.no_tags {
+        return Err(stale_record(
+            context.service,
+            &context.resource(found),
+            "it lacks lbctl's labels",
+        ));
     }
-    if goal == Some(&Goal::Destroy) && !case.has_operator() {
+    if goal == Some(&Goal::Destroy) && !context.has_operator() {
         let reason = "it was adopted without labels";
-        return Err(unconfirmed_removal(case.service, &case.resource(found), reason));
+        return Err(unconfirmed_removal(context.service, &context.resource(found), reason));
     }
     Ok(())
 }
 
 /// A record of format 1 does not name its ledger, and a shared load balancer has no label that
 /// does. If its listeners forward to no node of this cluster, it may be another cluster's record.
-fn check_pools(case: Case<'_>, found: &Balancer) -> Result<(), Finding> {
-    if case.record.ledger.is_some() || case.has_operator() {
+fn check_pools(context: Context<'_>, found: &LoadBalancer) -> Result<(), Finding> {
+    if context.record.ledger.is_some() || context.has_operator() {
         return Ok(());
     }
-    let own_pools = case.estate.pools_of_nodes(&case.request.objects);
+    let own_pools = context.inventory.pools_of_nodes(&context.request.objects);
     let listeners =
-        case.listener_entries().filter_map(|(key, entry)| listener_of(found, key, entry));
+        context.listener_entries().filter_map(|(key, entry)| listener_of(found, key, entry));
     let pools: Vec<_> = listeners.map(|listener| &listener.instance_pool.id).collect();
     if pools.is_empty() || pools.iter().any(|pool| own_pools.contains(*pool)) {
         return Ok(());
@@ -54,28 +59,28 @@ fn check_pools(case: Case<'_>, found: &Balancer) -> Result<(), Finding> {
                    forward to no node of this cluster";
     let remedy = format!(
         "if the record is this cluster's, confirm that with {}; otherwise delete the record",
-        case.adopt_command(found, "")
+        context.adopt_command(found, "")
     );
-    Err(Finding::blocker(Code::OtherLedger, &case.resource(found), message, remedy))
+    Err(Finding::blocker(Code::OtherLedger, &context.resource(found), message, remedy))
 }
 
 /// Returns whether the labels say that this Service's load balancer outlives the Service.
-pub(super) fn is_labelled_retained(service: &ServiceId, balancer: &Balancer) -> bool {
-    let tags = balancer.tags();
+pub(super) fn is_labelled_retained(service: &ServiceId, load_balancer: &LoadBalancer) -> bool {
+    let tags = load_balancer.tags();
     let says_retain = |key| tags.get(key).is_some_and(|value| value != OnDelete::Delete.as_str());
-    Mark::from_tags(&tags).is_some_and(|mark| mark.holder.service() == Some(service))
+    OwnerTags::from_tags(&tags).is_some_and(|mark| mark.owner.service() == Some(service))
         && (says_retain(tags::ON_DELETE) || says_retain(tags::ADOPTED))
 }
 
 /// Returns the recorded ownership, unless the labels show that the adopted load balancer has been
 /// retained since. Only an operator can make it deletable again.
 pub(super) fn confirmed_ownership(
-    case: Case<'_>,
+    context: Context<'_>,
     recorded: Ownership,
-    found: &Balancer,
+    found: &LoadBalancer,
 ) -> Ownership {
     match recorded {
-        Ownership::Adopted(_) if is_labelled_retained(case.service, found) => {
+        Ownership::Adopted(_) if is_labelled_retained(context.service, found) => {
             Ownership::Adopted(OnDelete::Retain)
         }
         ownership => ownership,

@@ -1,32 +1,30 @@
 //! The steps that put a listener on each of a Service's ports.
 
 use super::{
-    Case,
-    balancer::{born, reason},
+    Context,
+    load_balancer::{born, reason},
     pools::Pools,
     seats::{Held, Seat, with_on_delete},
 };
 use crate::{
-    model::{
-        Change, Code, Edit, Entry, Facet, Field, Finding, Key, Kind, OnDelete, Ownership, Resource,
-        Severity,
-        exoscale::{
-            BalancerId, Intent, Knob, Knobs, Listener, ListenerIntent, NewListener, PoolId,
-            PoolRef, State, Write,
-        },
+    engine::{
+        Draft, Impact, StepId, Verb, conflict, merge,
+        merge::{Merge, Sides},
     },
-    plan::{
-        Draft, Impact, StepId, Verb, conflict,
-        merge::{self, Merge, Sides},
+    exoscale::model::{
+        Listener, ListenerSpec, LoadBalancerId, NewListener, PoolId, PoolRef, Setting,
+        SettingValues, Spec, State, Write,
     },
+    ledger::{Edit, Entry, OnDelete, Ownership},
+    model::{Change, Code, Field, FieldKind, Finding, Key, Kind, Resource, Severity},
 };
 
 /// The listeners of one Service on one load balancer, which may not exist yet.
 pub struct Listeners<'a> {
-    pub case: Case<'a>,
-    pub intent: &'a Intent,
+    pub context: Context<'a>,
+    pub spec: &'a Spec,
     pub pools: &'a Pools,
-    pub balancer: BalancerId,
+    pub load_balancer: LoadBalancerId,
 }
 
 impl Listeners<'_> {
@@ -35,9 +33,9 @@ impl Listeners<'_> {
         let Some(held) = &seat.held else {
             return Some(self.create(seat.wanted, "the Service has this port", None, draft));
         };
-        let Held { found, entry, tie } = held;
-        if tie.is_adoption() {
-            draft.step(Verb::Adopt, &found.resource(), reason(entry.ownership, *tie)).add();
+        let Held { found, entry, origin } = held;
+        if origin.is_adoption() {
+            draft.step(Verb::Adopt, &found.resource(), reason(entry.ownership, *origin)).add();
         }
         let fault = if !self.pools.fits(&found.instance_pool.id) {
             Some("a listener's instance pool cannot be changed")
@@ -55,14 +53,15 @@ impl Listeners<'_> {
             None => {}
         }
         let desired = desired(seat.wanted, found, entry);
-        let change = Revision { case: self.case, balancer: &self.balancer, found, entry };
+        let change =
+            Revision { context: self.context, load_balancer: &self.load_balancer, found, entry };
         change.plan(&seat.wanted.port.key(), &desired, &seat.wanted.defaults, draft);
         None
     }
 
     /// The pool for a new listener, or why it cannot be created yet.
-    pub fn pool_for(&self, wanted: &ListenerIntent, draft: &mut Draft) -> Result<&PoolId, &str> {
-        if self.intent.restricted {
+    pub fn pool_for(&self, wanted: &ListenerSpec, draft: &mut Draft) -> Result<&PoolId, &str> {
+        if self.spec.restricted {
             return Err("it would be open to all");
         }
         let pool = self.pools.for_new.as_ref().map_err(|finding| {
@@ -72,7 +71,7 @@ impl Listeners<'_> {
         if wanted.awaits_node_port {
             draft.find(Finding::warning(
                 Code::TargetsUnknown,
-                &Resource::service(self.case.service),
+                &Resource::service(self.context.service),
                 "Kubernetes has yet to allocate its nodePorts",
                 "state them in the manifest, or plan from the cluster with --service",
             ));
@@ -83,7 +82,7 @@ impl Listeners<'_> {
 
     fn create(
         &self,
-        wanted: &ListenerIntent,
+        wanted: &ListenerSpec,
         why: &str,
         after: Option<StepId>,
         draft: &mut Draft,
@@ -95,24 +94,26 @@ impl Listeners<'_> {
             Err(why) => return step.withheld(why).add(),
         };
         let settings = wanted.settings();
-        let ownership = with_on_delete(Ownership::Created(OnDelete::Delete), self.intent);
-        let stated = wanted.stated.iter().map(|(knob, value)| (knob.field(), &**value));
+        let ownership = with_on_delete(Ownership::Created(OnDelete::Delete), self.spec);
+        let stated = wanted.stated.iter().map(|(setting, value)| (setting.field(), &**value));
         let (entry, _) = born(&settings.name, ownership, stated);
-        let shown = Knob::ALL.iter().filter(|knob| !matches!(knob, Knob::Port | Knob::Protocol));
-        let shown = shown.map(|knob| (knob.field(), knob.get(&settings)));
+        let shown = Setting::ALL
+            .iter()
+            .filter(|setting| !matches!(setting, Setting::Port | Setting::Protocol));
+        let shown = shown.map(|setting| (setting.field(), setting.get(&settings)));
         let shown = shown.filter(|(_, value)| !value.is_empty());
         let step = step
-            .changes([Change::adding(pool_field(), self.case.estate.pool_name(pool))])
+            .changes([Change::adding(pool_field(), self.context.inventory.pool_name(pool))])
             .changes(shown.map(|(field, value)| Change::adding(field, value)));
         let listener = NewListener { settings, instance_pool: PoolRef { id: pool.clone() } };
-        let write = Write::AddListener { balancer: self.balancer.clone(), listener };
+        let write = Write::AddListener { load_balancer: self.load_balancer.clone(), listener };
         step.creating(&wanted.port.key(), entry).act(write).after(after).add()
     }
 
     /// A port holds one listener, so the old one has to go first.
     fn replace(
         &self,
-        wanted: &ListenerIntent,
+        wanted: &ListenerSpec,
         old: &Listener,
         why: &str,
         draft: &mut Draft,
@@ -123,9 +124,12 @@ impl Listeners<'_> {
             Ok(pool) => pool,
             Err(why) => return step.withheld(why).add(),
         };
-        let [from, to] = [&old.instance_pool.id, pool].map(|id| self.case.estate.pool_name(id));
-        let write =
-            Write::DeleteListener { balancer: self.balancer.clone(), listener: old.id.clone() };
+        let [from, to] =
+            [&old.instance_pool.id, pool].map(|id| self.context.inventory.pool_name(id));
+        let write = Write::DeleteListener {
+            load_balancer: self.load_balancer.clone(),
+            listener: old.id.clone(),
+        };
         let step = step.changes((from != to).then(|| Change::between(pool_field(), from, to)));
         let removed = step.act(write).result(Edit::drop(&wanted.port.key())).add();
         self.create(wanted, "in place of the old one", Some(removed), draft)
@@ -133,18 +137,22 @@ impl Listeners<'_> {
 }
 
 /// A health check on the nodePort must move with it, though the Service does not state it.
-fn desired(wanted: &ListenerIntent, found: &Listener, entry: &Entry) -> Knobs {
+fn desired(wanted: &ListenerSpec, found: &Listener, entry: &Entry) -> SettingValues {
     let follows = found.settings.healthcheck.port == found.settings.target_port
         || entry.ownership.is_created()
-        || (entry.ownership.is_owned() && entry.claims.contains_key(&Knob::HealthPort.field()));
-    let implied = wanted.defaults.get_key_value(&Knob::HealthPort).filter(|_| follows);
-    implied.into_iter().chain(&wanted.stated).map(|(knob, value)| (*knob, value.clone())).collect()
+        || (entry.ownership.is_owned() && entry.claims.contains_key(&Setting::HealthPort.field()));
+    let implied = wanted.defaults.get_key_value(&Setting::HealthPort).filter(|_| follows);
+    implied
+        .into_iter()
+        .chain(&wanted.stated)
+        .map(|(setting, value)| (*setting, value.clone()))
+        .collect()
 }
 
 /// A change to the settings of an existing listener.
 pub struct Revision<'a> {
-    pub case: Case<'a>,
-    pub balancer: &'a BalancerId,
+    pub context: Context<'a>,
+    pub load_balancer: &'a LoadBalancerId,
     pub found: &'a Listener,
     pub entry: &'a Entry,
 }
@@ -154,28 +162,28 @@ impl Revision<'_> {
     pub fn plan(
         &self,
         key: &Key,
-        desired: &Knobs,
-        defaults: &Knobs,
+        desired: &SettingValues,
+        defaults: &SettingValues,
         draft: &mut Draft,
     ) -> Option<StepId> {
         let (of, observed) = (self.found.resource(), &self.found.settings);
-        let sides = |knob: &Knob| Sides {
-            desired: desired.get(knob).cloned(),
-            observed: Some(knob.get(observed)),
-            default: defaults.get(knob).cloned(),
+        let sides = |setting: &Setting| Sides {
+            desired: desired.get(setting).cloned(),
+            observed: Some(setting.get(observed)),
+            default: defaults.get(setting).cloned(),
         };
         // A nodePort that is not known yet is not one that is no longer wanted.
-        let is_known = |knob: &&Knob| {
-            !matches!(knob, Knob::TargetPort | Knob::HealthPort)
+        let is_known = |setting: &&Setting| {
+            !matches!(setting, Setting::TargetPort | Setting::HealthPort)
                 || defaults.is_empty()
-                || desired.contains_key(knob)
-                || defaults.contains_key(knob)
+                || desired.contains_key(setting)
+                || defaults.contains_key(setting)
         };
-        let fields = Knob::ALL.iter().filter(is_known).map(|knob| (*knob, sides(knob)));
-        let merge = Merge::new(self.entry).forced(self.case.request.options.force_conflicts);
-        let mut merged = merge.fields(Facet::Setting, fields);
+        let fields = Setting::ALL.iter().filter(is_known).map(|setting| (*setting, sides(setting)));
+        let merge = Merge::new(self.entry).forced(self.context.request.options.force_conflicts);
+        let mut merged = merge.fields(FieldKind::Setting, fields);
 
-        let routes = |change: &mut Change| change.field.name.parse().is_ok_and(Knob::routes);
+        let routes = |change: &mut Change| change.field.name.parse().is_ok_and(Setting::routes);
         let misrouted: Vec<_> = merged.conflicts.extract_if(.., routes).collect();
         let is_blocked = !misrouted.is_empty();
         for change in misrouted {
@@ -189,12 +197,12 @@ impl Revision<'_> {
         for write in &writes {
             write.key.set(&mut settings, write.change.desired.as_deref().unwrap_or_default());
         }
-        let (balancer, listener) = (self.balancer.clone(), self.found.id.clone());
+        let (load_balancer, listener) = (self.load_balancer.clone(), self.found.id.clone());
         let step = draft
             .step(Verb::Update, &of, merge::reason(&writes))
             .disruptive(writes.iter().any(|write| write.key.routes()))
             .writing(key, &writes)
-            .act(Write::UpdateListener { balancer, listener, settings });
+            .act(Write::UpdateListener { load_balancer, listener, settings });
         Some(if is_blocked { step.withheld("the listener is blocked") } else { step }.add())
     }
 }

@@ -1,14 +1,14 @@
 //! Plans for Exoscale. Pure and synchronous, like every planner.
 
 mod agenda;
-mod balancer;
 mod evidence;
+#[cfg(test)]
+mod fixture;
 mod leave;
 mod listeners;
+mod load_balancer;
 mod locate;
 mod pools;
-#[cfg(test)]
-mod rig;
 mod scope;
 mod seats;
 mod serve;
@@ -20,29 +20,28 @@ mod tests;
 use std::collections::BTreeMap;
 
 pub use agenda::Agenda;
-pub use serve::settled;
+pub use serve::applied;
 
+use super::model::{Inventory, LoadBalancer};
 use crate::{
     config::Config,
-    model::{
-        Consent, Entry, Goal, Key, Kind, Record, Records, Request, Resource, ServiceId,
-        exoscale::{Balancer, Estate},
-        tags::Mark,
-    },
+    engine::{Consent, Goal, Request},
+    ledger::{Entry, Record, Records},
+    model::{Key, Kind, Resource, ServiceId, tags::OwnerTags},
 };
 
 /// All that one Service's plan rests on.
 #[derive(Clone, Copy)]
-struct Case<'a> {
+struct Context<'a> {
     config: &'a Config,
     request: &'a Request,
     records: &'a Records,
-    estate: &'a Estate,
+    inventory: &'a Inventory,
     service: &'a ServiceId,
     record: &'a Record,
 }
 
-impl<'a> Case<'a> {
+impl<'a> Context<'a> {
     fn goal_of(&self, service: &ServiceId) -> Option<&'a Goal> {
         self.request.goals.get(service)
     }
@@ -53,56 +52,56 @@ impl<'a> Case<'a> {
     }
 
     /// Whether a mark names this cluster and Service, in whichever ledger.
-    fn is_named_by(&self, mark: &Mark) -> bool {
-        self.config.is_cluster(&mark.cluster) && mark.holder.service() == Some(self.service)
+    fn is_named_by(&self, mark: &OwnerTags) -> bool {
+        self.config.is_cluster(&mark.cluster) && mark.owner.service() == Some(self.service)
     }
 
     /// The owner that a load balancer's labels name, unless that is this Service in this ledger.
-    fn rival(&self, balancer: &Balancer) -> Option<Mark> {
-        let mark = Mark::from_tags(&balancer.tags())?;
+    fn rival(&self, load_balancer: &LoadBalancer) -> Option<OwnerTags> {
+        let mark = OwnerTags::from_tags(&load_balancer.tags())?;
         (!self.is_named_by(&mark) || mark.ledger != self.records.ledger).then_some(mark)
     }
 
     /// The record's load balancer: by its id or, if the create's reply was lost, by name and labels.
-    fn recorded(&self) -> Option<&'a Balancer> {
-        let entry = self.record.balancer()?;
-        let is_ours = |found: &&Balancer| {
-            Mark::from_tags(&found.tags()).is_some() && self.rival(found).is_none()
+    fn recorded(&self) -> Option<&'a LoadBalancer> {
+        let entry = self.record.load_balancer()?;
+        let is_ours = |found: &&LoadBalancer| {
+            OwnerTags::from_tags(&found.tags()).is_some() && self.rival(found).is_none()
         };
         match &entry.id {
-            Some(id) => self.estate.balancer(id),
-            None => self.estate.named(&entry.name).filter(is_ours),
+            Some(id) => self.inventory.load_balancer(id),
+            None => self.inventory.named(&entry.name).filter(is_ours),
         }
     }
 
     /// The records of the other Services that use a load balancer.
     fn neighbours(
         &self,
-        balancer: &'a Balancer,
+        load_balancer: &'a LoadBalancer,
     ) -> impl Iterator<Item = (&'a ServiceId, &'a Record)> {
         let (records, me) = (self.records, self.service);
         let others = records.services().filter(move |other| *other != me);
         let others = others.filter_map(|other| Some((other, records.of(other)?)));
-        others.filter(|(_, record)| balancer_id(record) == Some(&balancer.id))
+        others.filter(|(_, record)| load_balancer_id(record) == Some(&load_balancer.id))
     }
 
     fn listener_entries(&self) -> impl Iterator<Item = (&'a Key, &'a Entry)> {
         listener_entries(self.record)
     }
 
-    fn resource(&self, balancer: &Balancer) -> Resource {
-        let resource = balancer.resource();
-        let maker = self.request.makers.get(&*balancer.id).cloned();
+    fn resource(&self, load_balancer: &LoadBalancer) -> Resource {
+        let resource = load_balancer.resource();
+        let maker = self.request.makers.get(&*load_balancer.id).cloned();
         Resource { maker: maker.or(resource.maker), ..resource }
     }
 
-    fn adopt_command(&self, balancer: &Balancer, flags: &str) -> String {
-        format!("`lbctl adopt --nlb {} --service {}{flags}`", balancer.id, self.service)
+    fn adopt_command(&self, load_balancer: &LoadBalancer, flags: &str) -> String {
+        format!("`lbctl adopt --nlb {} --service {}{flags}`", load_balancer.id, self.service)
     }
 }
 
-fn balancer_id(record: &Record) -> Option<&str> {
-    record.balancer()?.id.as_deref()
+fn load_balancer_id(record: &Record) -> Option<&str> {
+    record.load_balancer()?.id.as_deref()
 }
 
 fn listener_entries(record: &Record) -> impl Iterator<Item = (&Key, &Entry)> {
@@ -119,17 +118,17 @@ enum Unique {
     Deletion(String),
 }
 
-struct Bookings(BTreeMap<Unique, ServiceId>);
+struct Reservations(BTreeMap<Unique, ServiceId>);
 
-impl Bookings {
+impl Reservations {
     fn new(records: &Records) -> Self {
         let mut held = BTreeMap::new();
         for service in records.services() {
             let Some(record) = records.of(service) else { continue };
-            let Some(id) = balancer_id(record) else { continue };
+            let Some(id) = load_balancer_id(record) else { continue };
             let ports =
                 listener_entries(record).map(|(key, _)| Unique::Port(id.into(), key.clone()));
-            let owns = record.balancer().is_some_and(|entry| entry.ownership.is_owned());
+            let owns = record.load_balancer().is_some_and(|entry| entry.ownership.is_owned());
             let all = ports.chain(owns.then(|| Unique::Ownership(id.into())));
             held.extend(all.map(|unique| (unique, service.clone())));
         }
@@ -137,8 +136,8 @@ impl Bookings {
     }
 
     /// Fails with the Service that has it.
-    fn book(&mut self, unique: Unique, service: &ServiceId) -> Result<(), ServiceId> {
-        let holder = self.0.entry(unique).or_insert_with(|| service.clone());
-        if holder == service { Ok(()) } else { Err(holder.clone()) }
+    fn reserve(&mut self, unique: Unique, service: &ServiceId) -> Result<(), ServiceId> {
+        let owner = self.0.entry(unique).or_insert_with(|| service.clone());
+        if owner == service { Ok(()) } else { Err(owner.clone()) }
     }
 }

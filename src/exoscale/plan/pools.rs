@@ -2,15 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use super::Case;
+use super::Context;
 use crate::{
-    exoscale::dialect::{POOL, SKS_NODEPOOL},
-    model::{
-        Code, Finding, Kind, Resource,
-        exoscale::{Balancer, Estate, PoolId, PoolSource, instance_ids},
-        join,
-        tags::Mark,
+    exoscale::{
+        model::{Inventory, LoadBalancer, PoolId, PoolSource, instance_ids},
+        spec::{POOL, SKS_NODEPOOL},
     },
+    model::{Code, Finding, Kind, Resource, join, tags::OwnerTags},
 };
 
 pub struct Pools {
@@ -24,24 +22,24 @@ pub struct Pools {
 
 impl Pools {
     /// Fails if the Service names a pool that does not exist.
-    pub(super) fn resolve(case: Case<'_>, source: &PoolSource) -> Result<Self, Finding> {
-        let mut ours = case.estate.pools_of_nodes(&case.request.objects);
+    pub(super) fn resolve(context: Context<'_>, source: &PoolSource) -> Result<Self, Finding> {
+        let mut ours = context.inventory.pools_of_nodes(&context.request.objects);
         let stated = match source {
             PoolSource::Nodes => {
-                return Ok(Self { for_new: infer(case, &ours), right: ours.clone(), ours });
+                return Ok(Self { for_new: infer(context, &ours), right: ours.clone(), ours });
             }
-            PoolSource::Id(id) => by_id(case, id)?,
-            PoolSource::Sks { cluster, nodepool } => by_nodepool(case, cluster, nodepool)?,
+            PoolSource::Id(id) => by_id(context, id)?,
+            PoolSource::Sks { cluster, nodepool } => by_nodepool(context, cluster, nodepool)?,
         };
         // Or a tenant could publish the ports of any server in the organisation.
-        let for_new = if case.has_operator() || ours.contains(&stated) {
+        let for_new = if context.has_operator() || ours.contains(&stated) {
             Ok(stated.clone())
         } else {
             Err(Finding::blocker(
                 Code::NoConsent,
-                &resource(case.estate, &stated),
+                &resource(context.inventory, &stated),
                 "the Service names this pool, and none of the cluster's nodes is in it",
-                format!("an operator can agree with `lbctl apply --service {}`", case.service),
+                format!("an operator can agree with `lbctl apply --service {}`", context.service),
             ))
         };
         ours.insert(stated.clone());
@@ -52,25 +50,25 @@ impl Pools {
         self.right.is_empty() || self.right.contains(pool)
     }
 
-    pub fn names(&self, estate: &Estate) -> String {
-        join(self.right.iter().map(|id| estate.pool_name(id)))
+    pub fn names(&self, inventory: &Inventory) -> String {
+        join(self.right.iter().map(|id| inventory.pool_name(id)))
     }
 }
 
-pub fn resource(estate: &Estate, pool: &PoolId) -> Resource {
-    Resource::existing(Kind::InstancePool, estate.pool_name(pool), pool, None)
+pub fn resource(inventory: &Inventory, pool: &PoolId) -> Resource {
+    Resource::existing(Kind::InstancePool, inventory.pool_name(pool), pool, None)
 }
 
-fn by_id(case: Case<'_>, id: &PoolId) -> Result<PoolId, Finding> {
-    case.estate.pool(id).map(|pool| pool.id.clone()).ok_or_else(|| {
-        let message = format!("{} has no such pool", case.estate.zone);
+fn by_id(context: Context<'_>, id: &PoolId) -> Result<PoolId, Finding> {
+    context.inventory.pool(id).map(|pool| pool.id.clone()).ok_or_else(|| {
+        let message = format!("{} has no such pool", context.inventory.zone);
         let remedy = format!("correct {POOL}, or remove it to use the nodes' pool");
-        Finding::blocker(Code::NotFound, &resource(case.estate, id), message, remedy)
+        Finding::blocker(Code::NotFound, &resource(context.inventory, id), message, remedy)
     })
 }
 
-fn by_nodepool(case: Case<'_>, cluster: &str, nodepool: &str) -> Result<PoolId, Finding> {
-    let clusters = case.estate.sks_clusters.iter().filter(|known| known.name == cluster);
+fn by_nodepool(context: Context<'_>, cluster: &str, nodepool: &str) -> Result<PoolId, Finding> {
+    let clusters = context.inventory.sks_clusters.iter().filter(|known| known.name == cluster);
     let all: Vec<_> = clusters.flat_map(|cluster| &cluster.nodepools).collect();
     let named = all.iter().filter(|known| known.name.eq_ignore_ascii_case(nodepool));
     let pools: Vec<_> = named.filter_map(|known| known.instance_pool.as_ref()).collect();
@@ -88,33 +86,35 @@ fn by_nodepool(case: Case<'_>, cluster: &str, nodepool: &str) -> Result<PoolId, 
 }
 
 /// The only pool that has nodes or, of several, the one that the Service's listeners use already.
-fn infer(case: Case<'_>, candidates: &BTreeSet<PoolId>) -> Result<PoolId, Finding> {
-    let listeners = case.estate.balancers.iter().flat_map(|balancer| &balancer.listeners);
+fn infer(context: Context<'_>, candidates: &BTreeSet<PoolId>) -> Result<PoolId, Finding> {
+    let listeners =
+        context.inventory.load_balancers.iter().flat_map(|load_balancer| &load_balancer.listeners);
     let held: Vec<_> =
-        case.listener_entries().filter_map(|(_, entry)| entry.id.as_deref()).collect();
+        context.listener_entries().filter_map(|(_, entry)| entry.id.as_deref()).collect();
     let used = listeners.filter(|listener| held.contains(&&*listener.id));
     let used = used.map(|listener| &listener.instance_pool.id).find(|id| candidates.contains(*id));
     if let Some(pool) = candidates.first().filter(|_| candidates.len() == 1).or(used) {
         return Ok(pool.clone());
     }
-    let of = Resource::service(case.service);
+    let of = Resource::service(context.service);
     let remedy = format!("name the pool with {POOL} or {SKS_NODEPOOL}");
-    Err(if instance_ids(&case.request.objects).is_empty() {
+    Err(if instance_ids(&context.request.objects).is_empty() {
         let message = "no Node with a systemUUID was given, so its instance pool is not known";
         Finding::warning(Code::TargetsUnknown, &of, message, format!("add the Nodes, or {remedy}"))
     } else if candidates.is_empty() {
-        let message = format!("none of the nodes is in an instance pool of {}", case.estate.zone);
+        let message =
+            format!("none of the nodes is in an instance pool of {}", context.inventory.zone);
         Finding::blocker(Code::NotFound, &of, message, format!("check the zone, or {remedy}"))
     } else {
-        let names = join(candidates.iter().map(|id| case.estate.pool_name(id)));
+        let names = join(candidates.iter().map(|id| context.inventory.pool_name(id)));
         Finding::blocker(Code::Ambiguous, &of, format!("the nodes are in {names}"), remedy)
     })
 }
 
 /// Whose a load balancer is. The cloud controller writes no labels, so pools must often tell.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Occupant {
-    Labelled(Mark),
+pub enum Usage {
+    Labelled(OwnerTags),
     /// A listener points at one of this cluster's pools.
     ThisCluster,
     /// Every listener points at other pools.
@@ -125,22 +125,24 @@ pub enum Occupant {
     Unknown,
 }
 
-impl Occupant {
-    pub fn of(balancer: &Balancer, ours: &BTreeSet<PoolId>) -> Self {
-        match Mark::from_tags(&balancer.tags()) {
+impl Usage {
+    pub fn of(load_balancer: &LoadBalancer, ours: &BTreeSet<PoolId>) -> Self {
+        match OwnerTags::from_tags(&load_balancer.tags()) {
             Some(mark) => Self::Labelled(mark),
-            None if balancer.listeners.is_empty() => Self::Nobody,
+            None if load_balancer.listeners.is_empty() => Self::Nobody,
             None if ours.is_empty() => Self::Unknown,
-            None if balancer.pools().iter().any(|pool| ours.contains(*pool)) => Self::ThisCluster,
+            None if load_balancer.pools().iter().any(|pool| ours.contains(*pool)) => {
+                Self::ThisCluster
+            }
             None => Self::Elsewhere,
         }
     }
 
     /// The evidence, as words that follow "it".
-    pub fn describe(&self, balancer: &Balancer, estate: &Estate) -> String {
-        let pools = join(balancer.pools().into_iter().map(|id| estate.pool_name(id)));
+    pub fn describe(&self, load_balancer: &LoadBalancer, inventory: &Inventory) -> String {
+        let pools = join(load_balancer.pools().into_iter().map(|id| inventory.pool_name(id)));
         match self {
-            Self::Labelled(mark) => format!("is labelled for {} in {}", mark.holder, mark.cluster),
+            Self::Labelled(mark) => format!("is labelled for {} in {}", mark.owner, mark.cluster),
             Self::ThisCluster => format!("forwards to this cluster's nodes ({pools})"),
             Self::Elsewhere => format!("forwards only to {pools}, where this cluster has no node"),
             Self::Nobody => "has no listener".to_owned(),

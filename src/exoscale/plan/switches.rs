@@ -2,8 +2,8 @@
 
 use crate::{
     config::Capabilities,
-    model::exoscale::Write,
-    plan::{Action, Draft, Lack, Step, Verb, Withholding},
+    engine::{Action, Draft, Lack, Step, Verb, Withholding},
+    exoscale::model::Write,
 };
 
 pub(super) fn apply(may: Capabilities, draft: &mut Draft) {
@@ -14,7 +14,7 @@ fn lacking(step: &Step, may: Capabilities, leaves: bool) -> Lack {
     use Withholding::{Alone, WithDependents};
     let relabels = matches!(
         &step.action,
-        Some(Action::Exoscale(Write::UpdateBalancer { labels, .. })) if !labels.is_empty()
+        Some(Action::Exoscale(Write::UpdateLoadBalancer { labels, .. })) if !labels.is_empty()
     );
     match step.verb {
         _ if step.withheld.is_some() => None,

@@ -5,18 +5,23 @@
 //! deletes the listeners; if it sees the annotation go while the Service is still its own, it
 //! creates another load balancer. So both go in one patch, and the annotation never comes back.
 
-use super::{Case, agenda::Order, seats::listener_of};
+use super::{Context, agenda::Order, seats::listener_of};
 use crate::{
+    aws::spec::keys,
     config::CLASS,
-    exoscale::dialect::{EXTERNAL, ID, NAME, POOL},
-    model::{
-        Change, Code, Edit, Entry, Field, Finding, Objects, Record, Resource, ServiceId,
-        exoscale::Balancer,
-        handover::{Handover, Hop, KubeWrite, Passage, Stage},
+    engine::{Advice, Draft, Impact, Verb, patch},
+    exoscale::{
+        model::LoadBalancer,
+        spec::{EXTERNAL, ID, NAME, POOL},
+    },
+    k8s::{
+        Objects,
+        metadata::CLOUD_FINALIZER,
+        migration::{ClassChange, Handover, KubeWrite, Phase, ServiceMigration},
         objects::{Service, ServiceType},
     },
-    plan::{Advice, Draft, Impact, Verb, patch},
-    service::{CLOUD_FINALIZER, keys},
+    ledger::{Edit, Entry, Record},
+    model::{Change, Code, Field, Finding, Resource, ServiceId},
 };
 
 pub fn is_driven(service: &Service, objects: &Objects) -> bool {
@@ -29,13 +34,13 @@ pub fn is_driven(service: &Service, objects: &Objects) -> bool {
 pub fn is_parked(service: &Service, record: Option<&Record>) -> bool {
     let handover = record.and_then(|record| record.handover.as_deref());
     service.kind != ServiceType::LoadBalancer
-        && matches!(handover, Some(Handover::Taking { passage, .. }) if passage.uid == service.uid)
+        && matches!(handover, Some(Handover::Taking { migration, .. }) if migration.uid == service.uid)
 }
 
 pub fn still_driven(service: &ServiceId, record: Option<&Record>) -> Finding {
-    let known = record.and_then(super::balancer_id).unwrap_or("ID|NAME");
+    let known = record.and_then(super::load_balancer_id).unwrap_or("ID|NAME");
     let command = format!("`lbctl adopt --nlb {known} --service {service} --take-over`");
-    let (message, remedy) = if record.is_some_and(Record::is_changing_hands) {
+    let (message, remedy) = if record.is_some_and(Record::has_unfinished_handover) {
         ("its take-over was cut short", format!("finish it with {command}"))
     } else {
         let again = format!("if it has no load balancer, create it again with the class {CLASS}");
@@ -45,62 +50,74 @@ pub fn still_driven(service: &ServiceId, record: Option<&Record>) -> Finding {
 }
 
 /// The passage that is under way, or else a new one if the cloud controller drives the Service.
-pub fn passage(service: &Service, record: Option<&Record>, driven: bool) -> Option<Passage> {
+pub fn migration(
+    service: &Service,
+    record: Option<&Record>,
+    driven: bool,
+) -> Option<ServiceMigration> {
     match record.and_then(|record| record.handover.as_deref()) {
-        Some(Handover::Taking { passage, .. }) if passage.uid == service.uid => {
-            Some(passage.clone())
+        Some(Handover::Taking { migration, .. }) if migration.uid == service.uid => {
+            Some(migration.clone())
         }
         _ => driven.then(|| {
-            let mut passage = Passage {
+            let mut migration = ServiceMigration {
                 uid: service.uid.clone(),
                 finalizer: Some(CLOUD_FINALIZER.to_owned()),
-                hop: Some(Hop::new(service, CLASS)),
-                ..Passage::default()
+                class_change: Some(ClassChange::new(service, CLASS)),
+                ..ServiceMigration::default()
             };
-            passage.meanwhile.put(&ID.key(), None::<&str>);
-            passage.finally.put(&ID.key(), None::<&str>);
-            passage
+            migration.interim_annotations.put(&ID.key(), None::<&str>);
+            migration.final_annotations.put(&ID.key(), None::<&str>);
+            migration
         }),
     }
 }
 
 /// The Service as it will arrive, but still with the id that `--nlb` has to agree with.
-pub fn arrival(service: &Service, passage: &Passage) -> Service {
-    let mut arrived = passage.at(service, Stage::Arrived);
+pub fn arrival(service: &Service, migration: &ServiceMigration) -> Service {
+    let mut arrived = migration.at(service, Phase::Final);
     let id = service.annotations.get_key_value(&ID.key());
     arrived.annotations.extend(id.map(|(key, id)| (key.clone(), id.clone())));
     arrived
 }
 
 /// Follows the adoption, so that the ledger has the load balancer before the Service forgets it.
-pub(super) fn steps(case: Case<'_>, order: &Order<'_>, draft: &mut Draft) {
-    let of = Resource::service(case.service);
-    let found = draft.section.balancer.as_ref().and_then(|balancer| balancer.id.as_deref());
-    let (Some(passage), Some(found)) =
-        (&order.passage, found.and_then(|id| case.estate.balancer(id)))
+pub(super) fn steps(context: Context<'_>, order: &Order<'_>, draft: &mut Draft) {
+    let of = Resource::service(context.service);
+    let found =
+        draft.section.load_balancer.as_ref().and_then(|load_balancer| load_balancer.id.as_deref());
+    let (Some(migration), Some(found)) =
+        (&order.migration, found.and_then(|id| context.inventory.load_balancer(id)))
     else {
-        if case.record.handover.is_some() && !draft.is_blocked() {
+        if context.record.handover.is_some() && !draft.is_blocked() {
             let why = "is not the Service whose take-over was cut short";
             draft.step(Verb::Adopt, &of, why).result(Edit::Handover(None)).add();
         }
         return;
     };
-    let mut passage = Box::new(passage.clone());
+    let mut migration = Box::new(migration.clone());
     // Without the id, an external load balancer needs another annotation that names it.
-    if order.intent.external && order.intent.name.as_ref() != Some(&found.name) {
-        passage.finally.put(&keys::LOAD_BALANCER.to_string(), Some(&found.id));
+    if order.spec.external && order.spec.name.as_ref() != Some(&found.name) {
+        migration.final_annotations.put(&keys::LOAD_BALANCER.to_string(), Some(&found.id));
     }
-    draft.section.advice.extend(manifest_change(&passage));
+    draft.section.advice.extend(manifest_change(&migration));
 
-    let service = case.service.clone();
-    let taking =
-        Handover::Taking { passage: (*passage).clone(), bindings: [].into(), rules_claimed: None };
+    let service = context.service.clone();
+    let taking = Handover::Taking {
+        migration: (*migration).clone(),
+        bindings: [].into(),
+        rules_claimed: None,
+    };
     draft.end_with(Verb::Record, &of, "sets out").result(Edit::Handover(Some(taking.into()))).add();
-    let annotated =
-        case.request.objects.services.get(&service).and_then(|one| one.annotations.get(&ID.key()));
+    let annotated = context
+        .request
+        .objects
+        .services
+        .get(&service)
+        .and_then(|one| one.annotations.get(&ID.key()));
     let move_to = |to| KubeWrite::Move {
         service: service.clone(),
-        passage: passage.clone(),
+        migration: migration.clone(),
         to,
         address: found.ip.clone(),
     };
@@ -109,24 +126,32 @@ pub(super) fn steps(case: Case<'_>, order: &Order<'_>, draft: &mut Draft) {
         .changes(annotated.map(|id| Change::removing(Field::setting(&ID.key()), id)))
         .changes([Change::adding(Field::setting("loadBalancerClass"), CLASS)])
         .impact(Impact::Disruptive)
-        .act(move_to(Stage::Parked))
+        .act(move_to(Phase::NodePort))
         .add();
     draft
         .end_with(Verb::Record, &of, "arrives")
-        .act(move_to(Stage::Arrived))
+        .act(move_to(Phase::Final))
         .result(Edit::Handover(None))
         .add();
 }
 
-fn manifest_change(passage: &Passage) -> Option<Advice> {
-    let set = passage.finally.set.iter().map(|(key, value)| (key.clone(), Some(value.as_str())));
+fn manifest_change(migration: &ServiceMigration) -> Option<Advice> {
+    let set = migration
+        .final_annotations
+        .set
+        .iter()
+        .map(|(key, value)| (key.clone(), Some(value.as_str())));
     let annotations = [(ID.key(), None)].into_iter().chain(set);
     patch::advice(patch::FOLLOW, annotations, &[("loadBalancerClass", CLASS)])
 }
 
 /// What the cloud controller must be told so that it finds the load balancer and leaves it as it is.
-pub(super) fn hand_back(case: Case<'_>, found: &Balancer, entry: &Entry) -> Option<Advice> {
-    let held = case.listener_entries().filter_map(|(key, entry)| listener_of(found, key, entry));
+pub(super) fn hand_back(
+    context: Context<'_>,
+    found: &LoadBalancer,
+    entry: &Entry,
+) -> Option<Advice> {
+    let held = context.listener_entries().filter_map(|(key, entry)| listener_of(found, key, entry));
     let held: Vec<_> = held.collect();
     let is_shared = !entry.ownership.is_owned() || held.len() < found.listeners.len();
     let annotations = [

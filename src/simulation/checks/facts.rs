@@ -6,10 +6,10 @@ use std::{
 };
 
 use crate::{
-    cloud::{
-        Estate,
-        snapshot::estate::{
-            StoredBalancer, StoredListener, StoredSecurityGroup, StoredTargetGroup,
+    aws::api::{
+        Inventory,
+        snapshot::inventory::{
+            StoredListener, StoredLoadBalancer, StoredSecurityGroup, StoredTargetGroup,
         },
     },
     model::{Tags, join},
@@ -25,7 +25,7 @@ pub enum Part {
     Tag,
     Target,
     Certificate,
-    Group,
+    SecurityGroup,
     Rule,
 }
 
@@ -56,19 +56,19 @@ impl fmt::Display for Delta {
     }
 }
 
-pub fn deltas(before: &Estate, after: &Estate) -> Vec<Delta> {
+pub fn deltas(before: &Inventory, after: &Inventory) -> Vec<Delta> {
     let mut sides = [Facts::default(), Facts::default()];
     for (facts, (this, other)) in sides.iter_mut().zip([(before, after), (after, before)]) {
-        for (name, balancer) in changed(&this.load_balancers, &other.load_balancers) {
-            facts.balancer(balancer);
+        for (name, load_balancer) in changed(&this.load_balancers, &other.load_balancers) {
+            facts.load_balancer(load_balancer);
             let theirs = other.load_balancers.get(name).map(|it| &it.listeners);
-            changed(&balancer.listeners, theirs.unwrap_or(&BTreeMap::new()))
+            changed(&load_balancer.listeners, theirs.unwrap_or(&BTreeMap::new()))
                 .for_each(|(_, listener)| facts.listener(listener));
         }
         changed(&this.target_groups, &other.target_groups)
-            .for_each(|(_, group)| facts.target_group(group));
+            .for_each(|(_, target_group)| facts.target_group(target_group));
         changed(&this.security_groups, &other.security_groups)
-            .for_each(|(id, group)| facts.security_group(id, group));
+            .for_each(|(id, security_group)| facts.security_group(id, security_group));
     }
     let [Facts(old), Facts(new)] = sides;
     let facts: BTreeSet<_> =
@@ -81,14 +81,19 @@ pub fn deltas(before: &Estate, after: &Estate) -> Vec<Delta> {
     facts.into_iter().map(delta).collect()
 }
 
-pub fn of_resource(estate: &Estate, id: &str) -> BTreeMap<Fact, String> {
+pub fn of_resource(inventory: &Inventory, id: &str) -> BTreeMap<Fact, String> {
     let mut facts = Facts::default();
-    let balancers = estate.load_balancers.values();
-    let listeners = balancers.clone().flat_map(|balancer| balancer.listeners.values());
-    balancers.filter(|it| *it.arn == *id).for_each(|it| facts.balancer(it));
+    let load_balancers = inventory.load_balancers.values();
+    let listeners =
+        load_balancers.clone().flat_map(|load_balancer| load_balancer.listeners.values());
+    load_balancers.filter(|it| *it.arn == *id).for_each(|it| facts.load_balancer(it));
     listeners.filter(|it| *it.arn == *id).for_each(|it| facts.listener(it));
-    estate.target_groups.values().filter(|it| *it.arn == *id).for_each(|it| facts.target_group(it));
-    estate.security_groups.get(id).into_iter().for_each(|it| facts.security_group(id, it));
+    inventory
+        .target_groups
+        .values()
+        .filter(|it| *it.arn == *id)
+        .for_each(|it| facts.target_group(it));
+    inventory.security_groups.get(id).into_iter().for_each(|it| facts.security_group(id, it));
     facts.0
 }
 
@@ -104,10 +109,10 @@ fn changed<'a, K: Ord, V: PartialEq>(
 struct Facts(BTreeMap<Fact, String>);
 
 impl Facts {
-    fn balancer(&mut self, it: &StoredBalancer) {
+    fn load_balancer(&mut self, it: &StoredLoadBalancer) {
         self.resource(&it.arn, &it.tags);
         self.pairs(&it.arn, Part::Attribute, &it.attributes);
-        self.members(&it.arn, Part::Group, &it.security_groups);
+        self.members(&it.arn, Part::SecurityGroup, &it.security_groups);
         let zones = join(it.zones.values().map(|zone| &zone.subnet));
         let rest =
             format!("{:?}", (it.address_type, it.private_link_rules, it.source_nat, it.capacity));

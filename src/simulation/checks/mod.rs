@@ -1,7 +1,7 @@
 //! The promises as checks. They judge the account itself, by who really wrote what, and use
 //! nothing of discovery, the planner or the ledger to do so.
 
-mod deeds;
+mod action_log;
 mod exposure;
 mod facts;
 mod leaks;
@@ -14,15 +14,15 @@ mod traffic;
 
 use std::{collections::BTreeSet, fmt};
 
-use deeds::Deeds;
+use action_log::ActionLog;
 use facts::{Delta, Part, deltas};
 use shown::Shown;
 use traffic::Traffic;
 
 use super::world::World;
 use crate::{
-    cloud::Estate,
-    model::{aws::Write, tags},
+    aws::{api::Inventory, model::Write},
+    model::tags,
 };
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -38,17 +38,17 @@ impl fmt::Display for Violation {
     }
 }
 
-pub type Verdict = Result<(), Violation>;
+pub type CheckResult = Result<(), Violation>;
 
-pub fn ensure(holds: bool, rule: &'static str, detail: impl FnOnce() -> String) -> Verdict {
+pub fn ensure(holds: bool, rule: &'static str, detail: impl FnOnce() -> String) -> CheckResult {
     if holds { Ok(()) } else { Err(Violation { rule, detail: detail() }) }
 }
 
 /// What the checks remember from one write to the next.
 #[derive(Default)]
 pub struct Auditor {
-    pub deeds: Deeds,
-    pub licence: Licence,
+    pub action_log: ActionLog,
+    pub permission: Permission,
     /// What the plan under way shows.
     shown: Shown,
     /// It marks the repointing of a listener as disruptive.
@@ -57,7 +57,7 @@ pub struct Auditor {
 
 /// What the run under way may do.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-pub enum Licence {
+pub enum Permission {
     /// It is planning.
     #[default]
     Nothing,
@@ -74,26 +74,26 @@ impl World {
         &mut self,
         cluster: usize,
         write: &Write,
-        before: &Estate,
+        before: &Inventory,
         traffic: &Traffic,
-    ) -> Verdict {
-        let deltas = deltas(before, &self.estate);
-        ensure(self.auditor.licence != Licence::Nothing, "plan writes nothing", String::new)?;
-        self.auditor.shown.check(before, &self.estate, &deltas)?;
+    ) -> CheckResult {
+        let deltas = deltas(before, &self.inventory);
+        ensure(self.auditor.permission != Permission::Nothing, "plan writes nothing", String::new)?;
+        self.auditor.shown.check(before, &self.inventory, &deltas)?;
         self.check_tenants(&deltas)?;
         for delta in &deltas {
-            let licensed = self.auditor.licence == Licence::Anything || is_label(delta);
+            let licensed = self.auditor.permission == Permission::Anything || is_label(delta);
             ensure(licensed, "adoption and release change only labels", || delta.to_string())?;
-            if self.auditor.licence == Licence::Release
+            if self.auditor.permission == Permission::Release
                 && delta.fact.name == tags::SERVICE
                 && delta.after.is_none()
             {
-                self.auditor.deeds.untagged_by_release.insert(delta.fact.of.clone());
+                self.auditor.action_log.untagged_by_release.insert(delta.fact.of.clone());
             }
         }
         self.check_ownership(cluster, before, &deltas)?;
-        let mends = self.auditor.deeds.restores_rules(cluster, &deltas);
-        self.auditor.deeds.learn(cluster, &deltas, &self.estate);
+        let mends = self.auditor.action_log.restores_rules(cluster, &deltas);
+        self.auditor.action_log.learn(cluster, &deltas, &self.inventory);
         self.check_consent(cluster, before, &deltas)?;
         let now = self.traffic();
         // AWS cannot hold groups of every two protocols on one listener, and the plan says so.
@@ -105,7 +105,7 @@ impl World {
             self.check_service_goes_on(
                 traffic,
                 &now,
-                self.auditor.deeds.was_given(cluster, write),
+                self.auditor.action_log.was_given(cluster, write),
             )?;
         }
         if mends { Ok(()) } else { self.check_exposure(cluster, before, &deltas) }
@@ -113,9 +113,10 @@ impl World {
 }
 
 /// Returns whether a TLS listener moves between a TCP and a TLS target group.
-fn changes_encryption(write: &Write, before: &Estate) -> bool {
+fn changes_encryption(write: &Write, before: &Inventory) -> bool {
     let Write::ModifyListener { listener, settings } = write else { return false };
-    let listeners = before.load_balancers.values().flat_map(|balancer| balancer.listeners.values());
+    let listeners =
+        before.load_balancers.values().flat_map(|load_balancer| load_balancer.listeners.values());
     let old = listeners
         .filter(|old| old.arn == *listener)
         .flat_map(|old| old.forward.keys().map(String::as_str));

@@ -1,16 +1,16 @@
 //! Nothing of someone else's changes, and no Service takes what it was not given.
 
 use super::{
-    Verdict, ensure,
+    CheckResult, ensure,
     facts::{Delta, Fact, Part},
 };
 use crate::{
-    cloud::{Estate, snapshot::estate::StoredBalancer},
-    model::{
-        OnDelete, Tags,
-        aws::{Arn, PROXY_PROTOCOL, Rule, Target},
-        tags,
+    aws::{
+        api::{Inventory, snapshot::inventory::StoredLoadBalancer},
+        model::{Arn, PROXY_PROTOCOL, Rule, Target},
     },
+    ledger::OnDelete,
+    model::{Tags, tags},
     simulation::{
         network::{Backend, CLUSTERS},
         workload::Workload,
@@ -22,9 +22,9 @@ impl World {
     pub(super) fn check_ownership(
         &self,
         cluster: usize,
-        before: &Estate,
+        before: &Inventory,
         deltas: &[Delta],
-    ) -> Verdict {
+    ) -> CheckResult {
         let is_deletion = |delta: &&Delta| delta.fact.part == Part::Itself && delta.after.is_none();
         let deleted: Vec<_> = deltas.iter().filter(is_deletion).map(|it| &it.fact.of).collect();
         for delta in deltas {
@@ -41,7 +41,8 @@ impl World {
                 Part::Rule
                     if delta.after.is_none()
                         && before.is_rule_of_orphan(&delta.fact)
-                        && self.auditor.deeds.written[1 - cluster].contains_key(&delta.fact) => {}
+                        && self.auditor.action_log.written[1 - cluster]
+                            .contains_key(&delta.fact) => {}
                 _ if !deleted.is_empty() || !before.holds(of) => {}
                 _ => ensure(self.may_change(cluster, delta), "foreign fields stay", describe)?,
             }
@@ -49,39 +50,40 @@ impl World {
         Ok(())
     }
 
-    fn check_deletion(&self, cluster: usize, before: &Estate, id: &str) -> Verdict {
-        let deeds = &self.auditor.deeds;
+    fn check_deletion(&self, cluster: usize, before: &Inventory, id: &str) -> CheckResult {
+        let action_log = &self.auditor.action_log;
         let abandoned = before.tags_of(id).is_some_and(|tags| tags.contains_key(tags::ORPHANED));
-        let own = deeds.has_made(cluster, id)
-            || deeds.granted[cluster].get(id) == Some(&OnDelete::Delete)
-            || (abandoned && deeds.has_made(1 - cluster, id));
+        let own = action_log.has_made(cluster, id)
+            || action_log.granted[cluster].get(id) == Some(&OnDelete::Delete)
+            || (abandoned && action_log.has_made(1 - cluster, id));
         ensure(own, "only what lbctl made or was given is deleted", || id.to_owned())?;
 
-        let is_released = deeds.untagged_by_release.contains(id);
+        let is_released = action_log.untagged_by_release.contains(id);
         ensure(!is_released, "what was released is not deleted", || id.to_owned())?;
-        let Some(balancer) = before.site_of(id) else { return Ok(()) };
-        for listener in balancer.listeners.values().filter(|listener| *listener.arn == *id) {
+        let Some(load_balancer) = before.site_of(id) else { return Ok(()) };
+        for listener in load_balancer.listeners.values().filter(|listener| *listener.arn == *id) {
             let own = before.targets_behind(listener).all(|target| is_of(cluster, target));
             ensure(own, "a listener with foreign targets is not deleted", || id.to_owned())?;
         }
-        let owner = tagged_for(&balancer.tags).and_then(|who| self.workload(who));
-        let retained = owner.is_some_and(Workload::retains) || deeds.retained.contains_key(id);
-        let spared = *balancer.arn != *id || !retained || abandoned;
+        let owner =
+            tagged_for(&load_balancer.tags).and_then(|service_ref| self.workload(service_ref));
+        let retained = owner.is_some_and(Workload::retains) || action_log.retained.contains_key(id);
+        let spared = *load_balancer.arn != *id || !retained || abandoned;
         ensure(spared, "a retained load balancer stays", || id.to_owned())
     }
 
     fn may_change(&self, cluster: usize, delta: &Delta) -> bool {
         let Delta { fact, before, after } = delta;
-        let deeds = &self.auditor.deeds;
-        let last_written = deeds.written[cluster].get(fact);
+        let action_log = &self.auditor.action_log;
+        let last_written = action_log.written[cluster].get(fact);
         let always_set = matches!(fact.part, Part::Setting | Part::Attribute);
         if last_written == Some(before) || (before.is_none() && !always_set) {
             return true;
         }
         let entitled = last_written.is_some()
-            || deeds.has_made(cluster, &fact.of)
-            || deeds.granted[cluster].contains_key(&fact.of)
-            || deeds.forced[cluster].contains(&fact.of);
+            || action_log.has_made(cluster, &fact.of)
+            || action_log.granted[cluster].contains_key(&fact.of)
+            || action_log.forced[cluster].contains(&fact.of);
         entitled
             && match fact.part {
                 Part::Tag if tags::is_reserved(&fact.name) => true,
@@ -98,29 +100,32 @@ impl World {
     pub(super) fn check_consent(
         &self,
         cluster: usize,
-        before: &Estate,
+        before: &Inventory,
         deltas: &[Delta],
-    ) -> Verdict {
-        let consented = &self.auditor.deeds.consented;
+    ) -> CheckResult {
+        let consented = &self.auditor.action_log.consented;
         for delta in deltas {
             let of = delta.fact.of.as_str();
             let others = of == "sg-vault"
                 || of == "sg-legacy"
                 || of.starts_with(&format!("sg-{}", CLUSTERS[1 - cluster]));
             ensure(!others, "unrelated security groups stay", || delta.to_string())?;
-            let Some(balancer) = self.estate.site_of(of).or(before.site_of(of)) else { continue };
-            if balancer.tags.contains_key(tags::ALLOW) {
+            let Some(load_balancer) = self.inventory.site_of(of).or(before.site_of(of)) else {
+                continue;
+            };
+            if load_balancer.tags.contains_key(tags::ALLOW) {
                 continue;
             }
-            let name = balancer.arn.name();
+            let name = load_balancer.arn.name();
             let mut allowed = consented.iter().filter(|(_, site)| site == name).map(|it| it.0);
-            let mut users = balancer.listeners.values().flat_map(|it| self.estate.users(it));
+            let mut users =
+                load_balancer.listeners.values().flat_map(|it| self.inventory.users(it));
             let intruder = before
                 .site_of(of)
-                .is_none_or(|old| old != balancer || delta.fact.part == Part::Target)
-                && self.estate.site_of(of).is_some()
-                && users.any(|user| !allowed.clone().any(|who| who == user));
-            let welcome = !intruder && allowed.any(|who| who.cluster == cluster);
+                .is_none_or(|old| old != load_balancer || delta.fact.part == Part::Target)
+                && self.inventory.site_of(of).is_some()
+                && users.any(|user| !allowed.clone().any(|service_ref| service_ref == user));
+            let welcome = !intruder && allowed.any(|service_ref| service_ref.cluster == cluster);
             ensure(welcome, "no load balancer is used without consent", || delta.to_string())?;
         }
         Ok(())
@@ -128,12 +133,12 @@ impl World {
 }
 
 fn is_of(cluster: usize, target: &Target) -> bool {
-    Backend::at(target).is_some_and(|backend| backend.who.cluster == cluster)
+    Backend::at(target).is_some_and(|backend| backend.service_ref.cluster == cluster)
 }
 
-impl Estate {
+impl Inventory {
     /// The load balancer that a resource is, or is part of.
-    pub(super) fn site_of(&self, id: &str) -> Option<&StoredBalancer> {
+    pub(super) fn site_of(&self, id: &str) -> Option<&StoredLoadBalancer> {
         let arn = Arn::from(id);
         match id.contains(":targetgroup/") {
             true => self.user_of(arn.name()),
@@ -144,11 +149,12 @@ impl Estate {
     /// Returns whether the rule admits clients to a listener that is tagged as orphaned.
     pub(super) fn is_rule_of_orphan(&self, rule: &Fact) -> bool {
         let port = rule.name.parse().ok().and_then(|rule: Rule| rule.single_port());
-        let balancers = self
+        let load_balancers = self
             .load_balancers
             .values()
-            .filter(|balancer| balancer.security_groups.contains(&*rule.of));
-        let mut listeners = balancers.filter_map(|balancer| balancer.listeners.get(&port?));
+            .filter(|load_balancer| load_balancer.security_groups.contains(&*rule.of));
+        let mut listeners =
+            load_balancers.filter_map(|load_balancer| load_balancer.listeners.get(&port?));
         listeners.any(|listener| listener.tags.contains_key(tags::ORPHANED))
     }
 
@@ -157,9 +163,10 @@ impl Estate {
     }
 
     pub(super) fn tags_of(&self, id: &str) -> Option<&Tags> {
-        let balancers = self.load_balancers.values();
-        let listeners = balancers.clone().flat_map(|balancer| balancer.listeners.values());
-        let mut all = (balancers.map(|it| (&*it.arn, &it.tags)))
+        let load_balancers = self.load_balancers.values();
+        let listeners =
+            load_balancers.clone().flat_map(|load_balancer| load_balancer.listeners.values());
+        let mut all = (load_balancers.map(|it| (&*it.arn, &it.tags)))
             .chain(listeners.map(|it| (&*it.arn, &it.tags)))
             .chain(self.target_groups.values().map(|it| (&*it.arn, &it.tags)))
             .chain(self.security_groups.iter().map(|(id, it)| (&**id, &it.tags)));

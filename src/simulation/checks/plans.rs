@@ -1,15 +1,16 @@
 //! What a plan owes its reader.
 
-use super::{Verdict, ensure, shown::Shown};
+use super::{CheckResult, ensure, shown::Shown};
 use crate::{
-    model::{Severity, aws::Write},
-    plan::{Action, Impact, Plan, Verb},
+    aws::model::Write,
+    engine::{Action, Impact, Plan, Verb},
+    model::Severity,
     simulation::world::World,
 };
 
 impl World {
     /// Checks a plan, and notes what it shows.
-    pub fn read_plan(&mut self, plan: &Plan) -> Verdict {
+    pub fn read_plan(&mut self, plan: &Plan) -> CheckResult {
         self.auditor.shown = Shown::of(plan);
         self.auditor.flips =
             plan.steps.iter().any(|it| it.verb == Verb::Replace && it.impact == Impact::Disruptive);
@@ -34,8 +35,8 @@ impl World {
 
     fn cuts_connections(&self, write: &Write) -> bool {
         match write {
-            Write::SetSubnets { balancer, zones, .. } => {
-                let held = self.estate.load_balancers.get(balancer.name());
+            Write::SetSubnets { load_balancer, zones, .. } => {
+                let held = self.inventory.load_balancers.get(load_balancer.name());
                 held.is_some_and(|held| held.zones.keys().any(|zone| !zones.contains_key(zone)))
             }
             Write::Delete(arn) => arn.contains(":loadbalancer/"),

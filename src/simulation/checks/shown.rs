@@ -6,20 +6,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    Verdict, ensure,
+    CheckResult, ensure,
     facts::{Delta, Part, of_resource},
 };
 use crate::{
-    cloud::{
-        Estate,
-        snapshot::estate::{StoredBalancer, StoredListener, StoredTargetGroup},
+    aws::{
+        api::{
+            Inventory,
+            snapshot::inventory::{StoredListener, StoredLoadBalancer, StoredTargetGroup},
+        },
+        model::{Alpn, Switch},
     },
-    model::{
-        Change, Facet, Field, Kind, Resource,
-        aws::{Alpn, Switch},
-        join,
-    },
-    plan::{Plan, Verb},
+    engine::{Plan, Verb},
+    model::{Change, Field, FieldKind, Kind, Resource, join},
 };
 
 const RULE: &str = "apply does only what its plan shows";
@@ -42,12 +41,13 @@ impl Shown {
         Self { steps: steps.collect(), is_saved: false }
     }
 
-    pub fn check(&self, before: &Estate, after: &Estate, deltas: &[Delta]) -> Verdict {
+    pub fn check(&self, before: &Inventory, after: &Inventory, deltas: &[Delta]) -> CheckResult {
         let ids: BTreeSet<&str> = deltas.iter().map(|delta| &*delta.fact.of).collect();
         // A load balancer takes its listeners with it.
-        let deletes_balancer =
+        let deletes_load_balancer =
             ids.iter().any(|id| id.contains(":loadbalancer/") && after.tags_of(id).is_none());
-        for id in ids.into_iter().filter(|id| !(deletes_balancer && id.contains(":listener/"))) {
+        for id in ids.into_iter().filter(|id| !(deletes_load_balancer && id.contains(":listener/")))
+        {
             self.check_resource(id, describe(before, id), describe(after, id))?;
         }
         Ok(())
@@ -58,7 +58,7 @@ impl Shown {
         id: &str,
         before: Option<Described>,
         after: Option<Described>,
-    ) -> Verdict {
+    ) -> CheckResult {
         let Some(Described { kind, name, .. }) = after.as_ref().or(before.as_ref()) else {
             return Ok(());
         };
@@ -79,9 +79,9 @@ impl Shown {
             let value = new.get(field);
             let is_unchanged = old.and_then(|old| old.get(field)) == value;
             // A setting can cease to exist, as a certificate does when its listener gives up TLS.
-            let has_ceased =
-                value.is_none() && matches!(field.facet, Facet::Setting | Facet::HealthCheck);
-            let is_exempt = self.is_saved && field.facet == Facet::Target;
+            let has_ceased = value.is_none()
+                && matches!(field.kind, FieldKind::Setting | FieldKind::HealthCheck);
+            let is_exempt = self.is_saved && field.kind == FieldKind::Target;
             let is_shown = || changes.iter().any(|change| shows(change, field, value));
             ensure(is_unchanged || has_ceased || is_exempt || is_shown(), RULE, || {
                 format!("{field} of {id} became {value:?}, and the plan showed {changes:?}")
@@ -94,7 +94,7 @@ impl Shown {
 fn shows(change: &Change, field: &Field, value: Option<&String>) -> bool {
     let desired = change.desired.as_ref();
     // A new target group's health check has four of its fields on one line.
-    if field.facet == Facet::HealthCheck && change.field == Field::setting("health-check") {
+    if field.kind == FieldKind::HealthCheck && change.field == Field::setting("health-check") {
         let is_on_line = ["protocol", "port", "path", "interval"].contains(&&*field.name);
         return is_on_line
             && desired
@@ -107,8 +107,8 @@ fn shows(change: &Change, field: &Field, value: Option<&String>) -> bool {
         None => change.field.name == field.name,
     };
     // The account does not list an attribute that is back at AWS's default.
-    let is_reset = field.facet == Facet::Attribute && value.is_none();
-    change.field.facet == field.facet && is_same_field && (desired == value || is_reset)
+    let is_reset = field.kind == FieldKind::Attribute && value.is_none();
+    change.field.kind == field.kind && is_same_field && (desired == value || is_reset)
 }
 
 /// A resource in the words that a plan uses.
@@ -118,63 +118,64 @@ struct Described {
     fields: Fields,
 }
 
-fn describe(estate: &Estate, id: &str) -> Option<Described> {
-    let mut balancers = estate.load_balancers.iter();
-    let mut listeners = estate.load_balancers.values().flat_map(|balancer| &balancer.listeners);
-    let (kind, name, mut fields) = if let Some((name, balancer)) =
-        balancers.find(|(_, balancer)| *balancer.arn == *id)
+fn describe(inventory: &Inventory, id: &str) -> Option<Described> {
+    let mut load_balancers = inventory.load_balancers.iter();
+    let mut listeners =
+        inventory.load_balancers.values().flat_map(|load_balancer| &load_balancer.listeners);
+    let (kind, name, mut fields) = if let Some((name, load_balancer)) =
+        load_balancers.find(|(_, load_balancer)| *load_balancer.arn == *id)
     {
-        (Kind::LoadBalancer, name.clone(), of_balancer(balancer))
+        (Kind::LoadBalancer, name.clone(), of_load_balancer(load_balancer))
     } else if let Some((port, listener)) = listeners.find(|(_, listener)| *listener.arn == *id) {
         (Kind::Listener, port.to_string(), of_listener(listener))
-    } else if let Some((name, group)) =
-        estate.target_groups.iter().find(|(_, group)| *group.arn == *id)
+    } else if let Some((name, target_group)) =
+        inventory.target_groups.iter().find(|(_, target_group)| *target_group.arn == *id)
     {
-        (Kind::TargetGroup, name.clone(), of_target_group(group))
+        (Kind::TargetGroup, name.clone(), of_target_group(target_group))
     } else {
-        let group = estate.security_groups.get(id)?;
+        let security_group = inventory.security_groups.get(id)?;
         (
             Kind::SecurityGroup,
-            group.name.clone(),
-            fields(Facet::Setting, [("vpc", Some(group.vpc.to_string()))]),
+            security_group.name.clone(),
+            fields(FieldKind::Setting, [("vpc", Some(security_group.vpc.to_string()))]),
         )
     };
-    for (fact, value) in of_resource(estate, id) {
-        let (facet, value) = match fact.part {
+    for (fact, value) in of_resource(inventory, id) {
+        let (kind, value) = match fact.part {
             Part::Itself | Part::Setting => continue,
-            Part::Attribute => (Facet::Attribute, value),
-            Part::Tag => (Facet::Tag, value),
-            Part::Target => (Facet::Target, value),
-            Part::Certificate => (Facet::Certificate, value),
-            Part::Group => (Facet::SecurityGroup, value),
-            Part::Rule => (Facet::Rule, String::new()),
+            Part::Attribute => (FieldKind::Attribute, value),
+            Part::Tag => (FieldKind::Tag, value),
+            Part::Target => (FieldKind::Target, value),
+            Part::Certificate => (FieldKind::Certificate, value),
+            Part::SecurityGroup => (FieldKind::SecurityGroup, value),
+            Part::Rule => (FieldKind::Rule, String::new()),
         };
-        fields.insert(Field::new(facet, fact.name), value);
+        fields.insert(Field::new(kind, fact.name), value);
     }
     Some(Described { kind, name, fields })
 }
 
-fn fields<const N: usize>(facet: Facet, values: [(&str, Option<String>); N]) -> Fields {
-    values.into_iter().filter_map(|(name, value)| Some((Field::new(facet, name), value?))).collect()
+fn fields<const N: usize>(kind: FieldKind, values: [(&str, Option<String>); N]) -> Fields {
+    values.into_iter().filter_map(|(name, value)| Some((Field::new(kind, name), value?))).collect()
 }
 
-fn of_balancer(balancer: &StoredBalancer) -> Fields {
-    let subnets = balancer.zones.values().map(|zone| match &zone.allocation {
+fn of_load_balancer(load_balancer: &StoredLoadBalancer) -> Fields {
+    let subnets = load_balancer.zones.values().map(|zone| match &zone.allocation {
         Some(allocation) => format!("{} ({allocation})", zone.subnet),
         None => zone.subnet.to_string(),
     });
     fields(
-        Facet::Setting,
+        FieldKind::Setting,
         [
-            ("scheme", Some(balancer.scheme.to_string())),
-            ("ip-address-type", Some(balancer.address_type.to_string())),
+            ("scheme", Some(load_balancer.scheme.to_string())),
+            ("ip-address-type", Some(load_balancer.address_type.to_string())),
             ("subnets", Some(join(subnets))),
-            ("source-nat", balancer.source_nat.then(|| "on".to_owned())),
+            ("source-nat", load_balancer.source_nat.then(|| "on".to_owned())),
             (
                 "private-link-rules",
-                (balancer.private_link_rules == Some(Switch::Off)).then(|| "off".to_owned()),
+                (load_balancer.private_link_rules == Some(Switch::Off)).then(|| "off".to_owned()),
             ),
-            ("capacity", (balancer.capacity > 0).then(|| balancer.capacity.to_string())),
+            ("capacity", (load_balancer.capacity > 0).then(|| load_balancer.capacity.to_string())),
         ],
     )
 }
@@ -186,7 +187,7 @@ fn of_listener(listener: &StoredListener) -> Fields {
     };
     let tls = listener.tls.as_ref();
     fields(
-        Facet::Setting,
+        FieldKind::Setting,
         [
             ("protocol", Some(listener.protocol.to_string())),
             ("forward", Some(forward)),
@@ -197,10 +198,10 @@ fn of_listener(listener: &StoredListener) -> Fields {
     )
 }
 
-fn of_target_group(group: &StoredTargetGroup) -> Fields {
-    let (shape, health) = (group.shape(), &group.health);
+fn of_target_group(target_group: &StoredTargetGroup) -> Fields {
+    let (shape, health) = (target_group.shape(), &target_group.health);
     let mut all = fields(
-        Facet::Setting,
+        FieldKind::Setting,
         [
             ("protocol", Some(shape.protocol.to_string())),
             ("port", Some(shape.port.to_string())),
@@ -210,7 +211,7 @@ fn of_target_group(group: &StoredTargetGroup) -> Fields {
         ],
     );
     all.extend(fields(
-        Facet::HealthCheck,
+        FieldKind::HealthCheck,
         [
             ("protocol", Some(health.protocol.to_string())),
             ("port", Some(health.port.to_string())),

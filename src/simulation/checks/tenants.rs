@@ -1,11 +1,11 @@
 //! No Service opens a protected port on the nodes, or attaches a security group that is not for it.
 
 use super::{
-    Verdict, ensure,
+    CheckResult, ensure,
     facts::{Delta, Part},
 };
 use crate::{
-    model::aws::{IpProtocol, Rule},
+    aws::model::{IpProtocol, Rule},
     simulation::{
         network::is_node_group,
         world::{World, tagged_for},
@@ -16,7 +16,7 @@ use crate::{
 const PROTECTED_PORTS: [u16; 2] = [22, 10250];
 
 impl World {
-    pub(super) fn check_tenants(&self, deltas: &[Delta]) -> Verdict {
+    pub(super) fn check_tenants(&self, deltas: &[Delta]) -> CheckResult {
         for delta in deltas.iter().filter(|delta| delta.before.is_none()) {
             let (resource, member) = (&delta.fact.of, &delta.fact.name);
             match delta.fact.part {
@@ -26,11 +26,11 @@ impl World {
                         PROTECTED_PORTS.iter().any(|port| rule.spans_port(IpProtocol::Tcp, *port));
                     ensure(!opens, "protected ports stay closed", || delta.to_string())?;
                 }
-                Part::Group => {
-                    let owner = |id| self.estate.tags_of(id).and_then(tagged_for);
+                Part::SecurityGroup => {
+                    let owner = |id| self.inventory.tags_of(id).and_then(tagged_for);
                     let is_anothers = owner(member)
                         .zip(owner(resource))
-                        .is_some_and(|(of_group, of_balancer)| of_group != of_balancer);
+                        .is_some_and(|(of_group, of_load_balancer)| of_group != of_load_balancer);
                     let is_allowed = !is_node_group(member) && !is_anothers;
                     ensure(
                         is_allowed,

@@ -2,21 +2,21 @@
 
 use std::{collections::BTreeSet, net::IpAddr};
 
-use super::{Verdict, ensure};
+use super::{CheckResult, ensure};
 use crate::{
-    cloud::{
-        Estate,
-        snapshot::estate::{StoredBalancer, StoredTargetGroup},
-    },
-    model::{
-        aws::{
-            Arn, GroupId, Health, HealthPort, IpProtocol, PRESERVE_CLIENT_IP, Peer, Protocol, Rule,
-            Target, TargetType, Targets,
+    aws::{
+        api::{
+            Inventory,
+            snapshot::inventory::{StoredLoadBalancer, StoredTargetGroup},
         },
-        objects::Transport,
+        model::{
+            Arn, Health, HealthPort, IpProtocol, PRESERVE_CLIENT_IP, Peer, Protocol, Rule,
+            SecurityGroupId, Target, TargetType, Targets,
+        },
     },
+    k8s::objects::Transport,
     simulation::{
-        network::{Backend, Client, Who},
+        network::{Backend, Client, ServiceRef},
         workload::Phase,
         world::World,
     },
@@ -25,11 +25,11 @@ use crate::{
 /// A client that gets an answer from a Service.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Flow {
-    pub who: Who,
+    pub service_ref: ServiceRef,
     pub port: u16,
     pub transport: Transport,
     pub client: Client,
-    pub balancer: Arn,
+    pub load_balancer: Arn,
 }
 
 pub type Traffic = BTreeSet<Flow>;
@@ -37,10 +37,10 @@ pub type Traffic = BTreeSet<Flow>;
 impl World {
     pub fn traffic(&self) -> Traffic {
         let mut traffic = Traffic::new();
-        for balancer in self.estate.load_balancers.values() {
-            for (&port, listener) in &balancer.listeners {
+        for load_balancer in self.inventory.load_balancers.values() {
+            for (&port, listener) in &load_balancer.listeners {
                 for (name, _) in listener.forward.iter().filter(|(_, weight)| **weight > 0) {
-                    let path = Path::new(&self.estate, balancer, name);
+                    let path = Path::new(&self.inventory, load_balancer, name);
                     self.trace_flows(path, port, listener.protocol, &mut traffic);
                 }
             }
@@ -49,40 +49,47 @@ impl World {
     }
 
     fn trace_flows(&self, path: Path<'_>, port: u16, protocol: Protocol, traffic: &mut Traffic) {
-        for target in &path.group.targets {
+        for target in &path.target_group.targets {
             let Some(backend) = Backend::at(target) else { continue };
             if self.health_on(path, target) != Health::Healthy {
                 continue;
             }
             for (transport, client) in callers(protocol) {
                 if path.enters(client, transport, port)
-                    && path.reaches(&backend.group(), client, transport, target.port)
+                    && path.reaches(&backend.security_group(), client, transport, target.port)
                 {
-                    let balancer = path.balancer.arn.clone();
-                    traffic.insert(Flow { who: backend.who, port, transport, client, balancer });
+                    let load_balancer = path.load_balancer.arn.clone();
+                    traffic.insert(Flow {
+                        service_ref: backend.service_ref,
+                        port,
+                        transport,
+                        client,
+                        load_balancer,
+                    });
                 }
             }
         }
     }
 
     /// What AWS would report of a target group's members.
-    pub fn health(&self, group: &Arn) -> Targets {
-        let name = group.name();
-        let path = self.estate.user_of(name).map(|user| Path::new(&self.estate, user, name));
-        let registered = self.estate.target_groups[name].targets.iter().map(|target| {
+    pub fn health(&self, target_group: &Arn) -> Targets {
+        let name = target_group.name();
+        let path = self.inventory.user_of(name).map(|user| Path::new(&self.inventory, user, name));
+        let registered = self.inventory.target_groups[name].targets.iter().map(|target| {
             (target.clone(), path.map_or(Health::Unused, |path| self.health_on(path, target)))
         });
-        let draining = self.lag.draining(group).map(|target| (target.clone(), Health::Draining));
+        let draining =
+            self.lag.draining(target_group).map(|target| (target.clone(), Health::Draining));
         draining.chain(registered).collect()
     }
 
     fn health_on(&self, path: Path<'_>, target: &Target) -> Health {
         let passes = |backend: Backend| {
-            self.workload(backend.who).is_some_and(|it| it.answers(backend, target.port))
-                && path.probes(&backend.group(), target)
+            self.workload(backend.service_ref).is_some_and(|it| it.answers(backend, target.port))
+                && path.probes(&backend.security_group(), target)
         };
         match Backend::at(target).is_none_or(passes) {
-            _ if !self.lag.is_probed(&path.group.arn, target) => Health::Initial,
+            _ if !self.lag.is_probed(&path.target_group.arn, target) => Health::Initial,
             true => Health::Healthy,
             false => Health::Unhealthy,
         }
@@ -93,11 +100,12 @@ impl World {
         before: &Traffic,
         after: &Traffic,
         is_given: bool,
-    ) -> Verdict {
+    ) -> CheckResult {
         before.difference(after).try_for_each(|flow| {
             // A released Service is nobody's, so its port can be given to another.
-            let workload =
-                self.workload(flow.who).filter(|it| !is_given || it.phase != Phase::Released);
+            let workload = self
+                .workload(flow.service_ref)
+                .filter(|it| !is_given || it.phase != Phase::Released);
             let wanted =
                 workload.is_some_and(|it| it.wants(flow.port, flow.transport, flow.client));
             ensure(!wanted, "a port that serves and is wanted goes on serving", || {
@@ -117,64 +125,78 @@ pub(super) fn callers(protocol: Protocol) -> impl Iterator<Item = (Transport, Cl
 /// The way through a load balancer to one of its target groups.
 #[derive(Clone, Copy)]
 pub(super) struct Path<'a> {
-    estate: &'a Estate,
-    balancer: &'a StoredBalancer,
-    pub group: &'a StoredTargetGroup,
+    inventory: &'a Inventory,
+    load_balancer: &'a StoredLoadBalancer,
+    pub target_group: &'a StoredTargetGroup,
 }
 
 impl<'a> Path<'a> {
-    pub fn new(estate: &'a Estate, balancer: &'a StoredBalancer, group: &str) -> Self {
-        Self { estate, balancer, group: &estate.target_groups[group] }
+    pub fn new(
+        inventory: &'a Inventory,
+        load_balancer: &'a StoredLoadBalancer,
+        target_group: &str,
+    ) -> Self {
+        Self { inventory, load_balancer, target_group: &inventory.target_groups[target_group] }
     }
 
     /// Whether the load balancer lets the client in.
     pub fn enters(self, client: Client, transport: Transport, port: u16) -> bool {
-        let groups = &self.balancer.security_groups;
-        let admits =
-            |group| self.peers(group, transport, port).any(|it| holds(it, client.address()));
-        groups.is_empty() || groups.iter().any(admits)
+        let security_groups = &self.load_balancer.security_groups;
+        let admits = |security_group| {
+            self.peers(security_group, transport, port).any(|it| holds(it, client.address()))
+        };
+        security_groups.is_empty() || security_groups.iter().any(admits)
     }
 
     /// Whether a node's group lets in what the load balancer passes on from the client.
-    pub fn reaches(self, node: &GroupId, client: Client, transport: Transport, port: u16) -> bool {
+    pub fn reaches(
+        self,
+        node: &SecurityGroupId,
+        client: Client,
+        transport: Transport,
+        port: u16,
+    ) -> bool {
         if !self.preserves_clients() {
-            return self.admits_balancer(node, transport, port);
+            return self.admits_load_balancer(node, transport, port);
         }
         let mut peers = self.peers(node, transport, port);
         peers.any(|peer| self.is_own_group(peer) || holds(peer, client.address()))
     }
 
-    fn probes(self, node: &GroupId, target: &Target) -> bool {
-        let port = match self.group.health.port {
+    fn probes(self, node: &SecurityGroupId, target: &Target) -> bool {
+        let port = match self.target_group.health.port {
             HealthPort::Traffic => target.port,
             HealthPort::Fixed(port) => port,
         };
-        self.admits_balancer(node, Transport::Tcp, port)
+        self.admits_load_balancer(node, Transport::Tcp, port)
     }
 
     /// From every one of its zones.
-    fn admits_balancer(self, node: &GroupId, transport: Transport, port: u16) -> bool {
-        self.balancer.zones.values().all(|zone| {
-            let address = self.estate.subnets[&zone.subnet].cidr.unwrap().network().into();
+    fn admits_load_balancer(self, node: &SecurityGroupId, transport: Transport, port: u16) -> bool {
+        self.load_balancer.zones.values().all(|zone| {
+            let address = self.inventory.subnets[&zone.subnet].cidr.unwrap().network().into();
             let mut peers = self.peers(node, transport, port);
             peers.any(|peer| self.is_own_group(peer) || holds(peer, address))
         })
     }
 
     fn is_own_group(self, peer: &Peer) -> bool {
-        matches!(peer, Peer::Group(group) if self.balancer.security_groups.contains(group))
+        matches!(peer, Peer::SecurityGroup(security_group) if self.load_balancer.security_groups.contains(security_group))
     }
 
     fn preserves_clients(self) -> bool {
-        let default = self.group.target_type == TargetType::Instance
-            || matches!(self.group.protocol, Protocol::Udp | Protocol::TcpUdp);
-        self.group.attributes.get(PRESERVE_CLIENT_IP).map_or(default, |value| value == "true")
+        let default = self.target_group.target_type == TargetType::Instance
+            || matches!(self.target_group.protocol, Protocol::Udp | Protocol::TcpUdp);
+        self.target_group
+            .attributes
+            .get(PRESERVE_CLIENT_IP)
+            .map_or(default, |value| value == "true")
     }
 
     /// Whom a security group admits to a port.
     fn peers(
         self,
-        group: &GroupId,
+        security_group: &SecurityGroupId,
         transport: Transport,
         port: u16,
     ) -> impl Iterator<Item = &'a Peer> + use<'a> {
@@ -183,7 +205,11 @@ impl<'a> Path<'a> {
             rule.protocol == IpProtocol::All
                 || (rule.protocol == protocol && (rule.from..=rule.to).contains(&port.into()))
         };
-        self.estate.security_groups[group].ingress.keys().filter(opens).map(|rule| &rule.peer)
+        self.inventory.security_groups[security_group]
+            .ingress
+            .keys()
+            .filter(opens)
+            .map(|rule| &rule.peer)
     }
 }
 

@@ -1,0 +1,212 @@
+//! Sends calls: paced, timed, retried where that is safe, and followed to their last page.
+
+use std::{error::Error, sync::Arc, time::Duration};
+
+use aws_config::{BehaviorVersion, Region, retry::RetryConfig, timeout::TimeoutConfig};
+use aws_sdk_sts::{
+    config::http::HttpResponse,
+    error::{ProvideErrorMetadata, SdkError},
+};
+use futures::{FutureExt, TryFutureExt, future::BoxFuture};
+use tokio::{
+    sync::OnceCell,
+    time::{sleep, timeout},
+};
+
+use super::{action::Action, limiter::Limiter};
+use crate::{
+    aws::api::Written,
+    cloud::{CloudError, ErrorKind, Result},
+    config::Config,
+};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+const CALL_TIMEOUT: Duration = Duration::from_secs(30);
+const ATTEMPTS_IF_THROTTLED: u32 = 8;
+const ATTEMPTS_IF_UNANSWERED: u32 = 4;
+const FIRST_BACKOFF: Duration = Duration::from_millis(250);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
+
+const NO_REGION: &str =
+    "no AWS region is set: pass --region, set AWS_REGION, or give the AWS profile a region";
+
+/// What is left out comes from the places where every AWS tool looks.
+struct Settings {
+    region: Option<String>,
+    profile: Option<String>,
+}
+
+/// Hears of every attempt at a call, and how it ended.
+pub trait Observer: Send + Sync {
+    fn called(&self, action: &str, kind: Option<ErrorKind>);
+}
+
+pub struct Sdk {
+    pub region: String,
+    pub elb: aws_sdk_elasticloadbalancingv2::Client,
+    pub ec2: aws_sdk_ec2::Client,
+    pub tagging: aws_sdk_resourcegroupstagging::Client,
+    pub sts: aws_sdk_sts::Client,
+}
+
+impl Sdk {
+    async fn load(settings: &Settings) -> Result<Self> {
+        // The SDK's retries would go round the limiter, and repeat writes that may have landed.
+        let mut loader = aws_config::defaults(BehaviorVersion::latest())
+            .retry_config(RetryConfig::disabled())
+            .timeout_config(TimeoutConfig::builder().connect_timeout(CONNECT_TIMEOUT).build());
+        if let Some(region) = &settings.region {
+            loader = loader.region(Region::new(region.clone()));
+        }
+        if let Some(profile) = &settings.profile {
+            loader = loader.profile_name(profile);
+        }
+        let config = loader.load().await;
+        let no_region = || Action::GetCallerIdentity.error(ErrorKind::Credentials, NO_REGION);
+        Ok(Self {
+            region: config.region().ok_or_else(no_region)?.to_string(),
+            elb: aws_sdk_elasticloadbalancingv2::Client::new(&config),
+            ec2: aws_sdk_ec2::Client::new(&config),
+            tagging: aws_sdk_resourcegroupstagging::Client::new(&config),
+            sts: aws_sdk_sts::Client::new(&config),
+        })
+    }
+}
+
+/// A call of the SDK's that is on its way.
+pub trait Reply: Future + Send {
+    type Answer: Send;
+
+    fn answer<'a>(self, action: Action) -> BoxFuture<'a, Result<Self::Answer>>
+    where
+        Self: 'a;
+}
+
+impl<F, T, E> Reply for F
+where
+    F: Future<Output = std::result::Result<T, SdkError<E, HttpResponse>>> + Send,
+    T: Send,
+    E: ProvideErrorMetadata + Error + 'static,
+{
+    type Answer = T;
+
+    fn answer<'a>(self, action: Action) -> BoxFuture<'a, Result<T>>
+    where
+        Self: 'a,
+    {
+        // The SDK's futures are large, and thousands of calls may be waiting their turn.
+        self.map_err(move |error| action.failure(&error)).boxed()
+    }
+}
+
+/// Part of a listing, and the token that asks for the next part.
+pub struct Page<T> {
+    pub rows: Vec<T>,
+    pub next: Option<String>,
+}
+
+impl<T> Page<T> {
+    pub fn new(rows: impl IntoIterator<Item = Result<T>>, next: Option<&str>) -> Result<Self> {
+        // The Tagging API ends on an empty token.
+        let next = next.filter(|token| !token.is_empty()).map(str::to_owned);
+        Ok(Self { rows: rows.into_iter().collect::<Result<_>>()?, next })
+    }
+
+    /// Adds the page that follows, and says whether there is yet another.
+    pub fn append(&mut self, action: Action, page: Self) -> Result<bool> {
+        if page.next.is_some() && page.next == self.next {
+            return Err(action.error(ErrorKind::Unsure, "AWS sent the same page twice"));
+        }
+        self.rows.extend(page.rows);
+        self.next = page.next;
+        Ok(self.next.is_some())
+    }
+}
+
+pub struct Client {
+    settings: Settings,
+    sdk: OnceCell<Sdk>,
+    limiter: Limiter,
+    observer: Option<Arc<dyn Observer>>,
+}
+
+impl Client {
+    pub fn new(config: &Config, observer: Option<Arc<dyn Observer>>) -> Self {
+        let settings = Settings { region: config.region.clone(), profile: config.profile.clone() };
+        Self { settings, sdk: OnceCell::new(), limiter: Limiter::new(config.aws.rate), observer }
+    }
+
+    pub async fn sdk(&self) -> Result<&Sdk> {
+        self.sdk.get_or_try_init(|| Sdk::load(&self.settings).boxed()).await
+    }
+
+    pub async fn send<R: Reply>(&self, action: Action, send: impl Fn() -> R) -> Result<R::Answer> {
+        self.attempts(action, move || send().answer(action)).await
+    }
+
+    /// Sends a write whose answer holds nothing of use.
+    pub async fn change<R: Reply>(&self, action: Action, send: impl Fn() -> R) -> Result<Written> {
+        self.send(action, send).await.map(|_| Written::Nothing)
+    }
+
+    /// Every row of a listing.
+    pub async fn list<R: Reply, T>(
+        &self,
+        action: Action,
+        send: impl Fn(Option<String>) -> R + Sync,
+        read: impl Fn(R::Answer) -> Result<Page<T>>,
+    ) -> Result<Vec<T>> {
+        let mut listing = Page { rows: Vec::new(), next: None };
+        loop {
+            let token = &listing.next;
+            let page = read(self.send(action, || send(token.clone())).await?)?;
+            if !listing.append(action, page)? {
+                return Ok(listing.rows);
+            }
+        }
+    }
+
+    pub(super) async fn attempts<'a, T>(
+        &self,
+        action: Action,
+        send: impl Fn() -> BoxFuture<'a, Result<T>>,
+    ) -> Result<T> {
+        let mut attempt = 1;
+        loop {
+            self.limiter.admit(action).await;
+            let result = timeout(CALL_TIMEOUT, send()).await.unwrap_or_else(|_| Err(late(action)));
+            let kind = result.as_ref().err().map(|error| error.kind);
+            self.note(action, attempt, kind);
+            let allowed = match kind {
+                Some(ErrorKind::Throttled) => ATTEMPTS_IF_THROTTLED,
+                Some(ErrorKind::Unsure) if !action.writes() => ATTEMPTS_IF_UNANSWERED,
+                _ => 1,
+            };
+            if attempt >= allowed {
+                return result;
+            }
+            sleep(backoff(attempt)).await;
+            attempt += 1;
+        }
+    }
+
+    fn note(&self, action: Action, attempt: u32, kind: Option<ErrorKind>) {
+        tracing::debug!(%action, attempt, ?kind, "called AWS");
+        if kind == Some(ErrorKind::Throttled) {
+            self.limiter.throttled(action);
+        }
+        if let Some(observer) = &self.observer {
+            observer.called(action.as_str(), kind);
+        }
+    }
+}
+
+fn late(action: Action) -> CloudError {
+    action.error(ErrorKind::Unsure, format!("no answer from AWS in {} s", CALL_TIMEOUT.as_secs()))
+}
+
+/// Doubles with each attempt. Half of it is random, so that callers who failed together part.
+fn backoff(attempt: u32) -> Duration {
+    let full = FIRST_BACKOFF.saturating_mul(2u32.saturating_pow(attempt - 1)).min(LONGEST_BACKOFF);
+    full.mul_f64(0.5 + fastrand::f64() / 2.0)
+}

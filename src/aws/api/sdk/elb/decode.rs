@@ -1,0 +1,135 @@
+//! From the SDK's types to the model's. `None` means that AWS's answer makes no sense to lbctl.
+
+use std::{collections::BTreeMap, str::FromStr};
+
+use aws_sdk_elasticloadbalancingv2::types as sdk;
+
+use crate::{
+    aws::model::{
+        AddressType, Alpn, Arn, Health, HealthCheck, HealthProtocol, Listener, ListenerSettings,
+        LoadBalancer, LoadBalancerState, Protocol, Scheme, Target, TargetGroup, TargetGroupShape,
+        Tls, Zone,
+    },
+    k8s::objects::Family,
+};
+
+fn parsed<T: FromStr>(word: Option<impl AsRef<str>>) -> Option<T> {
+    word?.as_ref().parse().ok()
+}
+
+fn small(number: Option<i32>) -> Option<u16> {
+    number?.try_into().ok()
+}
+
+/// Lenient, since it also reads the other types of load balancer, which lack some fields.
+pub fn load_balancer(row: &sdk::LoadBalancer) -> Option<LoadBalancer> {
+    let dualstack = row.ip_address_type().is_some_and(|t| t.as_str().starts_with("dualstack"));
+    let state = parsed(row.state().and_then(sdk::LoadBalancerState::code));
+    Some(LoadBalancer {
+        arn: row.load_balancer_arn()?.into(),
+        dns_name: row.dns_name().unwrap_or_default().to_owned(),
+        scheme: parsed(row.scheme()).unwrap_or(Scheme::Internal),
+        vpc: row.vpc_id()?.into(),
+        state: state.unwrap_or(LoadBalancerState::Provisioning),
+        address_type: if dualstack { AddressType::Dualstack } else { AddressType::Ipv4 },
+        zones: row.availability_zones().iter().map(zone).collect::<Option<_>>()?,
+        security_groups: row.security_groups().iter().map(|id| id.as_str().into()).collect(),
+        private_link_rules: parsed(
+            row.enforce_security_group_inbound_rules_on_private_link_traffic(),
+        ),
+        source_nat: row.enable_prefix_for_ipv6_source_nat()
+            == Some(&sdk::EnablePrefixForIpv6SourceNatEnum::On),
+    })
+}
+
+fn zone(row: &sdk::AvailabilityZone) -> Option<(String, Zone)> {
+    let addresses = || row.load_balancer_addresses().iter();
+    let zone = Zone {
+        subnet: row.subnet_id()?.into(),
+        allocation: addresses().find_map(|address| address.allocation_id()).map(Into::into),
+        public_ip: addresses().find_map(|address| parsed(address.ip_address())),
+        private_ipv4: addresses().find_map(|address| parsed(address.private_ipv4_address())),
+        ipv6: addresses().find_map(|address| parsed(address.ipv6_address())),
+        source_nat_prefix: row.source_nat_ipv6_prefixes().first().cloned(),
+    };
+    Some((row.zone_name()?.to_owned(), zone))
+}
+
+pub fn listener(row: &sdk::Listener) -> Option<Listener> {
+    let protocol = parsed(row.protocol())?;
+    let forwards = |action: &&sdk::Action| action.r#type() == Some(&sdk::ActionTypeEnum::Forward);
+    let action = row.default_actions().iter().find(forwards)?;
+    let stickiness = action.forward_config().and_then(|it| it.target_group_stickiness_config());
+    let settings = ListenerSettings {
+        protocol,
+        forward: forward(action)?,
+        sticky: stickiness.and_then(|it| it.enabled()).unwrap_or(false),
+        tls: if protocol == Protocol::Tls { Some(tls(row)?) } else { None },
+    };
+    Some(Listener { arn: row.listener_arn()?.into(), port: small(row.port())?, settings })
+}
+
+fn forward(action: &sdk::Action) -> Option<BTreeMap<Arn, u16>> {
+    let weighted = |target_group: &sdk::TargetGroupTuple| {
+        Some((target_group.target_group_arn()?.into(), small(target_group.weight()).unwrap_or(1)))
+    };
+    match action.forward_config().map(|it| it.target_groups()).unwrap_or_default() {
+        [] => Some([(action.target_group_arn()?.into(), 1)].into()),
+        [lone] => Some([(lone.target_group_arn()?.into(), 1)].into()),
+        several => several.iter().map(weighted).collect(),
+    }
+}
+
+fn tls(row: &sdk::Listener) -> Option<Tls> {
+    Some(Tls {
+        certificate: row.certificates().first()?.certificate_arn()?.into(),
+        policy: row.ssl_policy()?.to_owned(),
+        alpn: row.alpn_policy().first().map_or(Some(Alpn::None), |word| word.parse().ok())?,
+    })
+}
+
+/// Whether a Network Load Balancer could use it.
+pub fn is_for_networks(row: &sdk::TargetGroup) -> bool {
+    parsed::<Protocol>(row.protocol()).is_some()
+}
+
+pub fn target_group(row: &sdk::TargetGroup) -> Option<TargetGroup> {
+    Some(TargetGroup {
+        arn: row.target_group_arn()?.into(),
+        load_balancer: row.load_balancer_arns().first().map(|arn| arn.as_str().into()),
+        shape: TargetGroupShape {
+            protocol: parsed(row.protocol())?,
+            port: small(row.port())?,
+            vpc: row.vpc_id()?.into(),
+            target_type: parsed(row.target_type())?,
+            family: parsed(row.ip_address_type()).unwrap_or(Family::Ipv4),
+        },
+        health: health_check(row)?,
+    })
+}
+
+fn health_check(row: &sdk::TargetGroup) -> Option<HealthCheck> {
+    let protocol = parsed(row.health_check_protocol())?;
+    let for_http =
+        |text: Option<&str>| text.filter(|_| protocol != HealthProtocol::Tcp).map(str::to_owned);
+    Some(HealthCheck {
+        protocol,
+        port: parsed(row.health_check_port())?,
+        path: for_http(row.health_check_path()),
+        success_codes: for_http(row.matcher().and_then(sdk::Matcher::http_code)),
+        interval: small(row.health_check_interval_seconds())?,
+        timeout: small(row.health_check_timeout_seconds())?,
+        healthy_threshold: small(row.healthy_threshold_count())?,
+        unhealthy_threshold: small(row.unhealthy_threshold_count())?,
+    })
+}
+
+pub fn target(row: &sdk::TargetHealthDescription) -> Option<(Target, Health)> {
+    let target = row.target()?;
+    let health = match row.target_health()?.state()? {
+        // It failed its checks and is being drained for that, but is still registered.
+        sdk::TargetHealthStateEnum::UnhealthyDraining => Health::Unhealthy,
+        state => parsed(Some(state)).unwrap_or(Health::Unavailable),
+    };
+    Some((Target { host: target.id()?.into(), port: small(target.port())? }, health))
+}

@@ -1,0 +1,130 @@
+//! Sorts the SDK's errors into the few kinds that callers treat differently.
+
+use std::{error::Error, iter::successors};
+
+use aws_credential_types::provider::error::CredentialsError;
+use aws_sdk_sts::{
+    config::http::HttpResponse,
+    error::{ProvideErrorMetadata, SdkError},
+};
+
+use super::action::Action;
+use crate::cloud::{CloudError, ErrorKind};
+
+const NO_CREDENTIALS: &str = "no AWS credentials were found: choose a profile with --profile or \
+    AWS_PROFILE, or set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY; in a pod, give its service \
+    account a role";
+
+impl Action {
+    pub fn error(self, kind: ErrorKind, message: impl Into<String>) -> CloudError {
+        CloudError::new(kind, self.as_str(), message)
+    }
+
+    /// For an answer that cannot be read. Leaving its subject out would pass for its absence.
+    pub fn unreadable(self, what: impl std::fmt::Display) -> CloudError {
+        let kind = if self.writes() { ErrorKind::Unsure } else { ErrorKind::Refused };
+        self.error(kind, format!("lbctl does not understand AWS's description of {what}"))
+    }
+
+    pub fn failure<E>(self, error: &SdkError<E, HttpResponse>) -> CloudError
+    where
+        E: ProvideErrorMetadata + Error + 'static,
+    {
+        match error {
+            SdkError::ServiceError(refusal) => {
+                self.refusal(refusal.raw().status().as_u16(), error.code(), error.message())
+            }
+            SdkError::ConstructionFailure(_) => self.error(ErrorKind::Refused, causes(error)),
+            _ => self.unanswered(error),
+        }
+    }
+
+    fn refusal(self, status: u16, code: Option<&str>, message: Option<&str>) -> CloudError {
+        let kind = fault_of(status, code.unwrap_or_default());
+        let words = match (code, message) {
+            (Some(code), Some(message)) => format!("{code}: {message}"),
+            (Some(code), None) => code.to_owned(),
+            (None, _) => format!("HTTP status {status}"),
+        };
+        if kind == ErrorKind::Credentials {
+            let advice = "sign in again, or check the profile and the clock";
+            return self.error(kind, format!("AWS rejected the credentials ({words}): {advice}"));
+        }
+        self.error(kind, words)
+    }
+
+    fn unanswered(self, error: &(dyn Error + 'static)) -> CloudError {
+        match chain(error).find_map(|cause| cause.downcast_ref::<CredentialsError>()) {
+            Some(CredentialsError::CredentialsNotLoaded(_)) => {
+                self.error(ErrorKind::Credentials, NO_CREDENTIALS)
+            }
+            Some(cause) => {
+                let message = format!("the AWS credentials could not be loaded: {}", causes(cause));
+                self.error(ErrorKind::Credentials, message)
+            }
+            None => self.error(ErrorKind::Unsure, format!("no answer from AWS: {}", causes(error))),
+        }
+    }
+}
+
+fn chain<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
+    successors(Some(error), |&error| error.source())
+}
+
+/// The last two links of the chain. Those before them only name the SDK's layers.
+fn causes(error: &(dyn Error + 'static)) -> String {
+    let mut links: Vec<_> = chain(error).map(ToString::to_string).collect();
+    links.dedup();
+    links.split_off(links.len().saturating_sub(2)).join(": ")
+}
+
+fn fault_of(status: u16, code: &str) -> ErrorKind {
+    match code {
+        "Throttling" | "ThrottlingException" | "ThrottledException" | "RequestLimitExceeded" => {
+            ErrorKind::Throttled
+        }
+        "AccessDenied" | "AccessDeniedException" | "UnauthorizedOperation" => ErrorKind::Denied,
+        "AuthFailure"
+        | "ExpiredToken"
+        | "ExpiredTokenException"
+        | "InvalidClientTokenId"
+        | "InvalidSignatureException"
+        | "RequestExpired"
+        | "SignatureDoesNotMatch"
+        | "UnrecognizedClientException" => ErrorKind::Credentials,
+        "ResourceInUse" | "DependencyViolation" => ErrorKind::InUse,
+        "DuplicateListener" | "DuplicateLoadBalancerName" | "DuplicateTargetGroupName" => {
+            ErrorKind::Duplicate
+        }
+        // ELB says this of a group that EC2 has yet to tell it about.
+        "InvalidSecurityGroup" => ErrorKind::NotFound,
+        _ if code.ends_with(".Duplicate") => ErrorKind::Duplicate,
+        _ if code.ends_with("NotFound") => ErrorKind::NotFound,
+        _ if status == 429 => ErrorKind::Throttled,
+        // Without a code the answer is not AWS's, and says nothing of what AWS did.
+        _ if status >= 500 || code.is_empty() => ErrorKind::Unsure,
+        _ => ErrorKind::Refused,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_code_counts_for_more_than_the_status() {
+        for (status, code, kind) in [
+            (503, "RequestLimitExceeded", ErrorKind::Throttled),
+            (400, "AccessDeniedException", ErrorKind::Denied),
+            (403, "ExpiredToken", ErrorKind::Credentials),
+            (400, "InvalidGroup.NotFound", ErrorKind::NotFound),
+            (400, "InvalidPermission.Duplicate", ErrorKind::Duplicate),
+            (400, "DuplicateTagKeys", ErrorKind::Refused),
+            (400, "RulesPerSecurityGroupLimitExceeded", ErrorKind::Refused),
+            (500, "InternalFailure", ErrorKind::Unsure),
+            (404, "", ErrorKind::Unsure),
+        ] {
+            assert_eq!(fault_of(status, code), kind, "{status} {code}");
+        }
+    }
+}

@@ -1,0 +1,300 @@
+//! The real AWS. This file decides which reads are merged or remembered; `client` sends them.
+
+mod action;
+mod batch;
+mod cache;
+mod client;
+mod ec2;
+mod elb;
+mod error_kind;
+mod iam;
+mod limiter;
+mod tagging;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+    sync::Arc,
+};
+
+use async_trait::async_trait;
+use tokio::sync::OnceCell;
+
+use self::{action::Action, batch::Batcher, cache::Cache, client::Client, elb::Finder};
+pub use self::{client::Observer, iam::Policy};
+use super::{Account, AwsApi, InterfaceSelect, SecurityGroupSelect, Select, TagFilter, Written};
+use crate::{
+    aws::model::{
+        Address, Arn, Attributes, EndpointService, InstanceId, Interface, Listener, LoadBalancer,
+        SecurityGroup, SecurityGroupId, Subnet, SubnetId, Taggable, TargetGroup, Targets, Vpc,
+        VpcId, Write,
+    },
+    cloud::{ErrorKind, Result},
+    config::Config,
+    model::Tags,
+};
+
+pub struct SdkApi {
+    client: Client,
+    merged: Batchers,
+    remembered: Caches,
+}
+
+/// Look-ups that concurrent callers share.
+#[derive(Default)]
+struct Batchers {
+    load_balancers: Finder<LoadBalancer>,
+    target_groups: Finder<TargetGroup>,
+    tags: Batcher<Arn, Tags>,
+    security_groups_by_id: Batcher<SecurityGroupId, SecurityGroup>,
+    security_groups_by_name: Batcher<String, Vec<SecurityGroup>>,
+    interfaces_by_instance: Batcher<InstanceId, Vec<Arc<Interface>>>,
+    interfaces_by_address: Batcher<IpAddr, Vec<Arc<Interface>>>,
+}
+
+#[derive(Default)]
+struct Caches {
+    account: OnceCell<Account>,
+    vpcs: Cache<(), Vec<Vpc>>,
+    subnets: Cache<(), Vec<Subnet>>,
+    public_subnets: Cache<VpcId, BTreeSet<SubnetId>>,
+    interfaces: cache::Interfaces,
+}
+
+impl Caches {
+    fn forget_network(&self) {
+        self.vpcs.clear();
+        self.subnets.clear();
+        self.public_subnets.clear();
+        self.interfaces.clear();
+    }
+}
+
+impl SdkApi {
+    /// Looks for no credentials and makes no call until it is first asked something.
+    pub fn new(config: &Config, observer: Option<Arc<dyn Observer>>) -> Self {
+        let client = Client::new(config, observer);
+        Self { client, merged: Batchers::default(), remembered: Caches::default() }
+    }
+
+    async fn identify(&self) -> Result<Account> {
+        let (action, sdk) = (Action::GetCallerIdentity, self.client.sdk().await?);
+        let answer = self.client.send(action, || sdk.sts.get_caller_identity().send()).await?;
+        let id = answer.account.ok_or_else(|| action.unreadable("the account"))?;
+        Ok(Account { id, region: sdk.region.clone() })
+    }
+
+    async fn interfaces_of(&self, instances: &[InstanceId]) -> Result<Vec<Arc<Interface>>> {
+        let (known, unknown) = self.remembered.interfaces.of_instances(instances);
+        let found = self.merged.interfaces_by_instance.get(&unknown, |instances| async move {
+            let interfaces = self.client.interfaces_of(&instances).await?;
+            let found = index(&interfaces, |interface| Vec::from_iter(interface.instance.clone()));
+            for (instance, interfaces) in &found {
+                self.remembered.interfaces.remember_instance(instance, interfaces);
+            }
+            Ok(found)
+        });
+        Ok(found.await?.into_values().flatten().chain(known).collect())
+    }
+
+    async fn interfaces_with(&self, addresses: &[IpAddr]) -> Result<Vec<Arc<Interface>>> {
+        let (known, unknown) = self.remembered.interfaces.with_addresses(addresses);
+        let found = self.merged.interfaces_by_address.get(&unknown, |addresses| async move {
+            let interfaces = self.client.interfaces_with(&addresses).await?;
+            self.remembered.interfaces.remember(&interfaces);
+            Ok(index(&interfaces, |interface| interface.addresses.clone()))
+        });
+        Ok(found.await?.into_values().flatten().chain(known).collect())
+    }
+}
+
+#[async_trait]
+impl AwsApi for SdkApi {
+    async fn account(&self) -> Result<Account> {
+        self.remembered.account.get_or_try_init(|| self.identify()).await.cloned()
+    }
+
+    async fn nominate(&self, filter: &TagFilter) -> Result<Vec<Arn>> {
+        self.client.nominate(filter).await
+    }
+
+    async fn load_balancers(&self, select: Select<'_>) -> Result<Vec<LoadBalancer>> {
+        self.merged.load_balancers.find(&elb::LoadBalancers(&self.client), select).await
+    }
+
+    async fn listeners(&self, load_balancer: &Arn) -> Result<Vec<Listener>> {
+        self.client.listeners(load_balancer).await
+    }
+
+    async fn target_groups(&self, select: Select<'_>) -> Result<Vec<TargetGroup>> {
+        self.merged.target_groups.find(&elb::TargetGroups(&self.client), select).await
+    }
+
+    async fn tags(&self, of: &[Arn]) -> Result<BTreeMap<Arn, Tags>> {
+        self.merged.tags.get(of, |arns| self.client.tags(arns)).await
+    }
+
+    async fn attributes(&self, of: &Arn) -> Result<Attributes> {
+        self.client.attributes(of).await
+    }
+
+    async fn capacity(&self, load_balancer: &Arn) -> Result<u32> {
+        self.client.capacity(load_balancer).await
+    }
+
+    async fn certificates(&self, listener: &Arn) -> Result<BTreeSet<Arn>> {
+        self.client.certificates(listener).await
+    }
+
+    async fn targets(&self, target_group: &Arn) -> Result<Targets> {
+        self.client.targets(target_group).await
+    }
+
+    async fn security_groups(&self, select: SecurityGroupSelect<'_>) -> Result<Vec<SecurityGroup>> {
+        let Self { client, merged, .. } = self;
+        let found = match select {
+            SecurityGroupSelect::All => client.all_security_groups().await?,
+            SecurityGroupSelect::Tagged(filter) => client.security_groups_tagged(filter).await?,
+            SecurityGroupSelect::Naming(ids) => client.security_groups_naming(ids).await?,
+            SecurityGroupSelect::Ids(ids) => {
+                merged
+                    .security_groups_by_id
+                    .get(ids, |ids| client.security_groups_with_ids(ids))
+                    .await?
+            }
+            SecurityGroupSelect::Names(names) => {
+                let found = merged
+                    .security_groups_by_name
+                    .get(names, |all| client.security_groups_with_names(all));
+                return Ok(found.await?.into_values().flatten().collect());
+            }
+        };
+        Ok(found.into_values().collect())
+    }
+
+    async fn vpcs(&self) -> Result<Vec<Vpc>> {
+        self.remembered.vpcs.get((), self.client.vpcs()).await
+    }
+
+    async fn subnets(&self) -> Result<Vec<Subnet>> {
+        self.remembered.subnets.get((), self.client.subnets()).await
+    }
+
+    async fn public_subnets(&self, vpc: &VpcId) -> Result<BTreeSet<SubnetId>> {
+        let fetch = async { self.client.public_among(&self.subnets().await?, vpc).await };
+        self.remembered.public_subnets.get(vpc.clone(), fetch).await
+    }
+
+    async fn addresses(&self) -> Result<Vec<Address>> {
+        self.client.addresses().await
+    }
+
+    async fn interfaces(&self, select: InterfaceSelect<'_>) -> Result<Vec<Arc<Interface>>> {
+        let mut found = match select {
+            InterfaceSelect::OfInstances(instances) => self.interfaces_of(instances).await?,
+            InterfaceSelect::WithAddresses(addresses) => self.interfaces_with(addresses).await?,
+            InterfaceSelect::InSecurityGroups(security_groups) => {
+                self.client.interfaces_in(security_groups).await?
+            }
+        };
+        found.sort_by(|a, b| a.id.cmp(&b.id));
+        found.dedup_by(|a, b| a.id == b.id);
+        Ok(found)
+    }
+
+    async fn endpoint_services(&self) -> Result<Vec<EndpointService>> {
+        self.client.endpoint_services().await
+    }
+
+    async fn prefix_list_weights(&self, lists: &[String]) -> Result<BTreeMap<String, u32>> {
+        self.client.prefix_list_weights(lists).await
+    }
+
+    async fn write(&self, write: &Write) -> Result<Written> {
+        send(&self.client, write).await.inspect_err(|error| {
+            // The plan may have rested on a network that has changed.
+            if matches!(error.kind, ErrorKind::Refused | ErrorKind::NotFound) {
+                self.remembered.forget_network();
+            }
+        })
+    }
+}
+
+async fn send(to: &Client, write: &Write) -> Result<Written> {
+    use Taggable::{Elb, SecurityGroup};
+    match write {
+        // AWS would refuse these, or worse: to EC2 no keys means every tag.
+        Write::AddTags { tags, .. } if tags.is_empty() => Ok(Written::Nothing),
+        Write::RemoveTags { keys, .. } if keys.is_empty() => Ok(Written::Nothing),
+        Write::Authorize { rules, .. }
+        | Write::Redescribe { rules, .. }
+        | Write::Revoke { rules, .. }
+            if rules.is_empty() =>
+        {
+            Ok(Written::Nothing)
+        }
+        Write::CreateLoadBalancer(new) => to.create_load_balancer(new).await,
+        Write::SetSubnets { load_balancer, zones, source_nat } => {
+            to.set_subnets(load_balancer, zones, *source_nat).await
+        }
+        Write::SetSecurityGroups { load_balancer, security_groups, private_link_rules } => {
+            to.set_security_groups(load_balancer, security_groups, *private_link_rules).await
+        }
+        Write::SetAddressType { load_balancer, to: kind } => {
+            to.set_address_type(load_balancer, *kind).await
+        }
+        Write::SetCapacity { load_balancer, units } => to.set_capacity(load_balancer, *units).await,
+        Write::CreateListener { load_balancer, port, settings, tags } => {
+            to.create_listener(load_balancer, *port, settings, tags).await
+        }
+        Write::ModifyListener { listener, settings } => {
+            to.modify_listener(listener, settings).await
+        }
+        Write::AddCertificate { listener, certificate } => {
+            to.add_certificate(listener, certificate).await
+        }
+        Write::RemoveCertificate { listener, certificate } => {
+            to.remove_certificate(listener, certificate).await
+        }
+        Write::CreateTargetGroup { name, shape, health, tags } => {
+            to.create_target_group(name, shape, health, tags).await
+        }
+        Write::SetHealthCheck { target_group, health } => {
+            to.set_health_check(target_group, health).await
+        }
+        Write::Register { target_group, targets } => to.register(target_group, targets).await,
+        Write::Deregister { target_group, targets } => to.deregister(target_group, targets).await,
+        Write::SetAttributes { of, attributes } => to.set_attributes(of, attributes).await,
+        Write::Delete(arn) => to.delete(arn).await,
+        Write::AddTags { to: Elb(arn), tags } => to.tag(arn, tags).await,
+        Write::AddTags { to: SecurityGroup(security_group), tags } => {
+            to.tag_security_group(security_group, tags).await
+        }
+        Write::RemoveTags { from: Elb(arn), keys } => to.untag(arn, keys).await,
+        Write::RemoveTags { from: SecurityGroup(security_group), keys } => {
+            to.untag_security_group(security_group, keys).await
+        }
+        Write::CreateSecurityGroup { name, description, vpc, tags } => {
+            to.create_security_group(name, description, vpc, tags).await
+        }
+        Write::Authorize { security_group, rules } => to.authorize(security_group, rules).await,
+        Write::Redescribe { security_group, rules } => to.redescribe(security_group, rules).await,
+        Write::Revoke { security_group, rules, .. } => to.revoke(security_group, rules).await,
+        Write::DeleteSecurityGroup(security_group) => {
+            to.delete_security_group(security_group).await
+        }
+    }
+}
+
+fn index<K: Ord>(
+    interfaces: &[Arc<Interface>],
+    keys: impl Fn(&Interface) -> Vec<K>,
+) -> BTreeMap<K, Vec<Arc<Interface>>> {
+    let mut index = BTreeMap::<_, Vec<_>>::new();
+    for interface in interfaces {
+        for key in keys(interface) {
+            index.entry(key).or_default().push(interface.clone());
+        }
+    }
+    index
+}

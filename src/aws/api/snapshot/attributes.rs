@@ -1,0 +1,69 @@
+//! Attributes, of which an estate keeps only those that differ from AWS's defaults.
+
+use super::{
+    refusal::{Answer, fitting, valid},
+    region::Region,
+};
+use crate::aws::model::{
+    Arn, ArnKind, Attributes, PRESERVE_CLIENT_IP, default_listener_attributes,
+    default_load_balancer_attributes, default_target_group_attributes,
+};
+
+impl Region {
+    pub(super) fn attributes(&self, of: &Arn) -> Answer<Attributes> {
+        let (mut all, stored) = self.defaults_and_stored(of)?;
+        all.extend(stored.clone());
+        Ok(all)
+    }
+
+    pub(super) fn set_attributes(&mut self, of: &Arn, asked: &Attributes) -> Answer {
+        let mut all = self.attributes(of)?;
+        for (key, value) in asked {
+            valid(all.contains_key(key), &format!("Attribute key '{key}' is not recognized"))?;
+            let is_switch =
+                ["true", "false", "use_load_balancer_configuration"].contains(&&**value);
+            let message = format!("The value of '{key}' must be 'true' or 'false'");
+            valid(is_switch || !key.ends_with(".enabled"), &message)?;
+            if key == PRESERVE_CLIENT_IP && value == "false" {
+                let tcp_only = !self.target_group(of)?.protocol.carries_udp();
+                fitting(tcp_only, "Client IP preservation cannot be disabled for this protocol")?;
+            }
+        }
+        all.extend(asked.clone());
+        let changed = beyond(&self.defaults_and_stored(of)?.0, all);
+        match of.kind() {
+            Some(ArnKind::Listener) => self.listener_mut(of)?.attributes = changed,
+            Some(ArnKind::TargetGroup) => self.target_group_mut(of)?.attributes = changed,
+            _ => self.load_balancer_mut(of)?.attributes = changed,
+        }
+        Ok(())
+    }
+
+    fn defaults_and_stored(&self, of: &Arn) -> Answer<(Attributes, &Attributes)> {
+        Ok(match of.kind() {
+            Some(ArnKind::Listener) => {
+                (default_listener_attributes(), &self.listener(of)?.1.attributes)
+            }
+            Some(ArnKind::TargetGroup) => {
+                let target_group = self.target_group(of)?;
+                (
+                    default_target_group_attributes(
+                        target_group.protocol,
+                        target_group.target_type,
+                    ),
+                    &target_group.attributes,
+                )
+            }
+            _ => {
+                let load_balancer = self.load_balancer(of)?;
+                (default_load_balancer_attributes(load_balancer.scheme), &load_balancer.attributes)
+            }
+        })
+    }
+}
+
+/// The attributes that differ from the defaults.
+pub(super) fn beyond(defaults: &Attributes, mut all: Attributes) -> Attributes {
+    all.retain(|key, value| defaults.get(key) != Some(value));
+    all
+}

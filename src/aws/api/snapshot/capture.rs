@@ -1,0 +1,233 @@
+//! Records a cloud as an estate.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::{
+    attributes::beyond,
+    inventory::{
+        Inventory, StoredAddress, StoredInterface, StoredListener, StoredLoadBalancer,
+        StoredSecurityGroup, StoredSubnet, StoredTargetGroup, StoredVpc,
+    },
+    listeners::forward_by_name,
+};
+use crate::{
+    aws::{
+        api::{AwsApi, InterfaceSelect, SecurityGroupSelect, Select},
+        model::{
+            Arn, ArnKind, Attributes, Health, Listener, LoadBalancer, Peer, TargetGroup,
+            default_listener_attributes, default_load_balancer_attributes,
+            default_target_group_attributes,
+        },
+    },
+    cloud::{ErrorKind, Result},
+    model::Tags,
+};
+
+/// How many resources are read at once. The cloud does its own pacing.
+const AT_ONCE: usize = 16;
+
+/// Reads all that lbctl could ask about. What is deleted meanwhile is left out.
+pub async fn capture(cloud: &dyn AwsApi) -> Result<Inventory> {
+    let account = cloud.account().await?;
+    let mut inventory = Inventory::empty(account.id, account.region);
+    // Each kind is read before the kinds that it names, so that nothing names what is too new.
+    let services = cloud.endpoint_services().await?;
+    let load_balancers = cloud.load_balancers(Select::All).await?;
+    let load_balancers =
+        each(load_balancers, |load_balancer| capture_load_balancer(cloud, load_balancer)).await?;
+    inventory.load_balancers =
+        load_balancers.into_iter().map(|b| (b.arn.name().to_owned(), b)).collect();
+    let target_groups = cloud.target_groups(Select::All).await?;
+    for (target_group, failing) in
+        each(target_groups, |target_group| capture_target_group(cloud, target_group)).await?
+    {
+        inventory.failing.extend(failing);
+        inventory.target_groups.insert(target_group.arn.name().to_owned(), target_group);
+    }
+    for service in services {
+        let names = service.load_balancers.iter().map(|arn| arn.name().to_owned());
+        let known = names.filter(|name| inventory.load_balancers.contains_key(name));
+        inventory.endpoint_services.insert(service.id, known.collect());
+    }
+    capture_tags(cloud, &mut inventory).await?;
+    capture_security(cloud, &mut inventory).await?;
+    capture_network(cloud, &mut inventory).await?;
+    Ok(inventory)
+}
+
+async fn each<T, U, F>(found: Vec<T>, read: impl FnMut(T) -> F) -> Result<Vec<U>>
+where
+    F: Future<Output = Result<U>>,
+{
+    let reads = stream::iter(found).map(read).buffered(AT_ONCE);
+    let vanished = |read: &Result<U>| read.as_ref().is_err_and(|e| e.kind == ErrorKind::NotFound);
+    reads.filter(|read| std::future::ready(!vanished(read))).try_collect().await
+}
+
+async fn capture_load_balancer(
+    cloud: &dyn AwsApi,
+    load_balancer: LoadBalancer,
+) -> Result<StoredLoadBalancer> {
+    let mut stored = StoredLoadBalancer {
+        arn: load_balancer.arn,
+        dns_name: load_balancer.dns_name,
+        scheme: load_balancer.scheme,
+        vpc: load_balancer.vpc,
+        state: load_balancer.state,
+        address_type: load_balancer.address_type,
+        security_groups: load_balancer.security_groups,
+        private_link_rules: load_balancer.private_link_rules,
+        source_nat: load_balancer.source_nat,
+        capacity: 0,
+        zones: load_balancer.zones,
+        attributes: Attributes::new(),
+        tags: Tags::new(),
+        listeners: BTreeMap::new(),
+    };
+    // Of another type, lbctl only ever needs the name, tags and groups.
+    if stored.arn.kind() == Some(ArnKind::NetworkLoadBalancer) {
+        let defaults = default_load_balancer_attributes(stored.scheme);
+        stored.attributes = beyond(&defaults, cloud.attributes(&stored.arn).await?);
+        stored.capacity = cloud.capacity(&stored.arn).await?;
+        let listeners = cloud.listeners(&stored.arn).await?;
+        stored.listeners.extend(each(listeners, |found| capture_listener(cloud, found)).await?);
+    }
+    Ok(stored)
+}
+
+async fn capture_listener(cloud: &dyn AwsApi, listener: Listener) -> Result<(u16, StoredListener)> {
+    let Listener { arn, port, settings } = listener;
+    let stored = StoredListener {
+        protocol: settings.protocol,
+        forward: forward_by_name(&settings),
+        sticky: settings.sticky,
+        certificates: match settings.tls {
+            Some(_) => cloud.certificates(&arn).await?,
+            None => BTreeSet::new(),
+        },
+        tls: settings.tls,
+        attributes: beyond(&default_listener_attributes(), cloud.attributes(&arn).await?),
+        tags: Tags::new(),
+        arn,
+    };
+    Ok((port, stored))
+}
+
+/// The group, and those of its targets that fail. An estate has no clock, so a draining target
+/// counts as gone.
+async fn capture_target_group(
+    cloud: &dyn AwsApi,
+    target_group: TargetGroup,
+) -> Result<(StoredTargetGroup, Vec<String>)> {
+    let TargetGroup { arn, shape, health, .. } = target_group;
+    let mut targets = cloud.targets(&arn).await?;
+    targets.retain(|_, health| *health != Health::Draining);
+    let failing = targets.iter().filter(|(_, health)| **health == Health::Unhealthy);
+    let failing = failing.map(|(target, _)| target.to_string()).collect();
+    let defaults = default_target_group_attributes(shape.protocol, shape.target_type);
+    let stored = StoredTargetGroup {
+        protocol: shape.protocol,
+        port: shape.port,
+        vpc: shape.vpc,
+        target_type: shape.target_type,
+        family: shape.family,
+        targets: targets.into_keys().collect(),
+        health,
+        attributes: beyond(&defaults, cloud.attributes(&arn).await?),
+        tags: Tags::new(),
+        arn,
+    };
+    Ok((stored, failing))
+}
+
+async fn capture_tags(cloud: &dyn AwsApi, inventory: &mut Inventory) -> Result<()> {
+    let mut slots: Vec<(&Arn, &mut Tags)> = Vec::new();
+    for load_balancer in inventory.load_balancers.values_mut() {
+        slots.push((&load_balancer.arn, &mut load_balancer.tags));
+        slots.extend(load_balancer.listeners.values_mut().map(|it| (&it.arn, &mut it.tags)));
+    }
+    slots.extend(
+        inventory
+            .target_groups
+            .values_mut()
+            .map(|target_group| (&target_group.arn, &mut target_group.tags)),
+    );
+    let arns: Vec<_> = slots.iter().map(|(arn, _)| (*arn).clone()).collect();
+    let mut tags = cloud.tags(&arns).await?;
+    for (arn, slot) in slots {
+        *slot = tags.remove(arn).unwrap_or_default();
+    }
+    Ok(())
+}
+
+async fn capture_security(cloud: &dyn AwsApi, inventory: &mut Inventory) -> Result<()> {
+    let security_groups = cloud.security_groups(SecurityGroupSelect::All).await?;
+    let ids: Vec<_> =
+        security_groups.iter().map(|security_group| security_group.id.clone()).collect();
+    let rules = security_groups.iter().flat_map(|security_group| security_group.ingress.keys());
+    let lists = rules.filter_map(|rule| match &rule.peer {
+        Peer::PrefixList(list) => Some(list.to_string()),
+        _ => None,
+    });
+    let lists = Vec::from_iter(lists.collect::<BTreeSet<_>>());
+    inventory.prefix_lists = cloud.prefix_list_weights(&lists).await?;
+    for security_group in security_groups {
+        let stored = StoredSecurityGroup {
+            name: security_group.name,
+            vpc: security_group.vpc,
+            description: security_group.description,
+            tags: security_group.tags,
+            ingress: security_group.ingress,
+            egress: security_group.egress,
+        };
+        inventory.security_groups.insert(security_group.id, stored);
+    }
+    for interface in cloud.interfaces(InterfaceSelect::InSecurityGroups(&ids)).await? {
+        let mut interface = Arc::unwrap_or_clone(interface);
+        interface
+            .security_groups
+            .retain(|security_group| inventory.security_groups.contains_key(security_group));
+        let stored = StoredInterface {
+            vpc: interface.vpc,
+            instance: interface.instance,
+            primary: interface.primary,
+            addresses: interface.addresses,
+            prefixes: interface.prefixes,
+            security_groups: interface.security_groups,
+        };
+        inventory.interfaces.insert(interface.id, stored);
+    }
+    Ok(())
+}
+
+async fn capture_network(cloud: &dyn AwsApi, inventory: &mut Inventory) -> Result<()> {
+    for address in cloud.addresses().await? {
+        let stored = StoredAddress { ip: address.ip, held_by: address.held_by };
+        inventory.addresses.insert(address.allocation, stored);
+    }
+    let subnets = cloud.subnets().await?;
+    let mut public = BTreeSet::new();
+    for vpc in cloud.vpcs().await? {
+        public.extend(cloud.public_subnets(&vpc.id).await?);
+        inventory.vpcs.insert(vpc.id, StoredVpc { cidrs: vpc.cidrs });
+    }
+    for subnet in subnets {
+        let stored = StoredSubnet {
+            public: public.contains(&subnet.id),
+            vpc: subnet.vpc,
+            zone: subnet.zone,
+            zone_kind: subnet.zone_kind,
+            cidr: subnet.cidr,
+            ipv6_cidr: subnet.ipv6_cidr,
+            free_addresses: subnet.free_addresses,
+            tags: subnet.tags,
+        };
+        inventory.subnets.insert(subnet.id, stored);
+    }
+    Ok(())
+}

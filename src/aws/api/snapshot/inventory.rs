@@ -1,0 +1,323 @@
+//! One account and region as plain data, in the shape of the snapshot file.
+//!
+//! Load balancers and target groups go by their names, which AWS keeps unique, and everything else
+//! by its id.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::{IpAddr, Ipv4Addr},
+    ops::Not,
+};
+
+use ipnet::{IpNet, Ipv4Net, Ipv6Net};
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    aws::model::{
+        AddressType, AllocationId, Arn, Attributes, HealthCheck, HealthPort, HealthProtocol,
+        InstanceId, IpProtocol, LoadBalancerState, Peer, Protocol, Rule, Rules, Scheme,
+        SecurityGroupId, SubnetId, Switch, Target, TargetGroupShape, TargetType, Tls, VpcId, Zone,
+        ZoneKind,
+    },
+    k8s::objects::Family,
+    model::{Tags, digest},
+};
+
+pub(super) const VERSION: u32 = 1;
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Inventory {
+    pub version: u32,
+    pub account: String,
+    pub region: String,
+    /// Hosts, or `host:port` targets, that fail their health checks.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub failing: BTreeSet<String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub vpcs: BTreeMap<VpcId, StoredVpc>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub subnets: BTreeMap<SubnetId, StoredSubnet>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub addresses: BTreeMap<AllocationId, StoredAddress>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub security_groups: BTreeMap<SecurityGroupId, StoredSecurityGroup>,
+    /// An instance exists if it has an interface.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub interfaces: BTreeMap<String, StoredInterface>,
+    /// The names of the load balancers behind each endpoint service.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub endpoint_services: BTreeMap<String, BTreeSet<String>>,
+    /// How many rules each prefix list counts as.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub prefix_lists: BTreeMap<String, u32>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub load_balancers: BTreeMap<String, StoredLoadBalancer>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub target_groups: BTreeMap<String, StoredTargetGroup>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct StoredVpc {
+    pub cidrs: Vec<IpNet>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct StoredSubnet {
+    pub vpc: VpcId,
+    pub zone: String,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub zone_kind: ZoneKind,
+    pub cidr: Option<Ipv4Net>,
+    pub ipv6_cidr: Option<Ipv6Net>,
+    /// Whether it has a route to an internet gateway.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub public: bool,
+    #[serde(default = "empty_subnet")]
+    pub free_addresses: u32,
+    #[serde(default, skip_serializing_if = "Tags::is_empty")]
+    pub tags: Tags,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct StoredAddress {
+    pub ip: Ipv4Addr,
+    pub held_by: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct StoredSecurityGroup {
+    pub name: String,
+    pub vpc: VpcId,
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub description: String,
+    #[serde(default, skip_serializing_if = "Tags::is_empty")]
+    pub tags: Tags,
+    #[serde(default, skip_serializing_if = "Rules::is_empty")]
+    pub ingress: Rules,
+    #[serde(default = "open_egress", skip_serializing_if = "is_open_egress")]
+    pub egress: Rules,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct StoredInterface {
+    pub vpc: VpcId,
+    pub instance: Option<InstanceId>,
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub primary: bool,
+    #[serde(default)]
+    pub addresses: Vec<IpAddr>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub prefixes: Vec<IpNet>,
+    #[serde(rename = "groups")]
+    pub security_groups: BTreeSet<SecurityGroupId>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct StoredLoadBalancer {
+    #[serde(default = "unnamed")]
+    pub arn: Arn,
+    #[serde(default)]
+    pub dns_name: String,
+    pub scheme: Scheme,
+    pub vpc: VpcId,
+    #[serde(default = "active")]
+    pub state: LoadBalancerState,
+    #[serde(default = "ipv4_only")]
+    pub address_type: AddressType,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub security_groups: BTreeSet<SecurityGroupId>,
+    pub private_link_rules: Option<Switch>,
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub source_nat: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub capacity: u32,
+    pub zones: BTreeMap<String, Zone>,
+    /// Only those that differ from AWS's defaults, as for listeners and target groups.
+    #[serde(default, skip_serializing_if = "Attributes::is_empty")]
+    pub attributes: Attributes,
+    #[serde(default, skip_serializing_if = "Tags::is_empty")]
+    pub tags: Tags,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub listeners: BTreeMap<u16, StoredListener>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct StoredListener {
+    #[serde(default = "unnamed")]
+    pub arn: Arn,
+    pub protocol: Protocol,
+    /// The names of target groups, and their weights.
+    pub forward: BTreeMap<String, u16>,
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub sticky: bool,
+    pub tls: Option<Tls>,
+    /// The SNI list.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub certificates: BTreeSet<Arn>,
+    #[serde(default, skip_serializing_if = "Attributes::is_empty")]
+    pub attributes: Attributes,
+    #[serde(default, skip_serializing_if = "Tags::is_empty")]
+    pub tags: Tags,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct StoredTargetGroup {
+    #[serde(default = "unnamed")]
+    pub arn: Arn,
+    pub protocol: Protocol,
+    pub port: u16,
+    pub vpc: VpcId,
+    pub target_type: TargetType,
+    #[serde(default = "ipv4")]
+    pub family: Family,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub targets: BTreeSet<Target>,
+    #[serde(default = "tcp_check", skip_serializing_if = "is_tcp_check")]
+    pub health: HealthCheck,
+    #[serde(default, skip_serializing_if = "Attributes::is_empty")]
+    pub attributes: Attributes,
+    #[serde(default, skip_serializing_if = "Tags::is_empty")]
+    pub tags: Tags,
+}
+
+impl StoredTargetGroup {
+    pub fn shape(&self) -> TargetGroupShape {
+        let Self { protocol, port, target_type, family, .. } = *self;
+        TargetGroupShape { protocol, port, vpc: self.vpc.clone(), target_type, family }
+    }
+}
+
+impl Inventory {
+    pub fn empty(account: impl Into<String>, region: impl Into<String>) -> Self {
+        Self {
+            version: VERSION,
+            account: account.into(),
+            region: region.into(),
+            failing: BTreeSet::new(),
+            vpcs: BTreeMap::new(),
+            subnets: BTreeMap::new(),
+            addresses: BTreeMap::new(),
+            security_groups: BTreeMap::new(),
+            interfaces: BTreeMap::new(),
+            endpoint_services: BTreeMap::new(),
+            prefix_lists: BTreeMap::new(),
+            load_balancers: BTreeMap::new(),
+            target_groups: BTreeMap::new(),
+        }
+    }
+
+    pub fn is_failing(&self, target: &Target) -> bool {
+        !self.failing.is_empty()
+            && [target.host.to_string(), target.to_string()]
+                .iter()
+                .any(|t| self.failing.contains(t))
+    }
+
+    /// Works out what a file written by hand may leave out.
+    pub(super) fn complete(&mut self) {
+        let prefix = self.arn_prefix();
+        let mint = |path: String| Arn::from(format!("{prefix}{path}/{}", digest(&path)));
+        for (name, target_group) in self.target_groups.iter_mut().filter(|(_, g)| g.arn.is_empty())
+        {
+            target_group.arn = mint(format!("targetgroup/{name}"));
+        }
+        for (name, load_balancer) in &mut self.load_balancers {
+            if load_balancer.arn.is_empty() {
+                load_balancer.arn = mint(format!("loadbalancer/net/{name}"));
+            }
+            if load_balancer.dns_name.is_empty() {
+                load_balancer.dns_name = dns_name(&load_balancer.arn, &self.region);
+            }
+            for (port, listener) in
+                load_balancer.listeners.iter_mut().filter(|(_, l)| l.arn.is_empty())
+            {
+                listener.arn = listener_arn(&load_balancer.arn, &digest(&(name, port)));
+            }
+            for zone in load_balancer.zones.values_mut() {
+                associate(zone, &mut self.addresses);
+            }
+        }
+    }
+
+    pub(super) fn arn_prefix(&self) -> String {
+        format!("arn:aws:elasticloadbalancing:{}:{}:", self.region, self.account)
+    }
+}
+
+/// Gives a zone its Elastic IP's address, and marks the address as held.
+pub(super) fn associate(zone: &mut Zone, addresses: &mut BTreeMap<AllocationId, StoredAddress>) {
+    if let Some(address) = zone.allocation.as_ref().and_then(|id| addresses.get_mut(id)) {
+        zone.public_ip = Some(address.ip);
+        address.held_by.get_or_insert_with(|| format!("eni-0{}", digest(&address.ip)));
+    }
+}
+
+pub(super) fn dns_name(load_balancer: &Arn, region: &str) -> String {
+    let id = load_balancer.rsplit('/').next().unwrap_or_default();
+    format!("{}-{id}.elb.{region}.amazonaws.com", load_balancer.name())
+}
+
+pub(super) fn listener_arn(load_balancer: &Arn, id: &str) -> Arn {
+    format!("{}/{id}", load_balancer.replacen(":loadbalancer/", ":listener/", 1)).into()
+}
+
+/// The egress of a new security group.
+pub(super) fn open_egress() -> Rules {
+    let peer = Peer::Cidr(IpNet::default());
+    Rules::from([(Rule { protocol: IpProtocol::All, from: -1, to: -1, peer }, String::new())])
+}
+
+fn is_open_egress(rules: &Rules) -> bool {
+    *rules == open_egress()
+}
+
+fn tcp_check() -> HealthCheck {
+    HealthCheck {
+        protocol: HealthProtocol::Tcp,
+        port: HealthPort::Traffic,
+        path: None,
+        success_codes: None,
+        interval: 30,
+        timeout: 10,
+        healthy_threshold: 5,
+        unhealthy_threshold: 2,
+    }
+}
+
+fn is_tcp_check(check: &HealthCheck) -> bool {
+    *check == tcp_check()
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// What a /24 has free.
+fn empty_subnet() -> u32 {
+    251
+}
+
+fn unnamed() -> Arn {
+    "".into()
+}
+
+fn active() -> LoadBalancerState {
+    LoadBalancerState::Active
+}
+
+fn ipv4_only() -> AddressType {
+    AddressType::Ipv4
+}
+
+fn ipv4() -> Family {
+    Family::Ipv4
+}

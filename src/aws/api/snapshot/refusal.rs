@@ -1,0 +1,66 @@
+//! The errors with which AWS turns a call down.
+
+use crate::{
+    aws::model::{Arn, ArnKind},
+    cloud::{CloudError, ErrorKind},
+};
+
+pub(super) type Answer<T = ()> = Result<T, Refusal>;
+
+#[derive(Debug)]
+pub(super) struct Refusal {
+    code: &'static str,
+    message: String,
+}
+
+impl Refusal {
+    pub fn new(code: &'static str, message: impl Into<String>) -> Self {
+        Self { code, message: message.into() }
+    }
+
+    pub fn absent(arn: &Arn) -> Self {
+        let code = match arn.kind() {
+            Some(ArnKind::NetworkLoadBalancer | ArnKind::OtherLoadBalancer) => {
+                "LoadBalancerNotFound"
+            }
+            Some(ArnKind::Listener) => "ListenerNotFound",
+            Some(ArnKind::TargetGroup) => "TargetGroupNotFound",
+            None => return Self::new("ValidationError", format!("'{arn}' is not a valid ARN")),
+        };
+        Self::new(code, format!("'{arn}' does not exist"))
+    }
+
+    pub fn during(self, action: &str) -> CloudError {
+        let Self { code, message } = self;
+        let kind = match code {
+            "ResourceInUse" | "DependencyViolation" => ErrorKind::InUse,
+            "InvalidSecurityGroup" => ErrorKind::NotFound,
+            _ if code.ends_with("NotFound") => ErrorKind::NotFound,
+            _ if code.contains("Duplicate") => ErrorKind::Duplicate,
+            _ => ErrorKind::Refused,
+        };
+        CloudError::new(kind, action, format!("{code}: {message}"))
+    }
+}
+
+pub(super) fn require(holds: bool, code: &'static str, message: &str) -> Answer {
+    if holds { Ok(()) } else { Err(Refusal::new(code, message)) }
+}
+
+/// Refuses input that is wrong in itself.
+pub(super) fn valid(holds: bool, message: &str) -> Answer {
+    require(holds, "ValidationError", message)
+}
+
+/// Refuses input that does not fit the resource.
+pub(super) fn fitting(holds: bool, message: &str) -> Answer {
+    require(holds, "InvalidConfigurationRequest", message)
+}
+
+/// Checks the name of a load balancer or target group.
+pub(super) fn valid_name(name: &str) -> Answer {
+    let fits = (1..=32).contains(&name.len())
+        && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+        && name.trim_matches('-') == name;
+    valid(fits, &format!("The name '{name}' is not valid"))
+}

@@ -1,0 +1,225 @@
+//! A template, and the list of resources that CloudFormation is to import into it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde_json::{Value, json};
+
+use crate::{
+    aws::{
+        iac::declarable,
+        model::{
+            Alpn, Described, IpProtocol, Listener, LoadBalancerDetails, Peer, Rules, SecurityGroup,
+            TargetGroup, Zone, default_listener_attributes, default_load_balancer_attributes,
+            default_target_group_attributes,
+        },
+    },
+    engine::Advice,
+    model::digest,
+};
+
+const LOAD_BALANCER: (&str, &str) =
+    ("AWS::ElasticLoadBalancingV2::LoadBalancer", "LoadBalancerArn");
+const LISTENER: (&str, &str) = ("AWS::ElasticLoadBalancingV2::Listener", "ListenerArn");
+const TARGET_GROUP: (&str, &str) = ("AWS::ElasticLoadBalancingV2::TargetGroup", "TargetGroupArn");
+const SECURITY_GROUP: (&str, &str) = ("AWS::EC2::SecurityGroup", "Id");
+
+/// `released` holds the ids to import. Everything else is named by its id.
+pub fn advice(details: &LoadBalancerDetails, released: &BTreeSet<String>) -> [Advice; 2] {
+    let stack = Stack { details, names: logical_ids(details, released) };
+    let mut all = vec![(&**details.arn(), LOAD_BALANCER, stack.load_balancer())];
+    all.extend(details.listeners.values().map(|it| (&*it.it.arn, LISTENER, stack.listener(it))));
+    all.extend(
+        details.target_groups.iter().map(|(arn, it)| (&**arn, TARGET_GROUP, target_group(it))),
+    );
+    all.extend(
+        details.security_groups.values().map(|it| (&*it.id, SECURITY_GROUP, security_group(it))),
+    );
+
+    let (mut resources, mut imports) = (BTreeMap::new(), Vec::new());
+    for (id, (kind, identifier), properties) in all {
+        let Some(name) = stack.names.get(id) else { continue };
+        // An import demands a DeletionPolicy.
+        let resource = json!({
+            "Type": kind,
+            "DeletionPolicy": "Retain",
+            "UpdateReplacePolicy": "Retain",
+            "Properties": pruned(properties),
+        });
+        resources.insert(name, resource);
+        imports.push(json!({
+            "ResourceType": kind,
+            "LogicalResourceId": name,
+            "ResourceIdentifier": { identifier: id },
+        }));
+    }
+    let template = json!({ "AWSTemplateFormatVersion": "2010-09-09", "Resources": resources });
+    let import = format!(
+        "Save this as resources-to-import.json, run the following, and execute the change set:\n\
+         aws cloudformation create-change-set --change-set-type IMPORT --change-set-name import \
+         --stack-name lb-{} --template-body file://template.json \
+         --resources-to-import file://resources-to-import.json",
+        details.arn().name()
+    );
+    let save = "Save this as template.json. Targets and SNI certificates stay in place, but are \
+                not in it, and nothing keeps the targets up to date";
+    [(save.to_owned(), template), (import, imports.into())].map(|(title, value)| Advice {
+        title,
+        language: "json".to_owned(),
+        text: format!("{value:#}\n"),
+    })
+}
+
+fn logical_ids<'a>(
+    details: &'a LoadBalancerDetails,
+    released: &BTreeSet<String>,
+) -> BTreeMap<&'a str, String> {
+    let mut names = BTreeMap::from([(&**details.arn(), "LoadBalancer".to_owned())]);
+    for (port, listener) in &details.listeners {
+        names.insert(&listener.it.arn, format!("Listener{port}"));
+        for (arn, letter) in listener.it.settings.forward.keys().zip('A'..) {
+            names.entry(arn).or_insert_with(|| format!("TargetGroup{port}{letter}"));
+        }
+    }
+    for id in details.security_groups.keys() {
+        names.insert(id, format!("SecurityGroup{}", digest(id)));
+    }
+    names.retain(|id, _| released.contains(*id));
+    names
+}
+
+struct Stack<'a> {
+    details: &'a LoadBalancerDetails,
+    /// The logical id of each resource in the template, by its id.
+    names: BTreeMap<&'a str, String>,
+}
+
+impl Stack<'_> {
+    fn refer(&self, id: &str) -> Value {
+        self.names.get(id).map_or_else(|| id.into(), |name| json!({ "Ref": name }))
+    }
+
+    fn load_balancer(&self) -> Value {
+        let LoadBalancerDetails { load_balancer, capacity, .. } = self.details;
+        let it = &load_balancer.it;
+        let mapping = |zone: &Zone| {
+            json!({
+                "SubnetId": zone.subnet,
+                "AllocationId": zone.allocation,
+                "PrivateIPv4Address": zone.private_ipv4,
+                "IPv6Address": zone.ipv6,
+                "SourceNatIpv6Prefix": zone.source_nat_prefix,
+            })
+        };
+        json!({
+            "Name": it.arn.name(),
+            "Type": "network",
+            "Scheme": it.scheme,
+            "IpAddressType": it.address_type,
+            "SubnetMappings": Vec::from_iter(it.zones.values().map(mapping)),
+            "SecurityGroups": Vec::from_iter(it.security_groups.iter().map(|id| self.refer(id))),
+            "EnforceSecurityGroupInboundRulesOnPrivateLinkTraffic": it.private_link_rules,
+            "EnablePrefixForIpv6SourceNat": it.source_nat.then_some("on"),
+            "MinimumLoadBalancerCapacity": (*capacity > 0).then(|| json!({ "CapacityUnits": capacity })),
+            "LoadBalancerAttributes": pairs(&load_balancer.changed(&default_load_balancer_attributes(it.scheme))),
+            "Tags": pairs(declarable(&load_balancer.tags)),
+        })
+    }
+
+    fn listener(&self, listener: &Described<Listener>) -> Value {
+        let Listener { port, settings, .. } = &listener.it;
+        let tls = settings.tls.as_ref();
+        let action = match Vec::from_iter(settings.forward.keys())[..] {
+            [only] => json!({ "Type": "forward", "TargetGroupArn": self.refer(only) }),
+            _ => {
+                let target_groups = settings.forward.iter().map(
+                    |(arn, weight)| json!({ "TargetGroupArn": self.refer(arn), "Weight": weight }),
+                );
+                json!({ "Type": "forward", "ForwardConfig": {
+                    "TargetGroups": Vec::from_iter(target_groups),
+                    "TargetGroupStickinessConfig": { "Enabled": settings.sticky },
+                }})
+            }
+        };
+        json!({
+            "LoadBalancerArn": self.refer(self.details.arn()),
+            "Port": port,
+            "Protocol": settings.protocol,
+            "DefaultActions": [action],
+            "Certificates": tls.map(|tls| json!([{ "CertificateArn": tls.certificate }])),
+            "SslPolicy": tls.map(|tls| &tls.policy),
+            "AlpnPolicy": tls.filter(|tls| tls.alpn != Alpn::None).map(|tls| [tls.alpn]),
+            "ListenerAttributes": pairs(&listener.changed(&default_listener_attributes())),
+        })
+    }
+}
+
+fn target_group(target_group: &Described<TargetGroup>) -> Value {
+    let TargetGroup { arn, shape, health, .. } = &target_group.it;
+    let defaults = default_target_group_attributes(shape.protocol, shape.target_type);
+    json!({
+        "Name": arn.name(),
+        "VpcId": shape.vpc,
+        "TargetType": shape.target_type,
+        "IpAddressType": shape.family,
+        "Protocol": shape.protocol,
+        "Port": shape.port,
+        "HealthCheckProtocol": health.protocol,
+        "HealthCheckPort": health.port,
+        "HealthCheckPath": health.path,
+        "Matcher": health.success_codes.as_ref().map(|codes| json!({ "HttpCode": codes })),
+        "HealthCheckIntervalSeconds": health.interval,
+        "HealthCheckTimeoutSeconds": health.timeout,
+        "HealthyThresholdCount": health.healthy_threshold,
+        "UnhealthyThresholdCount": health.unhealthy_threshold,
+        "TargetGroupAttributes": pairs(&target_group.changed(&defaults)),
+        "Tags": pairs(declarable(&target_group.tags)),
+    })
+}
+
+fn security_group(security_group: &SecurityGroup) -> Value {
+    json!({
+        "GroupName": security_group.name,
+        "GroupDescription": security_group.description,
+        "VpcId": security_group.vpc,
+        "SecurityGroupIngress": rules(&security_group.ingress, "Source"),
+        "SecurityGroupEgress": rules(&security_group.egress, "Destination"),
+        "Tags": pairs(declarable(&security_group.tags)),
+    })
+}
+
+fn rules(rules: &Rules, end: &str) -> Value {
+    let rules = rules.iter().map(|(rule, description)| {
+        let peer = match &rule.peer {
+            Peer::Cidr(cidr) if cidr.addr().is_ipv4() => "CidrIp".to_owned(),
+            Peer::Cidr(_) => "CidrIpv6".to_owned(),
+            Peer::SecurityGroup(_) => format!("{end}SecurityGroupId"),
+            Peer::PrefixList(_) => format!("{end}PrefixListId"),
+        };
+        let has_ports = !matches!(rule.protocol, IpProtocol::All | IpProtocol::Other(_));
+        json!({
+            "IpProtocol": if rule.protocol == IpProtocol::All { "-1".into() } else { rule.protocol.to_string() },
+            "FromPort": has_ports.then_some(rule.from),
+            "ToPort": has_ports.then_some(rule.to),
+            peer: rule.peer.to_string(),
+            "Description": (!description.is_empty()).then_some(description),
+        })
+    });
+    rules.collect()
+}
+
+fn pairs<'a>(pairs: impl IntoIterator<Item = (&'a String, &'a String)>) -> Value {
+    pairs.into_iter().map(|(key, value)| json!({ "Key": key, "Value": value })).collect()
+}
+
+/// Without the properties that are null or empty lists.
+fn pruned(value: Value) -> Value {
+    let says_something = |value: &Value| !value.is_null() && *value != json!([]);
+    match value {
+        Value::Array(items) => items.into_iter().map(pruned).collect(),
+        Value::Object(fields) => {
+            let kept = fields.into_iter().filter(|(_, value)| says_something(value));
+            kept.map(|(key, value)| (key, pruned(value))).collect()
+        }
+        other => other,
+    }
+}

@@ -1,0 +1,370 @@
+//! Judges a saved Terraform plan against the ledger.
+//!
+//! Like state, a plan holds secrets. Its values are compared and never shown.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{arguments, canonical, overrides, state};
+use crate::{
+    aws::model::{Host, PROXY_PROTOCOL},
+    ledger::{Entry, Record, Records},
+    model::{Code, Field, FieldKind, Finding, Kind, Maker, Makers, Owner, Resource, join, tags},
+    source::{InputError, Source},
+};
+
+const WHAT_TO_GIVE: &str = "give the output of `terraform show -json FILE`, for a saved plan";
+
+#[derive(Deserialize)]
+pub struct SavedPlan {
+    format_version: Option<String>,
+    /// Only a plan has this, even an empty one.
+    planned_values: Option<serde::de::IgnoredAny>,
+    #[serde(default)]
+    errored: bool,
+    #[serde(default)]
+    resource_changes: Vec<Planned>,
+}
+
+#[derive(Deserialize)]
+struct Planned {
+    address: String,
+    mode: String,
+    #[serde(rename = "type")]
+    kind: String,
+    change: Difference,
+}
+
+#[derive(Deserialize)]
+struct Difference {
+    actions: Vec<String>,
+    #[serde(default)]
+    before: Value,
+    #[serde(default)]
+    after: Value,
+    #[serde(default)]
+    replace_paths: Vec<Vec<Value>>,
+}
+
+/// A holder's stake in one resource.
+struct Use<'a> {
+    owner: &'a Owner,
+    record: &'a Record,
+    resource: Resource,
+    /// Absent for a security group that only a node rule names.
+    entry: Option<&'a Entry>,
+}
+
+/// By the resource's id.
+type Uses<'a> = HashMap<&'a str, Vec<Use<'a>>>;
+
+impl SavedPlan {
+    pub fn read(source: &Source) -> Result<Self, InputError> {
+        let plan: Self = state::parse(source, WHAT_TO_GIVE)?;
+        let is_known = plan.format_version.as_ref().is_some_and(|it| it.starts_with("1."));
+        if !is_known || plan.planned_values.is_none() {
+            return Err(source.fault(None, format!("this is no Terraform plan; {WHAT_TO_GIVE}")));
+        }
+        if plan.errored {
+            return Err(source.fault(None, "Terraform could not finish this plan; mend that first"));
+        }
+        Ok(plan)
+    }
+
+    /// How many resources it would touch.
+    pub fn size(&self) -> usize {
+        self.managed().filter(|it| !it.change.does("no-op")).count()
+    }
+
+    /// A blocker for each thing of a Service's that it would delete, replace or revert.
+    pub fn judge(&self, records: &Records) -> Vec<Finding> {
+        let uses = uses_by_id(records);
+        self.managed().filter_map(|planned| planned.judge(&uses)).flatten().collect()
+    }
+
+    fn managed(&self) -> impl Iterator<Item = &Planned> {
+        self.resource_changes.iter().filter(|planned| planned.mode == "managed")
+    }
+}
+
+impl Planned {
+    fn judge(&self, all: &Uses<'_>) -> Option<Vec<Finding>> {
+        let (id, member) = self.subject(all)?;
+        let mut uses = Vec::from_iter(all.get(id)?);
+        uses.retain(|it| member.as_ref().is_none_or(|field| it.claims(field)));
+        let maker = Some(Maker::Terraform { address: self.address.clone() });
+        let resource = Resource { maker, ..uses.first()?.resource.clone() };
+        let users = join(uses.iter().map(|it| it.user()).collect::<BTreeSet<_>>());
+        if self.change.does("delete") {
+            let what = member.map_or_else(|| "it".to_owned(), |field| format!("its {field}"));
+            let (deed, remedy) = self.change.destruction();
+            let message = format!("the plan would {deed} {what}, which {users} uses");
+            return Some(vec![Finding::blocker(Code::InUse, &resource, message, remedy)]);
+        }
+        let reverted = uses.iter().flat_map(|it| it.reverted_by(&self.change));
+        let finding = |(field, ignored): (String, String)| {
+            let message = format!("the plan would change its {field}, which {users} depends on");
+            let remedy = format!(
+                "keep its value in the code, or add {ignored} to the resource's ignore_changes; \
+                 or change the Service first"
+            );
+            Finding::blocker(Code::Contested, &resource, message, remedy)
+        };
+        let reverted = reverted.collect::<BTreeMap<_, _>>().into_iter().map(finding);
+        self.change.does("update").then(|| reverted.collect())
+    }
+
+    /// The id that the ledger would have, and the member if it is only a part of that resource.
+    fn subject(&self, uses: &Uses<'_>) -> Option<(&str, Option<Field>)> {
+        let before = &self.change.before;
+        let text = |key| before.get(key)?.as_str();
+        Some(match canonical(&self.kind).as_str() {
+            "aws_lb" | "aws_lb_listener" | "aws_lb_target_group" => (text("arn")?, None),
+            "aws_security_group" | "aws_default_security_group" => (text("id")?, None),
+            "aws_lb_listener_certificate" => {
+                let field = Field::new(FieldKind::Certificate, text("certificate_arn")?);
+                (text("listener_arn")?, Some(field))
+            }
+            "aws_lb_target_group_attachment" => {
+                let (target_group, host) =
+                    (text("target_group_arn")?, Host::from(text("target_id")?));
+                // Without a port it has the group's, which the ledger does not know.
+                let port = before["port"].as_u64().filter(|port| *port > 0);
+                let entries = uses.get(target_group)?.iter().filter_map(|it| it.entry);
+                let mut targets = entries.flat_map(Entry::targets);
+                let target = targets.find(|it| {
+                    it.host == host && port.is_none_or(|port| port == u64::from(it.port))
+                })?;
+                (target_group, Some(Field::new(FieldKind::Target, target)))
+            }
+            _ => return None,
+        })
+    }
+}
+
+impl Difference {
+    fn does(&self, action: &str) -> bool {
+        self.actions.iter().any(|it| it == action)
+    }
+
+    /// The deed, and the way out.
+    fn destruction(&self) -> (&'static str, String) {
+        if !self.does("create") {
+            let remedy = "keep it in the code, or have Terraform forget it: `lbctl adopt --owned \
+                          --terraform-state` prints the blocks";
+            return ("delete", remedy.to_owned());
+        }
+        let causes = self.replace_paths.iter().filter_map(|path| path.first()?.as_str());
+        match join(causes.collect::<BTreeSet<_>>()) {
+            causes if causes.is_empty() => ("replace", "plan without -replace or taint".to_owned()),
+            causes => ("replace", format!("undo the change to {causes}")),
+        }
+    }
+
+    /// Whether the argument at this path gets another value. A nested block is a list of one.
+    fn alters(&self, path: &str) -> bool {
+        let pointer = format!("/{}", path.replace('.', "/0/"));
+        let [before, after] = [&self.before, &self.after].map(|side| side.pointer(&pointer));
+        before.is_some() && before != after
+    }
+
+    /// A tag that lbctl removed is claimed too, with an empty value.
+    fn alters_tag(&self, key: &str, claimed: Option<&str>) -> bool {
+        // `tags_all` is absent where its value is not known yet.
+        let map = if self.after["tags_all"].is_object() { "tags_all" } else { "tags" };
+        let after = self.after[map][key].as_str();
+        match self.before[map][key].as_str() {
+            Some(before) => after != Some(before),
+            None => after.zip(claimed).is_some_and(|(after, claimed)| after != claimed),
+        }
+    }
+
+    /// The security groups that a load balancer has, and is not known to keep.
+    fn detached_security_groups(&self) -> impl Iterator<Item = &str> {
+        let [before, after] =
+            [&self.before, &self.after].map(|side| side["security_groups"].as_array());
+        let is_lost = move |security_group: &&Value| {
+            after.is_none_or(|after| !after.contains(security_group))
+        };
+        before.into_iter().flatten().filter(is_lost).filter_map(Value::as_str)
+    }
+
+    /// The provider lists rules in blocks that have one description each.
+    fn drops_our_rule(&self) -> bool {
+        let blocks = |side: &Value| side["ingress"].as_array().cloned().unwrap_or_default();
+        let is_ours = |block: &&Value| {
+            block["description"].as_str().and_then(tags::OwnerTags::from_description).is_some()
+        };
+        let after = blocks(&self.after);
+        blocks(&self.before).iter().filter(is_ours).any(|block| !after.contains(block))
+    }
+}
+
+fn uses_by_id(records: &Records) -> Uses<'_> {
+    let mut uses = Uses::new();
+    for (owner, record) in &records.by_owner {
+        for (key, entry) in &record.resources {
+            // The cluster's record also remembers load balancers that were released.
+            let is_used = owner.service().is_some() || key.kind == Kind::SecurityGroup;
+            if let Some(id) = entry.id.as_deref().filter(|_| is_used) {
+                let resource = Resource::existing(key.kind, entry.title(key), id, None);
+                uses.entry(id).or_default().push(Use {
+                    owner,
+                    record,
+                    resource,
+                    entry: Some(entry),
+                });
+            }
+            let ends = entry
+                .node_rules
+                .iter()
+                .flat_map(|it| [Some(&it.security_group), it.rule.peer.security_group()]);
+            for id in ends.flatten().collect::<BTreeSet<_>>() {
+                let resource = Resource::existing(Kind::SecurityGroup, id, id, None);
+                uses.entry(id).or_default().push(Use { owner, record, resource, entry: None });
+            }
+        }
+    }
+    uses
+}
+
+impl Use<'_> {
+    fn user(&self) -> String {
+        self.owner.service().map_or_else(|| "the cluster".to_owned(), ToString::to_string)
+    }
+
+    fn claims(&self, field: &Field) -> bool {
+        self.entry.is_some_and(|entry| entry.claims.contains_key(field))
+    }
+
+    /// Whether the group admits its clients, or is what its node rules admit.
+    fn relies_on(&self, security_group: &str) -> bool {
+        self.record.resources.values().any(|entry| {
+            let mut peers = entry.node_rules.iter().filter_map(|it| it.rule.peer.security_group());
+            entry.id.as_deref() == Some(security_group)
+                || peers.any(|peer| **peer == *security_group)
+        })
+    }
+
+    /// What lbctl set, and what the Service implies, that a change would alter. Each comes with
+    /// what Terraform would have to ignore.
+    fn reverted_by(&self, change: &Difference) -> Vec<(String, String)> {
+        let Some(entry) = self.entry else { return Vec::new() };
+        let kind = self.resource.kind;
+        let identity = tags::OWNERSHIP.iter().filter(|_| entry.ownership.is_owned());
+        let mut fields: Vec<_> = identity.map(|key| Field::new(FieldKind::Tag, key)).collect();
+        fields.extend(entry.claims.keys().cloned());
+        fields.push(Field::new(FieldKind::Attribute, PROXY_PROTOCOL));
+        let is_altered = |field: &&Field| match field.kind {
+            FieldKind::Tag => {
+                change.alters_tag(&field.name, entry.claims.get(field).map(|it| &*it.value))
+            }
+            FieldKind::Rule => change.drops_our_rule(),
+            _ => arguments::for_field(kind, field).into_iter().any(|path| change.alters(path)),
+        };
+        let routing = ["port", "protocol", "default_action"].into_iter();
+        let routing = routing.filter(|path| kind == Kind::Listener && change.alters(path));
+        let detached = change
+            .detached_security_groups()
+            .filter(|security_group| self.relies_on(security_group));
+        let detached =
+            detached.map(|security_group| Field::new(FieldKind::SecurityGroup, security_group));
+        let with_way_out = |field: Field| {
+            let was_set = entry.claims.get(&field).is_some_and(|it| it.prior.is_some());
+            let ignored = overrides::ignoring(kind, &field, was_set, "", &Makers::new());
+            (field.to_string(), join(ignored.keys()))
+        };
+        let altered = fields.iter().filter(is_altered).cloned().chain(detached).map(with_way_out);
+        altered.chain(routing.map(|path| (path.to_owned(), path.to_owned()))).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::model::{LedgerId, ServiceId};
+
+    /// shop/web shares `edge` and `web`, and the cluster took its tag off `sg-extra`.
+    fn records() -> Records {
+        let web = json!({ "resources": {
+            "load-balancer": {
+                "name": "edge", "id": "arn:edge", "ownership": "shared",
+                "claims": { "tag team": { "value": "web" } },
+            },
+            "target-group/80": {
+                "name": "web", "id": "arn:web", "ownership": "shared",
+                "claims": { "target 10.0.0.1:8080": {} },
+                "openings": [{ "group": "sg-nodes", "rule": "tcp 8080 sg-front" }],
+            },
+        }});
+        let cluster = json!({ "resources": { "security-group/sg-extra/tags": {
+            "name": "sg-extra", "id": "sg-extra", "ownership": "shared",
+            "claims": { "tag k8s": { "prior": "owned" } },
+        }}});
+        let held =
+            [(Owner::Service(ServiceId::new("shop", "web")), web), (Owner::Cluster, cluster)];
+        let held = held.map(|(owner, record)| (owner, serde_json::from_value(record).unwrap()));
+        Records { by_owner: held.into(), ..Records::empty(LedgerId::not_yet_known()) }
+    }
+
+    fn judged(kind: &str, action: &str, before: Value, after: Value) -> Vec<Finding> {
+        let change = json!({ "actions": [action], "before": before, "after": after });
+        let planned =
+            json!({ "address": "a.b", "mode": "managed", "type": kind, "change": change });
+        let plan: SavedPlan =
+            serde_json::from_value(json!({ "resource_changes": [planned] })).unwrap();
+        plan.judge(&records())
+    }
+
+    fn messages(findings: Vec<Finding>) -> Vec<String> {
+        findings.into_iter().map(|finding| finding.message).collect()
+    }
+
+    #[test]
+    fn a_load_balancer_must_keep_the_group_that_node_rules_name() {
+        let with = |security_groups: &[&str]| json!({ "arn": "arn:edge", "security_groups": security_groups });
+        let to = |after| messages(judged("aws_lb", "update", with(&["sg-front", "sg-b"]), after));
+        let lost = "the plan would change its security-group sg-front, which shop/web depends on";
+        assert_eq!(to(with(&["sg-b"])), [lost]);
+        assert_eq!(to(json!({ "arn": "arn:edge" })), [lost]);
+        assert!(to(with(&["sg-front", "sg-c"])).is_empty());
+    }
+
+    #[test]
+    fn an_attachment_must_not_take_a_target_of_the_services_with_it() {
+        let deleting = |host: &str, port: Option<u16>| {
+            let before = json!({ "target_group_arn": "arn:web", "target_id": host, "port": port });
+            messages(judged("aws_lb_target_group_attachment", "delete", before, Value::Null))
+        };
+        let lost = "the plan would delete its target 10.0.0.1:8080, which shop/web uses";
+        assert_eq!(deleting("10.0.0.1", Some(8080)), [lost]);
+        assert_eq!(deleting("10.0.0.1", None), [lost]);
+        assert!(deleting("10.0.0.1", Some(81)).is_empty());
+        assert!(deleting("10.0.0.2", None).is_empty());
+    }
+
+    #[test]
+    fn a_tag_that_lbctl_removed_must_not_come_back() {
+        let with = |tags| json!({ "id": "sg-extra", "tags_all": tags });
+        let to =
+            |tags| messages(judged("aws_security_group", "update", with(json!({})), with(tags)));
+        let back = "the plan would change its tag k8s, which the cluster depends on";
+        assert_eq!(to(json!({ "k8s": "owned" })), [back]);
+        assert!(to(json!({ "team": "net" })).is_empty());
+    }
+
+    #[test]
+    fn the_way_out_names_what_to_ignore() {
+        let with = |tags| json!({ "arn": "arn:edge", "tags_all": tags });
+        let found = judged("aws_lb", "update", with(json!({ "team": "web" })), with(json!({})));
+        let remedy = found[0].remedy.as_deref().unwrap();
+        assert!(
+            remedy.contains(r#"add tags["team"] to the resource's ignore_changes"#),
+            "{remedy}"
+        );
+    }
+}

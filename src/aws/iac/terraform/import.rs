@@ -1,0 +1,271 @@
+//! `import` blocks and resources, written so that Terraform's plan only imports.
+//!
+//! Terraform can generate these itself, but what it makes of a load balancer does not validate.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use hcl_edit::{Ident, expr::Expression};
+
+use super::{
+    arguments, hcl,
+    hcl::{Hcl, text, texts},
+};
+use crate::{
+    aws::{
+        iac::declarable,
+        model::{
+            Alpn, Attributes, Described, IpProtocol, Listener, ListenerSettings,
+            LoadBalancerDetails, Peer, Rules, Scheme, SecurityGroup, TargetGroup, Zone,
+            default_listener_attributes, default_load_balancer_attributes,
+            default_target_group_attributes,
+        },
+    },
+    engine::Advice,
+    k8s::objects::Family,
+    model::{Kind, Tags},
+};
+
+/// `released` holds the ids to import. Everything else is named by its id.
+pub fn advice(details: &LoadBalancerDetails, released: &BTreeSet<String>) -> Advice {
+    let import = Import { details, addresses: addresses(details, released) };
+    let load_balancer = import.declare(details.arn(), |block| import.load_balancer(block));
+    let security = details.security_groups.values();
+    let security =
+        security.flat_map(|it| import.declare(&it.id, |block| security_group(block, it)));
+    let target_groups = details.target_groups.iter();
+    let target_groups =
+        target_groups.flat_map(|(arn, it)| import.declare(arn, |block| target_group(block, it)));
+    let listeners = details.listeners.values().flat_map(|listener| {
+        let blocks = import.declare(&listener.it.arn, |block| import.listener(block, listener));
+        blocks.into_iter().chain(import.certificates(&listener.it))
+    });
+    Advice {
+        title: "Save this as a .tf file in the root module; Terraform's plan then only imports.\n\
+                Drop a listener's ignore_changes before you repoint it. Targets stay, but nothing \
+                updates them"
+            .to_owned(),
+        language: "hcl".to_owned(),
+        text: hcl::render(
+            load_balancer.into_iter().chain(security).chain(target_groups).chain(listeners),
+        ),
+    }
+}
+
+/// The type and a unique name for each resource, by its id.
+type Addresses<'a> = BTreeMap<&'a str, (&'static str, String)>;
+
+fn addresses<'a>(details: &'a LoadBalancerDetails, released: &BTreeSet<String>) -> Addresses<'a> {
+    let name = details.arn().name();
+    let mut all = vec![(&**details.arn(), "aws_lb", name.to_owned())];
+    let listeners = details.listeners.iter();
+    all.extend(
+        listeners.map(|(port, l)| (&*l.it.arn, "aws_lb_listener", format!("{name}_{port}"))),
+    );
+    all.extend(
+        details.target_groups.keys().map(|arn| (&**arn, "aws_lb_target_group", arn.name().into())),
+    );
+    let security = details.security_groups.values();
+    all.extend(security.map(|security_group| {
+        (&*security_group.id, "aws_security_group", security_group.name.clone())
+    }));
+
+    let mut addresses = Addresses::new();
+    for (id, kind, name) in all.into_iter().filter(|(id, ..)| released.contains(*id)) {
+        let mut address = (kind, Ident::new_sanitized(name.replace('-', "_")).into_string());
+        while addresses.values().any(|taken| *taken == address) {
+            address.1.push('_');
+        }
+        addresses.insert(id, address);
+    }
+    addresses
+}
+
+struct Import<'a> {
+    details: &'a LoadBalancerDetails,
+    addresses: Addresses<'a>,
+}
+
+impl Import<'_> {
+    fn declare(&self, id: &str, fill: impl FnOnce(Hcl) -> Hcl) -> Vec<Hcl> {
+        let Some((kind, name)) = self.addresses.get(id) else { return Vec::new() };
+        vec![importing(kind, name, id), fill(Hcl::resource(kind, name))]
+    }
+
+    fn refer(&self, id: &str) -> Expression {
+        let Some((kind, name)) = self.addresses.get(id) else { return text(id) };
+        hcl::reference(kind, &[name, if id.starts_with("arn:") { "arn" } else { "id" }])
+    }
+
+    fn load_balancer(&self, block: Hcl) -> Hcl {
+        let LoadBalancerDetails { load_balancer, capacity, .. } = self.details;
+        let it = &load_balancer.it;
+        let security_groups = Vec::from_iter(it.security_groups.iter().map(|id| self.refer(id)));
+        let block = block
+            .set("name", it.arn.name())
+            .set("load_balancer_type", "network")
+            .set("internal", it.scheme == Scheme::Internal)
+            .set("ip_address_type", it.address_type.as_str())
+            .set_some("security_groups", (!security_groups.is_empty()).then_some(security_groups))
+            .set_some(
+                "enforce_security_group_inbound_rules_on_private_link_traffic",
+                it.private_link_rules.map(text),
+            )
+            .set_some(
+                "minimum_load_balancer_capacity.capacity_units",
+                (*capacity > 0).then_some(*capacity),
+            )
+            .nest(it.zones.values().map(subnet_mapping));
+        described(
+            block,
+            Kind::LoadBalancer,
+            load_balancer,
+            &default_load_balancer_attributes(it.scheme),
+        )
+    }
+
+    fn listener(&self, block: Hcl, listener: &Described<Listener>) -> Hcl {
+        let Listener { port, settings, .. } = &listener.it;
+        let tls = settings.tls.as_ref();
+        let block = block
+            .set("load_balancer_arn", self.refer(self.details.arn()))
+            .set("port", *port)
+            .set("protocol", settings.protocol.as_str())
+            .set_some("certificate_arn", tls.map(|tls| text(&tls.certificate)))
+            .set_some("ssl_policy", tls.map(|tls| text(&tls.policy)))
+            .set_some(
+                "alpn_policy",
+                tls.filter(|tls| tls.alpn != Alpn::None).map(|tls| text(tls.alpn)),
+            )
+            .nest([self.action(settings)]);
+        // An import reads a lone group both ways, with values that `forward` would not accept.
+        let forward =
+            (settings.forward.len() == 1).then(|| hcl::in_first("default_action", "forward"));
+        let block = block.set_some("lifecycle.ignore_changes", forward.map(|it| vec![it]));
+        described(block, Kind::Listener, listener, &default_listener_attributes())
+    }
+
+    fn action(&self, settings: &ListenerSettings) -> Hcl {
+        let action = Hcl::block("default_action").set("type", "forward");
+        if let [only] = Vec::from_iter(settings.forward.keys())[..] {
+            return action.set("target_group_arn", self.refer(only));
+        }
+        let target_groups = settings.forward.iter().map(|(arn, weight)| {
+            Hcl::block("target_group").set("arn", self.refer(arn)).set("weight", *weight)
+        });
+        // The provider demands a duration, which Network Load Balancers do not use.
+        let stickiness = Hcl::block("stickiness").set("enabled", true).set("duration", 1);
+        action.nest([Hcl::block("forward")
+            .nest(target_groups)
+            .nest(settings.sticky.then_some(stickiness))])
+    }
+
+    fn certificates(&self, listener: &Listener) -> Vec<Hcl> {
+        const KIND: &str = "aws_lb_listener_certificate";
+        let Some((_, name)) = self.addresses.get(&*listener.arn) else { return Vec::new() };
+        let default = listener.settings.tls.as_ref().map(|tls| &tls.certificate);
+        let listed = self.details.certificates.get(&listener.port).into_iter().flatten();
+        let blocks = listed.filter(|arn| Some(*arn) != default).zip(1..).map(|(arn, number)| {
+            let name = format!("{name}_{number}");
+            let resource = Hcl::resource(KIND, &name)
+                .set("listener_arn", self.refer(&listener.arn))
+                .set("certificate_arn", text(arn));
+            [importing(KIND, &name, &format!("{}_{arn}", listener.arn)), resource]
+        });
+        blocks.flatten().collect()
+    }
+}
+
+fn importing(kind: &str, name: &str, id: &str) -> Hcl {
+    Hcl::block("import").set("to", hcl::reference(kind, &[name])).set("id", id)
+}
+
+fn subnet_mapping(zone: &Zone) -> Hcl {
+    Hcl::block("subnet_mapping")
+        .set("subnet_id", text(&zone.subnet))
+        .set_some("allocation_id", zone.allocation.as_ref().map(text))
+        .set_some("private_ipv4_address", zone.private_ipv4.map(text))
+        .set_some("ipv6_address", zone.ipv6.map(text))
+}
+
+fn target_group(block: Hcl, target_group: &Described<TargetGroup>) -> Hcl {
+    let TargetGroup { arn, shape, health, .. } = &target_group.it;
+    let block = block
+        .set("name", arn.name())
+        .set("vpc_id", text(&shape.vpc))
+        .set("target_type", shape.target_type.as_str())
+        .set("protocol", shape.protocol.as_str())
+        .set("port", shape.port)
+        .set_some("ip_address_type", (shape.family == Family::Ipv6).then_some("ipv6"))
+        .set("health_check.protocol", health.protocol.as_str())
+        .set("health_check.port", text(health.port))
+        .set_some("health_check.path", health.path.as_deref())
+        .set_some("health_check.matcher", health.success_codes.as_deref())
+        .set("health_check.interval", health.interval)
+        .set("health_check.timeout", health.timeout)
+        .set("health_check.healthy_threshold", health.healthy_threshold)
+        .set("health_check.unhealthy_threshold", health.unhealthy_threshold);
+    let defaults = default_target_group_attributes(shape.protocol, shape.target_type);
+    described(block, Kind::TargetGroup, target_group, &defaults)
+}
+
+/// Adds the tags and each changed attribute. A nested block is given whole, or not at all.
+fn described<T>(block: Hcl, kind: Kind, of: &Described<T>, defaults: &Attributes) -> Hcl {
+    let changed = of.changed(defaults);
+    let changed = changed.keys().filter_map(|key| arguments::for_attribute(kind, key));
+    let changed: BTreeSet<_> = changed.map(arguments::outermost).collect();
+    let wanted = arguments::of(kind).iter();
+    let wanted = wanted.filter(|(_, path)| changed.contains(arguments::outermost(path)));
+    let block = wanted.fold(block, |block, (key, path)| {
+        block.set_some(path, of.attributes.get(*key).map(|value| hcl::typed(value)))
+    });
+    tagged(block, &of.tags)
+}
+
+fn tagged(block: Hcl, tags: &Tags) -> Hcl {
+    let any = declarable(tags).next().is_some();
+    block.set_some("tags", any.then(|| hcl::map(declarable(tags))))
+}
+
+fn security_group(block: Hcl, security_group: &SecurityGroup) -> Hcl {
+    // Without its description, the plan would replace the group.
+    let block = block
+        .set("name", text(&security_group.name))
+        .set("description", text(&security_group.description))
+        .set("vpc_id", text(&security_group.vpc))
+        .nest(rules("ingress", &security_group.ingress, security_group))
+        .nest(rules("egress", &security_group.egress, security_group));
+    tagged(block, &security_group.tags)
+}
+
+/// The provider reads rules back with one block for each protocol, port range and description.
+fn rules(direction: &str, rules: &Rules, of: &SecurityGroup) -> Vec<Hcl> {
+    let mut blocks = BTreeMap::<_, BTreeMap<_, Vec<_>>>::new();
+    for (rule, description) in rules {
+        let argument = match &rule.peer {
+            Peer::Cidr(cidr) if cidr.addr().is_ipv4() => "cidr_blocks",
+            Peer::Cidr(_) => "ipv6_cidr_blocks",
+            Peer::SecurityGroup(security_group) if *security_group == of.id => "self",
+            Peer::SecurityGroup(_) => "security_groups",
+            Peer::PrefixList(_) => "prefix_list_ids",
+        };
+        let block = blocks.entry((rule.protocol, rule.from, rule.to, description)).or_default();
+        block.entry(argument).or_default().push(&rule.peer);
+    }
+    let blocks = blocks.into_iter().map(|((protocol, from, to, description), peers)| {
+        let (protocol, from, to) = match protocol {
+            IpProtocol::All => (text(-1), 0, 0),
+            IpProtocol::Other(number) => (text(number), 0, 0),
+            named => (text(named), from, to),
+        };
+        let block = Hcl::block(direction)
+            .set_some("description", (!description.is_empty()).then(|| text(description)))
+            .set("protocol", protocol)
+            .set("from_port", from)
+            .set("to_port", to);
+        peers.into_iter().fold(block, |block, (argument, peers)| match argument {
+            "self" => block.set(argument, true),
+            _ => block.set(argument, texts(peers)),
+        })
+    });
+    blocks.collect()
+}

@@ -1,0 +1,130 @@
+//! The network around a load balancer.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::{IpAddr, Ipv4Addr},
+    ops::Not,
+};
+
+use ipnet::{IpNet, Ipv4Net, Ipv6Net};
+use serde::{Deserialize, Serialize};
+
+use super::{Arn, Rule};
+use crate::model::{
+    Tags, keywords,
+    network::{InstanceId, SecurityGroupId, VpcId},
+    text_id,
+};
+text_id!(SubnetId);
+text_id! {
+    /// Of an Elastic IP.
+    AllocationId
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Vpc {
+    pub id: VpcId,
+    pub cidrs: Vec<IpNet>,
+}
+
+keywords! {
+    /// A load balancer cannot mix subnets of different kinds.
+    #[derive(Default)]
+    ZoneKind {
+        #[default]
+        Availability = "availability-zone",
+        Local = "local-zone",
+        Wavelength = "wavelength-zone",
+        Outpost = "outpost",
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Subnet {
+    pub id: SubnetId,
+    pub vpc: VpcId,
+    pub zone: String,
+    #[serde(default)]
+    pub zone_kind: ZoneKind,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cidr: Option<Ipv4Net>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ipv6_cidr: Option<Ipv6Net>,
+    pub free_addresses: u32,
+    #[serde(default, skip_serializing_if = "Tags::is_empty")]
+    pub tags: Tags,
+}
+
+impl Subnet {
+    pub fn holds(&self, address: IpAddr) -> bool {
+        let cidrs = [self.cidr.map(IpNet::V4), self.ipv6_cidr.map(IpNet::V6)];
+        cidrs.iter().flatten().any(|cidr| cidr.contains(&address))
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct SecurityGroup {
+    pub id: SecurityGroupId,
+    pub name: String,
+    pub vpc: VpcId,
+    #[serde(default)]
+    pub description: String,
+    #[serde(default, skip_serializing_if = "Tags::is_empty")]
+    pub tags: Tags,
+    #[serde(default, skip_serializing_if = "Rules::is_empty")]
+    pub ingress: Rules,
+    #[serde(default, skip_serializing_if = "Rules::is_empty")]
+    pub egress: Rules,
+}
+
+/// Rules with their descriptions. AWS tells rules apart without the description.
+pub type Rules = BTreeMap<Rule, String>;
+
+/// An Elastic IP.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Address {
+    pub allocation: AllocationId,
+    pub ip: Ipv4Addr,
+    /// The network interface or instance that has it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub held_by: Option<String>,
+}
+
+/// A network interface of a node or a pod.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Interface {
+    pub id: String,
+    pub vpc: VpcId,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub instance: Option<InstanceId>,
+    /// Whether it is its instance's first, at which instance targets are reached.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub primary: bool,
+    #[serde(default)]
+    pub addresses: Vec<IpAddr>,
+    /// Prefixes delegated to it, from which pods get their addresses.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub prefixes: Vec<IpNet>,
+    #[serde(rename = "groups")]
+    pub security_groups: BTreeSet<SecurityGroupId>,
+}
+
+impl Interface {
+    pub fn holds(&self, address: IpAddr) -> bool {
+        self.addresses.contains(&address) || self.prefixes.iter().any(|it| it.contains(&address))
+    }
+}
+
+/// A PrivateLink endpoint service.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct EndpointService {
+    pub id: String,
+    #[serde(rename = "balancers")]
+    pub load_balancers: BTreeSet<Arn>,
+}

@@ -1,0 +1,307 @@
+//! Load balancers, listeners, target groups and targets.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    net::{IpAddr, Ipv4Addr, Ipv6Addr},
+    ops::Not,
+    str::FromStr,
+};
+
+use serde::{Deserialize, Serialize};
+
+use super::{AllocationId, Arn, SecurityGroupId, Subnet, SubnetId, VpcId};
+use crate::{
+    k8s::objects::Family,
+    model::{
+        ParseError, keywords,
+        network::{Protocol, Scheme, Target, TargetType},
+        serde_as_text,
+    },
+};
+
+pub type Attributes = BTreeMap<String, String>;
+
+pub const DELETION_PROTECTION: &str = "deletion_protection.enabled";
+pub const PROXY_PROTOCOL: &str = "proxy_protocol_v2.enabled";
+pub const PRESERVE_CLIENT_IP: &str = "preserve_client_ip.enabled";
+
+keywords! {
+    AddressType {
+        Ipv4 = "ipv4",
+        Dualstack = "dualstack",
+    }
+}
+
+keywords! {
+    Switch {
+        On = "on",
+        Off = "off",
+    }
+}
+
+keywords! {
+    LoadBalancerState {
+        Provisioning = "provisioning",
+        Active = "active",
+        Impaired = "active_impaired",
+        Failed = "failed",
+    }
+}
+
+/// A load balancer of any type, since all types share one space of names. Its ARN tells which.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct LoadBalancer {
+    pub arn: Arn,
+    pub dns_name: String,
+    pub scheme: Scheme,
+    pub vpc: VpcId,
+    pub state: LoadBalancerState,
+    pub address_type: AddressType,
+    /// By Availability Zone.
+    pub zones: BTreeMap<String, Zone>,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub security_groups: BTreeSet<SecurityGroupId>,
+    /// Whether inbound rules apply to PrivateLink traffic. Absent means on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub private_link_rules: Option<Switch>,
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub source_nat: bool,
+}
+
+impl LoadBalancer {
+    pub fn is_in_subnet(&self, subnet: &Subnet) -> bool {
+        self.zones.values().any(|zone| zone.subnet == subnet.id)
+    }
+
+    pub fn has_allocation(&self, allocation: &AllocationId) -> bool {
+        self.zones.values().any(|zone| zone.allocation.as_ref() == Some(allocation))
+    }
+
+    pub fn addresses(&self) -> impl Iterator<Item = IpAddr> {
+        self.zones.values().flat_map(|zone| {
+            let v4 = zone.public_ip.into_iter().chain(zone.private_ipv4).map(IpAddr::V4);
+            v4.chain(zone.ipv6.map(IpAddr::V6))
+        })
+    }
+
+    pub fn has_address(&self, address: IpAddr) -> bool {
+        self.addresses().any(|it| it == address)
+    }
+}
+
+/// A load balancer's foothold in one Availability Zone.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Zone {
+    pub subnet: SubnetId,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub allocation: Option<AllocationId>,
+    /// The allocation's address. Writes ignore it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub public_ip: Option<Ipv4Addr>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub private_ipv4: Option<Ipv4Addr>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ipv6: Option<Ipv6Addr>,
+    /// A /80, or in a write `auto_assigned`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source_nat_prefix: Option<String>,
+}
+
+impl Zone {
+    pub fn new(subnet: SubnetId) -> Self {
+        Self {
+            subnet,
+            allocation: None,
+            public_ip: None,
+            private_ipv4: None,
+            ipv6: None,
+            source_nat_prefix: None,
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Listener {
+    pub arn: Arn,
+    pub port: u16,
+    #[serde(flatten)]
+    pub settings: ListenerSettings,
+}
+
+/// All that one call sets on a listener.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ListenerSettings {
+    pub protocol: Protocol,
+    /// Target groups and their weights. A lone group has weight 1.
+    pub forward: BTreeMap<Arn, u16>,
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub sticky: bool,
+    /// Present exactly when the protocol is TLS.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tls: Option<Tls>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Tls {
+    /// The default certificate.
+    pub certificate: Arn,
+    pub policy: String,
+    pub alpn: Alpn,
+}
+
+keywords! {
+    Alpn {
+        None = "None",
+        Http1Only = "HTTP1Only",
+        Http2Only = "HTTP2Only",
+        Http2Optional = "HTTP2Optional",
+        Http2Preferred = "HTTP2Preferred",
+    }
+}
+
+/// A target group that a Network Load Balancer can use.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TargetGroup {
+    pub arn: Arn,
+    /// The load balancer whose listener forwards to it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "balancer")]
+    pub load_balancer: Option<Arn>,
+    #[serde(flatten)]
+    pub shape: TargetGroupShape,
+    pub health: HealthCheck,
+}
+
+/// What can never change about a target group.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub struct TargetGroupShape {
+    pub protocol: Protocol,
+    /// Only a default: each target is registered with its own port.
+    pub port: u16,
+    pub vpc: VpcId,
+    pub target_type: TargetType,
+    pub family: Family,
+}
+
+keywords! {
+    HealthProtocol {
+        Tcp = "TCP",
+        Http = "HTTP",
+        Https = "HTTPS",
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum HealthPort {
+    /// Each target's own port.
+    Traffic,
+    Fixed(u16),
+}
+
+impl fmt::Display for HealthPort {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Traffic => f.write_str("traffic-port"),
+            Self::Fixed(port) => port.fmt(f),
+        }
+    }
+}
+
+impl FromStr for HealthPort {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        match text.parse() {
+            _ if text == "traffic-port" => Ok(Self::Traffic),
+            Ok(port @ 1..) => Ok(Self::Fixed(port)),
+            _ => Err(ParseError::new(text, "traffic-port or a port number")),
+        }
+    }
+}
+
+serde_as_text!(HealthPort);
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct HealthCheck {
+    pub protocol: HealthProtocol,
+    pub port: HealthPort,
+    /// Absent for TCP, as are the success codes.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub path: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub success_codes: Option<String>,
+    pub interval: u16,
+    pub timeout: u16,
+    pub healthy_threshold: u16,
+    pub unhealthy_threshold: u16,
+}
+
+keywords! {
+    Health {
+        Initial = "initial",
+        Healthy = "healthy",
+        Unhealthy = "unhealthy",
+        /// Deregistered, and finishing its connections.
+        Draining = "draining",
+        /// Not probed: no listener uses its group, or its zone is not enabled.
+        Unused = "unused",
+        Unavailable = "unavailable",
+    }
+}
+
+/// A target group's members.
+pub type Targets = BTreeMap<Target, Health>;
+
+/// The attributes that AWS gives a new load balancer.
+pub fn default_load_balancer_attributes(scheme: Scheme) -> Attributes {
+    attributes([
+        ("access_logs.s3.enabled", "false"),
+        ("access_logs.s3.bucket", ""),
+        ("access_logs.s3.prefix", ""),
+        (DELETION_PROTECTION, "false"),
+        ("dns_record.client_routing_policy", "any_availability_zone"),
+        ("ipv6.deny_all_igw_traffic", flag(scheme == Scheme::Internal)),
+        ("load_balancing.cross_zone.enabled", "false"),
+        ("secondary_ips.auto_assigned.per_subnet", "0"),
+        ("zonal_shift.config.enabled", "false"),
+    ])
+}
+
+/// The attributes that AWS gives a new listener.
+pub fn default_listener_attributes() -> Attributes {
+    attributes([("tcp.idle_timeout.seconds", "350")])
+}
+
+/// The attributes that AWS gives a new target group.
+pub fn default_target_group_attributes(protocol: Protocol, target_type: TargetType) -> Attributes {
+    let udp = protocol.carries_udp();
+    attributes([
+        ("deregistration_delay.timeout_seconds", "300"),
+        ("deregistration_delay.connection_termination.enabled", flag(udp)),
+        ("load_balancing.cross_zone.enabled", "use_load_balancer_configuration"),
+        (PRESERVE_CLIENT_IP, flag(udp || target_type != TargetType::Ip)),
+        (PROXY_PROTOCOL, "false"),
+        ("stickiness.enabled", "false"),
+        ("stickiness.type", "source_ip"),
+        ("target_group_health.dns_failover.minimum_healthy_targets.count", "1"),
+        ("target_group_health.dns_failover.minimum_healthy_targets.percentage", "off"),
+        ("target_group_health.unhealthy_state_routing.minimum_healthy_targets.count", "1"),
+        ("target_group_health.unhealthy_state_routing.minimum_healthy_targets.percentage", "off"),
+        ("target_health_state.unhealthy.connection_termination.enabled", flag(!udp)),
+        ("target_health_state.unhealthy.draining_interval_seconds", "0"),
+    ])
+}
+
+fn flag(on: bool) -> &'static str {
+    if on { "true" } else { "false" }
+}
+
+fn attributes<const N: usize>(pairs: [(&str, &str); N]) -> Attributes {
+    pairs.into_iter().map(|(key, value)| (key.to_owned(), value.to_owned())).collect()
+}

@@ -1,0 +1,17 @@
+//! AWS's resources as lbctl sees them, what a Service asks of them, and the writes that change them.
+
+mod arn;
+mod details;
+mod ec2;
+mod elb;
+mod spec;
+mod write;
+
+pub use arn::{Arn, ArnKind};
+pub use details::{Described, LoadBalancerDetails};
+pub use ec2::*;
+pub use elb::*;
+pub use spec::*;
+pub use write::*;
+
+pub use crate::model::network::*;

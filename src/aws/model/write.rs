@@ -1,0 +1,154 @@
+//! Every change that lbctl can make in AWS, and every condition that it waits for.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    AddressType, Arn, Attributes, HealthCheck, ListenerSettings, Rules, Scheme, SecurityGroupId,
+    Switch, Target, TargetGroupShape, VpcId, Zone,
+};
+use crate::model::Tags;
+
+/// One API call, or several of one action where AWS limits a call's size.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Write {
+    CreateLoadBalancer(Box<NewLoadBalancer>),
+    SetSubnets {
+        load_balancer: Arn,
+        zones: BTreeMap<String, Zone>,
+        source_nat: Option<Switch>,
+    },
+    SetSecurityGroups {
+        load_balancer: Arn,
+        security_groups: BTreeSet<SecurityGroupId>,
+        private_link_rules: Option<Switch>,
+    },
+    SetAddressType {
+        load_balancer: Arn,
+        to: AddressType,
+    },
+    /// 0 ends the reservation.
+    SetCapacity {
+        load_balancer: Arn,
+        units: u32,
+    },
+    CreateListener {
+        load_balancer: Arn,
+        port: u16,
+        settings: ListenerSettings,
+        tags: Tags,
+    },
+    ModifyListener {
+        listener: Arn,
+        settings: ListenerSettings,
+    },
+    AddCertificate {
+        listener: Arn,
+        certificate: Arn,
+    },
+    RemoveCertificate {
+        listener: Arn,
+        certificate: Arn,
+    },
+    CreateTargetGroup {
+        name: String,
+        shape: TargetGroupShape,
+        health: HealthCheck,
+        tags: Tags,
+    },
+    SetHealthCheck {
+        target_group: Arn,
+        health: HealthCheck,
+    },
+    Register {
+        target_group: Arn,
+        targets: Vec<Registration>,
+    },
+    Deregister {
+        target_group: Arn,
+        targets: Vec<Registration>,
+    },
+    /// Of a load balancer, listener or target group. Keys left out keep their values.
+    SetAttributes {
+        of: Arn,
+        attributes: Attributes,
+    },
+    /// A load balancer, listener or target group.
+    Delete(Arn),
+    AddTags {
+        to: Taggable,
+        tags: Tags,
+    },
+    /// With no keys it does nothing: EC2 would take that to mean all.
+    RemoveTags {
+        from: Taggable,
+        keys: BTreeSet<String>,
+    },
+    CreateSecurityGroup {
+        name: String,
+        description: String,
+        vpc: VpcId,
+        tags: Tags,
+    },
+    Authorize {
+        security_group: SecurityGroupId,
+        rules: Rules,
+    },
+    /// Gives existing ingress rules these descriptions.
+    Redescribe {
+        security_group: SecurityGroupId,
+        rules: Rules,
+    },
+    /// `relying_on` is for the caller: rules that it must see in place before it sends this.
+    Revoke {
+        security_group: SecurityGroupId,
+        rules: Rules,
+        relying_on: Rules,
+    },
+    DeleteSecurityGroup(SecurityGroupId),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NewLoadBalancer {
+    pub name: String,
+    pub scheme: Scheme,
+    pub address_type: AddressType,
+    pub zones: BTreeMap<String, Zone>,
+    pub security_groups: BTreeSet<SecurityGroupId>,
+    pub source_nat: bool,
+    pub tags: Tags,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Registration {
+    pub target: Target,
+    /// AWS wants the zone `all` for such an address.
+    pub outside_vpc: bool,
+    pub quic_server_id: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Taggable {
+    Elb(Arn),
+    SecurityGroup(SecurityGroupId),
+}
+
+impl Taggable {
+    pub fn id(&self) -> &str {
+        match self {
+            Self::Elb(arn) => arn,
+            Self::SecurityGroup(id) => id,
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Condition {
+    /// The load balancer has been provisioned.
+    Active(Arn),
+    /// One of these targets passes its health check.
+    Healthy { target_group: Arn, among: BTreeSet<Target> },
+    /// No target of the group is still draining.
+    Drained(Arn),
+}

@@ -1,0 +1,43 @@
+//! Reads one load balancer in full.
+
+use super::Observed;
+use crate::aws::model::{Arn, Described, Health, LoadBalancer, LoadBalancerDetails, Targets};
+
+impl Observed {
+    pub fn details(&self, load_balancer: &LoadBalancer) -> LoadBalancerDetails {
+        let listeners = self.listeners(&load_balancer.arn);
+        let behind = listeners.iter().flat_map(|listener| listener.settings.forward.keys());
+        let target_groups: Vec<_> = behind.filter_map(|arn| self.target_group(arn)).collect();
+        let secure = listeners.iter().filter(|listener| listener.settings.tls.is_some());
+        let security_groups = self.security_groups(&load_balancer.security_groups).into_iter();
+        LoadBalancerDetails {
+            load_balancer: self.described(&load_balancer.arn, load_balancer),
+            capacity: self.capacity(&load_balancer.arn),
+            listeners: listeners.iter().map(|it| (it.port, self.described(&it.arn, it))).collect(),
+            certificates: secure
+                .map(|it| (it.port, self.certificates(&it.arn).cloned().collect()))
+                .collect(),
+            target_groups: target_groups
+                .iter()
+                .map(|it| (it.arn.clone(), self.described(&it.arn, *it)))
+                .collect(),
+            targets: target_groups
+                .iter()
+                .map(|it| (it.arn.clone(), self.registered(&it.arn)))
+                .collect(),
+            security_groups: security_groups.map(|it| (it.id.clone(), it.clone())).collect(),
+        }
+    }
+
+    /// A group's targets, less those that are draining.
+    pub fn registered(&self, target_group: &Arn) -> Targets {
+        let mut targets = self.targets(target_group).clone();
+        targets.retain(|_, health| *health != Health::Draining);
+        targets
+    }
+
+    fn described<T: Clone>(&self, arn: &Arn, it: &T) -> Described<T> {
+        let (tags, attributes) = (self.tags(arn).clone(), self.attributes(arn).clone());
+        Described { it: it.clone(), tags, attributes }
+    }
+}

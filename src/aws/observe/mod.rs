@@ -1,0 +1,45 @@
+//! What exists in AWS, and who made it.
+//!
+//! Discovery is driven by demand. A pure function looks facts up in an [`Observed`]. A fact that
+//! has not been read yet is noted as a question, and whatever the function made of its absence is
+//! thrown away. [`observe`] answers all open questions in batches and runs the function again. So
+//! only what matters is read, and "not read" can never pass for "not there".
+
+mod answer;
+mod details;
+mod maker;
+mod observed;
+
+pub use maker::maker;
+pub use observed::{NotRead, Observed};
+
+use super::api::AwsApi;
+use crate::{
+    cloud::{CloudError, ErrorKind},
+    config::Config,
+};
+
+/// How often to start over because a resource went away between two reads.
+const RESTARTS: u8 = 3;
+
+/// Runs `conclude` until it asks for nothing that has not been read.
+pub async fn observe<T>(
+    cloud: &dyn AwsApi,
+    config: &Config,
+    mut conclude: impl FnMut(&Observed) -> Result<T, NotRead>,
+) -> Result<T, CloudError> {
+    let mut observed = Observed::default();
+    let mut restarts = 0;
+    loop {
+        if let Ok(conclusion) = observed.independently(|| conclude(&observed)) {
+            return Ok(conclusion);
+        }
+        match answer::all(cloud, config, &mut observed).await {
+            Err(error) if error.kind == ErrorKind::NotFound && restarts < RESTARTS => {
+                restarts += 1;
+                observed = Observed::default();
+            }
+            answered => answered?,
+        }
+    }
+}

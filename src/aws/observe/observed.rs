@@ -1,0 +1,295 @@
+//! What has been read from AWS so far, and what has been asked for since.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::{BTreeMap, BTreeSet, HashMap},
+    hash::Hash,
+    net::IpAddr,
+    sync::Arc,
+};
+
+use crate::{
+    aws::{
+        api::TagFilter,
+        model::{
+            Address, Arn, Attributes, EndpointService, InstanceId, Interface, Listener,
+            LoadBalancer, SecurityGroup, SecurityGroupId, Subnet, SubnetId, TargetGroup, Targets,
+            Vpc, VpcId,
+        },
+    },
+    model::{ServiceId, Tags},
+};
+
+/// A conclusion would rest on something that has yet to be read.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct NotRead;
+
+/// The answers to one kind of question, and the questions of that kind that are open.
+#[derive(Debug)]
+pub(super) struct Table<K, V> {
+    pub answers: HashMap<K, V>,
+    open: RefCell<BTreeSet<K>>,
+}
+
+impl<K, V> Default for Table<K, V> {
+    fn default() -> Self {
+        Self { answers: HashMap::new(), open: RefCell::default() }
+    }
+}
+
+impl<K, V> Table<K, V> {
+    pub fn take_open(&mut self) -> Vec<K> {
+        self.open.take().into_iter().collect()
+    }
+}
+
+/// Every load balancer, also by what AWS has no filter for.
+#[derive(Debug, Default)]
+pub(super) struct Listing {
+    all: Vec<Arn>,
+    by_security_group: HashMap<SecurityGroupId, Vec<Arn>>,
+    by_address: HashMap<IpAddr, Arn>,
+}
+
+impl Listing {
+    pub fn of(load_balancers: &[LoadBalancer]) -> Self {
+        let mut listing = Self::default();
+        for load_balancer @ LoadBalancer { arn, .. } in load_balancers {
+            listing.all.push(arn.clone());
+            for security_group in &load_balancer.security_groups {
+                listing
+                    .by_security_group
+                    .entry(security_group.clone())
+                    .or_default()
+                    .push(arn.clone());
+            }
+            for address in load_balancer.addresses() {
+                listing.by_address.entry(address).or_insert_with(|| arn.clone());
+            }
+        }
+        listing
+    }
+}
+
+/// Until a fact has been read, its look-up gives nothing and opens a question.
+#[derive(Debug, Default)]
+pub struct Observed {
+    incomplete: Cell<bool>,
+    pub(super) load_balancers: Table<Arn, Option<LoadBalancer>>,
+    pub(super) load_balancer_names: Table<String, Option<Arn>>,
+    pub(super) all_load_balancers: Table<(), Listing>,
+    pub(super) load_balancers_tagged: Table<Tags, Vec<Arn>>,
+    pub(super) load_balancers_assigned: Table<ServiceId, Vec<Arn>>,
+    pub(super) listeners: Table<Arn, Vec<Listener>>,
+    pub(super) target_groups: Table<Arn, Option<TargetGroup>>,
+    pub(super) target_group_names: Table<String, Option<Arn>>,
+    pub(super) all_target_groups: Table<(), Vec<Arn>>,
+    pub(super) tags: Table<Arn, Tags>,
+    pub(super) attributes: Table<Arn, Attributes>,
+    pub(super) capacity: Table<Arn, u32>,
+    pub(super) certificates: Table<Arn, BTreeSet<Arn>>,
+    pub(super) targets: Table<Arn, Targets>,
+    pub(super) security_groups: Table<SecurityGroupId, Option<SecurityGroup>>,
+    pub(super) all_security_groups: Table<(), Vec<SecurityGroupId>>,
+    pub(super) security_group_names: Table<String, Vec<SecurityGroupId>>,
+    pub(super) security_groups_tagged: Table<TagFilter, Vec<SecurityGroupId>>,
+    pub(super) security_groups_naming: Table<SecurityGroupId, Vec<SecurityGroupId>>,
+    pub(super) vpcs: Table<(), Vec<Vpc>>,
+    pub(super) subnets: Table<(), Vec<Subnet>>,
+    pub(super) public_subnets: Table<VpcId, BTreeSet<SubnetId>>,
+    pub(super) addresses: Table<(), Vec<Address>>,
+    pub(super) endpoint_services: Table<(), Vec<EndpointService>>,
+    pub(super) interfaces_of: Table<InstanceId, Vec<Arc<Interface>>>,
+    pub(super) interfaces_with: Table<IpAddr, Vec<Arc<Interface>>>,
+    pub(super) interfaces_in: Table<SecurityGroupId, Vec<Arc<Interface>>>,
+    pub(super) prefix_lists: Table<String, Option<u32>>,
+}
+
+static NO_PAIRS: BTreeMap<String, String> = BTreeMap::new();
+static NO_TARGETS: Targets = Targets::new();
+
+impl Observed {
+    /// Fails if a look-up has come up empty for want of a read. Stopping there keeps a guess from
+    /// raising questions that the real answer would not.
+    pub fn require_complete(&self) -> Result<(), NotRead> {
+        if self.incomplete.get() { Err(NotRead) } else { Ok(()) }
+    }
+
+    /// Runs work that does not depend on the questions open so far, so that its own can join them.
+    /// Its result stands only if all that it looked up had been read.
+    pub fn independently<T, E: From<NotRead>>(
+        &self,
+        work: impl FnOnce() -> Result<T, E>,
+    ) -> Result<T, E> {
+        let before = self.incomplete.take();
+        let result = work();
+        let complete = self.require_complete();
+        self.incomplete.set(before || complete.is_err());
+        complete.map_err(E::from).and(result)
+    }
+
+    pub(super) fn answered(&mut self) {
+        self.incomplete.set(false);
+    }
+
+    fn look<'a, K: Ord + Hash + Clone, V>(&self, table: &'a Table<K, V>, key: &K) -> Option<&'a V> {
+        let answer = table.answers.get(key);
+        if answer.is_none() {
+            table.open.borrow_mut().insert(key.clone());
+            self.incomplete.set(true);
+        }
+        answer
+    }
+
+    fn list<'a, K: Ord + Hash + Clone, V>(&self, table: &'a Table<K, Vec<V>>, key: &K) -> &'a [V] {
+        self.look(table, key).map_or(&[], Vec::as_slice)
+    }
+
+    pub fn load_balancer(&self, arn: &Arn) -> Option<&LoadBalancer> {
+        self.look(&self.load_balancers, arn)?.as_ref()
+    }
+
+    pub fn load_balancer_named(&self, name: &str) -> Option<&LoadBalancer> {
+        self.load_balancer(self.look(&self.load_balancer_names, &name.to_owned())?.as_ref()?)
+    }
+
+    fn these_load_balancers(&self, arns: &[Arn]) -> Vec<&LoadBalancer> {
+        arns.iter().filter_map(|arn| self.load_balancer(arn)).collect()
+    }
+
+    pub fn all_load_balancers(&self) -> Vec<&LoadBalancer> {
+        self.these_load_balancers(
+            self.look(&self.all_load_balancers, &()).map_or(&[], |it| &it.all),
+        )
+    }
+
+    /// Those that have the security group. To know, it lists them all.
+    pub fn load_balancers_with(&self, security_group: &SecurityGroupId) -> Vec<&LoadBalancer> {
+        let arns = self
+            .look(&self.all_load_balancers, &())
+            .and_then(|it| it.by_security_group.get(security_group));
+        self.these_load_balancers(arns.map_or(&[], Vec::as_slice))
+    }
+
+    /// The first in a listing of them all that has the address.
+    pub fn load_balancer_at(&self, address: IpAddr) -> Option<&LoadBalancer> {
+        self.load_balancer(self.look(&self.all_load_balancers, &())?.by_address.get(&address)?)
+    }
+
+    pub fn load_balancers_tagged(&self, tags: &Tags) -> Vec<&LoadBalancer> {
+        self.these_load_balancers(self.list(&self.load_balancers_tagged, tags))
+    }
+
+    /// Those whose tags, lbctl's or another controller's, name this cluster and the Service. The
+    /// Tagging API nominates them, so a very new one may be missing.
+    pub fn load_balancers_assigned(&self, service: &ServiceId) -> Vec<&LoadBalancer> {
+        self.these_load_balancers(self.list(&self.load_balancers_assigned, service))
+    }
+
+    pub fn listeners(&self, load_balancer: &Arn) -> &[Listener] {
+        self.list(&self.listeners, load_balancer)
+    }
+
+    pub fn target_group(&self, arn: &Arn) -> Option<&TargetGroup> {
+        self.look(&self.target_groups, arn)?.as_ref()
+    }
+
+    pub fn target_group_named(&self, name: &str) -> Option<&TargetGroup> {
+        self.target_group(self.look(&self.target_group_names, &name.to_owned())?.as_ref()?)
+    }
+
+    pub fn all_target_groups(&self) -> Vec<&TargetGroup> {
+        let arns = self.list(&self.all_target_groups, &());
+        arns.iter().filter_map(|arn| self.target_group(arn)).collect()
+    }
+
+    /// Like the next four, only for a resource that was seen to exist.
+    pub fn tags(&self, of: &Arn) -> &Tags {
+        self.look(&self.tags, of).unwrap_or(&NO_PAIRS)
+    }
+
+    pub fn attributes(&self, of: &Arn) -> &Attributes {
+        self.look(&self.attributes, of).unwrap_or(&NO_PAIRS)
+    }
+
+    pub fn capacity(&self, load_balancer: &Arn) -> u32 {
+        self.look(&self.capacity, load_balancer).copied().unwrap_or_default()
+    }
+
+    pub fn certificates(&self, listener: &Arn) -> impl Iterator<Item = &Arn> + use<'_> {
+        self.look(&self.certificates, listener).into_iter().flatten()
+    }
+
+    pub fn targets(&self, target_group: &Arn) -> &Targets {
+        self.look(&self.targets, target_group).unwrap_or(&NO_TARGETS)
+    }
+
+    pub fn security_group(&self, id: &SecurityGroupId) -> Option<&SecurityGroup> {
+        self.look(&self.security_groups, id)?.as_ref()
+    }
+
+    /// Those of the security groups that exist.
+    pub fn security_groups<'k>(
+        &self,
+        ids: impl IntoIterator<Item = &'k SecurityGroupId>,
+    ) -> Vec<&SecurityGroup> {
+        ids.into_iter().filter_map(|id| self.security_group(id)).collect()
+    }
+
+    pub fn all_security_groups(&self) -> Vec<&SecurityGroup> {
+        self.security_groups(self.list(&self.all_security_groups, &()))
+    }
+
+    /// In any VPC.
+    pub fn security_groups_named(&self, name: &str) -> Vec<&SecurityGroup> {
+        self.security_groups(self.list(&self.security_group_names, &name.to_owned()))
+    }
+
+    pub fn security_groups_tagged(&self, filter: &TagFilter) -> Vec<&SecurityGroup> {
+        self.security_groups(self.list(&self.security_groups_tagged, filter))
+    }
+
+    /// Those with a rule that names this group.
+    pub fn security_groups_naming(&self, id: &SecurityGroupId) -> Vec<&SecurityGroup> {
+        self.security_groups(self.list(&self.security_groups_naming, id))
+    }
+
+    pub fn vpcs(&self) -> &[Vpc] {
+        self.list(&self.vpcs, &())
+    }
+
+    pub fn subnets(&self) -> &[Subnet] {
+        self.list(&self.subnets, &())
+    }
+
+    /// Whether it has a route to an internet gateway.
+    pub fn is_public(&self, subnet: &Subnet) -> bool {
+        self.look(&self.public_subnets, &subnet.vpc).is_some_and(|ids| ids.contains(&subnet.id))
+    }
+
+    pub fn addresses(&self) -> &[Address] {
+        self.list(&self.addresses, &())
+    }
+
+    pub fn endpoint_services(&self) -> &[EndpointService] {
+        self.list(&self.endpoint_services, &())
+    }
+
+    pub fn interfaces_of(&self, instance: &InstanceId) -> &[Arc<Interface>] {
+        self.list(&self.interfaces_of, instance)
+    }
+
+    /// In any VPC. An address from a delegated prefix is not found this way.
+    pub fn interfaces_with(&self, address: IpAddr) -> &[Arc<Interface>] {
+        self.list(&self.interfaces_with, &address)
+    }
+
+    pub fn interfaces_in(&self, security_group: &SecurityGroupId) -> &[Arc<Interface>] {
+        self.list(&self.interfaces_in, security_group)
+    }
+
+    /// How many rules a prefix list counts as.
+    pub fn prefix_list_weight(&self, list: &str) -> Option<u32> {
+        *self.look(&self.prefix_lists, &list.to_owned())?
+    }
+}

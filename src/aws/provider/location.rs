@@ -1,0 +1,47 @@
+//! Keeps a ledger to its account and region. Anywhere else, all that it records would seem to be
+//! gone, and would be forgotten or created again.
+
+use crate::{
+    aws::model::Arn,
+    cloud::{CloudError, ErrorKind, Result},
+    engine::{Plan, Request},
+    ledger::{Edit, Location, Record, Records},
+    model::Owner,
+};
+
+/// Fails unless the records that a plan would touch are of this account and region.
+pub fn check(here: &Location, request: &Request, records: &Records) -> Result<()> {
+    let is_own = |owner: &Owner| records.other_ledger_of(owner).is_none();
+    let mut planned = request.goals.keys().filter_map(|service| location_of(records.of(service)?));
+    let shared = records.cluster().filter(|_| is_own(&Owner::Cluster)).and_then(location_of);
+    // A cluster's record of format 1 may not tell. The other records then speak for it.
+    let by_the_rest = || {
+        let own = records.by_owner.iter().filter(|(owner, _)| is_own(owner));
+        let mut locations = own.filter_map(|(_, record)| location_of(record));
+        let first = locations.next()?;
+        (first != *here && locations.all(|location| location != *here)).then_some(first)
+    };
+    let elsewhere = planned.find(|location| location != here).or(shared).or_else(by_the_rest);
+    let Some(there) = elsewhere.filter(|location| location != here) else { return Ok(()) };
+    let message = format!("the ledger holds resources in {there}, and lbctl is working in {here}");
+    Err(CloudError::new(ErrorKind::Credentials, "sts:GetCallerIdentity", message))
+}
+
+fn location_of(record: &Record) -> Option<Location> {
+    let mut ids = record.resources.values().filter_map(|entry| entry.id.as_deref());
+    record.location.clone().or_else(|| ids.find_map(|id| Arn::from(id).location()))
+}
+
+/// Has each record that lacks a location get one, in the same write that first adds to it.
+pub fn record(here: &Location, records: &Records, plan: &mut Plan) {
+    for step in &mut plan.steps {
+        if records.by_owner.get(&step.owner).is_some_and(|record| record.location.is_some()) {
+            continue;
+        }
+        for edits in [&mut step.intent, &mut step.result] {
+            if edits.iter().any(|edit| matches!(edit, Edit::Entry(_, Some(_)) | Edit::Ledger(_))) {
+                edits.push(Edit::Location(here.clone()));
+            }
+        }
+    }
+}

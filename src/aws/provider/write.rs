@@ -1,0 +1,210 @@
+//! Sends a write so that it takes effect once, whatever becomes of the reply.
+
+use std::slice::from_ref;
+
+use crate::{
+    aws::{
+        api::{AwsApi, SecurityGroupSelect, Select, Written},
+        model::{Arn, Rules, SecurityGroupId, Write},
+    },
+    cloud::{CloudError, ErrorKind, Result},
+    engine::apply::Progress,
+    model::{Tags, join, tags::OwnerTags},
+};
+
+/// How often a write is sent that gets no answer.
+const ATTEMPTS: u8 = 3;
+
+/// A failure that is not [`ErrorKind::Unsure`] means that nothing was changed.
+pub async fn perform(cloud: &dyn AwsApi, write: &Write) -> Result<Progress> {
+    let mut result = send(cloud, write).await;
+    for _ in 1..ATTEMPTS {
+        if result.as_ref().is_err_and(|error| error.kind == ErrorKind::Unsure) {
+            result =
+                resume(cloud, write).await.or_else(|error| patiently(write, error)).map_err(unsure);
+        }
+    }
+    result.or_else(|error| patiently(write, error))
+}
+
+fn unsure(error: CloudError) -> CloudError {
+    CloudError { kind: ErrorKind::Unsure, ..error }
+}
+
+/// AWS shows what is new, and frees what was in use, only after a while.
+fn patiently(write: &Write, error: CloudError) -> Result<Progress> {
+    // lbctl makes none of these, so one that is missing is a mistake that time does not mend.
+    let is_mistake = ["Certificate", "SSLPolicy", "Subnet", "AllocationId"]
+        .iter()
+        .any(|it| error.message.starts_with(it));
+    match (error.kind, write) {
+        (ErrorKind::NotFound, Write::Delete(_) | Write::DeleteSecurityGroup(_)) => {
+            Ok(Progress::Done)
+        }
+        (ErrorKind::NotFound, _) if !is_mistake => Ok(Progress::NotYet(error.message)),
+        (ErrorKind::InUse, _) => Ok(Progress::NotYet(error.message)),
+        _ => Err(error),
+    }
+}
+
+async fn send(cloud: &dyn AwsApi, write: &Write) -> Result<Progress> {
+    if let Write::Revoke { security_group, rules, relying_on } = write {
+        return revoke(cloud, security_group, rules, relying_on).await;
+    }
+    match (cloud.write(write).await, write) {
+        (Ok(written), _) => confirm(cloud, write, written).await,
+        (Err(error), Write::Authorize { .. }) if error.kind == ErrorKind::Duplicate => {
+            resume(cloud, write).await
+        }
+        (Err(error), Write::CreateSecurityGroup { .. }) if error.kind == ErrorKind::Duplicate => {
+            Ok(made_already(cloud, write).await?.unwrap_or(Progress::NotYet(error.message)))
+        }
+        (Err(error), _) => Err(error),
+    }
+}
+
+/// Looks at what became of a write, and sends what is left. One that only sets values, or deletes,
+/// has the same effect however often it lands.
+async fn resume(cloud: &dyn AwsApi, write: &Write) -> Result<Progress> {
+    if let Write::Authorize { security_group, rules } = write {
+        let present = ingress(cloud, security_group).await?.unwrap_or_default();
+        let rules = rules
+            .clone()
+            .into_iter()
+            .filter(|(rule, _)| !present.contains_key(rule))
+            .collect::<Rules>();
+        if !rules.is_empty() {
+            cloud
+                .write(&Write::Authorize { security_group: security_group.clone(), rules })
+                .await?;
+        }
+        return Ok(Progress::Done);
+    }
+    match made_already(cloud, write).await? {
+        Some(made) => Ok(made),
+        None => Box::pin(send(cloud, write)).await,
+    }
+}
+
+/// What a create made, if that can be seen.
+async fn made_already(cloud: &dyn AwsApi, write: &Write) -> Result<Option<Progress>> {
+    let (written, tags) = match write {
+        Write::CreateLoadBalancer(new) => {
+            let found = cloud.load_balancers(Select::Names(from_ref(&new.name))).await?.pop();
+            (found.map(|it| Written::LoadBalancer(Box::new(it))), &new.tags)
+        }
+        Write::CreateTargetGroup { name, tags, .. } => (
+            cloud
+                .target_groups(Select::Names(from_ref(name)))
+                .await?
+                .pop()
+                .map(|it| Written::Arn(it.arn)),
+            tags,
+        ),
+        Write::CreateListener { load_balancer, port, tags, .. } => {
+            let found =
+                cloud.listeners(load_balancer).await?.into_iter().find(|it| it.port == *port);
+            (found.map(|it| Written::Arn(it.arn)), tags)
+        }
+        Write::CreateSecurityGroup { name, vpc, tags, .. } => {
+            let found = cloud.security_groups(SecurityGroupSelect::Names(from_ref(name))).await?;
+            let Some(security_group) = found.into_iter().find(|it| it.vpc == *vpc) else {
+                return Ok(None);
+            };
+            check_marks(&security_group.id, &security_group.tags, tags)?;
+            return Ok(Some(progress(Written::SecurityGroup(security_group.id))));
+        }
+        _ => return Ok(None),
+    };
+    let Some(written) = written else { return Ok(None) };
+    check_made(cloud, &written, tags).await?;
+    Ok(Some(progress(written)))
+}
+
+/// A create returns the resource that has the name already, whoever's it is. A listener that is
+/// returned so forwards to the very same target groups, and needs no check.
+async fn confirm(cloud: &dyn AwsApi, write: &Write, written: Written) -> Result<Progress> {
+    match write {
+        Write::CreateLoadBalancer(new) => check_made(cloud, &written, &new.tags).await?,
+        Write::CreateTargetGroup { tags, .. } => check_made(cloud, &written, tags).await?,
+        _ => {}
+    }
+    Ok(progress(written))
+}
+
+async fn check_made(cloud: &dyn AwsApi, written: &Written, sent: &Tags) -> Result<()> {
+    let arn: &Arn = match written {
+        Written::LoadBalancer(load_balancer) => &load_balancer.arn,
+        Written::Arn(arn) => arn,
+        Written::SecurityGroup(_) | Written::Nothing => return Ok(()),
+    };
+    // What cannot be seen yet is new.
+    let found = cloud.tags(from_ref(arn)).await.map_err(unsure)?;
+    found.get(arn).map_or(Ok(()), |tags| check_marks(arn, tags, sent))
+}
+
+fn check_marks(id: &str, found: &Tags, sent: &Tags) -> Result<()> {
+    if OwnerTags::from_tags(found) == OwnerTags::from_tags(sent) {
+        return Ok(());
+    }
+    let message = format!("someone else made {id} since the plan; plan again");
+    Err(CloudError::new(ErrorKind::Duplicate, "the create", message))
+}
+
+fn progress(written: Written) -> Progress {
+    match written {
+        Written::Nothing => Progress::Done,
+        Written::LoadBalancer(it) => {
+            Progress::Made { id: it.arn.to_string(), address: Some(it.dns_name) }
+        }
+        Written::Arn(arn) => Progress::Made { id: arn.to_string(), address: None },
+        Written::SecurityGroup(id) => Progress::Made { id: id.to_string(), address: None },
+    }
+}
+
+async fn ingress(cloud: &dyn AwsApi, security_group: &SecurityGroupId) -> Result<Option<Rules>> {
+    Ok(cloud
+        .security_groups(SecurityGroupSelect::Ids(from_ref(security_group)))
+        .await?
+        .pop()
+        .map(|it| it.ingress))
+}
+
+/// The rules that replace the old ones must be seen in place, before and after.
+async fn revoke(
+    cloud: &dyn AwsApi,
+    security_group: &SecurityGroupId,
+    rules: &Rules,
+    relying_on: &Rules,
+) -> Result<Progress> {
+    let missing =
+        |present: &Rules| join(relying_on.keys().filter(|rule| !present.contains_key(rule)));
+    let Some(present) = ingress(cloud, security_group).await? else {
+        return Ok(Progress::NotYet(format!("{security_group} cannot be seen")));
+    };
+    if !missing(&present).is_empty() {
+        return Ok(Progress::NotYet(format!("{} is not in place", missing(&present))));
+    }
+    let rules: Rules = present.into_iter().filter(|(rule, _)| rules.contains_key(rule)).collect();
+    if rules.is_empty() {
+        return Ok(Progress::Done);
+    }
+    cloud
+        .write(&Write::Revoke {
+            security_group: security_group.clone(),
+            rules,
+            relying_on: Rules::new(),
+        })
+        .await?;
+    if relying_on.is_empty() {
+        return Ok(Progress::Done);
+    }
+    match missing(&ingress(cloud, security_group).await.map_err(unsure)?.unwrap_or_default()) {
+        lost if lost.is_empty() => Ok(Progress::Done),
+        lost => {
+            let message =
+                format!("someone else removed {lost} meanwhile; the next run puts it back");
+            Err(CloudError::new(ErrorKind::Unsure, "ec2:RevokeSecurityGroupIngress", message))
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! Where a listener forwards to: its own Service, and with weights other Services and groups.
+
+use std::collections::BTreeSet;
+
+use super::{Reader, listener::names};
+use crate::{
+    aws::{
+        model::{Destination, Protocol, Route},
+        spec::annotations::{
+            Form,
+            action::{Action, ForwardTarget},
+            keys,
+        },
+    },
+    k8s::objects::{Service, ServicePort, Transport},
+    model::{Code, ServiceId},
+};
+
+/// The other Services that reading this one needs, with their endpoints.
+pub fn forwards_to(service: &Service) -> BTreeSet<ServiceId> {
+    let is_action = |key: &str| keys::ACTIONS.declaration.subject(key).is_some();
+    let texts = service.annotations.iter().filter(|(key, _)| is_action(key));
+    let recipients = texts.filter_map(|(_, text)| Action::read(text)).flat_map(|it| it.others);
+    let services = recipients.filter_map(|(recipient, _)| match recipient {
+        ForwardTarget::Service { name, .. } => Some(ServiceId::new(&service.id.namespace, &name)),
+        ForwardTarget::TargetGroup(_) => None,
+    });
+    services.collect()
+}
+
+impl Reader<'_> {
+    /// A listener's routes, and whether a client sticks to one.
+    pub(super) fn routes(
+        &mut self,
+        own: &ServicePort,
+        listener: Protocol,
+        subject: &str,
+    ) -> (Vec<Route>, bool) {
+        let protocol = self.backend_protocol(listener);
+        let to = Destination::Backend(self.backend(self.service, own, protocol).into());
+        let key = keys::ACTIONS.on(subject);
+        let Some(action) = self.get_at(&keys::ACTIONS, &key) else {
+            return (vec![Route { to, weight: 1 }], false);
+        };
+        let mut routes = vec![Route { to, weight: action.own_weight }];
+        for (recipient, weight) in action.others {
+            let Some(to) = self.destination(&key, recipient, listener) else { continue };
+            if routes.iter().any(|route| route.to == to) {
+                self.refuse(&key, "names one destination twice", "the Service's own is implied");
+            }
+            routes.push(Route { to, weight });
+        }
+        let differs = |route: &Route| match &route.to {
+            Destination::Backend(backend) => backend.protocol != protocol,
+            Destination::TargetGroup(_) => false,
+        };
+        if routes.iter().any(differs) {
+            let remedy = "set decrypt on every entry, or aws-load-balancer-backend-protocol: ssl";
+            self.refuse(&key, "mixes TCP and TLS target groups, which AWS refuses", remedy);
+        }
+        if action.sticky && listener == Protocol::Tls {
+            self.refuse(&key, "asks for stickiness, which a TLS listener lacks", "switch it off");
+        }
+        (routes, action.sticky)
+    }
+
+    fn destination(
+        &mut self,
+        key: &str,
+        to: ForwardTarget,
+        listener: Protocol,
+    ) -> Option<Destination> {
+        let (name, port, decrypt) = match to {
+            ForwardTarget::TargetGroup(arn) => return Some(Destination::TargetGroup(arn)),
+            ForwardTarget::Service { name, port, decrypt } => (name, port, decrypt),
+        };
+        let id = ServiceId::new(&self.service.id.namespace, &name);
+        let fits = |entry: &&ServicePort| match entry.transport {
+            Transport::Tcp => listener.carries_tcp() && names(&port, entry),
+            Transport::Udp => listener.carries_udp() && names(&port, entry),
+            Transport::Sctp => false,
+        };
+        let service = self.objects.services.get(&id);
+        let found = service.and_then(|service| Some((service, service.ports.iter().find(fits)?)));
+        let Some((service, entry)) = found else {
+            let what = format!("forwards to port {port} of {id}, which was not found");
+            self.block(Code::NotFound, key, what, "give that Service too, or correct the entry");
+            return None;
+        };
+        let protocol = if decrypt && listener == Protocol::Tls { Protocol::Tcp } else { listener };
+        Some(Destination::Backend(self.backend(service, entry, protocol).into()))
+    }
+}

@@ -1,0 +1,116 @@
+//! Health checks.
+
+use super::Reader;
+use crate::{
+    aws::{
+        model::{Dialect, HealthCheck, HealthCheckSpec, HealthPort, HealthProtocol, TargetType},
+        spec::annotations::keys,
+    },
+    k8s::objects::{Service, ServiceType},
+};
+
+const KUBE_PROXY_PORT: u16 = 10256;
+const KUBE_PROXY_PATH: &str = "/healthz";
+
+pub(super) struct Health {
+    pub wish: HealthCheckSpec,
+    pub default: HealthCheck,
+    /// The check goes to a nodePort that is not allocated yet.
+    pub awaits_node_port: bool,
+}
+
+impl Reader<'_> {
+    pub(super) fn health(&mut self, service: &Service, target_type: TargetType) -> Health {
+        let local = service.local_traffic
+            && service.kind == ServiceType::LoadBalancer
+            && target_type == TargetType::Instance;
+        let port = match self.get(&keys::HEALTH_PORT) {
+            Some(text) => Some(self.health_port(&text, service, target_type)),
+            None => local.then_some(service.health_check_node_port.map(HealthPort::Fixed)),
+        };
+        let mut wish = HealthCheckSpec {
+            protocol: self.get(&keys::HEALTH_PROTOCOL).or(local.then_some(HealthProtocol::Http)),
+            port: port.flatten(),
+            path: self.get(&keys::HEALTH_PATH),
+            success_codes: self.get(&keys::HEALTH_CODES),
+            interval: self.get(&keys::HEALTH_INTERVAL),
+            timeout: self.get(&keys::HEALTH_TIMEOUT),
+            healthy_threshold: self.get(&keys::HEALTHY_THRESHOLD),
+            unhealthy_threshold: self.get(&keys::UNHEALTHY_THRESHOLD),
+        };
+        if !self.config.lbc.advanced_health_checks {
+            (wish.timeout, wish.success_codes) = (None, None);
+        }
+        let mut default = self.default_health(local, wish.protocol);
+        if wish.protocol.unwrap_or(default.protocol) == HealthProtocol::Tcp {
+            self.drop_http(&mut wish);
+        } else if local {
+            wish.path.get_or_insert_with(|| KUBE_PROXY_PATH.to_owned());
+        }
+        self.fit_timeout(&wish, &mut default);
+        Health { wish, default, awaits_node_port: port == Some(None) }
+    }
+
+    fn default_health(&self, local: bool, stated: Option<HealthProtocol>) -> HealthCheck {
+        let in_tree = self.dialect == Dialect::InTree;
+        let shared = in_tree && !local && self.config.in_tree.shared_health_probe;
+        let protocol = if local || shared { HealthProtocol::Http } else { HealthProtocol::Tcp };
+        // The in-tree provider sends no timeout, and AWS's own is shorter for HTTP.
+        let quick =
+            if in_tree { stated.unwrap_or(protocol) == HealthProtocol::Http } else { local };
+        let threshold = if local { 2 } else { 3 };
+        HealthCheck {
+            protocol,
+            port: if shared { HealthPort::Fixed(KUBE_PROXY_PORT) } else { HealthPort::Traffic },
+            path: Some(if local || shared { KUBE_PROXY_PATH } else { "/" }.to_owned()),
+            success_codes: Some("200-399".to_owned()),
+            interval: if in_tree && !local { 30 } else { 10 },
+            timeout: if quick { 6 } else { 10 },
+            healthy_threshold: threshold,
+            unhealthy_threshold: threshold,
+        }
+    }
+
+    /// `None` for a nodePort that is not allocated yet.
+    fn health_port(&mut self, text: &str, of: &Service, targets: TargetType) -> Option<HealthPort> {
+        if let Ok(port) = text.parse() {
+            return Some(port);
+        }
+        let what = match of.ports.iter().find(|port| port.name == text) {
+            Some(port) if targets != TargetType::Ip => {
+                return port.node_port.map(HealthPort::Fixed);
+            }
+            Some(port) if port.target_port.is_some() => {
+                return port.target_port.map(HealthPort::Fixed);
+            }
+            Some(_) => format!("names {text:?}, whose targetPort is a name too"),
+            None => format!("is {text:?}, which is neither a port number nor a port of {}", of.id),
+        };
+        self.refuse(keys::HEALTH_PORT, what, "write traffic-port, or a number from 1 to 65535");
+        None
+    }
+
+    fn drop_http(&mut self, wish: &mut HealthCheckSpec) {
+        let (why, remedy) =
+            ("the check is TCP", "set aws-load-balancer-healthcheck-protocol: HTTP");
+        if wish.path.take().is_some() {
+            self.ignore(keys::HEALTH_PATH, why, remedy);
+        }
+        if wish.success_codes.take().is_some() {
+            self.ignore(keys::HEALTH_CODES, why, remedy);
+        }
+    }
+
+    /// AWS refuses a timeout above the interval, so a default gives way to what is stated.
+    fn fit_timeout(&mut self, wish: &HealthCheckSpec, default: &mut HealthCheck) {
+        match (wish.timeout, wish.interval) {
+            (Some(timeout), Some(interval)) if timeout > interval => {
+                let what = format!("is {timeout}, above the interval of {interval}");
+                self.refuse(keys::HEALTH_TIMEOUT, what, "lower it, or raise the interval");
+            }
+            (Some(timeout), None) => default.interval = default.interval.max(timeout),
+            (None, Some(interval)) => default.timeout = default.timeout.min(interval),
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! Each annotation on its own: is it known, is it read in this dialect, and is its value valid?
+
+use super::Reader;
+use crate::{
+    aws::spec::annotations::{Declaration, keys, suggestion},
+    model::Code,
+};
+
+impl Reader<'_> {
+    pub(super) fn review(&mut self) {
+        for (key, value) in &self.service.annotations {
+            match Declaration::of(key) {
+                None => self.stray(key),
+                Some((declared, _)) if !declared.is_read_in(self.dialect) => {
+                    let remedy = format!("remove it, or set {}: lbc", keys::DIALECT);
+                    self.ignore(key, "the in-tree provider does not read it", remedy);
+                }
+                Some((declared, _)) => {
+                    if let Err(error) = (declared.check)(value, self.dialect) {
+                        let what = format!("cannot be read: {error}");
+                        self.refuse(key, what, "correct the value, or remove the annotation");
+                    }
+                }
+            }
+        }
+        if self.service.client_affinity {
+            self.ignore(
+                "spec.sessionAffinity",
+                "it binds only kube-proxy and not the load balancer",
+                "set stickiness.enabled=true in aws-load-balancer-target-group-attributes",
+            );
+        }
+    }
+
+    fn stray(&mut self, key: &str) {
+        let aws_name = key.strip_prefix(keys::AWS);
+        if aws_name.is_some_and(|name| keys::CLASSIC.contains(&name)) {
+            let what = "has no effect, since it is for Classic Load Balancers";
+            return self.note(Code::IgnoredSetting, key, what);
+        }
+        let (code, what) = (Code::UnknownAnnotation, "is not a known annotation");
+        match suggestion(key) {
+            // No other controller has been ignoring it, and a slip here could make a second load
+            // balancer or delete one that was to be kept.
+            Some(meant) if meant.prefix == keys::OURS && key.contains("lbctl") => {
+                self.block(code, key, what, format!("did you mean {meant}?"));
+            }
+            Some(meant) => self.warn(code, key, what, format!("did you mean {meant}?")),
+            None if aws_name.is_some() || key.starts_with(keys::OURS) => {
+                self.warn(code, key, what, "remove it; docs/annotations.md lists the known ones");
+            }
+            None => {}
+        }
+    }
+}

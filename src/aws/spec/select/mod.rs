@@ -1,0 +1,165 @@
+//! A target group's targets, from nodes and EndpointSlices.
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeSet;
+
+use crate::{
+    aws::model::{Dialect, Host, InstanceId, Member, Selection, Target, TargetType},
+    k8s::{
+        Objects,
+        objects::{Endpoint, Node, ServicePort},
+    },
+    ledger::TargetSource,
+};
+
+const EXCLUDE: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
+const LBC_EXCLUDES: [&str; 3] = [
+    EXCLUDE,
+    "node-role.kubernetes.io/master",
+    "alpha.service-controller.kubernetes.io/exclude-balancer",
+];
+const COMPUTE_TYPE: &str = "eks.amazonaws.com/compute-type";
+const AUTOSCALER_TAINT: &str = "ToBeDeletedByClusterAutoscaler:";
+const KARPENTER_TAINT: &str = "karpenter.sh/disrupted:NoSchedule";
+
+/// The targets that a feed yields now, or `None` where the objects do not tell.
+pub fn select(target_source: &TargetSource, objects: &Objects) -> Option<Selection> {
+    let ports = &objects.services.get(&target_source.service)?.ports;
+    let port = ports
+        .iter()
+        .find(|it| it.port == target_source.port && it.transport == target_source.transport)?;
+    match target_source.target_type {
+        TargetType::Instance => instances(target_source, port.node_port?, objects),
+        TargetType::Ip => pods(target_source, port, objects),
+        TargetType::Alb => None,
+    }
+}
+
+/// Returns every node or endpoint of this cluster that the feed could yield, ready or not. It
+/// returns `None` where the objects do not tell.
+pub fn own_hosts(target_source: &TargetSource, objects: &Objects) -> Option<BTreeSet<Host>> {
+    match target_source.target_type {
+        TargetType::Instance => {
+            let instances: BTreeSet<_> =
+                objects.nodes.values().filter_map(instance).map(Host::Instance).collect();
+            (!instances.is_empty()).then_some(instances)
+        }
+        TargetType::Ip => {
+            let endpoints = objects
+                .slices
+                .get(&target_source.service)?
+                .iter()
+                .flat_map(|slice| &slice.endpoints);
+            Some(endpoints.map(|endpoint| Host::Ip(endpoint.address)).collect())
+        }
+        TargetType::Alb => None,
+    }
+}
+
+/// How a node or an endpoint stands to a target group.
+#[derive(PartialEq)]
+enum Eligibility {
+    Eligible,
+    /// Its node has stopped reporting. If all have, the control plane is the likelier fault.
+    LastResort,
+    Ineligible,
+    /// It may well be serving, but is no longer asked for.
+    Unwanted,
+}
+
+fn settle(candidates: Vec<(Target, Member, Eligibility)>) -> Selection {
+    let any_fit = candidates.iter().any(|(_, _, fitness)| *fitness == Eligibility::Eligible);
+    let mut selection = Selection::default();
+    for (target, member, fitness) in candidates {
+        match fitness {
+            Eligibility::Eligible => selection.wanted.extend([(target, member)]),
+            Eligibility::LastResort if !any_fit => selection.wanted.extend([(target, member)]),
+            Eligibility::LastResort | Eligibility::Ineligible => selection.leaving.extend([target]),
+            Eligibility::Unwanted => {}
+        }
+    }
+    // An address can pass from a dying pod to a new one while both are listed.
+    selection.leaving.retain(|target| !selection.wanted.contains_key(target));
+    selection
+}
+
+fn instances(target_source: &TargetSource, port: u16, objects: &Objects) -> Option<Selection> {
+    let candidates = objects.nodes.values().filter_map(|node| {
+        let target = Target { host: Host::Instance(instance(node)?), port };
+        Some((target, Member::default(), node_fitness(node, target_source)))
+    });
+    let candidates: Vec<_> = candidates.collect();
+    // Nodes without an instance id, as in a hand-written file, say nothing about targets.
+    (!candidates.is_empty()).then(|| settle(candidates))
+}
+
+/// The EC2 instance in a `providerID` such as `aws:///us-east-1a/i-0abc`.
+pub fn instance(node: &Node) -> Option<InstanceId> {
+    let id = node.provider_id.as_ref()?.rsplit('/').next()?;
+    id.starts_with("i-").then(|| id.into())
+}
+
+fn node_fitness(node: &Node, target_source: &TargetSource) -> Eligibility {
+    let label = |key: &str| node.labels.get(key).map(String::as_str);
+    let tainted = |start| node.taints.iter().any(|taint| taint.starts_with(start));
+    let in_tree = target_source.dialect == Dialect::InTree;
+    let selected = target_source.node_labels.iter().all(|(key, wanted)| {
+        label(key).is_some_and(|value| value == wanted || (in_tree && wanted.is_empty()))
+    });
+    let (excluded, going) = if in_tree {
+        (label(EXCLUDE).is_some_and(|value| value != "false"), node.deleting)
+    } else {
+        let labelled = LBC_EXCLUDES.into_iter().any(|key| label(key).is_some());
+        (labelled || label(COMPUTE_TYPE) == Some("fargate"), tainted(KARPENTER_TAINT))
+    };
+    match node.ready {
+        _ if going || tainted(AUTOSCALER_TAINT) => Eligibility::Ineligible,
+        _ if excluded || !selected => Eligibility::Unwanted,
+        _ if in_tree => Eligibility::Eligible,
+        Some(true) => Eligibility::Eligible,
+        Some(false) => Eligibility::Ineligible,
+        None => Eligibility::LastResort,
+    }
+}
+
+fn pods(target_source: &TargetSource, port: &ServicePort, objects: &Objects) -> Option<Selection> {
+    let slices = objects.slices.get(&target_source.service)?;
+    let mut slices = slices.iter().filter(|slice| slice.family == target_source.family).peekable();
+    slices.peek()?;
+    let (mut candidates, mut lacks_port) = (Vec::new(), false);
+    for slice in slices {
+        let Some(number) = slice.ports.iter().find(|it| it.name == port.name) else {
+            lacks_port |= !slice.endpoints.is_empty();
+            continue;
+        };
+        candidates.extend(slice.endpoints.iter().map(|endpoint| {
+            let (member, fitness) = pod(endpoint, target_source, objects);
+            (Target { host: Host::Ip(endpoint.address), port: number.port }, member, fitness)
+        }));
+    }
+    // Slices lag behind a Service whose port was just renamed, and that is not "no targets".
+    (!(candidates.is_empty() && lacks_port)).then(|| settle(candidates))
+}
+
+fn pod(
+    endpoint: &Endpoint,
+    target_source: &TargetSource,
+    objects: &Objects,
+) -> (Member, Eligibility) {
+    let node = endpoint.node.as_deref().and_then(|name| objects.nodes.get(name));
+    let name = endpoint.pod.as_ref().filter(|_| !objects.pods.is_empty());
+    let pod = name
+        .and_then(|name| objects.pods.get(&format!("{}/{name}", target_source.service.namespace)));
+    let ready = node.map(|node| node.ready);
+    let fitness = match ready {
+        _ if endpoint.ready => Eligibility::Eligible,
+        _ if endpoint.terminating => Eligibility::Ineligible,
+        Some(None) => Eligibility::LastResort,
+        None | Some(Some(true)) if pod.is_some_and(|pod| pod.awaits_gate) => Eligibility::Eligible,
+        _ => Eligibility::Ineligible,
+    };
+    let quic_server_id = pod.and_then(|pod| pod.quic_server_id.clone());
+    (Member { instance: node.and_then(instance), quic_server_id }, fitness)
+}

@@ -1,0 +1,104 @@
+//! The way every command writes: show the plan, get consent, lock the ledger, carry it out.
+
+use std::time::Duration;
+
+use tokio_util::sync::CancellationToken;
+
+use super::{
+    Context, Error, LedgerBackend, Result, Status, interrupt, outcome::Tally,
+    performer::Dispatcher, progress::Progress, terminal,
+};
+use crate::{
+    engine::{
+        Plan,
+        apply::{Executor, Waiting},
+        saved::Outline,
+    },
+    ledger::{Locked, Records},
+    report,
+};
+
+const FIRST_PAUSE: Duration = Duration::from_millis(500);
+
+pub struct ApplySession<'a> {
+    pub context: &'a Context,
+    /// As other writers are told who holds the lock.
+    pub command: &'static str,
+    pub ledger_backend: LedgerBackend,
+    pub yes: bool,
+    /// How many load balancers may go.
+    pub max_deletes: usize,
+}
+
+impl ApplySession<'_> {
+    /// The lock is not held while a question waits, since the controller would wait too. So what
+    /// was agreed to is planned again under the lock, and must come out the same.
+    pub async fn run(&self, planner: impl AsyncFn(&Records) -> Result<Plan>) -> Result<Status> {
+        if self.yes {
+            return self.under_lock(async |records| self.show(planner(records).await?)).await;
+        }
+        let shown = self.show(planner(&self.context.records(self.ledger_backend).await?).await?)?;
+        if !shown.steps.iter().any(|step| step.is_shown() && step.withheld.is_none()) {
+            return Ok(Status::of(&shown));
+        }
+        let question = match report::next_apply_warning(&shown) {
+            Some(_) => "Go ahead, although what follows is disruptive?",
+            None => "Go ahead?",
+        };
+        terminal::confirm(question).await?;
+        let agreed = Outline::of(&shown);
+        self.under_lock(async |records| {
+            let plan = planner(records).await?;
+            let hint = "run the command again to see the plan as it is now";
+            agreed.check(&plan, records).map_err(|stale| Error::from(stale).hint(hint))?;
+            Ok(plan)
+        })
+        .await
+    }
+
+    fn show(&self, plan: Plan) -> Result<Plan> {
+        terminal::print(report::text::plan(&plan))?;
+        match plan.load_balancers_deleted() {
+            count if count > self.max_deletes => Err(Error::new(format!(
+                "this would delete {}, and the limit is {}; nothing was changed",
+                report::counted(count, "load balancer"),
+                self.max_deletes
+            ))
+            .hint(format!("if that is meant, pass --max-deletes {count}"))),
+            _ => Ok(plan),
+        }
+    }
+
+    async fn under_lock(&self, planner: impl AsyncFn(&Records) -> Result<Plan>) -> Result<Status> {
+        let ledger = self.context.lock(self.ledger_backend, self.command).await?;
+        let stop = interrupt::watch();
+        let status = match stop.run_until_cancelled(planner(&ledger.records())).await {
+            Some(Ok(plan)) => self.carry_out(&plan, &ledger, stop).await,
+            Some(Err(error)) => Err(error),
+            None => Err(Error::new("interrupted; nothing was changed")),
+        };
+        ledger.unlock().await;
+        status
+    }
+
+    async fn carry_out(
+        &self,
+        plan: &Plan,
+        ledger: &Locked,
+        stop: CancellationToken,
+    ) -> Result<Status> {
+        let dispatcher = Dispatcher::for_plan(plan, self.context).await?;
+        let progress = Progress::new(plan);
+        let executor = Executor {
+            performer: &dispatcher,
+            ledger_writer: ledger,
+            waiting: Waiting::Poll(FIRST_PAUSE),
+            stop,
+            observer: &|place, event| progress.observe(place, event),
+            clock: &|| jiff::Timestamp::now().as_second(),
+        };
+        let outcomes = executor.run(plan).await;
+        progress.finish();
+        Tally::of(plan, &outcomes).report(&ledger.records(), self.context.rehearsal().is_some())
+    }
+}

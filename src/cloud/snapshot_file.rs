@@ -1,0 +1,95 @@
+//! Snapshot files, whichever cloud they record.
+
+use std::{
+    fs,
+    io::{self, Write},
+    path::{Path, PathBuf},
+};
+
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+
+#[derive(Debug, thiserror::Error)]
+pub enum SnapshotError {
+    #[error("cannot read the snapshot {}: {cause}", path.display())]
+    Read { path: PathBuf, cause: io::Error },
+    #[error("cannot write the snapshot {}: {cause}", path.display())]
+    Write { path: PathBuf, cause: io::Error },
+    #[error("{}:{line}: {message}", path.display())]
+    Invalid { path: PathBuf, line: usize, message: String },
+    #[error(
+        "{} is a snapshot of version {found}, and this lbctl reads version {known}: upgrade lbctl",
+        path.display()
+    )]
+    Newer { path: PathBuf, found: u32, known: u32 },
+    #[error("cannot write the snapshot as TOML: {0}")]
+    Encode(#[from] toml::ser::Error),
+}
+
+impl SnapshotError {
+    /// A mistake at this byte of the file's text.
+    pub fn at(path: &Path, text: &str, offset: usize, message: String) -> Self {
+        let line = 1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
+        Self::Invalid { path: path.to_owned(), line, message }
+    }
+}
+
+pub fn read(path: &Path) -> Result<String, SnapshotError> {
+    fs::read_to_string(path).map_err(|cause| SnapshotError::Read { path: path.to_owned(), cause })
+}
+
+/// Whether a file is a snapshot of any version: it is of an account or a zone, and of no cluster.
+pub fn is_one(text: &str) -> bool {
+    let is_placed = |keys: toml::Table| {
+        keys.contains_key("version")
+            && ["account", "zone"].iter().any(|key| keys.contains_key(*key))
+            && !keys.contains_key("cluster")
+    };
+    text.parse().is_ok_and(is_placed)
+}
+
+/// Refuses a version above `known`. `path` is only for messages.
+pub fn decode<T: DeserializeOwned>(
+    text: &str,
+    path: &Path,
+    known: u32,
+    version: impl Fn(&T) -> u32,
+) -> Result<T, SnapshotError> {
+    #[derive(Deserialize)]
+    struct Header {
+        version: u32,
+    }
+
+    let unreadable = |error: toml::de::Error| {
+        let offset = error.span().map_or(0, |span| span.start);
+        SnapshotError::at(path, text, offset, error.message().to_owned())
+    };
+    let parsed = toml::from_str::<T>(text);
+    // A newer file may well fail to parse, and its version is then the better explanation.
+    let found = match &parsed {
+        Ok(inventory) => version(inventory),
+        Err(_) => toml::from_str::<Header>(text).map_err(unreadable)?.version,
+    };
+    if found > known {
+        return Err(SnapshotError::Newer { path: path.to_owned(), found, known });
+    }
+    parsed.map_err(unreadable)
+}
+
+/// Replaces the file in one step, so that a crash leaves the old estate or the new.
+pub fn save(inventory: &impl Serialize, path: &Path) -> Result<(), SnapshotError> {
+    let text = toml::to_string(inventory)?;
+    let replace = || {
+        let folder = path.parent().filter(|folder| *folder != Path::new(""));
+        let folder = folder.unwrap_or(Path::new("."));
+        fs::create_dir_all(folder)?;
+        let mut file = tempfile::NamedTempFile::new_in(folder)?;
+        file.write_all(text.as_bytes())?;
+        if let Ok(old) = fs::metadata(path) {
+            file.as_file().set_permissions(old.permissions())?;
+        }
+        file.as_file().sync_all()?;
+        file.persist(path)?;
+        Ok(())
+    };
+    replace().map_err(|cause| SnapshotError::Write { path: path.to_owned(), cause })
+}

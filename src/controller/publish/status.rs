@@ -1,0 +1,156 @@
+//! What the controller has to say about a Service, in the words of conditions and Events.
+
+use std::fmt::Write;
+
+use crate::{
+    controller::store::Condition,
+    k8s::metadata,
+    model::{Finding, digest, printable::one_line},
+};
+
+const WAITING: &str = "Waiting";
+const PAUSED: &str = "Paused";
+
+/// How a Service stands.
+#[derive(Debug, Clone)]
+pub struct ServiceStatus {
+    pub condition: Condition,
+    /// Its `loadBalancerIP`, if the load balancer has that address.
+    pub fixed_ip: Option<String>,
+    /// Each becomes an Event when it first appears.
+    pub events: Vec<ServiceEvent>,
+}
+
+impl ServiceStatus {
+    pub fn serving(message: String, fixed_ip: Option<&str>) -> Self {
+        let condition = Condition { ready: true, reason: "Serving".into(), message };
+        Self { condition, fixed_ip: fixed_ip.map(Into::into), events: Vec::new() }
+    }
+
+    pub fn not_ready(reason: &str, message: impl AsRef<str>) -> Self {
+        let message = one_line(message.as_ref());
+        let condition = Condition { ready: false, reason: reason.into(), message };
+        Self { condition, fixed_ip: None, events: Vec::new() }
+    }
+
+    pub fn waiting(why: String) -> Self {
+        Self::not_ready(WAITING, why)
+    }
+
+    pub fn paused() -> Self {
+        let message =
+            format!("lbctl changes nothing, not even targets, while {} is set.", metadata::PAUSED);
+        Self::not_ready(PAUSED, &message).with([ServiceEvent::normal(PAUSED, message)])
+    }
+
+    pub fn with(mut self, events: impl IntoIterator<Item = ServiceEvent>) -> Self {
+        self.events.extend(events);
+        self
+    }
+
+    /// As the metrics count it.
+    pub fn state(&self) -> &'static str {
+        match self.condition.reason.as_str() {
+            _ if self.condition.ready => "ready",
+            WAITING => "waiting",
+            PAUSED => "paused",
+            _ => "blocked",
+        }
+    }
+}
+
+/// An Event to be.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ServiceEvent {
+    pub warning: bool,
+    pub reason: String,
+    pub message: String,
+    /// Stands in for the message where that varies from one time to the next.
+    subject: Option<String>,
+}
+
+impl ServiceEvent {
+    pub fn normal(reason: &str, message: impl AsRef<str>) -> Self {
+        Self {
+            warning: false,
+            reason: reason.into(),
+            message: one_line(message.as_ref()),
+            subject: None,
+        }
+    }
+
+    pub fn warning(reason: &str, message: impl AsRef<str>) -> Self {
+        Self { warning: true, ..Self::normal(reason, message) }
+    }
+
+    pub fn known_by(self, subject: &str) -> Self {
+        Self { subject: Some(subject.into()), ..self }
+    }
+
+    pub fn of_finding(finding: &Finding) -> Self {
+        let mut text = format!("{}: {}", finding.resource, sentence(&finding.message));
+        if let Some(change) = &finding.change {
+            let side = |value: &Option<String>| {
+                value.as_ref().map_or("none".into(), |it| format!("{it:?}"))
+            };
+            let (observed, desired) = (side(&change.observed), side(&change.desired));
+            let _ = write!(text, " Its {} is {observed}; wanted is {desired}.", change.field);
+        }
+        if let Some(maker) = &finding.resource.maker {
+            let _ = write!(text, " Owner: {maker}.");
+        }
+        let mut event = Self::warning(&camel_case(finding.code.as_str()), text);
+        if let Some(remedy) = &finding.remedy {
+            let _ = write!(event.message, " Way out: {remedy}");
+        }
+        event
+    }
+
+    /// Equal for two notices that tell the same thing.
+    pub fn identity(&self) -> String {
+        digest(&(&self.reason, self.subject.as_ref().unwrap_or(&self.message)))
+    }
+}
+
+fn sentence(text: &str) -> String {
+    format!("{}.", text.trim_end().trim_end_matches('.'))
+}
+
+/// Kubernetes spells reasons so.
+fn camel_case(code: &str) -> String {
+    let words = code.split('-').filter_map(|word| word.split_at_checked(1));
+    words.map(|(first, rest)| first.to_uppercase() + rest).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Change, Code, Field, Kind, Maker, Resource};
+
+    #[test]
+    fn a_finding_keeps_its_field_values_owner_and_way_out() {
+        let maker = Maker::Terraform { address: "aws_lb.edge".into() };
+        let edge = Resource::existing(Kind::LoadBalancer, "edge", "arn", Some(maker));
+        let finding = Finding::blocker(Code::NeedsReplacement, &edge, "cannot change", "undo it")
+            .about(Change::between(Field::setting("scheme"), "internal", "internet-facing"));
+        let event = ServiceEvent::of_finding(&finding);
+        assert_eq!(event.reason, "NeedsReplacement");
+        assert_eq!(
+            event.message,
+            "load balancer edge: cannot change. Its setting scheme is \"internal\"; wanted is \
+             \"internet-facing\". Owner: Terraform (aws_lb.edge). Way out: undo it"
+        );
+    }
+
+    #[test]
+    fn a_long_message_is_cut_and_its_way_out_is_not() {
+        let edge = Resource::new(Kind::LoadBalancer, "edge");
+        let finding = Finding::blocker(Code::InvalidService, &edge, "é".repeat(50_000), "undo it");
+        let message = ServiceEvent::of_finding(&finding).message;
+        assert!(
+            message.len() < 5000
+                && message.contains('…')
+                && message.ends_with(". Way out: undo it")
+        );
+    }
+}

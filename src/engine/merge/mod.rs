@@ -1,0 +1,345 @@
+//! The three-way merge of desired, last-applied and observed, for every field of every resource.
+//!
+//! | Desired | Last-applied          | Observed         | Verdict                           |
+//! |---------|-----------------------|------------------|-----------------------------------|
+//! | set     | any                   | equal            | nothing                           |
+//! | set     | any                   | absent           | add it                            |
+//! | set     | claimed, or owned     | differs          | update, as a change or as drift   |
+//! | set     | unclaimed, and shared | differs          | conflict, unless forced           |
+//! | unset   | claimed               | as lbctl left it | back to the prior value, or remove|
+//! | unset   | claimed               | changed since    | leave it and forget it            |
+//! | unset   | unclaimed             | any              | leave it                          |
+
+#[cfg(test)]
+mod tests;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt::Display,
+};
+
+use crate::{
+    ledger::{Claim, Entry},
+    model::{Change, Field, FieldKind},
+};
+
+/// lbctl sets a reverted tag or attribute of a shared resource again this often, then stops.
+const MOST_REVERTS: u8 = 2;
+
+/// The merge as it applies to one resource.
+#[derive(Debug, Clone, Copy)]
+pub struct Merge<'a> {
+    pub entry: &'a Entry,
+    /// The entries of other Services for the same resource.
+    pub others: &'a [&'a Entry],
+    /// A record that cannot be read may claim the same fields, so none of them is taken back.
+    pub others_unknown: bool,
+    /// Take a field of a shared resource that would be a conflict.
+    pub force: bool,
+}
+
+/// The two sides of a field that do not come from the ledger, as normalised text.
+#[derive(Debug, Clone, Default)]
+pub struct Sides {
+    pub desired: Option<String>,
+    pub observed: Option<String>,
+    /// What it returns to on a resource that lbctl created.
+    pub default: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Cause {
+    /// The Service asks for something new.
+    Change,
+    /// Something else changed what lbctl had set.
+    Drift,
+    Forced,
+    /// The Service no longer asks for it.
+    Unset,
+}
+
+/// A field to write. `change.desired` is what it becomes; without one it is removed.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Decision<K> {
+    pub key: K,
+    pub change: Change,
+    pub cause: Cause,
+    /// The claim once the write has landed.
+    pub claim: Option<Claim>,
+}
+
+/// A claim to record or drop, with no write.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Note {
+    pub change: Change,
+    pub claim: Option<Claim>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Merged<K> {
+    pub writes: Vec<Decision<K>>,
+    pub notes: Vec<Note>,
+    pub conflicts: Vec<Change>,
+    /// Fields that another tool keeps reverting.
+    pub contested: Vec<Change>,
+}
+
+impl<K> Default for Merged<K> {
+    fn default() -> Self {
+        Self { writes: Vec::new(), notes: Vec::new(), conflicts: Vec::new(), contested: Vec::new() }
+    }
+}
+
+impl<K> Merged<K> {
+    pub fn and(mut self, more: Self) -> Self {
+        self.writes.extend(more.writes);
+        self.notes.extend(more.notes);
+        self.conflicts.extend(more.conflicts);
+        self.contested.extend(more.contested);
+        self
+    }
+}
+
+enum Resolution {
+    Keep,
+    Note(Option<Claim>),
+    Write { to: Option<String>, cause: Cause, claim: Option<Claim> },
+    Conflict,
+    Contested,
+}
+
+impl<'a> Merge<'a> {
+    pub fn new(entry: &'a Entry) -> Self {
+        Self { entry, others: &[], others_unknown: false, force: false }
+    }
+
+    pub fn forced(self, force: bool) -> Self {
+        Self { force, ..self }
+    }
+
+    /// Merges the given fields of a facet, and no others.
+    pub fn fields<K: Display>(
+        &self,
+        kind: FieldKind,
+        fields: impl IntoIterator<Item = (K, Sides)>,
+    ) -> Merged<K> {
+        let mut merged = Merged::default();
+        for (key, sides) in fields {
+            let field = Field::new(kind, &key);
+            let resolution = self.decide(&field, &sides);
+            let last_applied = self.entry.claims.get(&field).map(|claim| claim.value.clone());
+            let change =
+                Change { field, last_applied, observed: sides.observed, desired: sides.desired };
+            match resolution {
+                Resolution::Keep => {}
+                Resolution::Note(claim) => merged.notes.push(Note { change, claim }),
+                Resolution::Conflict => merged.conflicts.push(change),
+                Resolution::Contested => merged.contested.push(change),
+                Resolution::Write { to, cause, claim } => {
+                    let change = Change { desired: to, ..change };
+                    merged.writes.push(Decision { key, change, cause, claim });
+                }
+            }
+        }
+        merged
+    }
+
+    /// Merges a whole facet of keys and values.
+    pub fn map<K: Display + Ord + Clone>(
+        &self,
+        kind: FieldKind,
+        desired: &BTreeMap<K, String>,
+        observed: &BTreeMap<K, String>,
+        defaults: &BTreeMap<K, String>,
+    ) -> Merged<K> {
+        // What is only observed is left as it is, so without a claim it need not be looked at.
+        let has_claims = self.claimed(kind).next().is_some();
+        let keys: BTreeSet<&K> =
+            desired.keys().chain(observed.keys().filter(|_| has_claims)).collect();
+        let sides = |key: &K| Sides {
+            desired: desired.get(key).cloned(),
+            observed: observed.get(key).cloned(),
+            default: defaults.get(key).cloned(),
+        };
+        let mut merged = self.fields(kind, keys.iter().map(|&key| (key.clone(), sides(key))));
+
+        // What is claimed but neither wanted nor there has no key, and nothing to write.
+        let names: BTreeSet<String> = keys.iter().map(ToString::to_string).collect();
+        let gone = self.claimed(kind).filter(|name| !names.contains(*name));
+        merged.notes.extend(self.fields(kind, gone.map(|name| (name, Sides::default()))).notes);
+        merged
+    }
+
+    /// Merges a whole facet whose members have no value.
+    pub fn set<'k, K: Display + Ord + Clone + 'k>(
+        &self,
+        kind: FieldKind,
+        desired: impl IntoIterator<Item = &'k K>,
+        observed: impl IntoIterator<Item = &'k K>,
+    ) -> Merged<K> {
+        let present = |key: &K| (key.clone(), String::new());
+        let desired = desired.into_iter().map(present).collect();
+        self.map(kind, &desired, &observed.into_iter().map(present).collect(), &BTreeMap::new())
+    }
+
+    fn claimed(&self, kind: FieldKind) -> impl Iterator<Item = &str> {
+        self.entry.claimed(kind).map(|(name, _)| name)
+    }
+
+    fn decide(&self, field: &Field, sides: &Sides) -> Resolution {
+        let claim = self.entry.claims.get(field);
+        match (&sides.desired, claim) {
+            (Some(desired), _) if sides.desired == sides.observed => {
+                self.already_so(field, desired, sides.default.as_ref(), claim)
+            }
+            (Some(desired), _) => self.make_so(field, desired, sides.observed.as_ref(), claim),
+            (None, Some(_)) if self.others_unknown => Resolution::Keep,
+            (None, Some(claim)) => self.let_go(field, claim, sides),
+            (None, None) => Resolution::Keep,
+        }
+    }
+
+    fn already_so(
+        &self,
+        field: &Field,
+        value: &String,
+        default: Option<&String>,
+        claim: Option<&Claim>,
+    ) -> Resolution {
+        let owned = self.entry.ownership.is_owned();
+        let prior = match (claim, self.claim_of_another(field, value), field.kind) {
+            (Some(claim), ..) if claim.value == *value && !claim.pending => {
+                return Resolution::Keep;
+            }
+            // A field that two Services want is claimed by both, and the last one restores it.
+            (Some(claim), ..) | (None, Some(claim), _) => claim.prior.clone(),
+            // A target that matches an endpoint must leave with that endpoint.
+            (None, None, FieldKind::Target) => (!owned).then(String::new),
+            (None, None, FieldKind::Certificate | FieldKind::SecurityGroup | FieldKind::Rule)
+                if owned =>
+            {
+                None
+            }
+            // What a resource was created with goes back to its default once it is not asked for.
+            (None, None, _) if self.entry.ownership.is_created() && default != Some(value) => None,
+            (None, None, _) => return Resolution::Keep,
+        };
+        let reverts = claim.map_or(0, |claim| claim.reverts);
+        Resolution::Note(Some(Claim { reverts, ..Claim::new(value, prior) }))
+    }
+
+    fn make_so(
+        &self,
+        field: &Field,
+        desired: &str,
+        observed: Option<&String>,
+        claim: Option<&Claim>,
+    ) -> Resolution {
+        let shared = !self.entry.ownership.is_owned();
+        if shared && observed.is_some_and(|value| self.claim_of_another(field, value).is_some()) {
+            return Resolution::Conflict;
+        }
+        // A first write that may never have landed gives no right to a value that came after it.
+        let is_overtaken = |claim: &&Claim| {
+            matches!(field.kind, FieldKind::Tag | FieldKind::Attribute)
+                && claim.pending
+                && claim.replacing == claim.prior
+                && observed.is_some_and(|value| {
+                    *value != claim.value && Some(value) != claim.replacing.as_ref()
+                })
+        };
+        let claim = claim.filter(|claim| !(shared && is_overtaken(claim)));
+        let cause = match claim {
+            Some(claim) if claim.value == desired && !claim.pending => Cause::Drift,
+            None if shared && observed.is_some() && self.force => Cause::Forced,
+            None if shared && observed.is_some() => return Resolution::Conflict,
+            _ => Cause::Change,
+        };
+        let mut reverts = claim.filter(|claim| claim.value == desired).map_or(0, |c| c.reverts);
+        if shared
+            && cause == Cause::Drift
+            && matches!(field.kind, FieldKind::Tag | FieldKind::Attribute)
+        {
+            if reverts >= MOST_REVERTS && !self.force {
+                return Resolution::Contested;
+            }
+            reverts = if self.force { 0 } else { reverts + 1 };
+        }
+        let prior = match claim {
+            // A target that had to be registered again is no longer one that lbctl found.
+            Some(claim) if field.kind != FieldKind::Target => claim.prior.clone(),
+            _ => observed.cloned(),
+        };
+        let claim = Some(Claim { reverts, ..Claim::new(desired, prior) });
+        Resolution::Write { to: Some(desired.to_owned()), cause, claim }
+    }
+
+    fn let_go(&self, field: &Field, claim: &Claim, sides: &Sides) -> Resolution {
+        let Some(observed) = &sides.observed else { return Resolution::Note(None) };
+        let as_left = *observed == claim.value || claim.replacing.as_ref() == Some(observed);
+        if !as_left || self.claim_of_another(field, observed).is_some() {
+            return Resolution::Note(None);
+        }
+        let default = sides.default.as_ref().filter(|_| self.entry.ownership.is_created());
+        let to = match field.kind {
+            FieldKind::Target => None,
+            _ => default.or(claim.prior.as_ref()),
+        };
+        if to == Some(observed) || (to.is_none() && !field.kind.has_members()) {
+            return Resolution::Note(None);
+        }
+        Resolution::Write { to: to.cloned(), cause: Cause::Unset, claim: None }
+    }
+
+    fn claim_of_another(&self, field: &Field, value: &str) -> Option<&Claim> {
+        let mut claims = self.others.iter().filter_map(|other| other.claims.get(field));
+        claims.find(|claim| claim.value == value)
+    }
+}
+
+impl Sides {
+    pub fn new<T: Display>(desired: Option<T>, observed: T) -> Self {
+        let desired = desired.map(|value| value.to_string());
+        Self { desired, observed: Some(observed.to_string()), default: None }
+    }
+
+    pub fn or_back_to(self, default: impl Display) -> Self {
+        Self { default: Some(default.to_string()), ..self }
+    }
+}
+
+impl<K> Decision<K> {
+    pub fn removes(&self) -> bool {
+        self.change.desired.is_none()
+    }
+
+    /// The claim to record before the write is sent. Letting go needs none: the old claim
+    /// stays until the write has landed.
+    pub fn intent(&self) -> Option<Claim> {
+        let claim = self.claim.clone()?;
+        // A revert is counted when it has been answered, so that a crash does not count as one.
+        let reverts = claim.reverts.saturating_sub(u8::from(self.cause == Cause::Drift));
+        Some(Claim { pending: true, replacing: self.change.observed.clone(), reverts, ..claim })
+    }
+}
+
+/// Why these fields are written, in a few words.
+pub fn reason<K>(decisions: &[Decision<K>]) -> String {
+    let causes: BTreeSet<Cause> = decisions.iter().map(|decision| decision.cause).collect();
+    crate::model::join(causes.into_iter().map(|cause| match cause {
+        Cause::Change => "the Service asks for a change",
+        Cause::Drift => "drift from what lbctl set",
+        Cause::Forced => "taken with --force-conflicts",
+        Cause::Unset => "no longer asked for",
+    }))
+}
+
+/// The value that a setting has once the decisions are written.
+pub fn outcome<K: PartialEq, T: std::str::FromStr>(
+    decisions: &[Decision<K>],
+    key: &K,
+    observed: T,
+) -> T {
+    let decision = decisions.iter().find(|decision| decision.key == *key);
+    decision.and_then(|decision| decision.change.desired.as_ref()?.parse().ok()).unwrap_or(observed)
+}

@@ -1,0 +1,176 @@
+//! Joins drafts into one plan, whose order comes from the edges between their steps.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BinaryHeap, HashMap},
+};
+
+use petgraph::{
+    Direction::{Incoming, Outgoing},
+    graph::{DiGraph, NodeIndex},
+};
+
+use super::{
+    Draft, Plan, Scope, Step,
+    draft::{Drafted, Signal},
+};
+use crate::model::{Owner, limit_findings};
+
+type Steps = DiGraph<Drafted, ()>;
+
+impl Plan {
+    pub fn assemble(scope: Scope, drafts: impl IntoIterator<Item = Draft>) -> Self {
+        let mut sections = BTreeMap::new();
+        let drafts = Vec::from_iter(drafts);
+        let mut graph = Steps::with_capacity(drafts.iter().map(|it| it.steps.len()).sum(), 0);
+        for Draft { owner, mut section, steps, .. } in drafts {
+            if owner != Owner::Cluster {
+                limit_findings(&mut section.findings);
+            }
+            let idle = steps.is_empty() && section.findings.is_empty();
+            if owner != Owner::Cluster || !idle {
+                let joined: &mut super::Section = sections.entry(owner).or_default();
+                let earlier = std::mem::replace(joined, section);
+                joined.findings.splice(0..0, earlier.findings);
+            }
+            add_draft(&mut graph, steps);
+        }
+        add_signals(&mut graph);
+        Self { scope, sections, steps: in_order(graph), next_apply: None }
+    }
+}
+
+fn add_draft(graph: &mut Steps, steps: Vec<Drafted>) {
+    let first = graph.node_count();
+    let mut edges = Vec::new();
+    for mut drafted in steps {
+        let after = std::mem::take(&mut drafted.step.after);
+        let node = graph.add_node(drafted);
+        edges.extend(after.into_iter().map(|place| (NodeIndex::new(first + place), node)));
+    }
+    for (before, after) in edges {
+        graph.add_edge(before, after, ());
+    }
+}
+
+fn add_signals(graph: &mut Steps) {
+    let mut emitters: HashMap<Signal, Vec<NodeIndex>> = HashMap::new();
+    for node in graph.node_indices() {
+        for signal in std::mem::take(&mut graph[node].emits) {
+            emitters.entry(signal).or_default().push(node);
+        }
+    }
+    for node in graph.node_indices() {
+        for signal in std::mem::take(&mut graph[node].awaits) {
+            for &emitter in emitters.get(&signal).into_iter().flatten() {
+                graph.add_edge(emitter, node, ());
+            }
+        }
+    }
+}
+
+/// A topological order that keeps to the order of drafting where it can, so that a plan reads
+/// the same every time. Steps on a cycle, which would be a bug in a planner, are left out.
+fn sort(graph: &Steps) -> Vec<NodeIndex> {
+    let mut waiting_on: Vec<usize> =
+        graph.node_indices().map(|node| graph.neighbors_directed(node, Incoming).count()).collect();
+    let free = graph.node_indices().filter(|node| waiting_on[node.index()] == 0);
+    let mut ready: BinaryHeap<_> = free.map(Reverse).collect();
+    let mut order = Vec::new();
+    while let Some(Reverse(node)) = ready.pop() {
+        order.push(node);
+        for next in graph.neighbors_directed(node, Outgoing) {
+            waiting_on[next.index()] -= 1;
+            if waiting_on[next.index()] == 0 {
+                ready.push(Reverse(next));
+            }
+        }
+    }
+    order
+}
+
+fn in_order(mut graph: Steps) -> Vec<Step> {
+    let mut places = vec![None; graph.node_count()];
+    for (place, node) in sort(&graph).into_iter().enumerate() {
+        places[node.index()] = Some(place);
+        let before: Vec<NodeIndex> = graph.neighbors_directed(node, Incoming).collect();
+        let in_the_way = |other: &&NodeIndex| {
+            let Drafted { step, dispensable, .. } = &graph[**other];
+            step.withheld.is_some() && !dispensable
+        };
+        if let Some(&other) = before.iter().find(in_the_way) {
+            let why = graph[other].step.withheld.clone();
+            graph[node].step.withheld = graph[node].step.withheld.take().or(why);
+            graph[node].dispensable = false;
+        }
+        let mut after: Vec<usize> =
+            before.iter().filter_map(|other| places[other.index()]).collect();
+        after.sort_unstable();
+        after.dedup();
+        graph[node].step.after = after;
+    }
+    debug_assert!(places.iter().all(Option::is_some), "steps wait for each other");
+    let (nodes, _) = graph.into_nodes_edges();
+    let mut steps: Vec<Step> = nodes.into_iter().map(|node| node.weight.step).collect();
+    let sorted = places.iter().flatten().count();
+    let stuck = places.iter_mut().zip(&mut steps).filter(|(place, _)| place.is_none());
+    for ((place, step), at_the_end) in stuck.zip(sorted..) {
+        step.withheld = Some("its steps wait for each other".into());
+        *place = Some(at_the_end);
+    }
+    rearrange(&mut steps, places.into_iter().flatten().collect());
+    steps
+}
+
+/// Moves each item to its place, without the copy of them all that sorting would make.
+fn rearrange<T>(items: &mut [T], mut places: Vec<usize>) {
+    for at in 0..items.len() {
+        while places[at] != at {
+            let to = places[at];
+            items.swap(at, to);
+            places.swap(at, to);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{
+        engine::{Verb, Withholding},
+        model::{Kind, LedgerId, Resource, ServiceId},
+    };
+
+    fn plan(switch_off: Option<Withholding>) -> Plan {
+        let opened = || [Signal("opened".into())];
+        let named = |name| Resource::new(Kind::Target, name);
+        let mut web = Draft::new((&ServiceId::new("shop", "web")).into());
+        let register = web.step(Verb::Update, &named("register"), "").awaits(opened()).add();
+        web.step(Verb::Update, &named("deregister"), "").after([register]).add();
+        web.step(Verb::Update, &named("tag"), "").add();
+        let mut cluster = Draft::new(Owner::Cluster);
+        cluster.step(Verb::Update, &named("authorize"), "").emits(opened()).add();
+        cluster.withhold(|_| switch_off.map(|how| ("off".to_owned(), how)));
+        let ledger = LedgerId::not_yet_known();
+        let scope = Scope { account: None, region: None, cluster: "prod".into(), ledger };
+        Plan::assemble(scope, [web, cluster])
+    }
+
+    fn pending(plan: &Plan) -> Vec<&str> {
+        let steps = plan.steps.iter().filter(|step| step.is_pending());
+        steps.map(|step| step.resource.name.as_str()).collect()
+    }
+
+    #[test]
+    fn signals_order_steps_across_drafts() {
+        let plan = plan(None);
+        assert_eq!(pending(&plan), ["tag", "authorize", "register", "deregister"]);
+        assert_eq!((&plan.steps[2].after, &plan.steps[3].after), (&vec![1], &vec![2]));
+    }
+
+    #[test]
+    fn a_withheld_step_takes_its_dependents_with_it_unless_dispensable() {
+        assert_eq!(pending(&plan(Some(Withholding::WithDependents))), ["tag"]);
+        assert_eq!(pending(&plan(Some(Withholding::Alone))), ["tag", "register", "deregister"]);
+    }
+}

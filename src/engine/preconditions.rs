@@ -1,0 +1,79 @@
+//! Finds the reasons not to plan a Service at all. They are the same in every cloud, and finding
+//! them takes no call.
+
+use super::{Goal, Request};
+use crate::{
+    ledger::{Records, UnreadableRecord},
+    model::{Change, Code, Field, Finding, LedgerId, Owner, Resource, ServiceId},
+};
+
+/// Returns the finding that takes the place of the Service's plan, if there is one.
+pub fn refusal(service: &ServiceId, request: &Request, records: &Records) -> Option<Finding> {
+    let (goal, subject) = (request.goals.get(service)?, Resource::service(service));
+    if let Some(unreadable) = records.unreadable_record(&service.into()) {
+        return Some(unreadable_record(&subject, unreadable));
+    }
+    // A release leaves the Service's node rules in the cluster's record.
+    if let (Goal::Release(_), Some(unreadable)) = (goal, records.unreadable_record(&Owner::Cluster))
+    {
+        return Some(unreadable_record(&subject, unreadable));
+    }
+    if let Some(other) = records.other_ledger_of(&service.into())
+        && !matches!(goal, Goal::Adopt(_))
+    {
+        return Some(other_ledgers_record(service, other, records));
+    }
+    let is_deleting = request.objects.services.get(service).is_some_and(|service| service.deleting);
+    (is_deleting && *goal == Goal::Serve).then(|| {
+        let message = "the Service is being deleted, so lbctl creates and changes nothing for it";
+        let remedy = format!(
+            "let the controller remove what lbctl made, or run `lbctl apply --destroy --service {service}`"
+        );
+        Finding::warning(Code::BeingDeleted, &subject, message, remedy)
+    })
+}
+
+/// Returns the blocker for whatever depends on a record that cannot be read.
+pub fn unreadable_record(resource: &Resource, unreadable: &UnreadableRecord) -> Finding {
+    let remedy =
+        "restore or correct that record; or delete it, and lbctl finds what it made by its tags";
+    Finding::blocker(Code::UnreadableRecord, resource, unreadable.to_string(), remedy)
+}
+
+/// Returns the blocker for a Service whose record was copied from another ledger.
+pub fn other_ledgers_record(service: &ServiceId, other: &LedgerId, records: &Records) -> Finding {
+    let load_balancer = records.of(service).and_then(|record| record.load_balancer());
+    let name = load_balancer.map_or("NAME", |entry| &entry.name);
+    let message = "another ledger manages this Service, according to its record or its tags. That \
+                   ledger's cluster may still be serving it, so lbctl changes nothing";
+    let remedy = format!(
+        "if this cluster replaces that one, transfer the Service with `lbctl adopt --nlb {name} \
+         --service {service}`; if this cluster is a copy, delete the record from its ledger"
+    );
+    Finding::blocker(Code::OtherLedger, &Resource::service(service), message, remedy)
+        .about(Change::between(Field::setting("ledger"), other, &records.ledger))
+}
+
+/// Returns the blocker for a resource that the record calls lbctl's and its live tags do not.
+pub fn stale_record(service: &ServiceId, resource: &Resource, evidence: &str) -> Finding {
+    let message = format!(
+        "the ledger says that lbctl owns it, but {evidence}. The ledger may have been restored \
+         from an older backup, so lbctl deletes nothing"
+    );
+    let remedy = format!(
+        "run `lbctl release --service {service}` to forget the record and leave everything as it \
+         is; `lbctl adopt --owned` can then give it to lbctl again"
+    );
+    Finding::blocker(Code::StaleRecord, resource, message, remedy)
+}
+
+/// Returns the blocker for a deletion that rests on the record alone, with no operator behind it.
+pub fn unconfirmed_removal(service: &ServiceId, resource: &Resource, reason: &str) -> Finding {
+    let message =
+        format!("{reason}, so only an operator can confirm that the record is still right");
+    let remedy = format!(
+        "run `lbctl apply --destroy --service {service}`, or keep everything with `lbctl release \
+         --service {service}`"
+    );
+    Finding::blocker(Code::NoConsent, resource, message, remedy)
+}

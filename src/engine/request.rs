@@ -1,0 +1,96 @@
+//! What a front end asks a provider to plan.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    k8s::Objects,
+    ledger::OnDelete,
+    model::{Makers, ServiceId, keywords},
+};
+
+#[derive(Debug, Clone)]
+pub struct Request {
+    /// To be destroyed or released, a Service need not be among the objects.
+    pub goals: BTreeMap<ServiceId, Goal>,
+    pub objects: Objects,
+    pub options: Options,
+    pub makers: Makers,
+    /// Unix seconds. The planner reads no clock.
+    pub now: i64,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(rename_all = "kebab-case")]
+pub enum Goal {
+    /// Make the cloud as the Service asks.
+    Serve,
+    /// Record and tag, and change nothing else.
+    Adopt(Adoption),
+    /// What deleting the Service does.
+    Destroy,
+    /// Let go, and leave everything serving.
+    Release(Option<Successor>),
+}
+
+impl Goal {
+    /// Whether it takes the Service from another controller, or gives it to one.
+    pub fn moves_service(&self) -> bool {
+        matches!(
+            self,
+            Self::Adopt(Adoption { take_over: true, .. }) | Self::Release(Some(Successor::Lbc))
+        )
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(rename_all = "kebab-case")]
+pub struct Adoption {
+    /// The load balancer's ARN, id or name.
+    #[serde(rename = "balancer")]
+    pub load_balancer: String,
+    /// `--owned`, with what happens when the Service goes. Absent for a shared adoption.
+    pub owned: Option<OnDelete>,
+    pub take_over: bool,
+    pub from_service: Option<ServiceId>,
+}
+
+keywords! {
+    /// Who gets a released load balancer.
+    Successor {
+        Terraform = "terraform",
+        CloudFormation = "cloudformation",
+        Lbc = "lbc",
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default, rename_all = "kebab-case")]
+pub struct Options {
+    pub consent: Consent,
+    pub no_tags: bool,
+    pub fix_tags: bool,
+    pub force_conflicts: bool,
+    /// A hand-over need not wait for LBC's caches to expire: it was restarted, or is not running.
+    pub no_wait: bool,
+    /// Also work out each Service's graph and basis, which few callers need.
+    #[serde(skip)]
+    pub detail: bool,
+}
+
+/// Who stands behind a request, which decides what it may adopt.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(rename_all = "kebab-case")]
+pub enum Consent {
+    /// An operator named these Services.
+    Operator,
+    /// The controller or `-A`: only what tags or `lbctl.toml` allow.
+    #[default]
+    #[serde(rename = "standing")]
+    Unattended,
+}

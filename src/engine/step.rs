@@ -1,0 +1,159 @@
+//! One line of a plan.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    k8s::migration::KubeWrite,
+    ledger::{Edit, Record},
+    model::{Change, FieldKind, Key, Owner, Resource, keywords},
+};
+
+keywords! {
+    Verb {
+        Adopt = "adopt",
+        FixTags = "fix-tags",
+        Create = "create",
+        Update = "update",
+        /// Moves a listener from one target group to another.
+        Replace = "replace",
+        Wait = "wait",
+        Delete = "delete",
+        Release = "release",
+        /// Bookkeeping in the ledger. It does not count as a pending change.
+        Record = "record",
+    }
+}
+
+keywords! {
+    Impact {
+        Harmless = "harmless",
+        /// May cut connections.
+        Disruptive = "disruptive",
+        /// Cannot be undone.
+        Destructive = "destructive",
+    }
+}
+
+/// What a step does outside the ledger.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Action {
+    Aws(crate::aws::model::Write),
+    AwsWait(crate::aws::model::Condition),
+    Exoscale(crate::exoscale::model::Write),
+    Kube(KubeWrite),
+}
+
+impl From<crate::aws::model::Write> for Action {
+    fn from(write: crate::aws::model::Write) -> Self {
+        Self::Aws(write)
+    }
+}
+
+impl From<KubeWrite> for Action {
+    fn from(write: KubeWrite) -> Self {
+        Self::Kube(write)
+    }
+}
+
+impl From<crate::exoscale::model::Write> for Action {
+    fn from(write: crate::exoscale::model::Write) -> Self {
+        Self::Exoscale(write)
+    }
+}
+
+impl From<crate::aws::model::Condition> for Action {
+    fn from(condition: crate::aws::model::Condition) -> Self {
+        Self::AwsWait(condition)
+    }
+}
+
+/// How long a step may take to become possible, and what follows if it does not.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Timeout {
+    FailAfter { seconds: u64 },
+    ProceedAfter { seconds: u64 },
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Step {
+    /// Whose record its edits go to.
+    pub owner: Owner,
+    pub verb: Verb,
+    pub resource: Resource,
+    /// Why, in a few words that follow the resource's name.
+    pub reason: String,
+    pub impact: Impact,
+    pub changes: Vec<Change>,
+    /// The other fields that the action sets, such as defaults and ownership tags.
+    pub implied: Vec<Change>,
+    /// Why it will not run, if it will not.
+    pub withheld: Option<String>,
+    /// The steps that must succeed first, as places in the plan. All come before this one.
+    pub after: Vec<usize>,
+    /// Recorded before the action, and taken back if the cloud refuses it.
+    pub intent: Vec<Edit>,
+    pub action: Option<Action>,
+    /// Recorded once the action has succeeded.
+    pub result: Vec<Edit>,
+    /// The resource that the action creates, which later steps name by its placeholder.
+    pub makes: Option<Key>,
+    pub timeout: Timeout,
+}
+
+impl Step {
+    /// Whether it is a change that an apply would make.
+    pub fn is_pending(&self) -> bool {
+        self.withheld.is_none() && self.verb != Verb::Record
+    }
+
+    /// What a run in which it succeeds records, in order.
+    pub fn edits(&self) -> impl Iterator<Item = &Edit> {
+        self.intent.iter().chain(&self.result)
+    }
+
+    pub fn simulate(&self, record: &mut Record) {
+        self.edits().for_each(|edit| record.edit(edit.clone()));
+    }
+
+    /// Returns every field that the step sets.
+    pub fn all_changes(&self) -> impl Iterator<Item = &Change> {
+        self.changes.iter().chain(&self.implied)
+    }
+
+    /// Returns whether an apply would send traffic elsewhere or cut it with this step.
+    pub fn affects_traffic(&self) -> bool {
+        let removes_target =
+            |change: &Change| change.field.kind == FieldKind::Target && change.desired.is_none();
+        self.is_pending()
+            && (self.impact != Impact::Harmless
+                || self.verb == Verb::Replace
+                || self.changes.iter().any(removes_target))
+    }
+
+    /// Whether a report shows it. Bookkeeping is shown only where it names a field.
+    pub fn is_shown(&self) -> bool {
+        self.verb != Verb::Record || !self.changes.is_empty()
+    }
+
+    /// Whether it only keeps targets in step with endpoints, which a saved plan does afresh.
+    pub fn is_membership(&self) -> bool {
+        let targets_only = self.changes.iter().all(|change| change.field.kind == FieldKind::Target);
+        targets_only && !self.changes.is_empty() && self.verb != Verb::Adopt
+    }
+}
+
+const PLACEHOLDER_START: &str = "<new:";
+
+pub fn is_placeholder(id: &str) -> bool {
+    id.starts_with(PLACEHOLDER_START)
+}
+
+/// Stands for the id of a resource until the step that creates it has run.
+pub fn placeholder(owner: &Owner, key: &Key) -> String {
+    format!("{PLACEHOLDER_START}{owner}:{key}>")
+}
+
+/// Stands for the DNS name or address of a load balancer in the same way.
+pub fn address_placeholder(owner: &Owner, key: &Key) -> String {
+    format!("{PLACEHOLDER_START}{owner}:{key}:address>")
+}

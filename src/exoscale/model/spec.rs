@@ -1,0 +1,148 @@
+//! What a Service asks of Exoscale.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use super::{HealthCheck, Labels, PoolId, Port, Settings};
+use crate::{
+    ledger::OnDelete,
+    model::{Field, keywords},
+};
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct Spec {
+    /// The existing load balancer that it names, if any.
+    pub reference: Option<Reference>,
+    /// The load balancer is someone else's: it is never created, edited or deleted.
+    pub external: bool,
+    pub name: Option<String>,
+    pub default_name: String,
+    pub description: Option<String>,
+    /// `loadBalancerIP`.
+    pub address: Option<String>,
+    pub on_delete: Option<OnDelete>,
+    pub pool: PoolSource,
+    /// It asks for source ranges, which an Exoscale load balancer cannot enforce.
+    pub restricted: bool,
+    pub listeners: Vec<ListenerSpec>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub enum Reference {
+    IdOrName(String),
+    Labels(Labels),
+}
+
+/// Where the instance pool comes from.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub enum PoolSource {
+    Id(PoolId),
+    Sks { cluster: String, nodepool: String },
+    Nodes,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+pub struct ListenerSpec {
+    pub port: Port,
+    /// What the Service states or implies.
+    pub stated: SettingValues,
+    /// What a new listener gets for the rest.
+    pub defaults: SettingValues,
+    /// It needs a nodePort that Kubernetes has yet to allocate.
+    pub awaits_node_port: bool,
+}
+
+impl ListenerSpec {
+    /// The settings of a new listener.
+    pub fn settings(&self) -> Settings {
+        let mut settings = Settings {
+            name: String::new(),
+            description: String::new(),
+            protocol: self.port.protocol,
+            port: self.port.number,
+            target_port: 0,
+            strategy: String::new(),
+            healthcheck: HealthCheck::default(),
+        };
+        for (setting, value) in self.defaults.iter().chain(&self.stated) {
+            setting.set(&mut settings, value);
+        }
+        settings
+    }
+}
+
+/// Values as the merge compares them: numbers in decimal, and durations in seconds.
+pub type SettingValues = BTreeMap<Setting, String>;
+
+keywords! {
+    /// One of a listener's settings.
+    Setting {
+        Name = "name",
+        Description = "description",
+        Port = "port",
+        Protocol = "protocol",
+        TargetPort = "target-port",
+        Strategy = "strategy",
+        HealthMode = "healthcheck-mode",
+        HealthPort = "healthcheck-port",
+        HealthUri = "healthcheck-uri",
+        HealthInterval = "healthcheck-interval",
+        HealthTimeout = "healthcheck-timeout",
+        HealthRetries = "healthcheck-retries",
+    }
+}
+
+impl Setting {
+    pub fn field(self) -> Field {
+        Field::setting(self.as_str())
+    }
+
+    /// Whether it decides where traffic goes.
+    pub fn routes(self) -> bool {
+        matches!(self, Self::Port | Self::Protocol | Self::TargetPort)
+    }
+
+    pub fn get(self, settings: &Settings) -> String {
+        let check = &settings.healthcheck;
+        match self {
+            Self::Name => settings.name.clone(),
+            Self::Description => settings.description.clone(),
+            Self::Port => settings.port.to_string(),
+            Self::Protocol => settings.protocol.to_string(),
+            Self::TargetPort => settings.target_port.to_string(),
+            Self::Strategy => settings.strategy.clone(),
+            Self::HealthMode => check.mode.clone(),
+            Self::HealthPort => check.port.to_string(),
+            Self::HealthUri => check.uri.clone(),
+            Self::HealthInterval => check.interval.to_string(),
+            Self::HealthTimeout => check.timeout.to_string(),
+            Self::HealthRetries => check.retries.to_string(),
+        }
+    }
+
+    /// A value that [`Self::get`] could not have returned changes nothing.
+    pub fn set(self, settings: &mut Settings, value: &str) {
+        fn put<T: std::str::FromStr>(field: &mut T, value: &str) {
+            if let Ok(value) = value.parse() {
+                *field = value;
+            }
+        }
+
+        let check = &mut settings.healthcheck;
+        match self {
+            Self::Name => put(&mut settings.name, value),
+            Self::Description => put(&mut settings.description, value),
+            Self::Port => put(&mut settings.port, value),
+            Self::Protocol => put(&mut settings.protocol, value),
+            Self::TargetPort => put(&mut settings.target_port, value),
+            Self::Strategy => put(&mut settings.strategy, value),
+            Self::HealthMode => put(&mut check.mode, value),
+            Self::HealthPort => put(&mut check.port, value),
+            Self::HealthUri => put(&mut check.uri, value),
+            Self::HealthInterval => put(&mut check.interval, value),
+            Self::HealthTimeout => put(&mut check.timeout, value),
+            Self::HealthRetries => put(&mut check.retries, value),
+        }
+    }
+}

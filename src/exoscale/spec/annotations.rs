@@ -1,0 +1,147 @@
+//! Every annotation of Exoscale's cloud controller, declared once for parsing, suggestions and
+//! docs/exoscale-annotations.md. Its comment is its line in that page.
+
+use std::fmt;
+
+use jiff::SignedDuration;
+
+use crate::{
+    exoscale::model::Setting,
+    model::{ParseError, join},
+};
+
+pub const PREFIX: &str = "service.beta.kubernetes.io/exoscale-loadbalancer-";
+const LONGEST_TEXT: usize = 255;
+
+#[derive(Debug)]
+pub struct Annotation {
+    /// What follows the prefix.
+    pub name: &'static str,
+    pub form: Form,
+    /// The listener setting that it states, if it is that simple.
+    pub setting: Option<Setting>,
+    /// As it would be written. Absent where the default depends on the Service.
+    pub default: Option<&'static str>,
+    /// Only the reference reads it.
+    #[cfg(test)]
+    pub meaning: &'static str,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Form {
+    Name,
+    Text,
+    Uuid,
+    Flag,
+    Choice(&'static [&'static str]),
+    Number(u16, u16),
+    Seconds(u16, u16),
+}
+
+macro_rules! annotations {
+    ($(#[doc = $meaning:literal] $constant:ident: $name:literal, $form:expr, $setting:expr, $default:expr;)+) => {
+        $(#[doc = $meaning]
+        pub const $constant: Annotation = Annotation {
+            name: $name,
+            form: $form,
+            setting: $setting,
+            default: $default,
+            #[cfg(test)]
+            meaning: $meaning,
+        };)+
+
+        pub const ALL: &[Annotation] = &[$($constant),+];
+    };
+}
+
+annotations! {
+    /// An existing load balancer. It wins over `name`. lbctl never writes it back.
+    ID: "id", Form::Uuid, None, None;
+    /// The load balancer's name. Without it, `k8s-<UID>`.
+    NAME: "name", Form::Name, None, None;
+    /// The load balancer's description.
+    DESCRIPTION: "description", Form::Text, None, Some("");
+    /// The load balancer, named by `id` or `name`, is shared: never created or edited, and deleted only if it is an orphan of lbctl's.
+    EXTERNAL: "external", Form::Flag, None, Some("false");
+    /// The listener's name, for a Service with one port. Without it, `<UID>-<port>[-udp]`.
+    LISTENER_NAME: "service-name", Form::Name, Some(Setting::Name), None;
+    /// The listener's description, for a Service with one port.
+    LISTENER_DESCRIPTION: "service-description", Form::Text, Some(Setting::Description), Some("");
+    /// How connections are spread.
+    STRATEGY: "service-strategy", Form::Choice(&["round-robin", "source-hash", "maglev-hash"]),
+        Some(Setting::Strategy), Some("round-robin");
+    /// The instance pool that gets the traffic. Without it, the pool that the nodes are in.
+    POOL: "service-instancepool-id", Form::Uuid, None, None;
+    /// The SKS cluster that has the nodepool. With it, the pool is never inferred.
+    SKS_CLUSTER: "sks-cluster-name", Form::Name, None, None;
+    /// The nodepool that gets the traffic, in any case. It wins over the pool's id.
+    SKS_NODEPOOL: "service-sks-nodepool-name", Form::Name, None, None;
+    /// The health check's protocol.
+    HEALTH_MODE: "service-healthcheck-mode", Form::Choice(&["tcp", "http", "https"]),
+        Some(Setting::HealthMode), Some("tcp");
+    /// Its port. Without it, the nodePort, or `healthCheckNodePort` if the policy is `Local`.
+    HEALTH_PORT: "service-healthcheck-port", Form::Number(1, 65535), Some(Setting::HealthPort), None;
+    /// Its path, for `http` and `https`.
+    HEALTH_URI: "service-healthcheck-uri", Form::Text, Some(Setting::HealthUri), Some("");
+    /// The time between checks.
+    HEALTH_INTERVAL: "service-healthcheck-interval", Form::Seconds(5, 300),
+        Some(Setting::HealthInterval), Some("10s");
+    /// How long a check may take; at most the interval.
+    HEALTH_TIMEOUT: "service-healthcheck-timeout", Form::Seconds(2, 60),
+        Some(Setting::HealthTimeout), Some("5s");
+    /// How often a failed check is tried again.
+    HEALTH_RETRIES: "service-healthcheck-retries", Form::Number(1, 20),
+        Some(Setting::HealthRetries), Some("1");
+}
+
+impl Annotation {
+    pub fn key(&self) -> String {
+        self.to_string()
+    }
+}
+
+impl fmt::Display for Annotation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{PREFIX}{}", self.name)
+    }
+}
+
+impl Form {
+    /// The value as the API spells it.
+    pub fn read(self, text: &str) -> Result<String, ParseError> {
+        let within = |number: i64, low: u16, high: u16| {
+            (i64::from(low)..=i64::from(high)).contains(&number).then(|| number.to_string())
+        };
+        let fits = text.chars().count() <= LONGEST_TEXT;
+        let value = match self {
+            Self::Name => (fits && !text.is_empty()).then(|| text.to_owned()),
+            Self::Text => fits.then(|| text.to_owned()),
+            Self::Uuid => is_uuid(text).then(|| text.to_ascii_lowercase()),
+            Self::Flag => text.to_ascii_lowercase().parse().ok().map(|flag: bool| flag.to_string()),
+            Self::Choice(words) => words.contains(&text).then(|| text.to_owned()),
+            Self::Number(low, high) => text.parse().ok().and_then(|n| within(n, low, high)),
+            Self::Seconds(low, high) => {
+                let duration = text.parse::<SignedDuration>().ok();
+                duration.and_then(|duration| within(duration.as_secs(), low, high))
+            }
+        };
+        value.ok_or_else(|| ParseError::new(text, self.expected()))
+    }
+
+    pub fn expected(self) -> String {
+        match self {
+            Self::Name => format!("text of 1 to {LONGEST_TEXT} characters"),
+            Self::Text => format!("text of up to {LONGEST_TEXT} characters"),
+            Self::Uuid => "a UUID".to_owned(),
+            Self::Flag => "true or false".to_owned(),
+            Self::Choice(words) => format!("one of {}", join(words)),
+            Self::Number(low, high) => format!("a number from {low} to {high}"),
+            Self::Seconds(low, high) => format!("a duration from {low}s to {high}s"),
+        }
+    }
+}
+
+fn is_uuid(text: &str) -> bool {
+    text.split('-').map(str::len).eq([8, 4, 4, 4, 12])
+        && text.chars().all(|c| c == '-' || c.is_ascii_hexdigit())
+}

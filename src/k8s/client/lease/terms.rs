@@ -1,0 +1,211 @@
+//! What a Lease object says, and what each claimant may do about it. No I/O.
+
+use std::time::Duration;
+
+use k8s_openapi::{
+    api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime, jiff::Timestamp,
+};
+use kube::ResourceExt;
+
+use super::{Candidate, Role};
+
+/// A command that waits for the Lease.
+const WANTED_BY: &str = "lbctl.io/wanted-by";
+/// The replica that yielded to a command. It has warm state, so it gets the Lease back.
+const LENT_BY: &str = "lbctl.io/lent-by";
+/// How long a free Lease is kept for either of them, who may have died.
+const RESERVATION: Duration = Duration::from_secs(6);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum LeaseAction {
+    Take,
+    Ask,
+    Wait,
+}
+
+/// One attempt by a claimant to hold the Lease.
+#[derive(Debug, Clone)]
+pub struct Candidacy {
+    pub candidate: Candidate,
+    /// Unique, so that a restarted process never mistakes its predecessor's hold for its own.
+    identity: String,
+}
+
+/// What changes for as long as a holder is alive. Its time is never compared with a local clock.
+pub type LeaseRenewal = (Option<String>, Option<MicroTime>);
+
+pub fn renewal(lease: &Lease) -> LeaseRenewal {
+    let renewed = lease.spec.as_ref().and_then(|spec| spec.renew_time.clone());
+    (identity(lease).map(Into::into), renewed)
+}
+
+fn identity(lease: &Lease) -> Option<&str> {
+    lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
+}
+
+/// The name of the claimant that holds it.
+pub fn holder(lease: &Lease) -> Option<&str> {
+    identity(lease).map(|identity| identity.rsplit_once('_').map_or(identity, |(name, _)| name))
+}
+
+pub fn is_wanted(lease: &Lease) -> bool {
+    lease.annotations().contains_key(WANTED_BY)
+}
+
+impl Candidacy {
+    pub fn new(candidate: &Candidate) -> Self {
+        let identity = format!("{}_{:08x}", candidate.name, fastrand::u32(..));
+        Self { candidate: candidate.clone(), identity }
+    }
+
+    pub fn holds(&self, lease: &Lease) -> bool {
+        identity(lease) == Some(&self.identity)
+    }
+
+    /// `silence` is how long the pulse has stayed the same, on this machine's monotonic clock.
+    pub fn next_move(&self, lease: &Lease, silence: Duration) -> LeaseAction {
+        let free_after = self.leader(lease);
+        match self.candidate.role {
+            // The reply to an earlier take was lost.
+            _ if self.holds(lease) => LeaseAction::Take,
+            Role::Command { .. } if silence >= free_after => LeaseAction::Take,
+            Role::Command { .. } if !is_wanted(lease) => LeaseAction::Ask,
+            Role::Controller if silence >= free_after + self.deference(lease) => LeaseAction::Take,
+            _ => LeaseAction::Wait,
+        }
+    }
+
+    /// The holder's own figure counts, since that is what it times its last write by.
+    fn leader(&self, lease: &Lease) -> Duration {
+        if identity(lease).is_none() {
+            return Duration::ZERO;
+        }
+        let seconds = lease.spec.as_ref().and_then(|spec| spec.lease_duration_seconds);
+        seconds.and_then(|s| s.try_into().ok()).map_or(self.candidate.lease, Duration::from_secs)
+    }
+
+    fn deference(&self, lease: &Lease) -> Duration {
+        let lender = lease.annotations().get(LENT_BY);
+        let reserved = is_wanted(lease) || lender.is_some_and(|name| *name != self.candidate.name);
+        if reserved { RESERVATION } else { Duration::ZERO }
+    }
+
+    pub fn take(&self, lease: &mut Lease) {
+        lease.annotations_mut().remove(WANTED_BY);
+        if self.candidate.role == Role::Controller {
+            lease.annotations_mut().remove(LENT_BY);
+        }
+        let spec = lease.spec.get_or_insert_default();
+        spec.holder_identity = Some(self.identity.clone());
+        spec.lease_duration_seconds = self.candidate.lease.as_secs().try_into().ok();
+        spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |n| n.saturating_add(1)));
+        spec.acquire_time = Some(MicroTime(Timestamp::now()));
+        spec.renew_time.clone_from(&spec.acquire_time);
+    }
+
+    pub fn ask(&self, lease: &mut Lease) {
+        lease.annotations_mut().insert(WANTED_BY.into(), self.candidate.name.clone());
+    }
+
+    // The edits below return whether they apply to the Lease as it now stands.
+
+    pub fn withdraw(&self, lease: &mut Lease) -> bool {
+        lease.annotations_mut().remove(WANTED_BY).is_some_and(|name| name == self.candidate.name)
+    }
+
+    pub fn renew(&self, lease: &mut Lease) -> bool {
+        lease.spec.get_or_insert_default().renew_time = Some(MicroTime(Timestamp::now()));
+        self.holds(lease)
+    }
+
+    pub fn release(&self, lease: &mut Lease) -> bool {
+        let held = self.holds(lease);
+        if self.candidate.role == Role::Controller && is_wanted(lease) {
+            lease.annotations_mut().insert(LENT_BY.into(), self.candidate.name.clone());
+        }
+        lease.spec.get_or_insert_default().holder_identity = None;
+        held
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const NOW: Duration = Duration::ZERO;
+
+    fn seconds(count: u64) -> Duration {
+        Duration::from_secs(count)
+    }
+
+    fn replica(name: &str) -> Candidacy {
+        Candidacy::new(&Candidate::controller(name))
+    }
+
+    fn command(name: &str) -> Candidacy {
+        Candidacy::new(&Candidate::command(name, NOW))
+    }
+
+    fn held_by(candidacy: &Candidacy) -> Lease {
+        let mut lease = Lease::default();
+        candidacy.take(&mut lease);
+        lease
+    }
+
+    #[test]
+    fn a_silent_holder_is_given_its_own_term_whatever_its_clock_says() {
+        let mut lease =
+            held_by(&Candidacy::new(&Candidate::controller("a").with_lease(seconds(60))));
+        lease.spec.as_mut().unwrap().renew_time = Some(MicroTime(Timestamp::UNIX_EPOCH));
+        assert_eq!(replica("b").next_move(&lease, seconds(59)), LeaseAction::Wait);
+        assert_eq!(replica("b").next_move(&lease, seconds(60)), LeaseAction::Take);
+        assert_eq!(command("apply").next_move(&lease, seconds(59)), LeaseAction::Ask);
+        assert_eq!(command("apply").next_move(&lease, seconds(60)), LeaseAction::Take);
+    }
+
+    #[test]
+    fn a_restarted_replica_waits_for_its_predecessor() {
+        let first = replica("a");
+        let lease = held_by(&first);
+        assert_eq!(holder(&lease), Some("a"));
+        assert_eq!(first.next_move(&lease, NOW), LeaseAction::Take);
+        assert_eq!(replica("a").next_move(&lease, NOW), LeaseAction::Wait);
+    }
+
+    #[test]
+    fn the_lease_goes_to_the_command_and_back_to_the_replica_that_lent_it() {
+        let (leader, apply) = (replica("a"), command("apply"));
+        let mut lease = held_by(&leader);
+        apply.ask(&mut lease);
+        assert_eq!(command("adopt").next_move(&lease, NOW), LeaseAction::Wait);
+
+        assert!(leader.release(&mut lease));
+        assert_eq!(replica("a").next_move(&lease, NOW), LeaseAction::Wait);
+        assert_eq!(apply.next_move(&lease, NOW), LeaseAction::Take);
+
+        apply.take(&mut lease);
+        assert!(apply.release(&mut lease));
+        assert_eq!(replica("b").next_move(&lease, NOW), LeaseAction::Wait);
+        assert_eq!(replica("a").next_move(&lease, NOW), LeaseAction::Take);
+    }
+
+    #[test]
+    fn a_command_that_died_asking_holds_nobody_up_for_long() {
+        let leader = replica("a");
+        let mut lease = held_by(&leader);
+        command("apply").ask(&mut lease);
+        leader.release(&mut lease);
+        assert_eq!(replica("b").next_move(&lease, RESERVATION), LeaseAction::Take);
+        replica("b").take(&mut lease);
+        assert!(lease.annotations().is_empty());
+    }
+
+    #[test]
+    fn nobody_renews_releases_or_withdraws_for_another() {
+        let mut lease = held_by(&replica("a"));
+        command("apply").ask(&mut lease);
+        assert!(!replica("b").renew(&mut lease.clone()));
+        assert!(!replica("b").release(&mut lease.clone()));
+        assert!(!command("adopt").withdraw(&mut lease));
+    }
+}

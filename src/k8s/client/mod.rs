@@ -1,0 +1,94 @@
+//! The Kubernetes cluster: a client, the objects that plans rest on, and a Lease.
+
+mod error;
+mod gate;
+#[cfg(test)]
+pub mod lab;
+pub mod lease;
+mod moves;
+mod objects;
+#[cfg(test)]
+mod tests;
+mod unbind;
+
+use std::{fmt::Debug, time::Duration};
+
+pub use error::{ClusterError, timed};
+pub use gate::Gate;
+use k8s_openapi::api::core::v1::Namespace;
+use kube::{
+    Api, Client, Config, Resource, ResourceExt,
+    api::{ListParams, PatchParams},
+    config::KubeConfigOptions,
+};
+pub use objects::binding_resource;
+use serde::de::DeserializeOwned;
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const PAGE: u32 = 250;
+
+#[derive(Clone)]
+pub struct Cluster {
+    client: Client,
+}
+
+impl Cluster {
+    /// Reads the kubeconfig, or else the pod's service account. It makes no call.
+    pub async fn connect(context: Option<&str>) -> Result<Self, ClusterError> {
+        let options = KubeConfigOptions { context: context.map(Into::into), ..Default::default() };
+        let config = match Config::from_kubeconfig(&options).await {
+            Ok(config) => config,
+            Err(error) => Config::incluster()
+                .ok()
+                .filter(|_| context.is_none())
+                .ok_or_else(|| ClusterError::Unconfigured(error.to_string()))?,
+        };
+        Self::with(config)
+    }
+
+    fn with(mut config: Config) -> Result<Self, ClusterError> {
+        config.connect_timeout = Some(CONNECT_TIMEOUT);
+        let client = Client::try_from(config)
+            .map_err(|error| ClusterError::Unconfigured(error::root_cause(&error)))?;
+        Ok(Self { client })
+    }
+
+    pub fn client(&self) -> Client {
+        self.client.clone()
+    }
+
+    /// The UID of `kube-system`, which lasts exactly as long as the cluster.
+    pub async fn uid(&self) -> Result<String, ClusterError> {
+        const ACTION: &str = "read the namespace kube-system, whose UID identifies the cluster";
+        let namespaces = Api::<Namespace>::all(self.client());
+        timed(ACTION, namespaces.get("kube-system")).await?.uid().ok_or_else(|| {
+            ClusterError::Unanswered { action: ACTION.into(), cause: "it has no UID".into() }
+        })
+    }
+}
+
+pub fn patch_params() -> PatchParams {
+    PatchParams { field_manager: Some("lbctl".into()), ..PatchParams::default() }
+}
+
+/// Lists every page, holding on only to what `keep` makes of each object. `what` is a plural.
+pub async fn list<K, T>(
+    api: &Api<K>,
+    what: &str,
+    params: ListParams,
+    mut keep: impl FnMut(K) -> Option<T>,
+) -> Result<Vec<T>, ClusterError>
+where
+    K: Resource + Clone + DeserializeOwned + Debug,
+{
+    let mut params = params.limit(PAGE);
+    let mut kept = Vec::new();
+    loop {
+        let page = timed(format!("list {what}"), api.list(&params)).await?;
+        kept.extend(page.items.into_iter().filter_map(&mut keep));
+        match page.metadata.continue_.filter(|token| !token.is_empty()) {
+            Some(token) => params = params.continue_token(&token),
+            None => return Ok(kept),
+        }
+    }
+}

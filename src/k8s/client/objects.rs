@@ -1,0 +1,123 @@
+//! Reads from a cluster the objects that a plan rests on.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use k8s_openapi::api::{core::v1 as core, discovery::v1::EndpointSlice};
+use kube::{
+    Api,
+    api::{ApiResource, DynamicObject, GroupVersionKind, ListParams},
+};
+
+use super::list;
+use crate::{
+    k8s::{
+        Cluster, ClusterError, Objects, convert,
+        convert::SERVICE_NAME_LABEL,
+        objects::{Binding, Node, Pod, Slice},
+    },
+    model::ServiceId,
+};
+
+/// Up to this many Services, the server picks out their slices. Beyond it, one listing is cheaper.
+const FEW: usize = 8;
+
+impl Cluster {
+    /// Every Service, of any type, and nothing else. `add_backends` completes the result.
+    pub async fn services(&self) -> Result<Objects, ClusterError> {
+        let api = Api::<core::Service>::all(self.client());
+        let services = list(&api, "Services", ListParams::default(), |object| {
+            let service = convert::service(&object);
+            Some((service.id.clone(), Arc::new(service)))
+        });
+        let services = services.await?.into_iter().collect();
+        Ok(Objects { live: true, services, ..Objects::default() })
+    }
+
+    /// Puts in the cluster's nodes and bindings, and the slices and pods of the wanted Services.
+    pub async fn add_backends(
+        &self,
+        objects: &mut Objects,
+        wanted: &BTreeSet<ServiceId>,
+    ) -> Result<(), ClusterError> {
+        let (nodes, slices, bindings) =
+            tokio::try_join!(self.nodes(), self.slices(wanted), self.bindings())?;
+        objects.live = true;
+        objects.nodes = Arc::new(nodes);
+        objects.slices = slices;
+        objects.bindings = bindings;
+        let needy = wanted.iter().filter(|service| needs_pods(service, objects));
+        let namespaces = needy.map(|service| &*service.namespace).collect();
+        objects.pods = self.pods(namespaces).await?;
+        Ok(())
+    }
+
+    async fn nodes(&self) -> Result<BTreeMap<String, Node>, ClusterError> {
+        let api = Api::<core::Node>::all(self.client());
+        let nodes = list(&api, "Nodes", ListParams::default(), |node| Some(convert::node(&node)));
+        Ok(nodes.await?.into_iter().collect())
+    }
+
+    async fn slices(
+        &self,
+        wanted: &BTreeSet<ServiceId>,
+    ) -> Result<BTreeMap<ServiceId, Vec<Arc<Slice>>>, ClusterError> {
+        let listings = if wanted.len() > FEW {
+            vec![(Api::<EndpointSlice>::all(self.client()), SERVICE_NAME_LABEL.to_owned())]
+        } else {
+            let narrow = |service: &ServiceId| {
+                let api = Api::namespaced(self.client(), &service.namespace);
+                (api, format!("{SERVICE_NAME_LABEL}={}", service.name))
+            };
+            wanted.iter().map(narrow).collect()
+        };
+        let mut slices = BTreeMap::<_, Vec<_>>::new();
+        for (api, selector) in listings {
+            let params = ListParams::default().labels(&selector);
+            let keep = |object| convert::slice(&object).filter(|(of, _)| wanted.contains(of));
+            for (service, slice) in list(&api, "EndpointSlices", params, keep).await? {
+                slices.entry(service).or_default().push(Arc::new(slice));
+            }
+        }
+        Ok(slices)
+    }
+
+    async fn pods(
+        &self,
+        namespaces: BTreeSet<&str>,
+    ) -> Result<BTreeMap<String, Pod>, ClusterError> {
+        let mut pods = BTreeMap::new();
+        for namespace in namespaces {
+            let api = Api::<core::Pod>::namespaced(self.client(), namespace);
+            pods.extend(list(&api, "Pods", ListParams::default(), |pod| convert::pod(&pod)).await?);
+        }
+        Ok(pods)
+    }
+
+    /// LBC's TargetGroupBindings. A cluster that never ran LBC has none.
+    pub async fn bindings(&self) -> Result<Vec<Binding>, ClusterError> {
+        let api = Api::<DynamicObject>::all_with(self.client(), &binding_resource());
+        let keep = |object: DynamicObject| convert::binding(&object.metadata, &object.data["spec"]);
+        match list(&api, "TargetGroupBindings", ListParams::default(), keep).await {
+            Err(error) if error.is_not_found() => Ok(Vec::new()),
+            listed => listed,
+        }
+    }
+}
+
+pub fn binding_resource() -> ApiResource {
+    ApiResource::from_gvk(&GroupVersionKind::gvk("elbv2.k8s.aws", "v1beta1", "TargetGroupBinding"))
+}
+
+/// Pods are bulky, and matter only for QUIC and for endpoints that may be awaiting lbctl's gate.
+fn needs_pods(service: &ServiceId, objects: &Objects) -> bool {
+    let quic = objects
+        .services
+        .get(service)
+        .is_some_and(|service| service.annotations.keys().any(|key| key.contains("quic")));
+    let slices = objects.slices.get(service).into_iter().flatten();
+    let mut endpoints = slices.flat_map(|slice| &slice.endpoints);
+    quic || endpoints.any(|endpoint| !endpoint.ready && !endpoint.terminating)
+}

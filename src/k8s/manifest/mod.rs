@@ -1,0 +1,236 @@
+//! Kubernetes objects from files, as people have them. docs/input.md says what is read.
+
+mod decode;
+mod files;
+#[cfg(test)]
+mod tests;
+mod tree;
+mod validate;
+
+use std::{
+    collections::{BTreeMap, btree_map},
+    path::PathBuf,
+    sync::Arc,
+};
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::de::DeserializeOwned;
+
+use self::{
+    files::Input,
+    tree::{Problem, Tree, Value},
+};
+use super::{Objects, convert, objects::Origin};
+use crate::{
+    model::join,
+    source::{InputError, InputErrors, Source, closest},
+};
+
+/// Reads files, directories and `-` for standard input.
+pub fn load(paths: &[PathBuf]) -> Result<Objects, InputErrors> {
+    let mut loader = Loader::default();
+    for input in files::expand(paths) {
+        match input.and_then(|input| Ok((input.open()?, input))) {
+            Ok((source, input)) => loader.source(&source, !matches!(input, Input::Found(_))),
+            Err(fault) => loader.faults.push(fault),
+        }
+    }
+    let names = paths.iter().map(|path| match path.to_string_lossy() {
+        dash if dash == "-" => "standard input".into(),
+        name => name,
+    });
+    loader.finish(&join(names))
+}
+
+/// Reads one file's text.
+#[cfg(test)]
+pub fn parse(text: &str) -> Result<Objects, InputErrors> {
+    let mut loader = Loader::default();
+    loader.source(&Source::read("app.yaml", text.as_bytes())?, true);
+    loader.finish("app.yaml")
+}
+
+/// The kinds that lbctl reads, each with its API group and version.
+const KINDS: [(&str, &str); 5] = [
+    ("Service", "v1"),
+    ("Node", "v1"),
+    ("Pod", "v1"),
+    ("EndpointSlice", "discovery.k8s.io/v1"),
+    ("TargetGroupBinding", "elbv2.k8s.aws/v1beta1"),
+];
+
+#[derive(Default)]
+struct Loader {
+    objects: Objects,
+    faults: Vec<InputError>,
+    file: Arc<str>,
+    /// Of any kind.
+    objects_seen: usize,
+}
+
+impl Loader {
+    fn finish(mut self, names: &str) -> Result<Objects, InputErrors> {
+        // An empty pipe most often means that the command before it failed.
+        if self.objects_seen == 0 && self.faults.is_empty() {
+            let message = "holds no Kubernetes object".to_owned();
+            self.faults.push(InputError { file: names.to_owned(), line: None, message });
+        }
+        InputErrors::check(self.faults).map(|()| self.objects)
+    }
+
+    fn source(&mut self, source: &Source, named: bool) {
+        self.file = source.name.as_str().into();
+        let (before, mut stranger) = ((self.objects_seen, self.faults.len()), None);
+        tree::documents(&source.text, |document| match document {
+            Ok(Tree { value: Value::Null, .. }) => {}
+            Ok(tree) => {
+                stranger.get_or_insert(tree.line);
+                self.document(&tree, None);
+            }
+            Err(flaw) => self.flaws([flaw]),
+        });
+        if named && before == (self.objects_seen, self.faults.len()) {
+            let message = "this is no Kubernetes object, since it has no apiVersion and kind";
+            self.flaws(stranger.map(|line| (line, message.to_owned())));
+        }
+    }
+
+    fn flaws(&mut self, flaws: impl IntoIterator<Item = Problem>) {
+        let file = &self.file;
+        self.faults.extend(flaws.into_iter().map(|(line, message)| InputError {
+            file: file.to_string(),
+            line: Some(line),
+            message,
+        }));
+    }
+
+    /// `implied` is the kind and version that a typed list, such as a ServiceList, gives its items.
+    fn document(&mut self, tree: &Tree<'_>, implied: Option<(&str, &str)>) {
+        tree.items().iter().for_each(|item| self.document(item, None));
+        if let Some(again) = tree.entries().iter().filter(|entry| entry.key == "kind").nth(1) {
+            let message = "a second kind in one document; put a line of --- between objects";
+            return self.flaws([(again.line, message.to_owned())]);
+        }
+        let text = |key| tree.get(key).and_then(Tree::text);
+        let version = text("apiVersion").or(implied.map(|(_, version)| version));
+        let Some(kind) = text("kind").or(implied.map(|(kind, _)| kind)) else {
+            if tree.get("metadata").or(tree.get("spec")).is_some() {
+                self.flaws([(tree.line, "this object has no kind".to_owned())]);
+            }
+            return;
+        };
+        self.objects_seen += 1;
+        match kind.strip_suffix("List").zip(tree.get("items")) {
+            Some((kind, items)) => {
+                let implied = Some(kind).filter(|kind| !kind.is_empty()).zip(version);
+                if !matches!(items.value, Value::List(_)) {
+                    self.flaws([(items.line, "items takes a list".to_owned())]);
+                }
+                items.items().iter().for_each(|item| self.document(item, implied));
+            }
+            None => self.object(tree, kind, version.unwrap_or_default()),
+        }
+    }
+
+    fn object(&mut self, tree: &Tree<'_>, kind: &str, version: &str) {
+        if !kind.is_ascii() {
+            return self.flaws([(tree.line, format!("kind takes ASCII letters, not {kind:?}"))]);
+        }
+        let meant = closest(kind, KINDS.map(|(kind, _)| kind));
+        let Some(&(known, wanted)) = KINDS.iter().find(|(known, _)| Some(*known) == meant) else {
+            return;
+        };
+        let group = |version: &str| version.rsplit_once('/').map(|(group, _)| group.to_owned());
+        // Another API, such as Knative's, has a kind of the same name. Their groups have a dot.
+        if group(version).is_some_and(|it| it.contains('.')) && group(version) != group(wanted) {
+            return;
+        }
+        match known {
+            "TargetGroupBinding" if kind == known => self.binding(tree),
+            _ if (kind, version) != (known, wanted) => {
+                self.flaws([(tree.line, format!("write apiVersion: {wanted} and kind: {known}"))]);
+            }
+            "Service" => self.service(tree),
+            "Node" => self.node(tree),
+            "Pod" => self.pod(tree),
+            _ => self.slice(tree),
+        }
+    }
+
+    fn decode<T: DeserializeOwned>(&mut self, tree: &Tree<'_>, strict: bool) -> Option<T> {
+        let (object, flaws) = decode::decode(tree, strict);
+        self.flaws(flaws);
+        object
+    }
+
+    fn service(&mut self, tree: &Tree<'_>) {
+        self.flaws(validate::service(tree));
+        let Some(object) = self.decode(tree, true) else { return };
+        let service = convert::service(&object);
+        let id = service.id.clone();
+        match (self.objects.services.get(&id), self.objects.origins.get(&id)) {
+            (Some(first), Some(origin)) if **first != service && !id.name.is_empty() => {
+                let place = format!("{}:{}", origin.file, origin.line);
+                let message =
+                    format!("Service {id} is also at {place}, and differs; give only one");
+                self.flaws([(tree.line, message)]);
+            }
+            (Some(_), _) => {}
+            (None, _) => {
+                let origin =
+                    Origin { file: self.file.clone(), line: tree.line, lines: lines(tree) };
+                Arc::make_mut(&mut self.objects.origins).insert(id.clone(), origin);
+                self.objects.services.insert(id, service.into());
+            }
+        }
+    }
+
+    fn node(&mut self, tree: &Tree<'_>) {
+        let Some((name, node)) = self.decode(tree, false).as_ref().map(convert::node) else {
+            return;
+        };
+        let message = match Arc::make_mut(&mut self.objects.nodes).entry(name) {
+            entry if entry.key().is_empty() => "this Node has no metadata.name".to_owned(),
+            btree_map::Entry::Occupied(first) if *first.get() != node => {
+                format!("Node {} is given twice, and differs; give only one", first.key())
+            }
+            entry => {
+                entry.or_insert(node);
+                return;
+            }
+        };
+        self.flaws([(tree.line, message)]);
+    }
+
+    fn slice(&mut self, tree: &Tree<'_>) {
+        self.flaws(validate::slice(tree));
+        if let Some((id, slice)) = self.decode(tree, true).as_ref().and_then(convert::slice) {
+            self.objects.slices.entry(id).or_default().push(slice.into());
+        }
+    }
+
+    /// Few pods matter to lbctl, so a flaw in one is not worth refusing the input.
+    fn pod(&mut self, tree: &Tree<'_>) {
+        self.objects.pods.extend(decode::decode(tree, false).0.as_ref().and_then(convert::pod));
+    }
+
+    fn binding(&mut self, tree: &Tree<'_>) {
+        let metadata: Option<ObjectMeta> =
+            tree.get("metadata").and_then(|it| self.decode(it, false));
+        let text = |path: &[&str]| tree.get("spec")?.at(path)?.text();
+        let spec = serde_json::json!({
+            "serviceRef": { "name": text(&["serviceRef", "name"]) },
+            "targetGroupARN": text(&["targetGroupARN"]),
+            "targetGroupName": text(&["targetGroupName"]),
+            "multiClusterTargetGroup": text(&["multiClusterTargetGroup"]) == Some("true"),
+        });
+        self.objects.bindings.extend(metadata.and_then(|it| convert::binding(&it, &spec)));
+    }
+}
+
+/// The line of each annotation and of each field of the spec.
+fn lines(service: &Tree<'_>) -> BTreeMap<String, usize> {
+    let entries = |path: &[&str]| service.at(path).map_or(&[][..], Tree::entries).iter();
+    let annotations = entries(&["metadata", "annotations"]).map(|it| (it.key.to_string(), it.line));
+    annotations.chain(entries(&["spec"]).map(|it| (format!("spec.{}", it.key), it.line))).collect()
+}

@@ -1,0 +1,11 @@
+//! Reads Kubernetes objects from manifests or from a cluster, and writes to the cluster.
+
+pub mod client;
+pub mod convert;
+pub mod manifest;
+pub mod metadata;
+pub mod migration;
+pub mod objects;
+
+pub use client::{Cluster, ClusterError};
+pub use objects::Objects;

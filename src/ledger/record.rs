@@ -1,0 +1,440 @@
+//! Last-applied: what the ledger remembers, and the edits that change it.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    fmt,
+    ops::Not,
+    str::FromStr,
+    sync::Arc,
+};
+
+use serde::{Deserialize, Serialize};
+
+use super::role::TargetGroupRole;
+use crate::{
+    k8s::migration::Handover,
+    model::{
+        Field, FieldKind, Key, Kind, LedgerId, Owner, ServiceId, keywords,
+        network::{NodeRule, Target},
+    },
+};
+
+/// A whole ledger at one moment.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Records {
+    pub ledger: LedgerId,
+    pub by_owner: BTreeMap<Owner, Arc<Record>>,
+    pub unreadable: Vec<UnreadableRecord>,
+}
+
+/// A stored record that cannot be read. It is never overwritten.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{place}: the ledger is corrupt: {problem}")]
+pub struct UnreadableRecord {
+    /// Whose record it is, if the name that it is stored under tells.
+    pub owner: Option<Owner>,
+    /// The file or ConfigMap, and the line.
+    pub place: String,
+    pub problem: String,
+}
+
+impl Records {
+    pub fn empty(ledger: LedgerId) -> Self {
+        Self { ledger, by_owner: BTreeMap::new(), unreadable: Vec::new() }
+    }
+
+    pub fn unreadable_record(&self, owner: &Owner) -> Option<&UnreadableRecord> {
+        self.unreadable.iter().find(|record| record.owner.as_ref() == Some(owner))
+    }
+
+    /// Fails if any record cannot be read. It is for work that must know what every Service uses.
+    pub fn require_all_readable(&self) -> Result<(), UnreadableRecord> {
+        self.unreadable.first().cloned().map_or(Ok(()), Err)
+    }
+
+    /// Returns the ledger that wrote the holder's record, if that is not this ledger.
+    pub fn other_ledger_of(&self, owner: &Owner) -> Option<&LedgerId> {
+        self.by_owner.get(owner)?.ledger.as_ref().filter(|ledger| **ledger != self.ledger)
+    }
+
+    /// Returns whether the Service has a record, readable or not.
+    pub fn has(&self, service: &ServiceId) -> bool {
+        self.of(service).is_some() || self.unreadable_record(&service.into()).is_some()
+    }
+
+    /// Returns every Service that has a record, readable or not.
+    pub fn all_services(&self) -> impl Iterator<Item = &ServiceId> {
+        let unreadable =
+            self.unreadable.iter().filter_map(|record| record.owner.as_ref()?.service());
+        self.services().chain(unreadable)
+    }
+
+    /// Returns the holder's record after the edits, and the edits that take them back. A new record
+    /// says that this ledger wrote it.
+    pub fn edited(
+        &self,
+        owner: &Owner,
+        edits: impl IntoIterator<Item = Edit>,
+    ) -> (Record, Vec<Edit>) {
+        let new = || Record { ledger: Some(self.ledger.clone()), ..Record::default() };
+        let mut record = self.by_owner.get(owner).map_or_else(new, |record| Record::clone(record));
+        let mut undo = Vec::new();
+        for edit in edits {
+            undo.extend(record.undo_of(&edit));
+            record.edit(edit);
+        }
+        undo.reverse();
+        (if record.is_empty() { Record::default() } else { record }, undo)
+    }
+
+    /// Replaces the holder's record. A ledger does not keep an empty one.
+    pub fn put(&mut self, owner: Owner, record: Record) {
+        if record.is_empty() {
+            self.by_owner.remove(&owner);
+        } else {
+            self.by_owner.insert(owner, Arc::new(record));
+        }
+    }
+
+    pub fn of(&self, service: &ServiceId) -> Option<&Record> {
+        self.by_owner.get(&service.into()).map(Arc::as_ref)
+    }
+
+    pub fn cluster(&self) -> Option<&Record> {
+        self.by_owner.get(&Owner::Cluster).map(Arc::as_ref)
+    }
+
+    pub fn by_id(&self) -> IdIndex<'_> {
+        let mut id_index = HashMap::<_, Vec<_>>::new();
+        for (owner, record) in &self.by_owner {
+            for entry in record.resources.values() {
+                let Some(id) = entry.id.as_deref() else { continue };
+                id_index.entry(id).or_default().push((owner, entry));
+            }
+        }
+        IdIndex(id_index)
+    }
+
+    pub fn services(&self) -> impl Iterator<Item = &ServiceId> {
+        self.by_owner.keys().filter_map(Owner::service)
+    }
+}
+
+/// A ledger's entries by the ids of their resources.
+pub struct IdIndex<'a>(HashMap<&'a str, Vec<(&'a Owner, &'a Entry)>>);
+
+impl<'a> IdIndex<'a> {
+    /// Every holder's entry for a resource.
+    pub fn of(&self, id: &str) -> &[(&'a Owner, &'a Entry)] {
+        self.0.get(id).map_or(&[], Vec::as_slice)
+    }
+}
+
+/// All that lbctl holds for one Service, or for the cluster.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Record {
+    /// The ledger that wrote it. A record of format 1 does not say.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ledger: Option<LedgerId>,
+    /// On AWS, where its resources are. A record of format 1 does not say.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub location: Option<Location>,
+    /// `--no-tags`: adopted resources are never tagged.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub no_tags: bool,
+    /// The load balancer's DNS name or IP address.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub address: Option<String>,
+    /// Present while the last apply left nothing undone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "settled")]
+    pub applied: Option<AppliedDigest>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub handover: Option<Box<Handover>>,
+    pub resources: BTreeMap<Key, Entry>,
+}
+
+/// An AWS account and region.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields)]
+pub struct Location {
+    pub account: String,
+    pub region: String,
+}
+
+impl fmt::Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "account {} and {}", self.account, self.region)
+    }
+}
+
+/// What a Service looked like when it was last applied in full.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields)]
+pub struct AppliedDigest {
+    /// A digest of all that the Service asks, attributes and targets aside.
+    pub shape: String,
+    /// A digest of the attributes that it asks for.
+    pub attributes: String,
+}
+
+keywords! {
+    /// What happens to an owned resource when its Service goes.
+    OnDelete {
+        Delete = "delete",
+        Retain = "retain",
+    }
+}
+
+/// How far lbctl may go with a resource.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(rename_all = "kebab-case")]
+pub enum Ownership {
+    Created(OnDelete),
+    Adopted(OnDelete),
+    /// Someone else's: lbctl answers only for its claims.
+    Shared,
+}
+
+impl Ownership {
+    pub fn is_owned(self) -> bool {
+        self != Self::Shared
+    }
+
+    pub fn is_created(self) -> bool {
+        matches!(self, Self::Created(_))
+    }
+
+    /// Whether the resource goes with its Service.
+    pub fn is_deletable(self) -> bool {
+        matches!(self, Self::Created(OnDelete::Delete) | Self::Adopted(OnDelete::Delete))
+    }
+}
+
+/// One resource in a record.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Entry {
+    /// For a listener on AWS, that of its load balancer.
+    pub name: String,
+    /// Absent between the intent to create the resource and the cloud's reply.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
+    /// For a load balancer on Exoscale, whose id does not say where it is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub zone: Option<String>,
+    /// When its create was sent, in Unix seconds. Clouds show new resources late.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sent: Option<i64>,
+    pub ownership: Ownership,
+    /// For a listener: the Service that took it with `--from-service`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub moved_to: Option<ServiceId>,
+    /// For a target group: where its targets come from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(rename = "backing")]
+    pub role: Option<TargetGroupRole>,
+    /// The node rules that must stay for as long as this entry does.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    #[serde(rename = "openings")]
+    pub node_rules: BTreeSet<NodeRule>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub claims: BTreeMap<Field, Claim>,
+}
+
+impl Entry {
+    pub fn new(name: impl Into<String>, id: Option<&str>, ownership: Ownership) -> Self {
+        Self {
+            name: name.into(),
+            id: id.map(str::to_owned),
+            zone: None,
+            sent: None,
+            ownership,
+            moved_to: None,
+            role: None,
+            node_rules: BTreeSet::new(),
+            claims: BTreeMap::new(),
+        }
+    }
+
+    /// What an operator calls the resource.
+    pub fn title<'a>(&'a self, key: &'a Key) -> &'a str {
+        if key.kind == Kind::Listener { &key.name } else { &self.name }
+    }
+
+    /// Whether it is a target group behind the listener on this port.
+    pub fn is_behind_listener(&self, port: u16) -> bool {
+        self.role.as_ref().is_some_and(|role| role.listener == port)
+    }
+
+    /// The members of a set that lbctl claims.
+    pub fn members<T: FromStr>(&self, kind: FieldKind) -> impl Iterator<Item = T> {
+        self.claimed(kind).filter_map(|(member, _)| member.parse().ok())
+    }
+
+    pub fn targets(&self) -> BTreeSet<Target> {
+        self.members(FieldKind::Target).collect()
+    }
+
+    /// The claims on one facet, by the field's name.
+    pub fn claimed(&self, kind: FieldKind) -> impl Iterator<Item = (&str, &Claim)> {
+        let claims = self.claims.range(Field::new(kind, "")..);
+        let within = claims.take_while(move |(field, _)| field.kind == kind);
+        within.map(|(field, claim)| (&*field.name, claim))
+    }
+}
+
+/// lbctl's word that it set a field.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default, deny_unknown_fields)]
+pub struct Claim {
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub value: String,
+    /// What the field held before lbctl first set it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prior: Option<String>,
+    /// The write was about to be sent, and may or may not have landed.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub pending: bool,
+    /// While pending: the value that the write replaces.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replacing: Option<String>,
+    /// How often something else has undone it.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub reverts: u8,
+}
+
+fn is_zero(count: &u8) -> bool {
+    *count == 0
+}
+
+impl Claim {
+    pub fn new(value: impl Into<String>, prior: Option<String>) -> Self {
+        Self { value: value.into(), prior, ..Self::default() }
+    }
+}
+
+/// One change to a record. Steps carry these, so that the executor need not understand them.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Edit {
+    /// Adds, replaces or drops an entry.
+    Entry(Key, Option<Box<Entry>>),
+    /// Notes the id that a create returned.
+    Identify(Key, String),
+    /// The cloud has shown the resource, so from now on its absence means that it is gone.
+    Seen(Key),
+    Claim(Key, Field, Option<Claim>),
+    Ownership(Key, Ownership),
+    TargetGroupRole(Key, Option<TargetGroupRole>),
+    NodeRules(Key, BTreeSet<NodeRule>),
+    Ledger(LedgerId),
+    Location(Location),
+    NoTags(bool),
+    Address(Option<String>),
+    Applied(Option<AppliedDigest>),
+    Handover(Option<Box<Handover>>),
+    /// Empties the record. A ledger does not keep an empty one.
+    Close,
+}
+
+impl Edit {
+    pub fn put(key: &Key, entry: Entry) -> Self {
+        Self::Entry(key.clone(), Some(Box::new(entry)))
+    }
+
+    pub fn drop(key: &Key) -> Self {
+        Self::Entry(key.clone(), None)
+    }
+
+    /// The one entry that it changes. `Close` changes them all, and the others none.
+    pub fn key(&self) -> Option<&Key> {
+        match self {
+            Self::Entry(key, _)
+            | Self::Identify(key, _)
+            | Self::Seen(key)
+            | Self::Claim(key, ..)
+            | Self::Ownership(key, _)
+            | Self::TargetGroupRole(key, _)
+            | Self::NodeRules(key, _) => Some(key),
+            Self::Ledger(_)
+            | Self::Location(_)
+            | Self::NoTags(_)
+            | Self::Address(_)
+            | Self::Applied(_)
+            | Self::Handover(_)
+            | Self::Close => None,
+        }
+    }
+}
+
+impl Record {
+    /// Returns whether it says nothing besides who wrote it and where.
+    pub fn is_empty(&self) -> bool {
+        let Self { ledger: _, location: _, no_tags, address, applied, handover, resources } = self;
+        !no_tags
+            && address.is_none()
+            && applied.is_none()
+            && handover.is_none()
+            && resources.is_empty()
+    }
+
+    /// Whether the Service is between two controllers. It may not even be a LoadBalancer then, and
+    /// only the command that finishes the hand-over may act on it.
+    pub fn has_unfinished_handover(&self) -> bool {
+        matches!(self.handover.as_deref(), Some(Handover::Taking { .. } | Handover::Giving { .. }))
+    }
+
+    pub fn load_balancer(&self) -> Option<&Entry> {
+        self.resources.get(&Key::load_balancer())
+    }
+
+    /// Makes an edit. One that names an entry which is not there does nothing.
+    pub fn edit(&mut self, edit: Edit) {
+        match edit {
+            Edit::Entry(key, Some(entry)) => drop(self.resources.insert(key, *entry)),
+            Edit::Entry(key, None) => drop(self.resources.remove(&key)),
+            Edit::Identify(key, id) => self.amend(&key, |entry| entry.id = Some(id)),
+            Edit::Seen(key) => self.amend(&key, |entry| entry.sent = None),
+            Edit::Claim(key, field, claim) => self.amend(&key, |entry| match claim {
+                Some(claim) => drop(entry.claims.insert(field, claim)),
+                None => drop(entry.claims.remove(&field)),
+            }),
+            Edit::Ownership(key, to) => self.amend(&key, |entry| entry.ownership = to),
+            Edit::TargetGroupRole(key, to) => self.amend(&key, |entry| entry.role = to),
+            Edit::NodeRules(key, to) => self.amend(&key, |entry| entry.node_rules = to),
+            Edit::Ledger(to) => self.ledger = Some(to),
+            Edit::Location(to) => self.location = Some(to),
+            Edit::NoTags(to) => self.no_tags = to,
+            Edit::Address(to) => self.address = to,
+            Edit::Applied(to) => self.applied = to,
+            Edit::Handover(to) => self.handover = to,
+            Edit::Close => *self = Self::default(),
+        }
+    }
+
+    fn amend(&mut self, key: &Key, change: impl FnOnce(&mut Entry)) {
+        self.resources.get_mut(key).map(change);
+    }
+
+    /// The edit that takes back a new entry or claim, for a write that the cloud refused.
+    pub fn undo_of(&self, edit: &Edit) -> Option<Edit> {
+        match edit {
+            Edit::Entry(key, _) => {
+                Some(Edit::Entry(key.clone(), self.resources.get(key).cloned().map(Box::new)))
+            }
+            // Many targets take several calls, of which the first may have landed.
+            Edit::Claim(key, field, _) if field.kind != FieldKind::Target => {
+                let claim = self.resources.get(key)?.claims.get(field).cloned();
+                Some(Edit::Claim(key.clone(), field.clone(), claim))
+            }
+            _ => None,
+        }
+    }
+}

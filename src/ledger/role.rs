@@ -1,0 +1,43 @@
+//! Records what a target group is for, so that its targets can be kept up to date from the ledger alone.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    k8s::objects::{Family, Transport},
+    model::{
+        ServiceId,
+        network::{Dialect, Protocol, TargetType},
+    },
+};
+
+/// Where a target group's targets come from. The ledger keeps it, so that targets follow their
+/// endpoints even while the Service's annotations cannot be read.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct TargetSource {
+    pub service: ServiceId,
+    /// That Service's port.
+    pub port: u16,
+    pub transport: Transport,
+    pub target_type: TargetType,
+    pub family: Family,
+    /// The dialects choose nodes differently.
+    pub dialect: Dialect,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub node_labels: BTreeMap<String, String>,
+}
+
+/// A target group's part in a Service.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct TargetGroupRole {
+    /// The port of the listener that it stands behind.
+    pub listener: u16,
+    pub protocol: Protocol,
+    #[serde(rename = "feed")]
+    pub target_source: TargetSource,
+}

@@ -1,0 +1,200 @@
+//! Security group rules, written `tcp 80-443 10.0.0.0/16`, `icmp 3/4 sg-0abc` or `all 0.0.0.0/0`.
+
+use std::{fmt, ops::Not, str::FromStr};
+
+use ipnet::{IpNet, Ipv4Net, Ipv6Net};
+use serde::{Deserialize, Serialize};
+
+use super::SecurityGroupId;
+use crate::model::{ParseError, serde_as_text};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum IpProtocol {
+    All,
+    Tcp,
+    Udp,
+    Icmp,
+    Icmpv6,
+    Other(u8),
+}
+
+impl fmt::Display for IpProtocol {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::All => "all",
+            Self::Tcp => "tcp",
+            Self::Udp => "udp",
+            Self::Icmp => "icmp",
+            Self::Icmpv6 => "icmpv6",
+            Self::Other(number) => return number.fmt(f),
+        })
+    }
+}
+
+impl FromStr for IpProtocol {
+    type Err = ParseError;
+
+    /// Also reads the numbers that EC2 may answer with.
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        Ok(match text {
+            "all" | "-1" => Self::All,
+            "tcp" | "6" => Self::Tcp,
+            "udp" | "17" => Self::Udp,
+            "icmp" | "1" => Self::Icmp,
+            "icmpv6" | "58" => Self::Icmpv6,
+            _ => Self::Other(text.parse().map_err(|_| ParseError::new(text, "an IP protocol"))?),
+        })
+    }
+}
+
+/// The other end of a rule: the source of ingress, the destination of egress.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Peer {
+    /// Without host bits, as EC2 stores it.
+    Cidr(IpNet),
+    SecurityGroup(SecurityGroupId),
+    PrefixList(Box<str>),
+}
+
+impl Peer {
+    /// Every IPv4 and every IPv6 address.
+    pub fn anyone() -> [Self; 2] {
+        [Self::Cidr(Ipv4Net::default().into()), Self::Cidr(Ipv6Net::default().into())]
+    }
+
+    pub fn is_ipv6(&self) -> bool {
+        matches!(self, Self::Cidr(IpNet::V6(_)))
+    }
+
+    pub fn covers(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Cidr(wide), Self::Cidr(narrow)) => wide.contains(narrow),
+            _ => self == other,
+        }
+    }
+
+    pub fn security_group(&self) -> Option<&SecurityGroupId> {
+        if let Self::SecurityGroup(security_group) = self { Some(security_group) } else { None }
+    }
+}
+
+impl fmt::Display for Peer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Cidr(cidr) => cidr.fmt(f),
+            Self::SecurityGroup(security_group) => security_group.fmt(f),
+            Self::PrefixList(list) => list.fmt(f),
+        }
+    }
+}
+
+impl FromStr for Peer {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        match text.parse::<IpNet>() {
+            Ok(cidr) => Ok(Self::Cidr(cidr.trunc())),
+            // A group that a plan has yet to create is named by a placeholder in angle brackets.
+            _ if text.starts_with("sg-") || text.starts_with('<') => {
+                Ok(Self::SecurityGroup(text.into()))
+            }
+            _ if text.starts_with("pl-") => Ok(Self::PrefixList(text.into())),
+            _ => Err(ParseError::new(text, "a CIDR, a security group or a prefix list")),
+        }
+    }
+}
+
+serde_as_text!(Peer);
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Rule {
+    pub protocol: IpProtocol,
+    /// The first port, or the ICMP type. -1 where the protocol has neither, or for any type.
+    pub from: i32,
+    /// The last port, or the ICMP code.
+    pub to: i32,
+    pub peer: Peer,
+}
+
+impl Rule {
+    pub fn port(protocol: IpProtocol, port: u16, peer: Peer) -> Self {
+        Self { protocol, from: port.into(), to: port.into(), peer }
+    }
+
+    /// Whether it admits the other rule's protocol and ports, from whatever peer.
+    pub fn spans(&self, other: &Self) -> bool {
+        match self.protocol {
+            IpProtocol::All => true,
+            protocol if protocol != other.protocol => false,
+            IpProtocol::Tcp | IpProtocol::Udp => self.from <= other.from && other.to <= self.to,
+            _ => [-1, other.from].contains(&self.from) && [-1, other.to].contains(&self.to),
+        }
+    }
+
+    pub fn spans_port(&self, protocol: IpProtocol, port: u16) -> bool {
+        self.spans(&Self::port(protocol, port, self.peer.clone()))
+    }
+
+    /// Its port, if it is for one port of TCP or UDP.
+    pub fn single_port(&self) -> Option<u16> {
+        let has_ports = matches!(self.protocol, IpProtocol::Tcp | IpProtocol::Udp);
+        self.from.try_into().ok().filter(|_| has_ports && self.from == self.to)
+    }
+
+    /// Whether it admits all that the other rule does.
+    pub fn covers(&self, other: &Self) -> bool {
+        self.spans(other) && self.peer.covers(&other.peer)
+    }
+}
+
+impl fmt::Display for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { protocol, from, to, peer } = self;
+        match protocol {
+            IpProtocol::All | IpProtocol::Other(_) => write!(f, "{protocol} {peer}"),
+            IpProtocol::Icmp | IpProtocol::Icmpv6 => write!(f, "{protocol} {from}/{to} {peer}"),
+            _ if from == to => write!(f, "{protocol} {from} {peer}"),
+            _ => write!(f, "{protocol} {from}-{to} {peer}"),
+        }
+    }
+}
+
+impl FromStr for Rule {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        let bad = || ParseError::new(text, "a rule, such as \"tcp 80-443 10.0.0.0/16\"");
+        let (protocol, rest) = text.split_once(' ').ok_or_else(bad)?;
+        let (protocol, (range, peer)) =
+            (protocol.parse()?, rest.split_once(' ').unwrap_or(("", rest)));
+        let numbers = match protocol {
+            IpProtocol::All | IpProtocol::Other(_) => range.is_empty().then_some((-1, -1)),
+            IpProtocol::Icmp | IpProtocol::Icmpv6 if range.is_empty() => Some((-1, -1)),
+            IpProtocol::Icmp | IpProtocol::Icmpv6 => pair::<i16>(range, '/'),
+            IpProtocol::Tcp | IpProtocol::Udp => pair::<u16>(range, '-'),
+        };
+        let (from, to) = numbers.ok_or_else(bad)?;
+        Ok(Self { protocol, from, to, peer: peer.parse()? })
+    }
+}
+
+/// One number stands for both.
+fn pair<T: FromStr + Into<i32>>(text: &str, separator: char) -> Option<(i32, i32)> {
+    let (from, to) = text.split_once(separator).unwrap_or((text, text));
+    Some((from.parse::<T>().ok()?.into(), to.parse::<T>().ok()?.into()))
+}
+
+serde_as_text!(Rule);
+
+/// Traffic that a node's or pod's security group must admit.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields)]
+pub struct NodeRule {
+    #[serde(rename = "group")]
+    pub security_group: SecurityGroupId,
+    pub rule: Rule,
+    /// The rule is all that enforces a Service's source ranges, so a wider one undoes them.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub restricts: bool,
+}

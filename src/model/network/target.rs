@@ -1,0 +1,113 @@
+//! Describes what receives traffic from a load balancer, and by which protocol.
+
+use std::{
+    fmt,
+    net::{IpAddr, SocketAddr},
+    str::FromStr,
+};
+
+use super::rule::IpProtocol;
+use crate::model::text::{ParseError, keywords, serde_as_text, text_id};
+
+keywords! {
+    /// Of a listener or a target group.
+    Protocol {
+        Tcp = "TCP",
+        Tls = "TLS",
+        Udp = "UDP",
+        TcpUdp = "TCP_UDP",
+        Quic = "QUIC",
+        TcpQuic = "TCP_QUIC",
+    }
+}
+
+impl Protocol {
+    /// Whether a listener of this protocol may forward to a target group of that one.
+    pub fn forwards_to(self, target_group: Self) -> bool {
+        use Protocol::{Quic, Tcp, TcpQuic, TcpUdp, Tls, Udp};
+        self == target_group
+            || matches!(
+                (self, target_group),
+                (Tcp, TcpUdp | TcpQuic) | (Tls, Tcp) | (Udp, TcpUdp) | (Quic, TcpQuic)
+            )
+    }
+
+    pub fn carries_tcp(self) -> bool {
+        !matches!(self, Self::Udp | Self::Quic)
+    }
+
+    pub fn carries_udp(self) -> bool {
+        !matches!(self, Self::Tcp | Self::Tls)
+    }
+
+    /// What a security group must admit for it.
+    pub fn transports(self) -> impl Iterator<Item = IpProtocol> {
+        let tcp = self.carries_tcp().then_some(IpProtocol::Tcp);
+        tcp.into_iter().chain(self.carries_udp().then_some(IpProtocol::Udp))
+    }
+
+    pub fn is_quic(self) -> bool {
+        matches!(self, Self::Quic | Self::TcpQuic)
+    }
+}
+
+keywords! {
+    TargetType {
+        Instance = "instance",
+        Ip = "ip",
+        /// Only ever observed: no Service can feed it.
+        Alb = "alb",
+    }
+}
+
+/// What receives traffic, written `10.0.1.7:8080`, `[2001:db8::1]:8080` or `i-0abc:30080`.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Target {
+    pub host: Host,
+    pub port: u16,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Host {
+    Ip(IpAddr),
+    Instance(InstanceId),
+}
+
+impl From<&str> for Host {
+    fn from(text: &str) -> Self {
+        text.parse().map_or_else(|_| Self::Instance(text.into()), Self::Ip)
+    }
+}
+
+impl fmt::Display for Host {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Ip(address) => address.fmt(f),
+            Self::Instance(instance) => instance.fmt(f),
+        }
+    }
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.host {
+            Host::Ip(address) => SocketAddr::new(*address, self.port).fmt(f),
+            Host::Instance(instance) => write!(f, "{instance}:{}", self.port),
+        }
+    }
+}
+
+impl FromStr for Target {
+    type Err = ParseError;
+
+    fn from_str(text: &str) -> Result<Self, ParseError> {
+        let target = text.rsplit_once(':').and_then(|(host, port)| {
+            Some(Self { host: host.trim_matches(['[', ']']).into(), port: port.parse().ok()? })
+        });
+        target.ok_or_else(|| ParseError::new(text, "a target, such as 10.0.1.7:8080"))
+    }
+}
+
+serde_as_text!(Target);
+
+text_id!(InstanceId);
