@@ -341,3 +341,21 @@ fn exoscale_holds_another_ledgers_record_until_it_is_transferred() {
     sandbox.run("adopt --nlb nginx-ingress-controller-4bb118 --yes").exits(0).omits("blocker");
     sandbox.converge().prints("No changes.");
 }
+
+#[test]
+fn targets_that_leave_in_the_same_plan_keep_no_node_rule_alive() {
+    let estate = format!(
+        "{}\n[load-balancers.plain]\nscheme = \"internet-facing\"\nvpc = \"vpc-1\"\n\
+         zones.eu-west-1a = {{ subnet = \"subnet-public-a\" }}\n\
+         zones.eu-west-1b = {{ subnet = \"subnet-public-b\" }}\n",
+        EDGE.replace(", \"10.0.11.99:8080\"", "")
+    );
+    let without_rules = on_edge().annotated("manage-backend-security-group-rules", "false");
+    let with_rules = Service::new("api").annotated("lbctl.io/load-balancer", "plain");
+    let sandbox = serving(&estate, &[&without_rules, &with_rules]);
+    let node_rules = || sandbox.estate()["security-groups"]["sg-nodes"]["ingress"].to_string();
+    assert!(node_rules().contains("tcp 8080"), "{}", node_rules());
+
+    sandbox.run("apply --destroy --yes").exits(0).omits("stale-record");
+    assert!(!node_rules().contains("tcp 8080"), "{}", node_rules());
+}

@@ -7,7 +7,7 @@ use std::{
 
 use super::demand::Demand;
 use crate::{
-    aws::model::{NodeRule, Rule, SecurityGroupId, VpcId, Write},
+    aws::model::{Arn, NodeRule, Rule, SecurityGroupId, Target, VpcId, Write},
     engine::{Action, Draft, Signal},
     ledger::{Edit, Entry, Record, Records},
     model::{FieldKind, Key, Kind, LedgerId, Owner, ServiceId, tags},
@@ -30,6 +30,8 @@ pub struct Neighbours {
     /// The ids of what this plan deletes, and of what it marks as orphaned.
     pub deleted: BTreeSet<String>,
     pub orphaned: HashSet<String>,
+    /// These targets are deregistered because their Service is destroyed.
+    pub withdrawn: HashSet<(Arn, Target)>,
     /// The load balancers that some Service leaves in this plan.
     pub left: HashSet<String>,
     /// The security groups of the load balancers to which this plan gives others.
@@ -90,6 +92,7 @@ impl Neighbours {
         let mut edits = BTreeMap::<&Owner, Vec<&Edit>>::new();
         let mut widened = BTreeSet::new();
         self.awaited.extend(draft.awaited().cloned());
+        let closes_record = draft.runnable().any(|step| step.result.contains(&Edit::Close));
         for step in draft.runnable() {
             edits.entry(&step.owner).or_default().extend(step.edits());
             for edit in &step.result {
@@ -99,6 +102,10 @@ impl Neighbours {
             }
             let Some(Action::Aws(write)) = &step.action else { continue };
             match write {
+                Write::Deregister { target_group, targets } if closes_record => {
+                    let targets = targets.iter().map(|registration| registration.target.clone());
+                    self.withdrawn.extend(targets.map(|target| (target_group.clone(), target)));
+                }
                 Write::Delete(arn) => self.deleted.extend([arn.to_string()]),
                 Write::DeleteSecurityGroup(id) => self.deleted.extend([id.to_string()]),
                 Write::AddTags { to, tags } if tags.contains_key(tags::ORPHANED) => {

@@ -104,6 +104,9 @@ impl<'a> Planner<'a> {
             return false;
         }
         let recorded = self.others_at(&target_group.arn).next();
+        let is_leaving = |target: &Target| {
+            self.neighbours.withdrawn.contains(&(target_group.arn.clone(), target.clone()))
+        };
         if recorded
             .is_some_and(|(owner, entry)| !entry.node_rules.is_empty() && self.is_up_to_date(owner))
         {
@@ -129,7 +132,8 @@ impl<'a> Planner<'a> {
             .seen
             .targets(&target_group.arn)
             .iter()
-            .filter(|(_, health)| matches!(health, Health::Healthy | Health::Initial));
+            .filter(|(_, health)| matches!(health, Health::Healthy | Health::Initial))
+            .filter(|(target, _)| !is_leaving(target));
         let affected =
             serving.filter(|(target, _)| closed_ports(target.port).into_iter().any(is_unrecorded));
         affected.filter(|(target, _)| self.is_behind(target, revocation.security_group)).count() > 0
