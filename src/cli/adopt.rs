@@ -31,7 +31,7 @@ pub struct Args {
     #[arg(long)]
     owned: bool,
     /// What becomes of an owned load balancer when its Service goes [default: retain]
-    #[arg(long, value_name = "FATE", requires = "owned", value_parser = keyword(OnDelete::ALL, OnDelete::as_str))]
+    #[arg(long, value_name = "FATE", requires = "owned", value_parser = keyword::<OnDelete>())]
     on_delete: Option<OnDelete>,
     /// Make the controller that drives the Service let go of it
     #[arg(long)]

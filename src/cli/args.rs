@@ -27,7 +27,7 @@ pub struct Global {
     pub config: Option<PathBuf>,
     /// The cloud that the load balancers are in [default: aws]
     #[arg(long, global = true, env = "LBCTL_PROVIDER", value_name = "CLOUD")]
-    #[arg(value_parser = keyword(ProviderKind::ALL, ProviderKind::as_str))]
+    #[arg(value_parser = keyword::<ProviderKind>())]
     pub provider: Option<ProviderKind>,
     /// The cluster's name, as it stands in tags
     #[arg(long, global = true, env = "LBCTL_CLUSTER", value_name = "NAME")]
@@ -191,14 +191,12 @@ pub fn namespace(text: &str) -> Result<String, &'static str> {
 }
 
 /// Reads one of the model's keywords, and lets help and completions list them.
-pub fn keyword<T>(
-    all: &[T],
-    spell: fn(T) -> &'static str,
-) -> impl TypedValueParser<Value = T> + use<T>
+pub fn keyword<T>() -> impl TypedValueParser<Value = T>
 where
-    T: FromStr<Err = ParseError> + Copy + Send + Sync + 'static,
+    T: strum::VariantArray + Into<&'static str> + FromStr<Err = ParseError> + Copy + Send + Sync,
 {
-    PossibleValuesParser::new(all.iter().copied().map(spell)).try_map(|word| word.parse::<T>())
+    let words = T::VARIANTS.iter().copied().map(Into::<&str>::into);
+    PossibleValuesParser::new(words).try_map(|word| word.parse::<T>())
 }
 
 /// The end of a command's help.

@@ -1,6 +1,7 @@
 //! Generates the references for commands, finding codes and JSON output.
 
 use clap::{Arg, Command, CommandFactory};
+use strum::VariantArray;
 
 use super::Cli;
 use crate::{generated, model::Code, report};
@@ -136,7 +137,7 @@ fn findings() {
     });
     let mut rows: Vec<_> = rows.collect();
     rows.sort();
-    assert_eq!(rows.len(), Code::ALL.len());
+    assert_eq!(rows.len(), Code::VARIANTS.len());
     generated::check("docs/findings.md", &format!("{FINDINGS}{}", rows.concat()));
 }
 

@@ -16,7 +16,7 @@ use crate::engine::{Goal, Successor};
 #[command(mut_arg("no_wait", |flag| flag.requires("to")))]
 pub struct Args {
     /// Hand it to a tool, and print what that tool needs to take it up
-    #[arg(long, value_name = "TOOL", value_parser = keyword(Successor::ALL, Successor::as_str))]
+    #[arg(long, value_name = "TOOL", value_parser = keyword::<Successor>())]
     to: Option<Successor>,
     #[command(flatten)]
     wait: NoWait,

@@ -12,10 +12,11 @@ use std::{
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 
 pub use self::rate::Rate;
 use crate::model::{
-    Tags, keywords,
+    ParseError, Tags,
     network::{Dialect, Scheme, SecurityGroupId, TargetType, VpcId},
 };
 
@@ -106,11 +107,29 @@ impl Default for Config {
     }
 }
 
-keywords! {
-    ProviderKind {
-        Aws = "aws",
-        Exoscale = "exoscale",
-    }
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    Display,
+    EnumString,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+#[strum(parse_err_ty = ParseError, parse_err_fn = ParseError::not_one_of::<ProviderKind>)]
+pub enum ProviderKind {
+    Aws,
+    Exoscale,
 }
 
 impl Config {

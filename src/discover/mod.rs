@@ -9,7 +9,9 @@ use std::{
 };
 
 pub use faults::TagProblem;
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 
 use crate::{
     aws::{
@@ -19,7 +21,7 @@ use crate::{
     },
     config::Config,
     ledger::IdIndex,
-    model::{Kind, Makers, Resource, ServiceId, Tags, keywords, tags, tags::OwnerTags},
+    model::{Kind, Makers, ParseError, Resource, ServiceId, Tags, tags, tags::OwnerTags},
 };
 
 pub struct Listing {
@@ -43,23 +45,59 @@ pub struct Row {
     pub users: BTreeSet<User>,
 }
 
-keywords! {
-    /// What a resource is to lbctl, in any cluster.
-    Relation {
-        Created = "created",
-        Adopted = "adopted",
-        Orphaned = "orphaned",
-        Shared = "shared",
-        Foreign = "foreign",
-    }
+/// What a resource is to lbctl, in any cluster.
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    Display,
+    EnumString,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+#[strum(parse_err_ty = ParseError, parse_err_fn = ParseError::not_one_of::<Relation>)]
+pub enum Relation {
+    Created,
+    Adopted,
+    Orphaned,
+    Shared,
+    Foreign,
 }
 
-keywords! {
-    Controller {
-        Lbctl = "lbctl",
-        Lbc = "lbc",
-        InTree = "in-tree",
-    }
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    Display,
+    EnumString,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+#[strum(parse_err_ty = ParseError, parse_err_fn = ParseError::not_one_of::<Controller>)]
+pub enum Controller {
+    Lbctl,
+    Lbc,
+    InTree,
 }
 
 /// A Service or, where only the cluster's tag is there, a whole cluster.

@@ -3,17 +3,38 @@
 use std::collections::HashMap;
 
 use petgraph::graph::{DiGraph, NodeIndex};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 
-use crate::model::{Kind, Resource, keywords};
+use crate::model::{Kind, ParseError, Resource};
 
-keywords! {
-    /// How lbctl stands to a resource once the plan is applied.
-    Standing {
-        New = "new",
-        Owned = "owned",
-        Shared = "shared",
-        Foreign = "foreign",
-    }
+/// How lbctl stands to a resource once the plan is applied.
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    Display,
+    EnumString,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+#[strum(parse_err_ty = ParseError, parse_err_fn = ParseError::not_one_of::<Standing>)]
+pub enum Standing {
+    New,
+    Owned,
+    Shared,
+    Foreign,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

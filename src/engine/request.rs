@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 
 use crate::{
     k8s::Objects,
     ledger::OnDelete,
-    model::{Makers, ServiceId, keywords},
+    model::{Makers, ParseError, ServiceId},
 };
 
 #[derive(Debug, Clone)]
@@ -58,13 +60,31 @@ pub struct Adoption {
     pub from_service: Option<ServiceId>,
 }
 
-keywords! {
-    /// Who gets a released load balancer.
-    Successor {
-        Terraform = "terraform",
-        CloudFormation = "cloudformation",
-        Lbc = "lbc",
-    }
+/// Who gets a released load balancer.
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    Display,
+    EnumString,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase", const_into_str)]
+#[strum(parse_err_ty = ParseError, parse_err_fn = ParseError::not_one_of::<Successor>)]
+pub enum Successor {
+    Terraform,
+    CloudFormation,
+    Lbc,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]

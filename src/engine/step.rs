@@ -1,41 +1,79 @@
 //! One line of a plan.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 
 use crate::{
     k8s::migration::KubeWrite,
     ledger::{Edit, Record},
-    model::{Change, FieldKind, Key, Owner, Resource, keywords},
+    model::{Change, FieldKind, Key, Owner, ParseError, Resource},
 };
 
-keywords! {
-    Verb {
-        Adopt = "adopt",
-        FixTags = "fix-tags",
-        Create = "create",
-        Update = "update",
-        /// Moves a listener from one target group to another.
-        Replace = "replace",
-        Wait = "wait",
-        Delete = "delete",
-        Release = "release",
-        /// Bookkeeping in the ledger. It does not count as a pending change.
-        Record = "record",
-    }
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    Display,
+    EnumString,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+#[strum(parse_err_ty = ParseError, parse_err_fn = ParseError::not_one_of::<Verb>)]
+pub enum Verb {
+    Adopt,
+    FixTags,
+    Create,
+    Update,
+    /// Moves a listener from one target group to another.
+    Replace,
+    Wait,
+    Delete,
+    Release,
+    /// Bookkeeping in the ledger. It does not count as a pending change.
+    Record,
 }
 
-keywords! {
-    Impact {
-        Harmless = "harmless",
-        /// May cut connections.
-        Disruptive = "disruptive",
-        /// Cannot be undone.
-        Destructive = "destructive",
-    }
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    Display,
+    EnumString,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+#[strum(parse_err_ty = ParseError, parse_err_fn = ParseError::not_one_of::<Impact>)]
+pub enum Impact {
+    Harmless,
+    /// May cut connections.
+    Disruptive,
+    /// Cannot be undone.
+    Destructive,
 }
 
 /// What a step does outside the ledger.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Action {
     Aws(crate::aws::model::Write),
     AwsWait(crate::aws::model::Condition),

@@ -2,28 +2,26 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 
 use super::objects::{Service, ServiceType};
-use crate::model::{ServiceId, keywords};
+use crate::model::{ParseError, ServiceId};
 
 /// Like `loadBalancerSourceRanges`, the API server allows it on LoadBalancer Services only.
 pub const SOURCE_RANGES: &str = "service.beta.kubernetes.io/load-balancer-source-ranges";
 
 /// An unfinished hand-over. It is in the ledger before the Service is first touched, so that any
 /// later run can finish it.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-#[serde(deny_unknown_fields, rename_all = "kebab-case", rename_all_fields = "kebab-case")]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Handover {
     /// To lbctl.
     Taking {
         migration: ServiceMigration,
         /// The TargetGroupBindings to remove, as `namespace/name`.
-        #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
         bindings: BTreeSet<String>,
         /// When node rules that the other controller may have cached as its own were claimed.
-        #[serde(default, skip_serializing_if = "Option::is_none")]
         rules_claimed: Option<i64>,
     },
     /// Tagged for a successor that may not see the tags yet. lbctl still serves the Service.
@@ -33,36 +31,24 @@ pub enum Handover {
 }
 
 /// How one Service changes hands.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct ServiceMigration {
     /// A Service of the same name with another UID is not the one that set out.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub uid: Option<String>,
     /// The old controller's, which would have it delete the load balancer.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub finalizer: Option<String>,
     /// Annotations that keep every controller away while it is on its way.
-    #[serde(rename = "meanwhile")]
     pub interim_annotations: Annotations,
     /// Annotations that it arrives with.
-    #[serde(rename = "finally")]
     pub final_annotations: Annotations,
     /// Present where its class or type has to change.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[serde(rename = "hop")]
     pub class_change: Option<ClassChange>,
 }
 
 /// Changes to a Service's annotations.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-#[serde(default, deny_unknown_fields)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Annotations {
-    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub set: BTreeMap<String, String>,
-    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
     pub remove: BTreeSet<String>,
 }
 
@@ -90,19 +76,13 @@ impl Annotations {
 
 /// A change of class. Kubernetes allows one only as a Service becomes a LoadBalancer, so the
 /// Service is a NodePort for a moment. This is what it loses there and must get back.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ClassChange {
     pub class: String,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub source_ranges: Vec<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source_ranges_annotation: Option<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub health_check_node_port: Option<u16>,
     /// Present for `allocateLoadBalancerNodePorts: false`: the only nodePorts that it had.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub only_node_ports: Option<BTreeSet<u16>>,
 }
 
@@ -150,15 +130,39 @@ impl ClassChange {
     }
 }
 
-keywords! {
-    /// How far along its passage a Service is to go.
-    Phase {
-        /// Halfway through a hop, where the old controller is left to remove its own finalizer.
-        NodePort = "parked",
-        /// Out of the old controller's hands, with the annotations for the way.
-        Interim = "away",
-        Final = "arrived",
-    }
+/// How far along its passage a Service is to go.
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    Display,
+    EnumString,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+#[strum(parse_err_ty = ParseError, parse_err_fn = ParseError::not_one_of::<Phase>)]
+pub enum Phase {
+    /// Halfway through a hop, where the old controller is left to remove its own finalizer.
+    #[serde(rename = "parked")]
+    #[strum(serialize = "parked")]
+    NodePort,
+    /// Out of the old controller's hands, with the annotations for the way.
+    #[serde(rename = "away")]
+    #[strum(serialize = "away")]
+    Interim,
+    #[serde(rename = "arrived")]
+    #[strum(serialize = "arrived")]
+    Final,
 }
 
 impl ServiceMigration {
@@ -217,7 +221,7 @@ impl ServiceMigration {
 }
 
 /// A change in the cluster. Each starts from what it finds, so it can be sent any number of times.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub enum KubeWrite {
     /// Patches the Service up to a stage. A hop blanks its status, so `address` is written back.
     Move {

@@ -2,9 +2,11 @@
 
 use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 
-use crate::model::{ServiceId, keywords};
+use crate::model::{ParseError, ServiceId};
 
 /// The objects that a plan rests on. Cloning it copies no object.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -44,28 +46,83 @@ pub struct Origin {
     pub lines: BTreeMap<String, usize>,
 }
 
-keywords! {
-    ServiceType {
-        ClusterIp = "ClusterIP",
-        NodePort = "NodePort",
-        LoadBalancer = "LoadBalancer",
-        ExternalName = "ExternalName",
-    }
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    Display,
+    EnumString,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[strum(const_into_str)]
+#[strum(parse_err_ty = ParseError, parse_err_fn = ParseError::not_one_of::<ServiceType>)]
+pub enum ServiceType {
+    #[serde(rename = "ClusterIP")]
+    #[strum(serialize = "ClusterIP")]
+    ClusterIp,
+    NodePort,
+    LoadBalancer,
+    ExternalName,
 }
 
-keywords! {
-    Transport {
-        Tcp = "TCP",
-        Udp = "UDP",
-        Sctp = "SCTP",
-    }
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    Display,
+    EnumString,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[serde(rename_all = "UPPERCASE")]
+#[strum(serialize_all = "UPPERCASE", const_into_str)]
+#[strum(parse_err_ty = ParseError, parse_err_fn = ParseError::not_one_of::<Transport>)]
+pub enum Transport {
+    Tcp,
+    Udp,
+    Sctp,
 }
 
-keywords! {
-    Family {
-        Ipv4 = "ipv4",
-        Ipv6 = "ipv6",
-    }
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    Display,
+    EnumString,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+#[strum(parse_err_ty = ParseError, parse_err_fn = ParseError::not_one_of::<Family>)]
+pub enum Family {
+    Ipv4,
+    Ipv6,
 }
 
 impl Family {

@@ -4,11 +4,11 @@
 //! [`RECORD_VERSION`]. An older lbctl then says that a newer one wrote the record, and not that it
 //! is corrupt. A test compares each version's schema with a stored copy.
 
-use std::{borrow::Cow, sync::Arc};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use super::{LedgerError, Record, Records, UnreadableRecord};
+use super::{LedgerError, Record, Records, UnreadableRecord, stored};
 use crate::model::{LedgerId, Owner};
 
 /// Version 2 added a record's `ledger` and `location`.
@@ -17,11 +17,11 @@ const ID_VERSION: u32 = 1;
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct RecordDocument<'a> {
+struct RecordDocument {
     version: u32,
     #[serde(rename = "holder")]
     owner: Owner,
-    record: Cow<'a, Record>,
+    record: stored::Record,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -37,7 +37,7 @@ pub fn slug(owner: &Owner) -> String {
 }
 
 pub fn encode_record(owner: &Owner, record: &Record) -> String {
-    let (owner, record) = (owner.clone(), Cow::Borrowed(record));
+    let (owner, record) = (owner.clone(), record.clone().into());
     encode(&RecordDocument { version: RECORD_VERSION, owner, record })
 }
 
@@ -52,7 +52,7 @@ pub fn decode_record(
         let problem = format!("it holds the record of {owner}, whose name is {}", slug(&owner));
         return Err(LedgerError::Corrupt { place: place.to_owned(), problem });
     }
-    Ok((owner, record.into_owned()))
+    Ok((owner, record.into()))
 }
 
 /// Adds what was stored under a slug to the records. One that is corrupt is noted as unreadable, so
@@ -107,6 +107,13 @@ fn decode<T: DeserializeOwned>(place: &str, text: &[u8], known: u32) -> Result<T
 }
 
 #[cfg(test)]
+impl Record {
+    pub fn from_stored_json(json: serde_json::Value) -> Self {
+        serde_json::from_value::<stored::Record>(json).unwrap().into()
+    }
+}
+
+#[cfg(test)]
 mod tests {
     use proptest::{collection::btree_map, option, prelude::*, test_runner::RngSeed};
 
@@ -144,7 +151,9 @@ mod tests {
     /// The stored schemas are never edited. If this fails, raise `RECORD_VERSION` and store the new one.
     #[test]
     fn a_change_to_the_stored_form_raises_the_version() {
-        crate::generated::check_frozen_schema::<Record>(&format!("ledger-v{RECORD_VERSION}"));
+        crate::generated::check_frozen_schema::<stored::Record>(&format!(
+            "ledger-v{RECORD_VERSION}"
+        ));
     }
 
     proptest! {

@@ -8,6 +8,7 @@ mod ledger_writer;
 mod locked;
 mod record;
 mod role;
+mod stored;
 #[cfg(test)]
 mod tests;
 

@@ -3,18 +3,19 @@
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
     fmt,
-    ops::Not,
     str::FromStr,
     sync::Arc,
 };
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 
 use super::role::TargetGroupRole;
 use crate::{
     k8s::migration::Handover,
     model::{
-        Field, FieldKind, Key, Kind, LedgerId, Owner, ServiceId, keywords,
+        Field, FieldKind, Key, Kind, LedgerId, Owner, ParseError, ServiceId,
         network::{NodeRule, Target},
     },
 };
@@ -131,35 +132,24 @@ impl<'a> IdIndex<'a> {
 }
 
 /// All that lbctl holds for one Service, or for the cluster.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Record {
     /// The ledger that wrote it. A record of format 1 does not say.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub ledger: Option<LedgerId>,
     /// On AWS, where its resources are. A record of format 1 does not say.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub location: Option<Location>,
     /// `--no-tags`: adopted resources are never tagged.
-    #[serde(skip_serializing_if = "Not::not")]
     pub no_tags: bool,
     /// The load balancer's DNS name or IP address.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub address: Option<String>,
     /// Present while the last apply left nothing undone.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[serde(rename = "settled")]
     pub applied: Option<AppliedDigest>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub handover: Option<Box<Handover>>,
     pub resources: BTreeMap<Key, Entry>,
 }
 
 /// An AWS account and region.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-#[serde(deny_unknown_fields)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Location {
     pub account: String,
     pub region: String,
@@ -172,9 +162,7 @@ impl fmt::Display for Location {
 }
 
 /// What a Service looked like when it was last applied in full.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-#[serde(deny_unknown_fields)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct AppliedDigest {
     /// A digest of all that the Service asks, attributes and targets aside.
     pub shape: String,
@@ -182,18 +170,34 @@ pub struct AppliedDigest {
     pub attributes: String,
 }
 
-keywords! {
-    /// What happens to an owned resource when its Service goes.
-    OnDelete {
-        Delete = "delete",
-        Retain = "retain",
-    }
+/// What happens to an owned resource when its Service goes.
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    Display,
+    EnumString,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+#[strum(parse_err_ty = ParseError, parse_err_fn = ParseError::not_one_of::<OnDelete>)]
+pub enum OnDelete {
+    Delete,
+    Retain,
 }
 
 /// How far lbctl may go with a resource.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-#[serde(rename_all = "kebab-case")]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Ownership {
     Created(OnDelete),
     Adopted(OnDelete),
@@ -217,34 +221,23 @@ impl Ownership {
 }
 
 /// One resource in a record.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Entry {
     /// For a listener on AWS, that of its load balancer.
     pub name: String,
     /// Absent between the intent to create the resource and the cloud's reply.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,
     /// For a load balancer on Exoscale, whose id does not say where it is.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub zone: Option<String>,
     /// When its create was sent, in Unix seconds. Clouds show new resources late.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub sent: Option<i64>,
     pub ownership: Ownership,
     /// For a listener: the Service that took it with `--from-service`.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub moved_to: Option<ServiceId>,
     /// For a target group: where its targets come from.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    #[serde(rename = "backing")]
     pub role: Option<TargetGroupRole>,
     /// The node rules that must stay for as long as this entry does.
-    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
-    #[serde(rename = "openings")]
     pub node_rules: BTreeSet<NodeRule>,
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub claims: BTreeMap<Field, Claim>,
 }
 
@@ -291,28 +284,17 @@ impl Entry {
 }
 
 /// lbctl's word that it set a field.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-#[serde(default, deny_unknown_fields)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Claim {
-    #[serde(skip_serializing_if = "String::is_empty")]
     pub value: String,
     /// What the field held before lbctl first set it.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub prior: Option<String>,
     /// The write was about to be sent, and may or may not have landed.
-    #[serde(skip_serializing_if = "Not::not")]
     pub pending: bool,
     /// While pending: the value that the write replaces.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub replacing: Option<String>,
     /// How often something else has undone it.
-    #[serde(skip_serializing_if = "is_zero")]
     pub reverts: u8,
-}
-
-fn is_zero(count: &u8) -> bool {
-    *count == 0
 }
 
 impl Claim {
@@ -322,7 +304,7 @@ impl Claim {
 }
 
 /// One change to a record. Steps carry these, so that the executor need not understand them.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Edit {
     /// Adds, replaces or drops an entry.
     Entry(Key, Option<Box<Entry>>),

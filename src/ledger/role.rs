@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
 use crate::{
     k8s::objects::{Family, Transport},
@@ -14,9 +14,8 @@ use crate::{
 
 /// Where a target group's targets come from. The ledger keeps it, so that targets follow their
 /// endpoints even while the Service's annotations cannot be read.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
 pub struct TargetSource {
     pub service: ServiceId,
     /// That Service's port.
@@ -26,18 +25,15 @@ pub struct TargetSource {
     pub family: Family,
     /// The dialects choose nodes differently.
     pub dialect: Dialect,
-    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub node_labels: BTreeMap<String, String>,
 }
 
 /// A target group's part in a Service.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct TargetGroupRole {
     /// The port of the listener that it stands behind.
     pub listener: u16,
     pub protocol: Protocol,
-    #[serde(rename = "feed")]
     pub target_source: TargetSource,
 }

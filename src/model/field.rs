@@ -4,21 +4,41 @@ use std::{fmt, str::FromStr};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
+use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 
-use super::{ParseError, keywords, serde_as_text};
+use super::ParseError;
 
-keywords! {
-    /// A group of fields that are read and written together.
-    FieldKind {
-        Setting = "setting",
-        HealthCheck = "health-check",
-        Attribute = "attribute",
-        Tag = "tag",
-        Target = "target",
-        Certificate = "certificate",
-        SecurityGroup = "security-group",
-        Rule = "rule",
-    }
+/// A group of fields that are read and written together.
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    Display,
+    EnumString,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+#[strum(parse_err_ty = ParseError, parse_err_fn = ParseError::not_one_of::<FieldKind>)]
+pub enum FieldKind {
+    Setting,
+    HealthCheck,
+    Attribute,
+    Tag,
+    Target,
+    Certificate,
+    SecurityGroup,
+    Rule,
 }
 
 impl FieldKind {
@@ -29,7 +49,19 @@ impl FieldKind {
 }
 
 /// A field, such as `tag team` or `target 10.0.1.7:8080`.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Debug,
+    Clone,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    SerializeDisplay,
+    DeserializeFromStr,
+    JsonSchema,
+)]
+#[schemars(with = "String")]
 pub struct Field {
     pub kind: FieldKind,
     pub name: Box<str>,
@@ -61,8 +93,6 @@ impl FromStr for Field {
         Ok(Self::new(kind.parse()?, name))
     }
 }
-
-serde_as_text!(Field);
 
 /// The three sides of one field. A side is absent where the field is; a set's member that is
 /// present has the empty value.

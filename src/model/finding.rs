@@ -4,114 +4,152 @@ use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 
 use super::{
-    Change, Resource, keywords,
+    Change, Resource,
     printable::{LONGEST_TEXT, one_line, shortened},
+    text::ParseError,
 };
 
 /// How many findings of one code and severity are reported for one Service.
 const MOST_OF_ONE_CODE: usize = 20;
 
-keywords! {
-    Severity {
-        /// Explains a choice.
-        Note = "note",
-        /// Something is not as the Service asks, but traffic is safe.
-        Warning = "warning",
-        /// The resource, and what depends on it, is withheld.
-        Blocker = "blocker",
-    }
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    Display,
+    EnumString,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+#[strum(parse_err_ty = ParseError, parse_err_fn = ParseError::not_one_of::<Severity>)]
+pub enum Severity {
+    /// Explains a choice.
+    Note,
+    /// Something is not as the Service asks, but traffic is safe.
+    Warning,
+    /// The resource, and what depends on it, is withheld.
+    Blocker,
 }
 
-keywords! {
-    /// A finding's stable name. Each comment here is its line in the reference.
-    Code {
-        /// An annotation or field of the Service cannot be read, or contradicts another.
-        InvalidService = "invalid-service",
-        /// An annotation is unknown, often by a slip of one letter or word.
-        UnknownAnnotation = "unknown-annotation",
-        /// An annotation or field has no effect here, or an old spelling was read.
-        IgnoredSetting = "ignored-setting",
-        /// lbctl does what the Service says where today's controllers silently do not.
-        DiffersFromController = "differs-from-controller",
-        /// The Service is in the ledger but is no longer a LoadBalancer, or was not given.
-        NotALoadBalancer = "not-a-load-balancer",
-        /// The Service is being deleted, so nothing is created or changed for it.
-BeingDeleted = "being-deleted",
-/// Another controller still drives the Service or one of its target groups.
-        OtherController = "other-controller",
-        /// `lbctl.toml` does not let this namespace use the address, certificate, security group or scheme, or have so many rules.
-        NamespaceLimit = "namespace-limit",
-        /// The Service needs a node rule for a protected port, such as SSH's or the kubelet's.
-ProtectedPort = "protected-port",
-/// Nothing allows this Service to take up the resource.
-        NoConsent = "no-consent",
-        /// A reference matches nothing.
-        NotFound = "not-found",
-        /// Several resources match, and lbctl does not guess.
-        Ambiguous = "ambiguous",
-        /// The Service names another load balancer than the one in the ledger.
-        ReferenceChanged = "reference-changed",
-        /// The load balancer is of another type, or in another network.
-        Unusable = "unusable",
-        /// An adopted resource is gone.
-        Vanished = "vanished",
-        /// Another ledger wrote the Service's record, or tagged the resource for this Service.
-OtherLedger = "other-ledger",
-/// A record in the ledger cannot be read.
-UnreadableRecord = "unreadable-record",
-/// The ledger says that lbctl may delete a resource, and the resource's tags do not.
-StaleRecord = "stale-record",
-        /// Ownership came back from tags, which do not hold prior values.
-        Recovered = "recovered",
-        /// Something else has the name.
-        NameTaken = "name-taken",
-        /// The Service has another load balancer today, so its DNS name will change.
-        AddressChanges = "address-changes",
-        /// Another Service holds the port.
-        PortHeld = "port-held",
-        /// The port was moved to another Service.
-        PortMoved = "port-moved",
-        /// A field that lbctl does not own differs from the Service.
-        Conflict = "conflict",
-        /// Another tool keeps reverting a field, and lbctl has stopped setting it.
-        Contested = "contested",
-        /// Only a new load balancer could meet the Service, and lbctl never replaces one.
-        NeedsReplacement = "needs-replacement",
-        /// Deletion protection is on, and lbctl never switches it off.
-        DeletionProtection = "deletion-protection",
-        /// Something of someone else's holds the resource.
-        InUse = "in-use",
-        /// Listeners or targets that lbctl leaves alone.
-        ForeignMembers = "foreign-members",
-        /// A tag says something untrue, or in a way that no controller reads.
-        TagFault = "tag-fault",
-        /// Several security groups on one node carry the cluster's tag.
-        SeveralNodeGroups = "several-node-groups",
-        /// No security group of a node or pod can be chosen for its rules.
-        NoNodeGroup = "no-node-group",
-        /// Why each subnet was chosen or passed over, or why none will do.
-        Subnets = "subnets",
-        /// An Elastic IP, private address or `loadBalancerIP` cannot be met.
-        Address = "address",
-        /// The Service's source ranges would not be in force.
-        SourceRanges = "source-ranges",
-        /// A security group that lbctl does not manage keeps traffic out.
-        PathClosed = "path-closed",
-        /// The change would pass one of the cloud's quotas.
-        Quota = "quota",
-        /// Endpoints, nodes or a nodePort are not known, so targets are left alone.
-        TargetsUnknown = "targets-unknown",
-        /// A capability is switched off in `lbctl.toml`.
-        SwitchedOff = "switched-off",
-        /// The cloud has yet to catch up; a later run finishes the job.
-        Waiting = "waiting",
-        /// The cloud reports the load balancer as failed.
-        Failed = "failed",
-        /// The controller that would get the load balancer would replace or delete something.
-        UnsafeHandOver = "unsafe-hand-over",
-    }
+/// A finding's stable name. Each comment here is its line in the reference.
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    Display,
+    EnumString,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+#[strum(parse_err_ty = ParseError, parse_err_fn = ParseError::not_one_of::<Code>)]
+pub enum Code {
+    /// An annotation or field of the Service cannot be read, or contradicts another.
+    InvalidService,
+    /// An annotation is unknown, often by a slip of one letter or word.
+    UnknownAnnotation,
+    /// An annotation or field has no effect here, or an old spelling was read.
+    IgnoredSetting,
+    /// lbctl does what the Service says where today's controllers silently do not.
+    DiffersFromController,
+    /// The Service is in the ledger but is no longer a LoadBalancer, or was not given.
+    NotALoadBalancer,
+    /// The Service is being deleted, so nothing is created or changed for it.
+    BeingDeleted,
+    /// Another controller still drives the Service or one of its target groups.
+    OtherController,
+    /// `lbctl.toml` does not let this namespace use the address, certificate, security group or scheme, or have so many rules.
+    NamespaceLimit,
+    /// The Service needs a node rule for a protected port, such as SSH's or the kubelet's.
+    ProtectedPort,
+    /// Nothing allows this Service to take up the resource.
+    NoConsent,
+    /// A reference matches nothing.
+    NotFound,
+    /// Several resources match, and lbctl does not guess.
+    Ambiguous,
+    /// The Service names another load balancer than the one in the ledger.
+    ReferenceChanged,
+    /// The load balancer is of another type, or in another network.
+    Unusable,
+    /// An adopted resource is gone.
+    Vanished,
+    /// Another ledger wrote the Service's record, or tagged the resource for this Service.
+    OtherLedger,
+    /// A record in the ledger cannot be read.
+    UnreadableRecord,
+    /// The ledger says that lbctl may delete a resource, and the resource's tags do not.
+    StaleRecord,
+    /// Ownership came back from tags, which do not hold prior values.
+    Recovered,
+    /// Something else has the name.
+    NameTaken,
+    /// The Service has another load balancer today, so its DNS name will change.
+    AddressChanges,
+    /// Another Service holds the port.
+    PortHeld,
+    /// The port was moved to another Service.
+    PortMoved,
+    /// A field that lbctl does not own differs from the Service.
+    Conflict,
+    /// Another tool keeps reverting a field, and lbctl has stopped setting it.
+    Contested,
+    /// Only a new load balancer could meet the Service, and lbctl never replaces one.
+    NeedsReplacement,
+    /// Deletion protection is on, and lbctl never switches it off.
+    DeletionProtection,
+    /// Something of someone else's holds the resource.
+    InUse,
+    /// Listeners or targets that lbctl leaves alone.
+    ForeignMembers,
+    /// A tag says something untrue, or in a way that no controller reads.
+    TagFault,
+    /// Several security groups on one node carry the cluster's tag.
+    SeveralNodeGroups,
+    /// No security group of a node or pod can be chosen for its rules.
+    NoNodeGroup,
+    /// Why each subnet was chosen or passed over, or why none will do.
+    Subnets,
+    /// An Elastic IP, private address or `loadBalancerIP` cannot be met.
+    Address,
+    /// The Service's source ranges would not be in force.
+    SourceRanges,
+    /// A security group that lbctl does not manage keeps traffic out.
+    PathClosed,
+    /// The change would pass one of the cloud's quotas.
+    Quota,
+    /// Endpoints, nodes or a nodePort are not known, so targets are left alone.
+    TargetsUnknown,
+    /// A capability is switched off in `lbctl.toml`.
+    SwitchedOff,
+    /// The cloud has yet to catch up; a later run finishes the job.
+    Waiting,
+    /// The cloud reports the load balancer as failed.
+    Failed,
+    /// The controller that would get the load balancer would replace or delete something.
+    UnsafeHandOver,
 }
 
 /// A refusal, a warning or an explanation. It cannot be made without a resource, and a

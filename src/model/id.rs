@@ -2,7 +2,10 @@
 
 use std::{fmt, str::FromStr, sync::Arc};
 
-use super::{Kind, ParseError, serde_as_text, text_id};
+use schemars::JsonSchema;
+use serde_with::{DeserializeFromStr, SerializeDisplay};
+
+use super::{Kind, ParseError, text_id};
 
 text_id! {
     /// Tells one ledger from another, so that two never manage the same resource.
@@ -17,7 +20,19 @@ impl LedgerId {
 }
 
 /// A Service, as `namespace/name`.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Debug,
+    Clone,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    SerializeDisplay,
+    DeserializeFromStr,
+    JsonSchema,
+)]
+#[schemars(with = "String")]
 pub struct ServiceId {
     pub namespace: Arc<str>,
     pub name: Arc<str>,
@@ -54,10 +69,20 @@ impl FromStr for ServiceId {
     }
 }
 
-serde_as_text!(ServiceId);
-
 /// Whose record something is in.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Debug,
+    Clone,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    SerializeDisplay,
+    DeserializeFromStr,
+    JsonSchema,
+)]
+#[schemars(with = "String", rename = "Holder")]
 pub enum Owner {
     Service(ServiceId),
     /// What all Services share: the backend group and the node rules.
@@ -96,10 +121,20 @@ impl FromStr for Owner {
     }
 }
 
-serde_as_text!(Owner);
-
 /// A resource's place in a record, such as `load-balancer` or `listener/443`.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Debug,
+    Clone,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    SerializeDisplay,
+    DeserializeFromStr,
+    JsonSchema,
+)]
+#[schemars(with = "String")]
 pub struct Key {
     pub kind: Kind,
     pub name: Arc<str>,
@@ -136,5 +171,3 @@ impl FromStr for Key {
         Ok(Self::new(kind.parse()?, name))
     }
 }
-
-serde_as_text!(Key);

@@ -16,5 +16,5 @@ pub use finding::{Code, Finding, Severity, limit_findings};
 pub use id::{Key, LedgerId, Owner, ServiceId};
 pub use resource::{Kind, Maker, Makers, Resource};
 pub use tags::Tags;
+pub(crate) use text::text_id;
 pub use text::{ParseError, digest, join};
-pub(crate) use text::{keywords, serde_as_text, text_id};

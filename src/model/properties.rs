@@ -4,6 +4,7 @@ use std::{fmt::Display, net::IpAddr, str::FromStr};
 
 use ipnet::IpNet;
 use proptest::{prelude::*, sample::select, test_runner::RngSeed};
+use strum::VariantArray;
 
 use super::{
     Field, FieldKind, Key, Kind, Owner, ServiceId,
@@ -102,8 +103,8 @@ proptest! {
     #[test]
     fn the_keys_of_a_ledger_read_back(
         service in service(),
-        kind in select(Kind::ALL),
-        field_kind in select(FieldKind::ALL),
+        kind in select(Kind::VARIANTS),
+        field_kind in select(FieldKind::VARIANTS),
         name in NOISE,
     ) {
         let (owner, key, field) = (Owner::Service(service), Key::new(kind, &name), Field::new(field_kind, &name));

@@ -4,31 +4,50 @@ use std::{collections::BTreeMap, fmt};
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 
-use super::{ServiceId, keywords};
+use super::{ServiceId, text::ParseError};
 
-keywords! {
-    /// What sort of thing a resource is, in any cloud.
-    Kind {
-        Service = "service",
-        LoadBalancer = "load-balancer",
-        Listener = "listener",
-        Certificate = "certificate",
-        TargetGroup = "target-group",
-        Target = "target",
-        SecurityGroup = "security-group",
-        Rule = "rule",
-        Subnet = "subnet",
-        Address = "address",
-        TargetGroupBinding = "target-group-binding",
-        InstancePool = "instance-pool",
-    }
+/// What sort of thing a resource is, in any cloud.
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    Display,
+    EnumString,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+#[strum(parse_err_ty = ParseError, parse_err_fn = ParseError::not_one_of::<Kind>)]
+pub enum Kind {
+    Service,
+    LoadBalancer,
+    Listener,
+    Certificate,
+    TargetGroup,
+    Target,
+    SecurityGroup,
+    Rule,
+    Subnet,
+    Address,
+    TargetGroupBinding,
+    InstancePool,
 }
 
 impl Kind {
     /// The kind as it reads in a sentence.
     pub fn noun(self) -> String {
-        self.as_str().replace('-', " ")
+        self.into_str().replace('-', " ")
     }
 }
 

@@ -4,6 +4,7 @@ use std::fmt::{Display, Write};
 
 use serde::Serialize;
 use sha2::{Digest, Sha256};
+use strum::VariantArray;
 
 use super::printable::shortened;
 
@@ -19,6 +20,11 @@ pub struct ParseError {
 }
 
 impl ParseError {
+    /// Returns the error for text that is none of an enum's spellings.
+    pub fn not_one_of<T: VariantArray + Display>(found: &str) -> Self {
+        Self::new(found, format!("one of {}", join(T::VARIANTS)))
+    }
+
     pub fn new(found: &str, expected: impl Into<String>) -> Self {
         Self { found: shortened(found, LONGEST_QUOTE).into_owned(), expected: expected.into() }
     }
@@ -37,33 +43,6 @@ pub fn digest(value: &impl Serialize) -> String {
         let _ = write!(hex, "{byte:02x}");
         hex
     })
-}
-
-/// Stores a type through its `Display` and `FromStr`, which also lets it be a map's key.
-macro_rules! serde_as_text {
-    ($name:ident) => {
-        impl serde::Serialize for $name {
-            fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-                to.collect_str(self)
-            }
-        }
-
-        impl<'de> serde::Deserialize<'de> for $name {
-            fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-                String::deserialize(from)?.parse().map_err(serde::de::Error::custom)
-            }
-        }
-
-        impl schemars::JsonSchema for $name {
-            fn schema_name() -> std::borrow::Cow<'static, str> {
-                stringify!($name).into()
-            }
-
-            fn json_schema(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
-                schemars::json_schema!({ "type": "string" })
-            }
-        }
-    };
 }
 
 /// Declares an id, so that one kind cannot be passed for another.
@@ -109,45 +88,4 @@ macro_rules! text_id {
     };
 }
 
-/// Declares an enum whose variants each have one spelling.
-macro_rules! keywords {
-    ($(#[$doc:meta])* $name:ident { $($(#[$note:meta])* $variant:ident = $word:literal),+ $(,)? }) => {
-        $(#[$doc])*
-        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        #[derive(serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
-        pub enum $name {
-            $($(#[$note])* #[serde(rename = $word)] $variant),+
-        }
-
-        impl $name {
-            pub const ALL: &[Self] = &[$(Self::$variant),+];
-
-            pub const fn as_str(self) -> &'static str {
-                match self {
-                    $(Self::$variant => $word),+
-                }
-            }
-        }
-
-        impl std::fmt::Display for $name {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.pad(self.as_str())
-            }
-        }
-
-        impl std::str::FromStr for $name {
-            type Err = $crate::model::ParseError;
-
-            fn from_str(text: &str) -> Result<Self, Self::Err> {
-                Self::ALL.iter().copied().find(|word| word.as_str() == text).ok_or_else(|| {
-                    let choices = $crate::model::join(Self::ALL);
-                    $crate::model::ParseError::new(text, format!("one of {choices}"))
-                })
-            }
-        }
-    };
-}
-
-pub(crate) use keywords;
-pub(crate) use serde_as_text;
 pub(crate) use text_id;

@@ -113,7 +113,7 @@ fn list(kind: FieldKind, names: &[&str]) -> Vec<String> {
     let noun = match kind {
         // The default certificate is a setting, and is often in this list too.
         FieldKind::Certificate => "SNI certificate".to_owned(),
-        _ => kind.as_str().replace('-', " "),
+        _ => kind.into_str().replace('-', " "),
     };
     if kind == FieldKind::Target && names.len() > 1 {
         return vec![format!("{}: {}", counted(names.len(), &noun), folded(names.iter()))];

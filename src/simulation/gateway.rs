@@ -138,7 +138,7 @@ impl LedgerWriter for Gateway {
     ) -> std::result::Result<Vec<Edit>, LedgerWriteError> {
         let land = || {
             let mut world = self.world();
-            world.note(|| format!("      ledger <- {}", serde_json::to_string(&edits).unwrap()));
+            world.note(|| format!("      ledger <- {edits:?}"));
             Ok(world.clusters[self.cluster].record(owner, edits))
         };
         self.send(None, land).await.map_err(|error| LedgerWriteError(error.message))

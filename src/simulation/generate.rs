@@ -2,6 +2,7 @@
 //! histories in which everything happens at once.
 
 use fastrand::Rng;
+use strum::VariantArray;
 
 use super::{
     history::{
@@ -282,7 +283,7 @@ impl Generator {
             9 => Command::ApplyEach,
             10..=13 => Command::Reconcile,
             14 => Command::Adopt { owned: None },
-            _ => Command::Adopt { owned: Some(pick(rng, OnDelete::ALL)) },
+            _ => Command::Adopt { owned: Some(pick(rng, OnDelete::VARIANTS)) },
         };
         let call_failure = (rng.u8(0..4) < self.error_class).then(|| call_failure(rng));
         Event::Run(Run { service_ref, command, call_failure, order: rng.u64(..1000) })

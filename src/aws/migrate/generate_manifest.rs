@@ -179,7 +179,7 @@ fn local_check(mappings: &[PortMapping<'_>]) -> Option<u16> {
 }
 
 fn port(number: u16, transport: Transport) -> ServicePort {
-    let name = format!("{}-{number}", transport.as_str().to_lowercase());
+    let name = format!("{}-{number}", transport.into_str().to_lowercase());
     ServicePort { name, transport, port: number, target_port: Some(number), node_port: None }
 }
 

@@ -138,8 +138,8 @@ impl LbcCheck<'_> {
             (&mapping.target_group.it.shape, self.service.families.contains(&Family::Ipv6));
         let family = if has_ipv6 { Family::Ipv6 } else { Family::Ipv4 };
         let fields = [
-            ("protocol", shape.protocol.as_str(), mapping.backend.protocol.as_str()),
-            ("ip-family", shape.family.as_str(), family.as_str()),
+            ("protocol", shape.protocol.into_str(), mapping.backend.protocol.into_str()),
+            ("ip-family", shape.family.into_str(), family.into_str()),
         ];
         for (name, is, wanted) in fields.into_iter().filter(|(_, is, wanted)| is != wanted) {
             let message = format!("LBC would want another {name}, which only a new one can have");

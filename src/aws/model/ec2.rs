@@ -7,11 +7,13 @@ use std::{
 };
 
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 
 use super::{Arn, Rule};
 use crate::model::{
-    Tags, keywords,
+    ParseError, Tags,
     network::{InstanceId, SecurityGroupId, VpcId},
     text_id,
 };
@@ -28,16 +30,40 @@ pub struct Vpc {
     pub cidrs: Vec<IpNet>,
 }
 
-keywords! {
-    /// A load balancer cannot mix subnets of different kinds.
-    #[derive(Default)]
-    ZoneKind {
-        #[default]
-        Availability = "availability-zone",
-        Local = "local-zone",
-        Wavelength = "wavelength-zone",
-        Outpost = "outpost",
-    }
+/// A load balancer cannot mix subnets of different kinds.
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    Default,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    Display,
+    EnumString,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+#[strum(parse_err_ty = ParseError, parse_err_fn = ParseError::not_one_of::<ZoneKind>)]
+pub enum ZoneKind {
+    #[default]
+    #[serde(rename = "availability-zone")]
+    #[strum(serialize = "availability-zone")]
+    Availability,
+    #[serde(rename = "local-zone")]
+    #[strum(serialize = "local-zone")]
+    Local,
+    #[serde(rename = "wavelength-zone")]
+    #[strum(serialize = "wavelength-zone")]
+    Wavelength,
+    Outpost,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

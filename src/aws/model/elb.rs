@@ -8,15 +8,17 @@ use std::{
     str::FromStr,
 };
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
+use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 
 use super::{AllocationId, Arn, SecurityGroupId, Subnet, SubnetId, VpcId};
 use crate::{
     k8s::objects::Family,
     model::{
-        ParseError, keywords,
+        ParseError,
         network::{Protocol, Scheme, Target, TargetType},
-        serde_as_text,
     },
 };
 
@@ -26,27 +28,83 @@ pub const DELETION_PROTECTION: &str = "deletion_protection.enabled";
 pub const PROXY_PROTOCOL: &str = "proxy_protocol_v2.enabled";
 pub const PRESERVE_CLIENT_IP: &str = "preserve_client_ip.enabled";
 
-keywords! {
-    AddressType {
-        Ipv4 = "ipv4",
-        Dualstack = "dualstack",
-    }
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    Display,
+    EnumString,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+#[strum(parse_err_ty = ParseError, parse_err_fn = ParseError::not_one_of::<AddressType>)]
+pub enum AddressType {
+    Ipv4,
+    Dualstack,
 }
 
-keywords! {
-    Switch {
-        On = "on",
-        Off = "off",
-    }
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    Display,
+    EnumString,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+#[strum(parse_err_ty = ParseError, parse_err_fn = ParseError::not_one_of::<Switch>)]
+pub enum Switch {
+    On,
+    Off,
 }
 
-keywords! {
-    LoadBalancerState {
-        Provisioning = "provisioning",
-        Active = "active",
-        Impaired = "active_impaired",
-        Failed = "failed",
-    }
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    Display,
+    EnumString,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+#[strum(parse_err_ty = ParseError, parse_err_fn = ParseError::not_one_of::<LoadBalancerState>)]
+pub enum LoadBalancerState {
+    Provisioning,
+    Active,
+    #[serde(rename = "active_impaired")]
+    #[strum(serialize = "active_impaired")]
+    Impaired,
+    Failed,
 }
 
 /// A load balancer of any type, since all types share one space of names. Its ARN tells which.
@@ -153,14 +211,39 @@ pub struct Tls {
     pub alpn: Alpn,
 }
 
-keywords! {
-    Alpn {
-        None = "None",
-        Http1Only = "HTTP1Only",
-        Http2Only = "HTTP2Only",
-        Http2Optional = "HTTP2Optional",
-        Http2Preferred = "HTTP2Preferred",
-    }
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    Display,
+    EnumString,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[strum(const_into_str)]
+#[strum(parse_err_ty = ParseError, parse_err_fn = ParseError::not_one_of::<Alpn>)]
+pub enum Alpn {
+    None,
+    #[serde(rename = "HTTP1Only")]
+    #[strum(serialize = "HTTP1Only")]
+    Http1Only,
+    #[serde(rename = "HTTP2Only")]
+    #[strum(serialize = "HTTP2Only")]
+    Http2Only,
+    #[serde(rename = "HTTP2Optional")]
+    #[strum(serialize = "HTTP2Optional")]
+    Http2Optional,
+    #[serde(rename = "HTTP2Preferred")]
+    #[strum(serialize = "HTTP2Preferred")]
+    Http2Preferred,
 }
 
 /// A target group that a Network Load Balancer can use.
@@ -188,15 +271,34 @@ pub struct TargetGroupShape {
     pub family: Family,
 }
 
-keywords! {
-    HealthProtocol {
-        Tcp = "TCP",
-        Http = "HTTP",
-        Https = "HTTPS",
-    }
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    Display,
+    EnumString,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[serde(rename_all = "UPPERCASE")]
+#[strum(serialize_all = "UPPERCASE", const_into_str)]
+#[strum(parse_err_ty = ParseError, parse_err_fn = ParseError::not_one_of::<HealthProtocol>)]
+pub enum HealthProtocol {
+    Tcp,
+    Http,
+    Https,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, SerializeDisplay, DeserializeFromStr, JsonSchema)]
+#[schemars(with = "String")]
 pub enum HealthPort {
     /// Each target's own port.
     Traffic,
@@ -224,8 +326,6 @@ impl FromStr for HealthPort {
     }
 }
 
-serde_as_text!(HealthPort);
-
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct HealthCheck {
@@ -242,17 +342,35 @@ pub struct HealthCheck {
     pub unhealthy_threshold: u16,
 }
 
-keywords! {
-    Health {
-        Initial = "initial",
-        Healthy = "healthy",
-        Unhealthy = "unhealthy",
-        /// Deregistered, and finishing its connections.
-        Draining = "draining",
-        /// Not probed: no listener uses its group, or its zone is not enabled.
-        Unused = "unused",
-        Unavailable = "unavailable",
-    }
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    Display,
+    EnumString,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+#[strum(parse_err_ty = ParseError, parse_err_fn = ParseError::not_one_of::<Health>)]
+pub enum Health {
+    Initial,
+    Healthy,
+    Unhealthy,
+    /// Deregistered, and finishing its connections.
+    Draining,
+    /// Not probed: no listener uses its group, or its zone is not enabled.
+    Unused,
+    Unavailable,
 }
 
 /// A target group's members.

@@ -1,5 +1,7 @@
 use std::path::Path;
 
+use strum::VariantArray;
+
 use super::{load_balancers::may_serve, *};
 use crate::{
     aws::{
@@ -101,6 +103,6 @@ groups = ["sg-front"]
 
 #[test]
 fn a_target_of_unknown_health_may_be_serving() {
-    let serving = Health::ALL.iter().copied().filter(|health| may_serve(*health));
+    let serving = Health::VARIANTS.iter().copied().filter(|health| may_serve(*health));
     assert_eq!(Vec::from_iter(serving), [Health::Initial, Health::Healthy, Health::Unavailable]);
 }

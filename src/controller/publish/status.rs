@@ -99,7 +99,7 @@ impl ServiceEvent {
         if let Some(maker) = &finding.resource.maker {
             let _ = write!(text, " Owner: {maker}.");
         }
-        let mut event = Self::warning(&camel_case(finding.code.as_str()), text);
+        let mut event = Self::warning(&camel_case(finding.code.into_str()), text);
         if let Some(remedy) = &finding.remedy {
             let _ = write!(event.message, " Way out: {remedy}");
         }

@@ -11,11 +11,13 @@ use std::{collections::BTreeSet, fmt};
 
 pub use inventory::{Inventory, instance_ids};
 pub use labels::Labels;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 pub use spec::{ListenerSpec, PoolSource, Reference, Setting, SettingValues, Spec};
+use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 pub use write::{NewListener, NewLoadBalancer, Write};
 
-use crate::model::{Key, Kind, Maker, Resource, Tags, keywords, tags, text_id};
+use crate::model::{Key, Kind, Maker, ParseError, Resource, Tags, tags, text_id};
 
 text_id! {
     /// A load balancer's UUID.
@@ -153,11 +155,29 @@ pub struct HealthCheck {
     pub retries: u16,
 }
 
-keywords! {
-    Protocol {
-        Tcp = "tcp",
-        Udp = "udp",
-    }
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    Display,
+    EnumString,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+#[strum(parse_err_ty = ParseError, parse_err_fn = ParseError::not_one_of::<Protocol>)]
+pub enum Protocol {
+    Tcp,
+    Udp,
 }
 
 /// What no two listeners of a load balancer share, such as `53/udp`.

@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 
 use super::{HealthCheck, Labels, PoolId, Port, Settings};
 use crate::{
     ledger::OnDelete,
-    model::{Field, keywords},
+    model::{Field, ParseError},
 };
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
@@ -75,27 +77,57 @@ impl ListenerSpec {
 /// Values as the merge compares them: numbers in decimal, and durations in seconds.
 pub type SettingValues = BTreeMap<Setting, String>;
 
-keywords! {
-    /// One of a listener's settings.
-    Setting {
-        Name = "name",
-        Description = "description",
-        Port = "port",
-        Protocol = "protocol",
-        TargetPort = "target-port",
-        Strategy = "strategy",
-        HealthMode = "healthcheck-mode",
-        HealthPort = "healthcheck-port",
-        HealthUri = "healthcheck-uri",
-        HealthInterval = "healthcheck-interval",
-        HealthTimeout = "healthcheck-timeout",
-        HealthRetries = "healthcheck-retries",
-    }
+/// One of a listener's settings.
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    Display,
+    EnumString,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+#[strum(parse_err_ty = ParseError, parse_err_fn = ParseError::not_one_of::<Setting>)]
+pub enum Setting {
+    Name,
+    Description,
+    Port,
+    Protocol,
+    TargetPort,
+    Strategy,
+    #[serde(rename = "healthcheck-mode")]
+    #[strum(serialize = "healthcheck-mode")]
+    HealthMode,
+    #[serde(rename = "healthcheck-port")]
+    #[strum(serialize = "healthcheck-port")]
+    HealthPort,
+    #[serde(rename = "healthcheck-uri")]
+    #[strum(serialize = "healthcheck-uri")]
+    HealthUri,
+    #[serde(rename = "healthcheck-interval")]
+    #[strum(serialize = "healthcheck-interval")]
+    HealthInterval,
+    #[serde(rename = "healthcheck-timeout")]
+    #[strum(serialize = "healthcheck-timeout")]
+    HealthTimeout,
+    #[serde(rename = "healthcheck-retries")]
+    #[strum(serialize = "healthcheck-retries")]
+    HealthRetries,
 }
 
 impl Setting {
     pub fn field(self) -> Field {
-        Field::setting(self.as_str())
+        Field::setting(self.into_str())
     }
 
     /// Whether it decides where traffic goes.

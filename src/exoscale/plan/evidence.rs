@@ -67,7 +67,7 @@ fn check_pools(context: Context<'_>, found: &LoadBalancer) -> Result<(), Finding
 /// Returns whether the labels say that this Service's load balancer outlives the Service.
 pub(super) fn is_labelled_retained(service: &ServiceId, load_balancer: &LoadBalancer) -> bool {
     let tags = load_balancer.tags();
-    let says_retain = |key| tags.get(key).is_some_and(|value| value != OnDelete::Delete.as_str());
+    let says_retain = |key| tags.get(key).is_some_and(|value| value != OnDelete::Delete.into_str());
     OwnerTags::from_tags(&tags).is_some_and(|mark| mark.owner.service() == Some(service))
         && (says_retain(tags::ON_DELETE) || says_retain(tags::ADOPTED))
 }

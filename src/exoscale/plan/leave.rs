@@ -253,7 +253,7 @@ fn retain(context: Context<'_>, found: &LoadBalancer, draft: &mut Draft) {
         && context.config.capabilities.tags
         && !evidence::is_labelled_retained(context.service, found)
     {
-        add_label(step, found, tags::ON_DELETE, OnDelete::Retain.as_str());
+        add_label(step, found, tags::ON_DELETE, OnDelete::Retain.into_str());
     } else {
         step.add();
     }

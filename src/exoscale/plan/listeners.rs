@@ -1,5 +1,7 @@
 //! The steps that put a listener on each of a Service's ports.
 
+use strum::VariantArray;
+
 use super::{
     Context,
     load_balancer::{born, reason},
@@ -97,7 +99,7 @@ impl Listeners<'_> {
         let ownership = with_on_delete(Ownership::Created(OnDelete::Delete), self.spec);
         let stated = wanted.stated.iter().map(|(setting, value)| (setting.field(), &**value));
         let (entry, _) = born(&settings.name, ownership, stated);
-        let shown = Setting::ALL
+        let shown = Setting::VARIANTS
             .iter()
             .filter(|setting| !matches!(setting, Setting::Port | Setting::Protocol));
         let shown = shown.map(|setting| (setting.field(), setting.get(&settings)));
@@ -179,7 +181,8 @@ impl Revision<'_> {
                 || desired.contains_key(setting)
                 || defaults.contains_key(setting)
         };
-        let fields = Setting::ALL.iter().filter(is_known).map(|setting| (*setting, sides(setting)));
+        let fields =
+            Setting::VARIANTS.iter().filter(is_known).map(|setting| (*setting, sides(setting)));
         let merge = Merge::new(self.entry).forced(self.context.request.options.force_conflicts);
         let mut merged = merge.fields(FieldKind::Setting, fields);
 

@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeSet, fmt::Display, net::IpAddr};
 
+use strum::VariantArray;
+
 use super::tree::{Problem, Tree};
 use crate::{
     k8s::objects::{ServiceType, Transport},
@@ -23,7 +25,7 @@ pub fn service(tree: &Tree<'_>) -> Vec<Problem> {
         check.0.push((tree.line, "this Service has no spec".to_owned()));
         return check.0;
     };
-    check.word(spec, "type", ServiceType::ALL);
+    check.word(spec, "type", ServiceType::VARIANTS);
     check.word(spec, "externalTrafficPolicy", &["Cluster", "Local"]);
     check.word(spec, "sessionAffinity", &["None", "ClientIP"]);
     check.port(spec, "healthCheckNodePort", 0);
@@ -70,7 +72,7 @@ impl Check {
                 let fits = |it: u8| it.is_ascii_lowercase() || it.is_ascii_digit() || it == b'-';
                 text.trim().bytes().all(fits)
             });
-            self.word(port, "protocol", Transport::ALL);
+            self.word(port, "protocol", Transport::VARIANTS);
             let text = |key| port.get(key).and_then(Tree::text).filter(|text| !text.is_empty());
             let protocol = text("protocol").unwrap_or("TCP");
             match text("port") {

@@ -3,11 +3,15 @@
 mod rule;
 mod target;
 
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use strum::{Display, EnumString, IntoStaticStr, VariantArray};
+
 pub use self::{
     rule::{IpProtocol, NodeRule, Peer, Rule},
     target::{Host, InstanceId, Protocol, Target, TargetType},
 };
-use super::text::{keywords, text_id};
+use super::text::{ParseError, text_id};
 
 text_id!(VpcId);
 text_id! {
@@ -15,17 +19,53 @@ text_id! {
     SecurityGroupId
 }
 
-keywords! {
-    Scheme {
-        Internal = "internal",
-        InternetFacing = "internet-facing",
-    }
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    Display,
+    EnumString,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+#[strum(parse_err_ty = ParseError, parse_err_fn = ParseError::not_one_of::<Scheme>)]
+pub enum Scheme {
+    Internal,
+    InternetFacing,
 }
 
-keywords! {
-    /// Whose reading of the annotations applies.
-    Dialect {
-        Lbc = "lbc",
-        InTree = "in-tree",
-    }
+/// Whose reading of the annotations applies.
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    Display,
+    EnumString,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+#[strum(parse_err_ty = ParseError, parse_err_fn = ParseError::not_one_of::<Dialect>)]
+pub enum Dialect {
+    Lbc,
+    InTree,
 }

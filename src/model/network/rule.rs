@@ -1,12 +1,13 @@
 //! Security group rules, written `tcp 80-443 10.0.0.0/16`, `icmp 3/4 sg-0abc` or `all 0.0.0.0/0`.
 
-use std::{fmt, ops::Not, str::FromStr};
+use std::{fmt, str::FromStr};
 
 use ipnet::{IpNet, Ipv4Net, Ipv6Net};
-use serde::{Deserialize, Serialize};
+use schemars::JsonSchema;
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 use super::SecurityGroupId;
-use crate::model::{ParseError, serde_as_text};
+use crate::model::ParseError;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum IpProtocol {
@@ -48,7 +49,19 @@ impl FromStr for IpProtocol {
 }
 
 /// The other end of a rule: the source of ingress, the destination of egress.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Debug,
+    Clone,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    SerializeDisplay,
+    DeserializeFromStr,
+    JsonSchema,
+)]
+#[schemars(with = "String")]
 pub enum Peer {
     /// Without host bits, as EC2 stores it.
     Cidr(IpNet),
@@ -104,9 +117,19 @@ impl FromStr for Peer {
     }
 }
 
-serde_as_text!(Peer);
-
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Debug,
+    Clone,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    SerializeDisplay,
+    DeserializeFromStr,
+    JsonSchema,
+)]
+#[schemars(with = "String")]
 pub struct Rule {
     pub protocol: IpProtocol,
     /// The first port, or the ICMP type. -1 where the protocol has neither, or for any type.
@@ -184,17 +207,11 @@ fn pair<T: FromStr + Into<i32>>(text: &str, separator: char) -> Option<(i32, i32
     Some((from.parse::<T>().ok()?.into(), to.parse::<T>().ok()?.into()))
 }
 
-serde_as_text!(Rule);
-
 /// Traffic that a node's or pod's security group must admit.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-#[serde(deny_unknown_fields)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct NodeRule {
-    #[serde(rename = "group")]
     pub security_group: SecurityGroupId,
     pub rule: Rule,
     /// The rule is all that enforces a Service's source ranges, so a wider one undoes them.
-    #[serde(default, skip_serializing_if = "Not::not")]
     pub restricts: bool,
 }

@@ -6,19 +6,46 @@ use std::{
     str::FromStr,
 };
 
-use super::rule::IpProtocol;
-use crate::model::text::{ParseError, keywords, serde_as_text, text_id};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
+use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 
-keywords! {
-    /// Of a listener or a target group.
-    Protocol {
-        Tcp = "TCP",
-        Tls = "TLS",
-        Udp = "UDP",
-        TcpUdp = "TCP_UDP",
-        Quic = "QUIC",
-        TcpQuic = "TCP_QUIC",
-    }
+use super::rule::IpProtocol;
+use crate::model::text::{ParseError, text_id};
+
+/// Of a listener or a target group.
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    Display,
+    EnumString,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[serde(rename_all = "UPPERCASE")]
+#[strum(serialize_all = "UPPERCASE", const_into_str)]
+#[strum(parse_err_ty = ParseError, parse_err_fn = ParseError::not_one_of::<Protocol>)]
+pub enum Protocol {
+    Tcp,
+    Tls,
+    Udp,
+    #[serde(rename = "TCP_UDP")]
+    #[strum(serialize = "TCP_UDP")]
+    TcpUdp,
+    Quic,
+    #[serde(rename = "TCP_QUIC")]
+    #[strum(serialize = "TCP_QUIC")]
+    TcpQuic,
 }
 
 impl Protocol {
@@ -51,17 +78,47 @@ impl Protocol {
     }
 }
 
-keywords! {
-    TargetType {
-        Instance = "instance",
-        Ip = "ip",
-        /// Only ever observed: no Service can feed it.
-        Alb = "alb",
-    }
+#[derive(
+    Debug,
+    Clone,
+    Copy,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    Display,
+    EnumString,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+#[strum(parse_err_ty = ParseError, parse_err_fn = ParseError::not_one_of::<TargetType>)]
+pub enum TargetType {
+    Instance,
+    Ip,
+    /// Only ever observed: no Service can feed it.
+    Alb,
 }
 
 /// What receives traffic, written `10.0.1.7:8080`, `[2001:db8::1]:8080` or `i-0abc:30080`.
-#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Debug,
+    Clone,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    SerializeDisplay,
+    DeserializeFromStr,
+    JsonSchema,
+)]
+#[schemars(with = "String")]
 pub struct Target {
     pub host: Host,
     pub port: u16,
@@ -107,7 +164,5 @@ impl FromStr for Target {
         target.ok_or_else(|| ParseError::new(text, "a target, such as 10.0.1.7:8080"))
     }
 }
-
-serde_as_text!(Target);
 
 text_id!(InstanceId);

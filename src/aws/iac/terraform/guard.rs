@@ -283,10 +283,15 @@ impl Use<'_> {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::Arc;
+
     use serde_json::json;
 
     use super::*;
-    use crate::model::{LedgerId, ServiceId};
+    use crate::{
+        ledger::Record,
+        model::{LedgerId, ServiceId},
+    };
 
     /// shop/web shares `edge` and `web`, and the cluster took its tag off `sg-extra`.
     fn records() -> Records {
@@ -307,7 +312,7 @@ mod tests {
         }}});
         let held =
             [(Owner::Service(ServiceId::new("shop", "web")), web), (Owner::Cluster, cluster)];
-        let held = held.map(|(owner, record)| (owner, serde_json::from_value(record).unwrap()));
+        let held = held.map(|(owner, record)| (owner, Arc::new(Record::from_stored_json(record))));
         Records { by_owner: held.into(), ..Records::empty(LedgerId::not_yet_known()) }
     }
 

@@ -104,7 +104,7 @@ impl Import<'_> {
             .set("name", it.arn.name())
             .set("load_balancer_type", "network")
             .set("internal", it.scheme == Scheme::Internal)
-            .set("ip_address_type", it.address_type.as_str())
+            .set("ip_address_type", it.address_type.into_str())
             .set_some("security_groups", (!security_groups.is_empty()).then_some(security_groups))
             .set_some(
                 "enforce_security_group_inbound_rules_on_private_link_traffic",
@@ -129,7 +129,7 @@ impl Import<'_> {
         let block = block
             .set("load_balancer_arn", self.refer(self.details.arn()))
             .set("port", *port)
-            .set("protocol", settings.protocol.as_str())
+            .set("protocol", settings.protocol.into_str())
             .set_some("certificate_arn", tls.map(|tls| text(&tls.certificate)))
             .set_some("ssl_policy", tls.map(|tls| text(&tls.policy)))
             .set_some(
@@ -192,11 +192,11 @@ fn target_group(block: Hcl, target_group: &Described<TargetGroup>) -> Hcl {
     let block = block
         .set("name", arn.name())
         .set("vpc_id", text(&shape.vpc))
-        .set("target_type", shape.target_type.as_str())
-        .set("protocol", shape.protocol.as_str())
+        .set("target_type", shape.target_type.into_str())
+        .set("protocol", shape.protocol.into_str())
         .set("port", shape.port)
         .set_some("ip_address_type", (shape.family == Family::Ipv6).then_some("ipv6"))
-        .set("health_check.protocol", health.protocol.as_str())
+        .set("health_check.protocol", health.protocol.into_str())
         .set("health_check.port", text(health.port))
         .set_some("health_check.path", health.path.as_deref())
         .set_some("health_check.matcher", health.success_codes.as_deref())

@@ -130,7 +130,7 @@ impl<'a> Planner<'a> {
         if address_type != spec.address_type.default {
             entry.claims.insert(
                 Field::setting(zones::ADDRESS_TYPE),
-                Claim::new(address_type.as_str(), None),
+                Claim::new(address_type.into_str(), None),
             );
         }
         let address = address_placeholder(&self.mark.owner, &key);

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use strum::VariantArray;
+
 use super::openings::cidr;
 use crate::{
     aws::{
@@ -16,7 +18,9 @@ impl Planner<'_> {
     /// Health checks come from the subnets, so those are never a breach of source ranges.
     pub(super) fn is_subnet(&self, peer: &Peer) -> bool {
         let mut subnets = self.seen.subnets().iter();
-        subnets.any(|it| Family::ALL.iter().any(|family| cidr(it, *family).as_ref() == Some(peer)))
+        subnets.any(|it| {
+            Family::VARIANTS.iter().any(|family| cidr(it, *family).as_ref() == Some(peer))
+        })
     }
 
     /// A node's group serves every load balancer, so any wider rule on the port lets clients in.

@@ -316,7 +316,7 @@ impl<'a> Planner<'a> {
         if backend.target_type_stated {
             entry.claims.insert(
                 Field::setting(TARGET_TYPE),
-                Claim::new(target_source.target_type.as_str(), None),
+                Claim::new(target_source.target_type.into_str(), None),
             );
         }
         let port = backend.port.map_or("not yet known".to_owned(), |port| port.to_string());

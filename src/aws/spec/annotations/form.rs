@@ -7,6 +7,7 @@ use std::{
 };
 
 use ipnet::{IpNet, Ipv6Net};
+use strum::VariantArray;
 
 use crate::{
     aws::model::{
@@ -50,7 +51,7 @@ macro_rules! forms {
 
 macro_rules! keyword_forms {
     ($($name:ty),+) => {
-        forms! { $($name => Self, format!("one of {}", join(Self::ALL)), |text| text.parse().ok();)+ }
+        forms! { $($name => Self, format!("one of {}", join(Self::VARIANTS)), |text| text.parse().ok();)+ }
     };
 }
 

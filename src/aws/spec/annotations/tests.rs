@@ -5,6 +5,7 @@ use proptest::{
     prelude::*,
     test_runner::{Config, RngSeed},
 };
+use strum::VariantArray;
 
 use super::{
     attributes::{OfTargetGroup, Settings},
@@ -131,7 +132,7 @@ proptest! {
 
     #[test]
     fn space_around_a_value_never_changes_the_verdict(value in text("true1025*/-.:é{\"=, ", 0..8)) {
-        for (declared, dialect) in ALL.iter().flat_map(|it| Dialect::ALL.iter().map(move |d| (it, *d))) {
+        for (declared, dialect) in ALL.iter().flat_map(|it| Dialect::VARIANTS.iter().map(move |d| (it, *d))) {
             let padded = (declared.check)(&format!(" {value}\n"), dialect);
             prop_assert_eq!((declared.check)(&value, dialect).is_ok(), padded.is_ok(), "{}", declared);
         }

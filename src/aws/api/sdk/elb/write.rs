@@ -27,7 +27,7 @@ const ATTRIBUTES_IN_A_CALL: usize = 20;
 macro_rules! with_health_check {
     ($request:expr, $health:ident) => {
         $request
-            .health_check_protocol($health.protocol.as_str().into())
+            .health_check_protocol($health.protocol.into_str().into())
             .health_check_port($health.port.to_string())
             .set_health_check_path($health.path.clone())
             .set_matcher(encode::matcher($health))
@@ -42,7 +42,7 @@ macro_rules! with_settings {
     ($request:expr, $settings:ident) => {{
         let tls = $settings.tls.as_ref();
         $request
-            .protocol($settings.protocol.as_str().into())
+            .protocol($settings.protocol.into_str().into())
             .default_actions(encode::forward($settings))
             .set_certificates(tls.map(|tls| vec![encode::certificate(&tls.certificate)]))
             .set_ssl_policy(tls.map(|tls| tls.policy.clone()))
@@ -70,8 +70,8 @@ impl Client {
         let request = (self.sdk().await?.elb.create_load_balancer())
             .r#type(sdk::LoadBalancerTypeEnum::Network)
             .name(&new.name)
-            .scheme(new.scheme.as_str().into())
-            .ip_address_type(new.address_type.as_str().into())
+            .scheme(new.scheme.into_str().into())
+            .ip_address_type(new.address_type.into_str().into())
             .set_subnet_mappings(Some(encode::mappings(&new.zones)))
             .set_security_groups(Some(ids(&new.security_groups)).filter(|ids| !ids.is_empty()))
             .set_enable_prefix_for_ipv6_source_nat(new.source_nat.then(|| "on".into()))
@@ -90,7 +90,7 @@ impl Client {
         let request = (self.sdk().await?.elb.set_subnets())
             .load_balancer_arn(&**load_balancer)
             .set_subnet_mappings(Some(encode::mappings(zones)))
-            .set_enable_prefix_for_ipv6_source_nat(source_nat.map(|it| it.as_str().into()));
+            .set_enable_prefix_for_ipv6_source_nat(source_nat.map(|it| it.into_str().into()));
         self.change(Action::SetSubnets, || request.clone().send()).await
     }
 
@@ -100,7 +100,7 @@ impl Client {
         security_groups: &BTreeSet<SecurityGroupId>,
         private_link_rules: Option<Switch>,
     ) -> Result<Written> {
-        let enforce = private_link_rules.map(|it| it.as_str().into());
+        let enforce = private_link_rules.map(|it| it.into_str().into());
         let request = (self.sdk().await?.elb.set_security_groups())
             .load_balancer_arn(&**load_balancer)
             .set_security_groups(Some(ids(security_groups)))
@@ -111,7 +111,7 @@ impl Client {
     pub async fn set_address_type(&self, load_balancer: &Arn, to: AddressType) -> Result<Written> {
         let request = (self.sdk().await?.elb.set_ip_address_type())
             .load_balancer_arn(&**load_balancer)
-            .ip_address_type(to.as_str().into());
+            .ip_address_type(to.into_str().into());
         self.change(Action::SetIpAddressType, || request.clone().send()).await
     }
 
@@ -177,11 +177,11 @@ impl Client {
         let action = Action::CreateTargetGroup;
         let request = with_health_check!(self.sdk().await?.elb.create_target_group(), health)
             .name(name)
-            .protocol(shape.protocol.as_str().into())
+            .protocol(shape.protocol.into_str().into())
             .port(shape.port.into())
             .vpc_id(&*shape.vpc)
-            .target_type(shape.target_type.as_str().into())
-            .ip_address_type(shape.family.as_str().into())
+            .target_type(shape.target_type.into_str().into())
+            .ip_address_type(shape.family.into_str().into())
             .set_tags(encode::tags(tags));
         let answer = self.send(action, || request.clone().send()).await?;
         created(action, answer.target_groups().first().and_then(|it| it.target_group_arn()))

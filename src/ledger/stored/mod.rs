@@ -1,0 +1,200 @@
+//! Defines a record as it is stored, in formats 1 and 2.
+//!
+//! These types have the names that are in users' ledgers, and they must not change. The rest of
+//! lbctl uses the types in `record`, which may. Format 2 added `ledger` and `location`.
+
+mod convert;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ops::Not,
+};
+
+use serde::{Deserialize, Serialize};
+
+use super::record::OnDelete;
+use crate::{
+    k8s::objects::{Family, Transport},
+    model::{
+        Field, Key, LedgerId, ServiceId,
+        network::{Dialect, Protocol, Rule, SecurityGroupId, TargetType},
+    },
+};
+
+#[derive(Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Record {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ledger: Option<LedgerId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub location: Option<Location>,
+    #[serde(skip_serializing_if = "Not::not")]
+    pub no_tags: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub address: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub settled: Option<Settled>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub handover: Option<Handover>,
+    pub resources: BTreeMap<Key, Entry>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields)]
+pub struct Location {
+    pub account: String,
+    pub region: String,
+}
+
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields)]
+pub struct Settled {
+    pub shape: String,
+    pub attributes: String,
+}
+
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Entry {
+    pub name: String,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub zone: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub sent: Option<i64>,
+    pub ownership: Ownership,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub moved_to: Option<ServiceId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub backing: Option<Backing>,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub openings: BTreeSet<Opening>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub claims: BTreeMap<Field, Claim>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default, deny_unknown_fields)]
+pub struct Claim {
+    #[serde(skip_serializing_if = "String::is_empty")]
+    pub value: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prior: Option<String>,
+    #[serde(skip_serializing_if = "Not::not")]
+    pub pending: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replacing: Option<String>,
+    #[serde(skip_serializing_if = "is_zero")]
+    pub reverts: u8,
+}
+
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Backing {
+    pub listener: u16,
+    pub protocol: Protocol,
+    pub feed: Feed,
+}
+
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Feed {
+    pub service: ServiceId,
+    pub port: u16,
+    pub transport: Transport,
+    pub target_type: TargetType,
+    pub family: Family,
+    pub dialect: Dialect,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub node_labels: BTreeMap<String, String>,
+}
+
+#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields)]
+pub struct Opening {
+    pub group: SecurityGroupId,
+    pub rule: Rule,
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub restricts: bool,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Passage {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub uid: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub finalizer: Option<String>,
+    pub meanwhile: Annotations,
+    pub finally: Annotations,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hop: Option<Hop>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(default, deny_unknown_fields)]
+pub struct Annotations {
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub set: BTreeMap<String, String>,
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub remove: BTreeSet<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Hop {
+    pub class: String,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub source_ranges: Vec<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub source_ranges_annotation: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub health_check_node_port: Option<u16>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub only_node_ports: Option<BTreeSet<u16>>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(rename_all = "kebab-case")]
+pub enum Ownership {
+    Created(OnDelete),
+    Adopted(OnDelete),
+    /// Someone else owns the resource.
+    Shared,
+}
+
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields, rename_all = "kebab-case", rename_all_fields = "kebab-case")]
+pub enum Handover {
+    Taking {
+        passage: Passage,
+        #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+        bindings: BTreeSet<String>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        rules_claimed: Option<i64>,
+    },
+    Offered {
+        since: i64,
+    },
+    Giving {
+        passage: Passage,
+    },
+}
+
+fn is_zero(count: &u8) -> bool {
+    *count == 0
+}
