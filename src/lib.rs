@@ -30,6 +30,7 @@ mod generated;
 mod k8s;
 mod ledger;
 mod model;
+mod reconcile;
 mod report;
 #[cfg(test)]
 mod simulation;

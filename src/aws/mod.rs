@@ -1,13 +1,15 @@
 //! Holds everything that is particular to AWS.
 
 pub mod api;
+mod context;
 pub mod iac;
 pub mod migrate;
 pub mod model;
 pub mod observe;
 mod plan;
 mod provider;
+mod resources;
 pub mod spec;
 pub mod sweep;
 
-pub use provider::AwsProvider;
+pub use provider::{AwsProvider, staleness};

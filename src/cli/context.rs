@@ -14,10 +14,10 @@ use crate::{
     aws::api::{AwsApi, Observer, SdkApi},
     config,
     config::{Config, ProviderKind},
-    engine::provider::Provider,
-    exoscale::Exoscale,
+    exoscale::ExoscaleProvider,
     k8s::Cluster,
     ledger::{Candidate, Ledger, Locked, Records},
+    reconcile::{Provider, Reconciler},
 };
 
 const DEFAULT_STATE: &str = ".lbctl";
@@ -29,12 +29,6 @@ const LOCK_PATIENCE: Duration = Duration::from_secs(60);
 pub enum LedgerBackend {
     Files,
     Cluster,
-}
-
-/// A provider and, if it is AWS, the cloud under it.
-pub struct Backend {
-    pub provider: Arc<dyn Provider>,
-    pub aws: Option<Arc<dyn AwsApi>>,
 }
 
 /// It connects to nothing until it is asked to.
@@ -99,12 +93,12 @@ impl Context {
     }
 
     /// Present if it is the provider.
-    pub fn exoscale(&self) -> Result<Option<Exoscale>> {
+    pub fn exoscale(&self) -> Result<Option<ExoscaleProvider>> {
         Ok(match (self.config.provider, &self.rehearsal) {
             (ProviderKind::Aws, _) => None,
-            (ProviderKind::Exoscale, None) => Some(Exoscale::new(self.config())),
+            (ProviderKind::Exoscale, None) => Some(ExoscaleProvider::new(&self.config)),
             (ProviderKind::Exoscale, Some(rehearsal)) => {
-                Some(Exoscale::offline(rehearsal.exoscale()?, self.config()))
+                Some(ExoscaleProvider::offline(rehearsal.exoscale()?))
             }
         })
     }
@@ -118,25 +112,18 @@ impl Context {
     }
 
     /// Each call reads a snapshot afresh, since another command may have gone on with its rehearsal.
-    pub fn backend(&self) -> Result<Backend> {
-        if let Some(exoscale) = self.exoscale()? {
-            return Ok(Backend { provider: Arc::new(exoscale), aws: None });
-        }
-        let cloud = self.cloud()?;
-        Ok(Backend {
-            provider: Arc::new(aws::AwsProvider::new(cloud.clone(), self.config())),
-            aws: Some(cloud),
-        })
+    pub fn reconciler(&self) -> Result<Reconciler> {
+        let provider = match self.exoscale()? {
+            Some(exoscale) => Provider::Exoscale(exoscale),
+            None => Provider::Aws(aws::AwsProvider::new(self.cloud()?)),
+        };
+        Ok(Reconciler::new(provider, self.config()))
     }
 
-    pub fn provider(&self) -> Result<Arc<dyn Provider>> {
-        Ok(self.backend()?.provider)
-    }
-
-    /// Like `provider`, with every call counted. It must be the first use of the cloud.
-    pub fn observed_provider(&self, observer: Arc<dyn Observer>) -> Result<Arc<dyn Provider>> {
+    /// Does the same, and tells `observer` of every call to AWS. It must be the first use of the cloud.
+    pub fn observed_reconciler(&self, observer: Arc<dyn Observer>) -> Result<Reconciler> {
         self.aws.get_or_init(|| Arc::new(SdkApi::new(&self.config, Some(observer))));
-        self.provider()
+        self.reconciler()
     }
 
     pub async fn cluster(&self) -> Result<&Cluster> {

@@ -77,14 +77,14 @@ pub async fn run(args: Args, context: &Context) -> Result<Status> {
     let stop = stop_on_signal()?;
     let metrics = Arc::new(Metrics::default());
     let cluster = Cluster::connect(config.context.as_deref()).await?;
-    let provider = context.observed_provider(metrics.clone())?;
+    let reconciler = context.observed_reconciler(metrics.clone())?;
     if let Some(address) = args.listen {
         tokio::spawn(controller::serve(listen(address).await?, metrics.clone()));
     }
     let ledger = Ledger::in_cluster(&cluster, &config.ledger_namespace);
     tracing::info!(version = env!("CARGO_PKG_VERSION"), cluster = config.cluster, "starting");
     let settings = args.settings();
-    Controller { settings, config, cluster, ledger, provider, metrics }.run(stop).await?;
+    Controller { settings, config, cluster, ledger, reconciler, metrics }.run(stop).await?;
     tracing::info!("stopped");
     Ok(Status::Done)
 }

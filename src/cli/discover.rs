@@ -8,12 +8,14 @@ use super::{
     plan, terminal,
 };
 use crate::{
-    aws::{iac, observe::observe},
+    aws::{AwsProvider, iac, observe::observe},
+    discover,
     discover::{Listing, ListingInputs},
-    engine::{Draft, Options, Plan, Request, Withholding},
+    engine::{Options, PlanInputs, Request},
     k8s::Objects,
     ledger::Records,
-    model::{LedgerId, Makers, Owner},
+    model::{LedgerId, Makers},
+    reconcile::{Call, Plan},
     report,
 };
 
@@ -106,15 +108,9 @@ async fn repairs(context: &Context, makers: &Makers, records: &Records) -> Resul
         makers: makers.clone(),
         now: jiff::Timestamp::now().as_second(),
     };
-    let mut plan = context.provider()?.plan(&request, records).await?;
-    let mut draft = Draft::new(Owner::Cluster);
-    for fault in survey(context, makers, records).await?.faults {
-        fault.repair(context.cluster_name()?, &mut draft);
-    }
-    if !context.config().capabilities.tags {
-        draft.withhold(|_| Some(("capabilities.tags is off".to_owned(), Withholding::Alone)));
-    }
-    plan.append(draft);
-    iac::advise(&mut plan, records, makers);
-    Ok(plan)
+    let problems = survey(context, makers, records).await?.faults;
+    let inputs = PlanInputs { config: &context.config(), request: &request, records };
+    Ok(discover::plan_repairs(&AwsProvider::new(context.cloud()?), inputs, problems)
+        .await?
+        .map_calls(Call::Aws))
 }

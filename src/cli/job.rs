@@ -5,19 +5,20 @@ use std::{collections::BTreeSet, sync::Arc};
 use super::{
     Context, Error, LedgerBackend, Result,
     args::{Input, Planning, or_configured},
-    context::Backend,
     terminal,
 };
 use crate::{
-    aws::{iac::terraform, migrate::Desk, spec},
+    aws::{iac::terraform, spec},
     config::ProviderKind,
-    engine::{Consent, Goal, Options, Plan, Request, saved::PlanRequest},
+    engine::{Consent, Goal, Options, Request, saved::PlanRequest},
     k8s::{
-        Objects, manifest, metadata,
+        Objects, manifest,
         objects::{Service, ServiceType},
     },
     ledger::Records,
     model::{Makers, ServiceId},
+    reconcile,
+    reconcile::{Caller, Plan},
     report::folded,
     source::closest,
 };
@@ -118,15 +119,7 @@ impl<'a> Job<'a> {
             self.context.cluster_name()?;
         }
         same_cloud(records, self.context.config().provider)?;
-        let (Backend { provider, aws }, config) =
-            (self.context.backend()?, &*self.context.config());
-        let desk = Desk { provider: &*provider, aws: aws.as_deref(), config, request, records };
-        let mut plan = desk.plan().await?;
-        if matches!(self.order.goal, Goal::Adopt(_)) && !plan.is_blocked() {
-            let (request, records) = plan.after_adoption(request, records);
-            plan.set_next_apply(provider.plan(&request, &records).await?);
-        }
-        Ok(plan)
+        Ok(self.context.reconciler()?.plan(request, records, Caller::Command).await?)
     }
 
     async fn request(&self, records: &Records) -> Result<Request> {
@@ -193,16 +186,7 @@ impl<'a> Job<'a> {
                 given.values().filter(|service| balanced(service) || recorded(&service.id));
             return Ok(picked.map(|service| service.id.clone()).collect());
         }
-        let classes = &self.context.config().controller.classes;
-        let ours =
-            |service: &&Arc<Service>| service.class.iter().any(|class| classes.contains(class));
-        let picked = given
-            .values()
-            .filter(balanced)
-            .filter(ours)
-            .filter(|it| !metadata::is_unmanaged(it))
-            .map(|service| &service.id);
-        Ok(picked.chain(records.all_services()).cloned().collect())
+        Ok(reconcile::services_of_lbctl(objects, records, &self.context.config()))
     }
 
     fn missing<'k>(&self, id: &ServiceId, known: impl Iterator<Item = &'k ServiceId>) -> Error {
@@ -222,13 +206,8 @@ impl<'a> Job<'a> {
 
 /// In the wrong cloud, all that the ledger holds would seem to have vanished.
 fn same_cloud(records: &Records, provider: ProviderKind) -> Result<()> {
-    let mut ids =
-        records.by_owner.values().filter_map(|record| record.load_balancer()?.id.as_deref());
-    let recorded = match ids.next() {
-        Some(id) if id.starts_with("arn:") => ProviderKind::Aws,
-        Some(_) => ProviderKind::Exoscale,
-        None => provider,
-    };
+    let recorded =
+        records.by_owner.values().find_map(|record| record.provider()).unwrap_or(provider);
     if recorded == provider {
         return Ok(());
     }

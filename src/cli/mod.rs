@@ -15,7 +15,7 @@ mod iam_policy;
 mod interrupt;
 mod job;
 mod outcome;
-mod performer;
+
 mod plan;
 mod preview;
 mod progress;
@@ -39,7 +39,7 @@ use job::Job;
 pub use preview::{Preview, PreviewError};
 use session::ApplySession;
 
-use crate::engine::Plan;
+use crate::reconcile::Plan;
 
 /// lbctl waits on the network. A thread for each core of a large node would only take memory.
 const THREADS: usize = 2;

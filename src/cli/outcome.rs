@@ -4,12 +4,10 @@ use std::collections::BTreeSet;
 
 use super::{Error, Result, Status, error::cloud_hint, progress::title, terminal};
 use crate::{
-    engine::{
-        Plan, Step,
-        apply::{Failure, Outcome},
-    },
+    engine::apply::{Failure, Outcome},
     ledger::Records,
     model::Owner,
+    reconcile::{Plan, Step},
     report::{
         Summary, counted,
         style::{BOLD, paint, visible},

@@ -8,7 +8,8 @@ use super::{
     terminal,
 };
 use crate::{
-    engine::{Goal, Plan, saved::Saved},
+    engine::{Goal, saved::Saved},
+    reconcile::Plan,
     report,
 };
 

@@ -8,10 +8,7 @@ use super::{
     Context, Error, Job,
     args::{Global, Input, Planning},
 };
-use crate::{
-    engine::{Goal, Plan},
-    report,
-};
+use crate::{engine::Goal, reconcile::Plan, report};
 
 /// What `lbctl apply` would do. It displays as the text that `lbctl plan` prints.
 #[derive(Debug)]

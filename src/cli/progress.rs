@@ -9,10 +9,8 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use super::terminal;
 use crate::{
-    engine::{
-        Plan, Step,
-        apply::{Event, Outcome},
-    },
+    engine::apply::{Event, Outcome},
+    reconcile::{Plan, Step},
     report::style::{DIM, GREEN, RED, YELLOW, paint, visible},
 };
 

@@ -5,16 +5,17 @@ use std::time::Duration;
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Context, Error, LedgerBackend, Result, Status, interrupt, outcome::Tally,
-    performer::Dispatcher, progress::Progress, terminal,
+    Context, Error, LedgerBackend, Result, Status, interrupt, outcome::Tally, progress::Progress,
+    terminal,
 };
 use crate::{
     engine::{
-        Plan,
+        Action,
         apply::{Executor, Waiting},
         saved::Outline,
     },
     ledger::{Locked, Records},
+    reconcile::Plan,
     report,
 };
 
@@ -87,10 +88,15 @@ impl ApplySession<'_> {
         ledger: &Locked,
         stop: CancellationToken,
     ) -> Result<Status> {
-        let dispatcher = Dispatcher::for_plan(plan, self.context).await?;
+        let writes_to_cluster =
+            plan.steps.iter().any(|step| matches!(step.action, Some(Action::Kubernetes(_))));
+        let needs_cluster = writes_to_cluster && self.context.rehearsal().is_none();
+        let cluster = if needs_cluster { Some(self.context.cluster().await?) } else { None };
+        let reconciler = self.context.reconciler()?;
         let progress = Progress::new(plan);
         let executor = Executor {
-            performer: &dispatcher,
+            performer: &reconciler,
+            cluster,
             ledger_writer: ledger,
             waiting: Waiting::Poll(FIRST_PAUSE),
             stop,

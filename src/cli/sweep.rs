@@ -6,13 +6,11 @@ use super::{
     plan, terminal,
 };
 use crate::{
-    aws::{
-        observe::observe,
-        sweep::{Gone, Sweep},
-    },
-    engine::{Consent, Goal, Options, Plan, Request, Scope, Withholding},
+    aws::sweep::{Gone, Sweep},
+    engine::{Consent, Goal, Options, Request},
     ledger::Records,
     model::{LedgerId, Makers},
+    reconcile::{Call, Caller, Plan},
 };
 
 #[derive(Debug, clap::Args)]
@@ -89,25 +87,13 @@ impl Args {
             now: jiff::Timestamp::now().as_second(),
         };
         let mut plan = self.by_tags(context, &gone, records).await?;
-        plan.join(context.provider()?.plan(&request, records).await?);
+        plan.join(context.reconciler()?.plan(&request, records, Caller::Command).await?);
         Ok(plan)
     }
 
     async fn by_tags(&self, context: &Context, gone: &Gone, records: &Records) -> Result<Plan> {
         let (cloud, config) = (context.cloud()?, context.config());
         let sweep = Sweep { config: &config, records, gone, even_if_serving: self.even_if_serving };
-        let mut drafts = observe(&*cloud, &config, |observed| sweep.drafts(observed)).await?;
-        if !config.capabilities.delete {
-            let off = || ("capabilities.delete is off".to_owned(), Withholding::WithDependents);
-            drafts.iter_mut().for_each(|draft| draft.withhold(|_| Some(off())));
-        }
-        let account = cloud.account().await?;
-        let scope = Scope {
-            account: Some(account.id),
-            region: Some(account.region),
-            cluster: config.cluster.clone(),
-            ledger: records.ledger.clone(),
-        };
-        Ok(Plan::assemble(scope, drafts))
+        Ok(sweep.plan(&*cloud).await?.map_calls(Call::Aws))
     }
 }

@@ -15,9 +15,12 @@ use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 
 pub use self::rate::Rate;
-use crate::model::{
-    ParseError, Tags,
-    network::{Dialect, Scheme, SecurityGroupId, TargetType, VpcId},
+use crate::{
+    k8s::objects::Service,
+    model::{
+        ParseError, Tags,
+        network::{Dialect, Scheme, SecurityGroupId, TargetType, VpcId},
+    },
 };
 
 pub const FILE_NAME: &str = "lbctl.toml";
@@ -134,6 +137,20 @@ pub enum ProviderKind {
 
 impl Config {
     /// Whether a name in a tag is this cluster's, now or formerly.
+    pub fn has_class_of(&self, service: &Service) -> bool {
+        service.class.iter().any(|class| self.controller.classes.contains(class))
+    }
+
+    /// Returns the class that a Service gets when it is taken from another controller.
+    pub fn class_after_take_over(&self) -> &str {
+        let classes = &self.controller.classes;
+        classes
+            .iter()
+            .find(|class| **class != self.lbc.class)
+            .or(classes.first())
+            .map_or(CLASS, String::as_str)
+    }
+
     pub fn is_cluster(&self, name: &str) -> bool {
         self.cluster_names().any(|known| known == name)
     }

@@ -11,7 +11,6 @@ use tokio::task::{JoinError, JoinSet};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    action::ReconcileAction,
     gates,
     leader::LeaderContext,
     publish,
@@ -22,7 +21,7 @@ use super::{
     work,
     work::Report,
 };
-use crate::{engine::provider::Staleness, model::ServiceId};
+use crate::{engine::Staleness, model::ServiceId, reconcile::ReconcileAction};
 
 /// After a stop, how long the last statuses and Events may take.
 const FLUSH: Duration = Duration::from_secs(2);

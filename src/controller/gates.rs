@@ -10,7 +10,6 @@ use std::{
 use futures::future::join_all;
 
 use super::{
-    action::ReconcileAction,
     leader::LeaderContext,
     publish::ServiceEvent,
     schedule::{ErrorClass, pause_after},
@@ -20,6 +19,7 @@ use crate::{
     cloud::{ErrorKind, Priority},
     k8s::{ClusterError, client::Gate, convert::READINESS_GATE, objects::Family},
     model::{ServiceId, network::TargetType},
+    reconcile::ReconcileAction,
 };
 
 const TICK: Duration = Duration::from_secs(1);
@@ -118,7 +118,7 @@ fn targets(
 /// The Service's healthy addresses, or else how long to leave it alone.
 async fn health(leader: &LeaderContext, service: &ServiceId) -> Result<BTreeSet<IpAddr>, Duration> {
     let record = leader.records().by_owner.get(&service.into()).cloned().unwrap_or_default();
-    leader.controller.provider.healthy_addresses(&record).await.map_err(|error| {
+    leader.controller.reconciler.healthy_addresses(&record).await.map_err(|error| {
         let message = format!("pods wait at the readiness gate, since {error}");
         let event = ServiceEvent::warning("HealthUnknown", message).known_by(&error.action);
         leader.status_queue.queue_events(service, vec![event]);

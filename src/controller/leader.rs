@@ -8,7 +8,6 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     Controller,
-    action::ReconcileAction,
     publish::StatusQueue,
     store::{Store, WatchedService},
     work::Waits,
@@ -17,6 +16,7 @@ use crate::{
     engine::{Goal, Options, Request},
     ledger::{LedgerError, Locked, Record, Records},
     model::{Makers, ServiceId},
+    reconcile::ReconcileAction,
 };
 
 pub enum Access {
@@ -99,7 +99,7 @@ impl LeaderContext {
             // A record that cannot be read still makes the Service the controller's. Its plan is a blocker.
             let (records, unreadable) = (self.records(), Record::default());
             let record = records.of(service).or(records.has(service).then_some(&unreadable));
-            ReconcileAction::of(watched, record, config)
+            ReconcileAction::of(watched.map(WatchedService::claimed), record, config)
         } else {
             ReconcileAction::Ignore
         }

@@ -8,7 +8,6 @@
 //! All of it belongs to one term of leadership. A new term lists the cluster and reads the
 //! ledger afresh, so it never acts on a view from before another writer's turn.
 
-mod action;
 mod dispatch;
 mod gates;
 mod leader;
@@ -33,9 +32,9 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     config::Config,
-    engine::provider::Provider,
     k8s::Cluster,
     ledger::{Candidate, Ledger, LedgerError, LedgerWriter, Locked},
+    reconcile::Reconciler,
 };
 
 /// After a failure to reach the Lease or to read the ledger.
@@ -61,7 +60,7 @@ pub struct Controller {
     pub config: Arc<Config>,
     pub cluster: Cluster,
     pub ledger: Ledger,
-    pub provider: Arc<dyn Provider>,
+    pub reconciler: Reconciler,
     pub metrics: Arc<Metrics>,
 }
 

@@ -6,13 +6,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{action::ReconcileAction, leader::LeaderContext, publish::ServiceEvent, work::execute};
+use super::{leader::LeaderContext, publish::ServiceEvent, work::execute};
 use crate::{
     aws::spec::{OtherController, other_controller},
     cloud::{CloudError, Priority},
-    engine::{Goal, Plan, Verb, apply::Outcome},
+    engine::{Goal, Verb, apply::Outcome},
     k8s::objects::{Service, ServiceType},
     model::{Code, Kind, Owner, ServiceId},
+    reconcile::{Caller, Plan, ReconcileAction},
 };
 
 const TICK: Duration = Duration::from_secs(5);
@@ -93,7 +94,9 @@ async fn examine(
     request.objects.live = false;
     request.options.fix_tags = settings.fix_node_tags;
     let _batch_guard = leader.batch_lock.lock().await;
-    let planning = async { leader.controller.provider.plan(&request, &leader.records()).await };
+    let planning = async {
+        leader.controller.reconciler.plan(&request, &leader.records(), Caller::Controller).await
+    };
     let Some(plan) = leader.stop.run_until_cancelled(planning).await.transpose()? else {
         return Ok(Vec::new());
     };

@@ -5,8 +5,9 @@ use serde_json::{Value, json};
 use super::store::WatchedService;
 use crate::{
     config::CLASS,
-    engine::{Impact, Plan, Scope, Section, Step, Timeout, Verb},
+    engine::{Impact, Scope, Section, Timeout, Verb},
     model::{Kind, Resource, ServiceId},
+    reconcile::{Plan, Step},
 };
 
 pub fn web() -> ServiceId {
@@ -45,7 +46,7 @@ pub fn step(name: &str) -> Step {
         intent: Vec::new(),
         action: None,
         result: Vec::new(),
-        makes: None,
+        creates: None,
         timeout: Timeout::ProceedAfter { seconds: 600 },
     }
 }

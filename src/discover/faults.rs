@@ -5,12 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::ListingInputs;
 use crate::{
     aws::{
-        model::{LoadBalancer, SecurityGroup, Taggable, Write},
+        AwsProvider, iac,
+        model::{Draft, LoadBalancer, Plan, SecurityGroup, Taggable, Write},
         observe::Observed,
     },
-    engine::{Draft, Verb},
+    cloud::CloudError,
+    engine::{PlanInputs, Verb, Withholding},
     model::{
-        Change, Code, Field, FieldKind, Finding, Kind, Maker, Resource, Tags, join, tags,
+        Change, Code, Field, FieldKind, Finding, Kind, Maker, Owner, Resource, Tags, join, tags,
         tags::{LBC_INGRESS_RESOURCE, LBC_INGRESS_STACK, OWNED, SHARED},
     },
 };
@@ -47,19 +49,29 @@ impl TagProblem {
             repair,
         }
     }
+}
 
-    /// Drafts its repair, if that is this cluster's business.
-    pub fn repair(self, cluster: &str, draft: &mut Draft) {
-        if let Some(Repair { reason, changes, write }) =
-            self.repair.filter(|_| self.cluster.as_deref() == Some(cluster))
+/// Plans `discover --fix-tags`: the tags of the nodes' security groups, and this cluster's `problems`.
+pub async fn plan_repairs(
+    provider: &AwsProvider,
+    inputs: PlanInputs<'_>,
+    problems: Vec<TagProblem>,
+) -> Result<Plan, CloudError> {
+    let mut plan = provider.plan(inputs).await?;
+    let mut draft = Draft::new(Owner::Cluster);
+    for TagProblem { finding, cluster, repair } in problems {
+        if cluster.as_ref() == Some(&inputs.config.cluster)
+            && let Some(Repair { reason, changes, write }) = repair
         {
-            draft
-                .step(Verb::FixTags, &self.finding.resource, reason)
-                .changes(changes)
-                .act(write)
-                .add();
+            draft.step(Verb::FixTags, &finding.resource, reason).changes(changes).call(write).add();
         }
     }
+    if !inputs.config.capabilities.tags {
+        draft.withhold(|_| Some(("capabilities.tags is off".to_owned(), Withholding::Alone)));
+    }
+    plan.append(draft);
+    iac::advise(&mut plan, inputs.records, &inputs.request.makers);
+    Ok(plan)
 }
 
 impl ListingInputs<'_> {

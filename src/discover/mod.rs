@@ -8,7 +8,7 @@ use std::{
     fmt,
 };
 
-pub use faults::TagProblem;
+pub use faults::{TagProblem, plan_repairs};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, IntoStaticStr, VariantArray};

@@ -1,215 +1,270 @@
-//! One Service's steps and findings while they are being written.
+//! Holds the steps of one Service, or of the cluster, while they are being written.
 
 use super::{
-    Action, Impact, Section, Step, Timeout, Verb,
-    merge::{Cause, Decision, Merged},
+    Action, CloudCall, Impact, LedgerChange, ManagedResource, Output, Placeholder, ResourceGraph,
+    Step, Timeout, Verb, merge,
+    merge::{ClaimUpdate, Decision, Merged},
+    output::PendingClaims,
 };
 use crate::{
-    ledger::{Claim, Edit},
-    model::{
-        Change, Code, Field, FieldKind, Finding, Key, Kind, LedgerId, Owner, Resource, Severity,
-    },
+    k8s::migration::KubeWrite,
+    ledger::{Edit, Entry, Record},
+    model::{Change, Field, FieldKind, Finding, Key, Kind, LedgerId, Owner, Resource},
 };
 
-/// AWS may not show a new resource, or free one that was in use, for about this long.
-const SETTLING: Timeout = Timeout::FailAfter { seconds: 120 };
+/// A cloud may not show a new resource, or free one that was in use, for about this long.
+const DEFAULT_TIMEOUT: Timeout = Timeout::FailAfter { seconds: 120 };
 
-/// A step of the draft that returned it.
+/// Identifies a step within the draft that returned it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct StepId(usize);
 
-/// Orders steps across drafts: a step that awaits a signal runs after all that emit it.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub struct Signal(pub String);
-
+/// A step, with what orders it against the steps of other drafts.
 #[derive(Debug, Clone)]
-pub(super) struct Drafted {
+pub(super) struct DraftedStep<C: CloudCall> {
     /// Its `after` holds places in the draft.
-    pub step: Step,
-    pub emits: Vec<Signal>,
-    pub awaits: Vec<Signal>,
-    /// Whether the steps after it may run although it is withheld.
-    pub dispensable: bool,
+    pub step: Step<C>,
+    pub completes: Vec<C::Barrier>,
+    pub awaits: Vec<C::Barrier>,
+    /// The steps after it may run although it is withheld.
+    pub is_dispensable: bool,
 }
 
+/// The part of a plan that belongs to one Service, or to the cluster.
 #[derive(Debug, Clone)]
-pub struct Draft {
+pub struct Draft<C: CloudCall> {
     pub owner: Owner,
-    pub section: Section,
-    pub(super) steps: Vec<Drafted>,
-    /// What every later step runs after.
-    gate: Option<StepId>,
-    /// Claims that would remember a forced field without writing it.
-    forced: Vec<Edit>,
+    pub output: Output,
+    pub(super) steps: Vec<DraftedStep<C>>,
+    /// Every step that is added runs after these.
+    prerequisites: Vec<StepId>,
 }
 
-/// How a withheld step affects those after it.
+/// How a withheld step affects the steps after it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Withholding {
     Alone,
     WithDependents,
 }
 
-impl Draft {
+impl<C: CloudCall> Draft<C> {
     pub fn new(owner: Owner) -> Self {
-        let section = Section::default();
-        Self { owner, section, steps: Vec::new(), gate: None, forced: Vec::new() }
+        Self { owner, output: Output::default(), steps: Vec::new(), prerequisites: Vec::new() }
     }
 
-    pub fn step(&mut self, verb: Verb, of: &Resource, reason: impl Into<String>) -> Builder<'_> {
+    pub fn report(&mut self, finding: Finding) {
+        self.output.report(finding);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.steps.is_empty() && self.output.section.findings.is_empty()
+    }
+
+    pub fn is_blocked(&self) -> bool {
+        self.output.is_blocked()
+    }
+
+    /// Starts a step. It joins the draft with [`StepBuilder::add`].
+    pub fn step(
+        &mut self,
+        verb: Verb,
+        resource: &Resource,
+        reason: impl Into<String>,
+    ) -> StepBuilder<'_, C> {
         let step = Step {
             owner: self.owner.clone(),
             verb,
-            resource: of.clone(),
+            resource: resource.clone(),
             reason: reason.into(),
             impact: if verb == Verb::Delete { Impact::Destructive } else { Impact::Harmless },
             changes: Vec::new(),
             implied: Vec::new(),
             withheld: None,
-            after: self.gate.iter().map(|gate| gate.0).collect(),
+            after: self.prerequisites.iter().map(|step| step.0).collect(),
             intent: Vec::new(),
             action: None,
             result: Vec::new(),
-            makes: None,
-            timeout: SETTLING,
+            creates: None,
+            timeout: DEFAULT_TIMEOUT,
         };
-        let drafted = Drafted { step, emits: Vec::new(), awaits: Vec::new(), dispensable: false };
-        Builder { draft: self, drafted }
-    }
-
-    pub fn find(&mut self, finding: Finding) {
-        if !self.section.findings.contains(&finding) {
-            self.section.findings.push(finding);
+        let (completes, awaits) = (Vec::new(), Vec::new());
+        StepBuilder {
+            draft: self,
+            drafted: DraftedStep { step, completes, awaits, is_dispensable: false },
         }
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.steps.is_empty() && self.section.findings.is_empty()
+    /// Starts a step for a managed resource. If the plan creates the resource, it runs after that.
+    pub fn step_on(
+        &mut self,
+        verb: Verb,
+        managed: &ManagedResource,
+        reason: impl Into<String>,
+    ) -> StepBuilder<'_, C> {
+        let creation = self.creation_of(managed);
+        self.step(verb, &managed.resource, reason).after(creation)
     }
 
-    pub fn is_blocked(&self) -> bool {
-        self.section.findings.iter().any(Finding::blocks)
+    /// Starts the step that writes some fields of a managed resource, if there are any to write.
+    pub fn update<K>(
+        &mut self,
+        managed: &ManagedResource,
+        decisions: &[Decision<K>],
+    ) -> Option<StepBuilder<'_, C>> {
+        (!decisions.is_empty()).then(|| {
+            self.step_on(Verb::Update, managed, merge::reason(decisions))
+                .writing(&managed.key, decisions)
+        })
     }
 
-    pub fn steps(&self) -> impl Iterator<Item = &Step> {
+    /// Starts a step that runs after every step so far.
+    pub fn final_step(
+        &mut self,
+        verb: Verb,
+        resource: &Resource,
+        reason: &str,
+    ) -> StepBuilder<'_, C> {
+        let all = self.steps_since(StepId(0));
+        self.step(verb, resource, reason).after(all)
+    }
+
+    /// Returns the step that creates a resource, if the plan creates it.
+    pub fn creation_of(&self, managed: &ManagedResource) -> Option<StepId> {
+        if managed.is_new() { self.creation_by_key(&managed.key) } else { None }
+    }
+
+    fn creation_by_key(&self, key: &Key) -> Option<StepId> {
+        self.steps().position(|step| step.creates.as_ref() == Some(key)).map(StepId)
+    }
+
+    /// Returns the steps that create what a resource needs according to the graph.
+    pub fn creations_needed_by(&self, key: &Key, graph: &ResourceGraph) -> Vec<StepId> {
+        graph.dependencies_of(key).filter_map(|needed| self.creation_by_key(needed)).collect()
+    }
+
+    pub fn steps(&self) -> impl Iterator<Item = &Step<C>> {
         self.steps.iter().map(|drafted| &drafted.step)
     }
 
-    /// The steps that neither are withheld nor come after one that they cannot do without.
-    pub fn runnable(&self) -> impl Iterator<Item = &Step> {
-        let mut in_the_way = vec![false; self.steps.len()];
-        self.steps.iter().enumerate().filter_map(
-            move |(place, Drafted { step, dispensable, .. })| {
-                let follows = step.after.iter().any(|&before| in_the_way[before]);
-                in_the_way[place] = follows || (step.withheld.is_some() && !dispensable);
-                (!follows && step.withheld.is_none()).then_some(step)
-            },
-        )
+    /// Returns the steps that neither are withheld nor come after a withheld one that they need.
+    pub fn runnable(&self) -> impl Iterator<Item = &Step<C>> {
+        let mut stops_dependents = vec![false; self.steps.len()];
+        self.steps.iter().enumerate().filter_map(move |(place, drafted)| {
+            let DraftedStep { step, is_dispensable, .. } = drafted;
+            let is_stopped = step.after.iter().any(|&before| stops_dependents[before]);
+            stops_dependents[place] = is_stopped || (step.withheld.is_some() && !is_dispensable);
+            (!is_stopped && step.withheld.is_none()).then_some(step)
+        })
     }
 
-    /// Returns every signal that a step waits for.
-    pub fn awaited(&self) -> impl Iterator<Item = &Signal> {
+    /// Returns the owner's record as the steps so far leave it.
+    pub fn record_after(&self, record: &Record) -> Record {
+        let mut record = record.clone();
+        for step in self.runnable().filter(|step| step.owner == self.owner) {
+            step.simulate(&mut record);
+        }
+        record
+    }
+
+    /// Returns every barrier that a step waits for.
+    pub fn awaited(&self) -> impl Iterator<Item = &C::Barrier> {
         self.steps.iter().flat_map(|drafted| &drafted.awaits)
     }
 
-    /// Has a step that was drafted already record one more edit.
-    pub fn add_result(&mut self, to: StepId, edit: Edit) {
-        self.steps[to.0].step.result.push(edit);
-    }
-
-    /// This step and all later ones.
-    pub fn since(&self, first: StepId) -> Vec<StepId> {
-        (first.0..self.steps.len()).map(StepId).collect()
-    }
-
-    /// Every step so far.
-    pub fn ids(&self) -> Vec<StepId> {
-        self.since(StepId(0))
-    }
-
-    /// Makes every step added from now on run after this one.
-    pub fn gate(&mut self, step: StepId) {
-        self.gate = Some(step);
-    }
-
-    /// The place of the next step, to come back to with [`Self::roll_back`].
-    pub fn next(&self) -> StepId {
+    /// Returns the id that the next step will get.
+    pub fn next_step(&self) -> StepId {
         StepId(self.steps.len())
     }
 
-    /// Drops this step and all later ones. Findings stay.
-    pub fn roll_back(&mut self, to: StepId) {
-        self.steps.truncate(to.0);
-        self.gate = self.gate.filter(|gate| *gate < to);
+    /// Returns this step and all later ones.
+    pub fn steps_since(&self, first: StepId) -> Vec<StepId> {
+        (first.0..self.steps.len()).map(StepId).collect()
     }
 
-    /// Reports a merge's conflicts and records its notes. What is left is to be written.
-    pub fn settle<K>(&mut self, of: &Resource, key: &Key, merged: Merged<K>) -> Vec<Decision<K>> {
-        self.settle_after(None, of, key, merged)
+    /// Makes every step that is added from now on run after this one.
+    pub fn continue_after(&mut self, step: StepId) {
+        self.prerequisites = vec![step];
     }
 
-    /// The same for a resource whose entry an earlier step makes.
-    pub fn settle_after<K>(
+    /// Makes the steps that `part` adds run after `steps`.
+    pub fn running_after<T>(
         &mut self,
-        entered: Option<StepId>,
-        of: &Resource,
-        key: &Key,
-        merged: Merged<K>,
-    ) -> Vec<Decision<K>> {
-        for change in merged.conflicts {
-            self.find(conflict(of, change, Severity::Warning));
-        }
-        for change in merged.contested {
-            let message = format!("something keeps reverting its {}", change.field);
-            let remedy = "have that tool ignore the field (in Terraform, with ignore_changes or \
-                          ignore_tags), then apply once with --force-conflicts; or, for a tag, \
-                          adopt with --no-tags";
-            self.find(Finding::warning(Code::Contested, of, message, remedy).about(change));
-        }
-        for forced in merged.writes.iter().filter(|write| write.cause == Cause::Forced) {
-            let Change { field, observed, .. } = forced.change.clone();
-            let claim = observed.map(|value| Claim::new(value.clone(), Some(value)));
-            self.forced.push(Edit::Claim(key.clone(), field, claim));
-        }
-        if !merged.notes.is_empty() {
-            let reason = "changed by someone else; left as it is";
-            let mut step = self.step(Verb::Record, of, reason).after(entered);
-            for note in merged.notes {
-                let Change { field, last_applied, observed, .. } = &note.change;
-                step = step.result(Edit::Claim(key.clone(), field.clone(), note.claim.clone()));
-                let lost = note.claim.is_none() && observed != last_applied;
-                if lost && field.kind != FieldKind::Target {
-                    step = step.changes([note.change]);
-                }
-            }
-            step.add();
-        }
-        merged.writes
+        steps: impl IntoIterator<Item = StepId>,
+        part: impl FnOnce(&mut Self) -> T,
+    ) -> T {
+        let before = self.prerequisites.clone();
+        self.prerequisites.extend(steps);
+        let result = part(self);
+        self.prerequisites = before;
+        result
     }
 
-    /// Drops the steps that `keep` refuses, and those that run after them.
-    pub fn retain(&mut self, keep: impl Fn(&Step) -> bool) {
-        let mut places: Vec<Option<usize>> = Vec::new();
-        for mut drafted in std::mem::take(&mut self.steps) {
-            let after = drafted.step.after.iter().map(|&old| places.get(old).copied().flatten());
-            let after = after.collect::<Option<Vec<_>>>().filter(|_| keep(&drafted.step));
-            places.push(after.is_some().then_some(self.steps.len()));
-            if let Some(after) = after {
-                drafted.step.after = after;
-                self.steps.push(drafted);
-            }
+    /// Runs `part`. If it fails, its steps and changes of claims are dropped, and its findings stay.
+    pub fn transaction<T, E>(
+        &mut self,
+        part: impl FnOnce(&mut Self) -> Result<T, E>,
+    ) -> Result<T, E> {
+        let before = (self.steps.len(), self.prerequisites.clone(), self.output.claims.clone());
+        let result = part(self);
+        if result.is_err() {
+            self.steps.truncate(before.0);
+            (self.prerequisites, self.output.claims) = (before.1, before.2);
         }
-        self.gate = self.gate.and_then(|gate| places.get(gate.0).copied().flatten()).map(StepId);
+        result
     }
 
-    /// Keeps what `adopt` does: it records and tags, and remembers forced fields for `apply`.
-    pub fn keep_adoption(&mut self, of: &Resource) {
-        self.retain(|step| matches!(step.verb, Verb::Adopt | Verb::FixTags | Verb::Record));
-        let forced = std::mem::take(&mut self.forced);
-        if !forced.is_empty() {
-            let reason = "the forced fields are lbctl's from now on";
-            self.step(Verb::Adopt, of, reason).results(forced).add();
+    /// Records the changes in one write, so that no crash leaves an adoption half made. Each adoption
+    /// is still shown as a step, and every later step runs after that write.
+    pub fn record_together(&mut self, mut changes: Vec<LedgerChange>) {
+        let edits: Vec<Edit> =
+            changes.iter_mut().flat_map(|change| change.edits.drain(..)).collect();
+        let mut adoptions =
+            changes.iter().filter_map(|change| Some((&change.resource, change.adoption_reason?)));
+        let step = match (adoptions.next(), changes.first()) {
+            (Some((resource, reason)), _) => self.step(Verb::Adopt, resource, reason),
+            (None, Some(change)) => self.step(Verb::Record, &change.resource, "is there"),
+            (None, None) => return,
+        };
+        let recorded = step.results(edits).add();
+        self.continue_after(recorded);
+        for (resource, reason) in adoptions {
+            self.step(Verb::Adopt, resource, reason).add();
         }
+    }
+
+    /// Adds the steps that record the pending changes of claims. Those on a resource that is not
+    /// created by a step so far are dropped, since that resource has no entry.
+    pub fn record_claims(&mut self) {
+        for pending in std::mem::take(&mut self.output.claims) {
+            self.record_pending(pending);
+        }
+    }
+
+    fn record_pending(&mut self, PendingClaims { key, resource, is_new, updates }: PendingClaims) {
+        let creation = if is_new { self.creation_by_key(&key) } else { None };
+        if is_new && creation.is_none() {
+            return;
+        }
+        let reason = "changed by someone else; left as it is";
+        let mut step = self.step(Verb::Record, &resource, reason).after(creation);
+        for ClaimUpdate { change, claim } in updates {
+            let is_lost = claim.is_none() && change.observed != change.last_applied;
+            step = step.result(Edit::Claim(key.clone(), change.field.clone(), claim));
+            if is_lost && change.field.kind != FieldKind::Target {
+                step = step.changes([change]);
+            }
+        }
+        step.add();
+    }
+
+    /// Does what [`Output::accept`] does, and records this merge's changes of claims at once.
+    pub fn accept<K>(&mut self, managed: &ManagedResource, merged: Merged<K>) -> Vec<Decision<K>> {
+        let earlier = self.output.claims.len();
+        let writes = self.output.accept(managed, merged);
+        for pending in self.output.claims.split_off(earlier) {
+            self.record_pending(pending);
+        }
+        writes
     }
 
     /// Ends an adoption that is not blocked by making another ledger's record this ledger's.
@@ -218,67 +273,46 @@ impl Draft {
             return;
         }
         let service = Resource::new(Kind::Service, &self.owner);
-        self.end_with(Verb::Adopt, &service, "its record is transferred from another ledger")
+        self.final_step(Verb::Adopt, &service, "its record is transferred from another ledger")
             .changes([Change::between(Field::setting("ledger"), from, to)])
             .result(Edit::Ledger(to.clone()))
             .add();
     }
 
-    /// Makes adoption all or nothing: its first step records every entry, and the rest follow.
-    pub fn fuse_adoption(&mut self) {
-        let adopts = |step: &Step| step.verb == Verb::Adopt && step.action.is_none();
-        let Some(first) = self.steps().position(adopts) else { return };
-        let [leader, rest @ ..] = &mut self.steps[first..] else { return };
-        for Drafted { step, .. } in rest {
-            step.after.push(first);
-            if adopts(step) {
-                leader.step.result.append(&mut step.result);
-            }
-        }
-    }
-
-    /// Withholds the steps for which `why` has a reason.
-    pub fn withhold(&mut self, why: impl Fn(&Step) -> Option<(String, Withholding)>) {
+    /// Withholds the steps for which `why` returns a reason.
+    pub fn withhold(&mut self, why: impl Fn(&Step<C>) -> Option<(String, Withholding)>) {
         for drafted in &mut self.steps {
             if let Some((reason, withholding)) = why(&drafted.step) {
                 drafted.step.withheld = Some(reason);
-                drafted.dispensable = withholding == Withholding::Alone;
+                drafted.is_dispensable = withholding == Withholding::Alone;
             }
         }
     }
 
+    /// Withholds every step so far, and whatever depends on one.
+    pub fn withhold_all(&mut self, reason: &str) {
+        self.withhold(|_| Some((reason.to_owned(), Withholding::WithDependents)));
+    }
+
     /// Records an edit before any step so far runs.
-    pub fn begin_with(&mut self, of: &Resource, edit: Edit) {
-        let gate = self.gate.take();
-        let first = self.step(Verb::Record, of, "begins").result(edit).add();
+    pub fn record_first(&mut self, resource: &Resource, edit: Edit) {
+        let prerequisites = std::mem::take(&mut self.prerequisites);
+        let first = self.step(Verb::Record, resource, "begins").result(edit).add();
         for drafted in self.steps.iter_mut().take(first.0) {
             drafted.step.after.push(first.0);
         }
-        self.gate = gate.or(Some(first));
-    }
-
-    /// Starts a step that runs after every step so far.
-    pub fn end_with(&mut self, verb: Verb, of: &Resource, reason: &str) -> Builder<'_> {
-        let all = self.ids();
-        self.step(verb, of, reason).after(all)
+        self.prerequisites = if prerequisites.is_empty() { vec![first] } else { prerequisites };
     }
 }
 
-/// A field of a shared resource that lbctl did not set, and that the Service wants otherwise.
-pub fn conflict(of: &Resource, change: Change, severity: Severity) -> Finding {
-    let message = format!("its {} differs from the Service, and is not lbctl's", change.field);
-    let remedy =
-        "make the Service and the resource agree, or take the field with --force-conflicts";
-    Finding { severity, ..Finding::warning(Code::Conflict, of, message, remedy).about(change) }
-}
-
+/// A step that is being written.
 #[must_use = "a step joins its draft with `add`"]
-pub struct Builder<'a> {
-    draft: &'a mut Draft,
-    drafted: Drafted,
+pub struct StepBuilder<'a, C: CloudCall> {
+    draft: &'a mut Draft<C>,
+    drafted: DraftedStep<C>,
 }
 
-impl Builder<'_> {
+impl<C: CloudCall> StepBuilder<'_, C> {
     pub fn add(mut self) -> StepId {
         let Step { changes, implied, .. } = &mut self.drafted.step;
         implied.retain(|implied| changes.iter().all(|change| change.field != implied.field));
@@ -286,14 +320,21 @@ impl Builder<'_> {
         StepId(self.draft.steps.len() - 1)
     }
 
-    /// Its edits go to another's record.
+    /// Sends the step's edits to another owner's record.
     pub fn on_behalf_of(mut self, owner: Owner) -> Self {
         self.drafted.step.owner = owner;
         self
     }
 
-    pub fn act(mut self, action: impl Into<Action>) -> Self {
-        self.drafted.step.action = Some(action.into());
+    /// Makes the step call the cloud.
+    pub fn call(mut self, call: impl Into<C>) -> Self {
+        self.drafted.step.action = Some(Action::Cloud(call.into()));
+        self
+    }
+
+    /// Makes the step write to the Kubernetes API.
+    pub fn call_kubernetes(mut self, write: KubeWrite) -> Self {
+        self.drafted.step.action = Some(Action::Kubernetes(write));
         self
     }
 
@@ -302,13 +343,16 @@ impl Builder<'_> {
         self
     }
 
-    pub fn emits(mut self, signals: impl IntoIterator<Item = Signal>) -> Self {
-        self.drafted.emits.extend(signals);
+    /// Makes every step of the plan that awaits one of the barriers run after this step.
+    pub fn completes(mut self, barriers: impl IntoIterator<Item = C::Barrier>) -> Self {
+        self.drafted.completes.extend(barriers);
         self
     }
 
-    pub fn awaits(mut self, signals: impl IntoIterator<Item = Signal>) -> Self {
-        self.drafted.awaits.extend(signals);
+    /// Makes this step run after every step of the plan that completes one of the barriers. If no step
+    /// does, the barrier holds already.
+    pub fn awaits(mut self, barriers: impl IntoIterator<Item = C::Barrier>) -> Self {
+        self.drafted.awaits.extend(barriers);
         self
     }
 
@@ -317,19 +361,17 @@ impl Builder<'_> {
         self
     }
 
-    /// The action also sets these fields. Those that are among the step's changes are shown once.
+    /// Says that the call also sets these fields. Those among the step's changes are shown once.
     pub fn implying(mut self, changes: impl IntoIterator<Item = Change>) -> Self {
         self.drafted.step.implied.extend(changes);
         self
     }
 
-    pub fn impact(mut self, impact: Impact) -> Self {
-        self.drafted.step.impact = impact;
+    pub fn disruptive(mut self, is_disruptive: bool) -> Self {
+        if is_disruptive {
+            self.drafted.step.impact = Impact::Disruptive;
+        }
         self
-    }
-
-    pub fn disruptive(self, is: bool) -> Self {
-        if is { self.impact(Impact::Disruptive) } else { self }
     }
 
     pub fn timeout(mut self, timeout: Timeout) -> Self {
@@ -337,16 +379,18 @@ impl Builder<'_> {
         self
     }
 
-    pub fn withheld(mut self, why: &str) -> Self {
-        self.drafted.step.withheld = Some(why.to_owned());
+    pub fn withheld(mut self, reason: &str) -> Self {
+        self.drafted.step.withheld = Some(reason.to_owned());
         self
     }
 
+    /// Records an edit before the call.
     pub fn intent(mut self, edit: Edit) -> Self {
         self.drafted.step.intent.push(edit);
         self
     }
 
+    /// Records an edit once the call has succeeded.
     pub fn result(self, edit: Edit) -> Self {
         self.results([edit])
     }
@@ -356,14 +400,14 @@ impl Builder<'_> {
         self
     }
 
-    /// The action creates a resource: its entry is recorded first, and its id after.
-    pub fn creating(mut self, key: &Key, entry: crate::ledger::Entry) -> Self {
-        let id = super::placeholder(&self.draft.owner, key);
-        self.drafted.step.makes = Some(key.clone());
+    /// Says that the call creates a resource. Its entry is recorded first, and its id afterwards.
+    pub fn creating(mut self, key: &Key, entry: Entry) -> Self {
+        let id = Placeholder::for_id(&self.draft.owner, key).to_id();
+        self.drafted.step.creates = Some(key.clone());
         self.intent(Edit::put(key, entry)).result(Edit::Identify(key.clone(), id))
     }
 
-    /// The action writes these fields: they are shown, claimed before and confirmed after.
+    /// Says that the call writes these fields. They are shown, claimed first and confirmed afterwards.
     pub fn writing<K>(mut self, key: &Key, decisions: &[Decision<K>]) -> Self {
         for decision in decisions {
             let edit = |claim| Edit::Claim(key.clone(), decision.change.field.clone(), claim);

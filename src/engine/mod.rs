@@ -1,113 +1,36 @@
-//! The three-way plan. Pure and synchronous: every choice is made here.
+//! Holds all of planning and applying that is the same in every cloud.
+//!
+//! A cloud's plan resolves a [`ResourceGraph`], compares fields with the three-way [`merge`], and writes
+//! steps into a [`Draft`]. The drafts are joined into a [`Plan`], which [`apply`] carries out.
 
 pub mod apply;
+mod call;
+mod capabilities;
 mod draft;
 mod graph;
+mod managed;
+pub mod manifest;
 pub mod merge;
 mod next_apply;
 mod order;
+mod output;
+pub mod ownership;
 pub mod patch;
+mod placeholder;
+mod plan;
 pub mod preconditions;
-pub mod provider;
 mod request;
 pub mod saved;
 mod splice;
 mod step;
-mod switches;
 
-use std::collections::BTreeMap;
-
-pub use draft::{Builder, Draft, Signal, StepId, Withholding, conflict};
-pub use graph::{Graph, Node, Standing};
-pub use request::{Adoption, Consent, Goal, Options, Request, Successor};
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-pub use step::{
-    Action, Impact, Step, Timeout, Verb, address_placeholder, is_placeholder, placeholder,
-};
-pub use switches::Lack;
-
-use crate::model::{Finding, Kind, LedgerId, Owner, Resource};
-
-#[derive(Debug, Clone)]
-pub struct Plan {
-    pub scope: Scope,
-    /// One for each Service asked about, and one for the cluster if it has anything to show.
-    pub sections: BTreeMap<Owner, Section>,
-    /// In an order in which they could run one by one.
-    pub steps: Vec<Step>,
-    /// For an adoption: what the next apply, or the controller, will then do. It is only shown.
-    pub next_apply: Option<Box<Plan>>,
-}
-
-/// Where a plan holds.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Scope {
-    /// Absent, like the region, where no Service needed the cloud.
-    pub account: Option<String>,
-    pub region: Option<String>,
-    pub cluster: String,
-    pub ledger: LedgerId,
-}
-
-/// What a plan says about one Service besides its steps.
-#[derive(Debug, Clone, Default)]
-pub struct Section {
-    /// Which dialect it was read in, and why.
-    pub reading: Option<String>,
-    pub load_balancer: Option<Resource>,
-    pub findings: Vec<Finding>,
-    pub advice: Vec<Advice>,
-    /// Only with `Options::detail`.
-    pub graph: Option<Graph>,
-    /// Only with `Options::detail`: a digest of each thing that the steps rest on, by its name.
-    /// Target membership is not among them.
-    pub basis: BTreeMap<String, String>,
-}
-
-/// Text for an operator to put into their own code.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub struct Advice {
-    /// What it is for and where it goes.
-    pub title: String,
-    /// As a Markdown code fence names it.
-    pub language: String,
-    pub text: String,
-}
-
-impl Plan {
-    pub fn findings(&self) -> impl Iterator<Item = &Finding> {
-        self.sections.values().flat_map(|section| &section.findings)
-    }
-
-    pub fn is_blocked(&self) -> bool {
-        self.findings().any(Finding::blocks)
-    }
-
-    /// Whether an apply would change anything.
-    pub fn has_changes(&self) -> bool {
-        self.steps.iter().any(Step::is_pending)
-    }
-
-    pub fn load_balancers_deleted(&self) -> usize {
-        let deletes = |step: &&Step| {
-            step.is_pending()
-                && step.verb == Verb::Delete
-                && step.resource.kind == Kind::LoadBalancer
-        };
-        self.steps.iter().filter(deletes).count()
-    }
-
-    /// Whether it may run beside the plans of other Services: it adopts, creates and deletes
-    /// nothing, and neither changes nor relies on a change to what Services share.
-    pub fn is_self_contained(&self) -> bool {
-        use crate::ledger::Edit;
-        self.steps.iter().filter(|step| step.withheld.is_none()).all(|step| {
-            step.owner != Owner::Cluster
-                && step.resource.kind != Kind::SecurityGroup
-                && !step
-                    .edits()
-                    .any(|edit| matches!(edit, Edit::Entry(..) | Edit::NodeRules(..) | Edit::Close))
-        })
-    }
-}
+pub use call::{Action, CloudCall};
+pub use capabilities::DisabledCapability;
+pub use draft::{Draft, StepBuilder, StepId, Withholding};
+pub use graph::{Exposure, Node, NodeId, NodeStatus, ResourceGraph};
+pub use managed::{AdoptionKind, ManagedResource};
+pub use output::{LedgerChange, Output, conflict};
+pub use placeholder::{CreatedIds, IdFiller, Placeholder, ResourceId, UnknownId, is_placeholder};
+pub use plan::{Advice, Plan, Scope, Section};
+pub use request::{Adoption, Consent, Goal, Options, PlanInputs, Request, Staleness, Successor};
+pub use step::{Impact, Step, Timeout, Verb};

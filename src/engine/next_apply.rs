@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use super::{Action, Goal, Options, Plan, Request, Step, Verb};
+use super::{Action, CloudCall, Goal, Options, Plan, Request, Step, Verb};
 use crate::{
     k8s::migration::KubeWrite,
     ledger::{Edit, Records},
     model::FieldKind,
 };
 
-impl Plan {
+impl<C: CloudCall> Plan<C> {
     /// Returns the request and the records that the next apply plans from, once this adoption is done.
     ///
     /// The cloud does not have the adoption's tags yet. So the records are left as they would be if
@@ -22,7 +22,7 @@ impl Plan {
             let edits = step.edits().filter(|edit| !(follows_tags && is_tag_claim(edit)));
             let (record, _) = records.edited(&step.owner, edits.cloned());
             records.put(step.owner.clone(), record);
-            if let Some(Action::Kube(write)) = &step.action {
+            if let Some(Action::Kubernetes(write)) = &step.action {
                 simulate(write, &mut request);
             }
         }
@@ -46,7 +46,7 @@ impl Plan {
     pub fn set_next_apply(&mut self, mut next: Self) {
         for step in &mut next.steps {
             let is_done_already =
-                |done: &Step| done.withheld.is_none() && done.action == step.action;
+                |done: &Step<C>| done.withheld.is_none() && done.action == step.action;
             if step.action.is_some() && self.steps.iter().any(is_done_already) {
                 // The step stays in the list, since other steps name it by its place.
                 (step.verb, step.changes, step.implied) = (Verb::Record, Vec::new(), Vec::new());

@@ -10,20 +10,18 @@ use petgraph::{
     graph::{DiGraph, NodeIndex},
 };
 
-use super::{
-    Draft, Plan, Scope, Step,
-    draft::{Drafted, Signal},
-};
+use super::{CloudCall, Draft, Plan, Scope, Step, draft::DraftedStep};
 use crate::model::{Owner, limit_findings};
 
-type Steps = DiGraph<Drafted, ()>;
+type Steps<C> = DiGraph<DraftedStep<C>, ()>;
 
-impl Plan {
-    pub fn assemble(scope: Scope, drafts: impl IntoIterator<Item = Draft>) -> Self {
+impl<C: CloudCall> Plan<C> {
+    pub fn assemble(scope: Scope, drafts: impl IntoIterator<Item = Draft<C>>) -> Self {
         let mut sections = BTreeMap::new();
         let drafts = Vec::from_iter(drafts);
-        let mut graph = Steps::with_capacity(drafts.iter().map(|it| it.steps.len()).sum(), 0);
-        for Draft { owner, mut section, steps, .. } in drafts {
+        let mut graph = Steps::with_capacity(drafts.iter().map(|draft| draft.steps.len()).sum(), 0);
+        for Draft { owner, output, steps, .. } in drafts {
+            let mut section = output.section;
             if owner != Owner::Cluster {
                 limit_findings(&mut section.findings);
             }
@@ -35,12 +33,12 @@ impl Plan {
             }
             add_draft(&mut graph, steps);
         }
-        add_signals(&mut graph);
+        add_barriers(&mut graph);
         Self { scope, sections, steps: in_order(graph), next_apply: None }
     }
 }
 
-fn add_draft(graph: &mut Steps, steps: Vec<Drafted>) {
+fn add_draft<C: CloudCall>(graph: &mut Steps<C>, steps: Vec<DraftedStep<C>>) {
     let first = graph.node_count();
     let mut edges = Vec::new();
     for mut drafted in steps {
@@ -53,17 +51,17 @@ fn add_draft(graph: &mut Steps, steps: Vec<Drafted>) {
     }
 }
 
-fn add_signals(graph: &mut Steps) {
-    let mut emitters: HashMap<Signal, Vec<NodeIndex>> = HashMap::new();
+fn add_barriers<C: CloudCall>(graph: &mut Steps<C>) {
+    let mut completed_by: HashMap<C::Barrier, Vec<NodeIndex>> = HashMap::new();
     for node in graph.node_indices() {
-        for signal in std::mem::take(&mut graph[node].emits) {
-            emitters.entry(signal).or_default().push(node);
+        for barrier in std::mem::take(&mut graph[node].completes) {
+            completed_by.entry(barrier).or_default().push(node);
         }
     }
     for node in graph.node_indices() {
-        for signal in std::mem::take(&mut graph[node].awaits) {
-            for &emitter in emitters.get(&signal).into_iter().flatten() {
-                graph.add_edge(emitter, node, ());
+        for barrier in std::mem::take(&mut graph[node].awaits) {
+            for &before in completed_by.get(&barrier).into_iter().flatten() {
+                graph.add_edge(before, node, ());
             }
         }
     }
@@ -71,7 +69,7 @@ fn add_signals(graph: &mut Steps) {
 
 /// A topological order that keeps to the order of drafting where it can, so that a plan reads
 /// the same every time. Steps on a cycle, which would be a bug in a planner, are left out.
-fn sort(graph: &Steps) -> Vec<NodeIndex> {
+fn sort<C: CloudCall>(graph: &Steps<C>) -> Vec<NodeIndex> {
     let mut waiting_on: Vec<usize> =
         graph.node_indices().map(|node| graph.neighbors_directed(node, Incoming).count()).collect();
     let free = graph.node_indices().filter(|node| waiting_on[node.index()] == 0);
@@ -89,19 +87,19 @@ fn sort(graph: &Steps) -> Vec<NodeIndex> {
     order
 }
 
-fn in_order(mut graph: Steps) -> Vec<Step> {
+fn in_order<C: CloudCall>(mut graph: Steps<C>) -> Vec<Step<C>> {
     let mut places = vec![None; graph.node_count()];
     for (place, node) in sort(&graph).into_iter().enumerate() {
         places[node.index()] = Some(place);
         let before: Vec<NodeIndex> = graph.neighbors_directed(node, Incoming).collect();
         let in_the_way = |other: &&NodeIndex| {
-            let Drafted { step, dispensable, .. } = &graph[**other];
-            step.withheld.is_some() && !dispensable
+            let DraftedStep { step, is_dispensable, .. } = &graph[**other];
+            step.withheld.is_some() && !is_dispensable
         };
         if let Some(&other) = before.iter().find(in_the_way) {
             let why = graph[other].step.withheld.clone();
             graph[node].step.withheld = graph[node].step.withheld.take().or(why);
-            graph[node].dispensable = false;
+            graph[node].is_dispensable = false;
         }
         let mut after: Vec<usize> =
             before.iter().filter_map(|other| places[other.index()]).collect();
@@ -111,7 +109,7 @@ fn in_order(mut graph: Steps) -> Vec<Step> {
     }
     debug_assert!(places.iter().all(Option::is_some), "steps wait for each other");
     let (nodes, _) = graph.into_nodes_edges();
-    let mut steps: Vec<Step> = nodes.into_iter().map(|node| node.weight.step).collect();
+    let mut steps: Vec<Step<C>> = nodes.into_iter().map(|node| node.weight.step).collect();
     let sorted = places.iter().flatten().count();
     let stuck = places.iter_mut().zip(&mut steps).filter(|(place, _)| place.is_none());
     for ((place, step), at_the_end) in stuck.zip(sorted..) {
@@ -141,28 +139,28 @@ mod tests {
         model::{Kind, LedgerId, Resource, ServiceId},
     };
 
-    fn plan(switch_off: Option<Withholding>) -> Plan {
-        let opened = || [Signal("opened".into())];
+    fn plan(switch_off: Option<Withholding>) -> Plan<()> {
+        let opened = || [1];
         let named = |name| Resource::new(Kind::Target, name);
         let mut web = Draft::new((&ServiceId::new("shop", "web")).into());
         let register = web.step(Verb::Update, &named("register"), "").awaits(opened()).add();
         web.step(Verb::Update, &named("deregister"), "").after([register]).add();
         web.step(Verb::Update, &named("tag"), "").add();
         let mut cluster = Draft::new(Owner::Cluster);
-        cluster.step(Verb::Update, &named("authorize"), "").emits(opened()).add();
+        cluster.step(Verb::Update, &named("authorize"), "").completes(opened()).add();
         cluster.withhold(|_| switch_off.map(|how| ("off".to_owned(), how)));
         let ledger = LedgerId::not_yet_known();
         let scope = Scope { account: None, region: None, cluster: "prod".into(), ledger };
         Plan::assemble(scope, [web, cluster])
     }
 
-    fn pending(plan: &Plan) -> Vec<&str> {
+    fn pending(plan: &Plan<()>) -> Vec<&str> {
         let steps = plan.steps.iter().filter(|step| step.is_pending());
         steps.map(|step| step.resource.name.as_str()).collect()
     }
 
     #[test]
-    fn signals_order_steps_across_drafts() {
+    fn barriers_order_steps_across_drafts() {
         let plan = plan(None);
         assert_eq!(pending(&plan), ["tag", "authorize", "register", "deregister"]);
         assert_eq!((&plan.steps[2].after, &plan.steps[3].after), (&vec![1], &vec![2]));

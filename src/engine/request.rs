@@ -7,11 +7,21 @@ use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 
 use crate::{
+    config::Config,
     k8s::Objects,
-    ledger::OnDelete,
+    ledger::{OnDelete, Records},
     model::{Makers, ParseError, ServiceId},
 };
 
+/// All that a plan rests on besides the cloud.
+#[derive(Debug, Clone, Copy)]
+pub struct PlanInputs<'a> {
+    pub config: &'a Config,
+    pub request: &'a Request,
+    pub records: &'a Records,
+}
+
+/// Which Services to plan, and to what end.
 #[derive(Debug, Clone)]
 pub struct Request {
     /// To be destroyed or released, a Service need not be among the objects.
@@ -38,6 +48,9 @@ pub enum Goal {
 }
 
 impl Goal {
+    pub fn adoption(&self) -> Option<&Adoption> {
+        if let Self::Adopt(adoption) = self { Some(adoption) } else { None }
+    }
     /// Whether it takes the Service from another controller, or gives it to one.
     pub fn moves_service(&self) -> bool {
         matches!(
@@ -113,4 +126,15 @@ pub enum Consent {
     #[default]
     #[serde(rename = "standing")]
     Unattended,
+}
+
+/// How a Service differs from what was last applied, as far as the ledger alone can tell.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Staleness {
+    /// Only drift could make a difference.
+    Current,
+    /// Its targets have changed, and nothing else has.
+    Targets,
+    /// It is new, or edited, or was left unfinished.
+    Edited,
 }

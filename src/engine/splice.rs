@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use super::{Draft, Plan, Section, Step};
+use super::{CloudCall, Draft, Plan, Section, Step};
 use crate::{
     ledger::{Record, Records},
     model::Owner,
 };
 
-impl Plan {
+impl<C: CloudCall> Plan<C> {
     /// The draft's steps run once its holder's, and the cluster's, are done.
-    pub fn append(&mut self, draft: Draft) {
+    pub fn append(&mut self, draft: Draft<C>) {
         let earlier: Vec<_> = self.places_of(&draft.owner).collect();
         let start = self.steps.len();
         for mut step in self.absorb(draft) {
@@ -23,7 +23,7 @@ impl Plan {
     }
 
     /// The draft's steps run before any of its holder's, or the cluster's.
-    pub fn prepend(&mut self, draft: Draft) {
+    pub fn prepend(&mut self, draft: Draft<C>) {
         let later: Vec<_> = self.places_of(&draft.owner).collect();
         let first = self.absorb(draft);
         let places = self.steps.iter_mut().flat_map(|step| &mut step.after);
@@ -78,12 +78,12 @@ impl Plan {
     }
 
     fn places_of(&self, owner: &Owner) -> impl Iterator<Item = usize> {
-        let is_concerned = move |step: &Step| [owner, &Owner::Cluster].contains(&&step.owner);
+        let is_concerned = move |step: &Step<C>| [owner, &Owner::Cluster].contains(&&step.owner);
         (0..self.steps.len()).filter(move |&place| is_concerned(&self.steps[place]))
     }
 
-    fn absorb(&mut self, draft: Draft) -> Vec<Step> {
-        self.add_section(draft.owner, draft.section);
+    fn absorb(&mut self, draft: Draft<C>) -> Vec<Step<C>> {
+        self.add_section(draft.owner, draft.output.section);
         draft.steps.into_iter().map(|drafted| drafted.step).collect()
     }
 

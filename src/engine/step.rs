@@ -4,8 +4,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 
+use super::Action;
 use crate::{
-    k8s::migration::KubeWrite,
     ledger::{Edit, Record},
     model::{Change, FieldKind, Key, Owner, ParseError, Resource},
 };
@@ -72,39 +72,6 @@ pub enum Impact {
     Destructive,
 }
 
-/// What a step does outside the ledger.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Action {
-    Aws(crate::aws::model::Write),
-    AwsWait(crate::aws::model::Condition),
-    Exoscale(crate::exoscale::model::Write),
-    Kube(KubeWrite),
-}
-
-impl From<crate::aws::model::Write> for Action {
-    fn from(write: crate::aws::model::Write) -> Self {
-        Self::Aws(write)
-    }
-}
-
-impl From<KubeWrite> for Action {
-    fn from(write: KubeWrite) -> Self {
-        Self::Kube(write)
-    }
-}
-
-impl From<crate::exoscale::model::Write> for Action {
-    fn from(write: crate::exoscale::model::Write) -> Self {
-        Self::Exoscale(write)
-    }
-}
-
-impl From<crate::aws::model::Condition> for Action {
-    fn from(condition: crate::aws::model::Condition) -> Self {
-        Self::AwsWait(condition)
-    }
-}
-
 /// How long a step may take to become possible, and what follows if it does not.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Timeout {
@@ -112,8 +79,9 @@ pub enum Timeout {
     ProceedAfter { seconds: u64 },
 }
 
+/// One call with its edits to the ledger, or edits alone. `C` is the cloud's kind of call.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Step {
+pub struct Step<C> {
     /// Whose record its edits go to.
     pub owner: Owner,
     pub verb: Verb,
@@ -130,15 +98,41 @@ pub struct Step {
     pub after: Vec<usize>,
     /// Recorded before the action, and taken back if the cloud refuses it.
     pub intent: Vec<Edit>,
-    pub action: Option<Action>,
+    pub action: Option<Action<C>>,
     /// Recorded once the action has succeeded.
     pub result: Vec<Edit>,
     /// The resource that the action creates, which later steps name by its placeholder.
-    pub makes: Option<Key>,
+    pub creates: Option<Key>,
     pub timeout: Timeout,
 }
 
-impl Step {
+impl<C> Step<C> {
+    /// Returns the call that the step makes to the cloud, if it makes one.
+    pub fn call(&self) -> Option<&C> {
+        match self.action.as_ref()? {
+            Action::Cloud(call) => Some(call),
+            Action::Kubernetes(_) => None,
+        }
+    }
+
+    pub(super) fn map_call<D>(self, convert: fn(C) -> D) -> Step<D> {
+        Step {
+            owner: self.owner,
+            verb: self.verb,
+            resource: self.resource,
+            reason: self.reason,
+            impact: self.impact,
+            changes: self.changes,
+            implied: self.implied,
+            withheld: self.withheld,
+            after: self.after,
+            intent: self.intent,
+            action: self.action.map(|action| action.map(convert)),
+            result: self.result,
+            creates: self.creates,
+            timeout: self.timeout,
+        }
+    }
     /// Whether it is a change that an apply would make.
     pub fn is_pending(&self) -> bool {
         self.withheld.is_none() && self.verb != Verb::Record
@@ -178,20 +172,4 @@ impl Step {
         let targets_only = self.changes.iter().all(|change| change.field.kind == FieldKind::Target);
         targets_only && !self.changes.is_empty() && self.verb != Verb::Adopt
     }
-}
-
-const PLACEHOLDER_START: &str = "<new:";
-
-pub fn is_placeholder(id: &str) -> bool {
-    id.starts_with(PLACEHOLDER_START)
-}
-
-/// Stands for the id of a resource until the step that creates it has run.
-pub fn placeholder(owner: &Owner, key: &Key) -> String {
-    format!("{PLACEHOLDER_START}{owner}:{key}>")
-}
-
-/// Stands for the DNS name or address of a load balancer in the same way.
-pub fn address_placeholder(owner: &Owner, key: &Key) -> String {
-    format!("{PLACEHOLDER_START}{owner}:{key}:address>")
 }

@@ -19,26 +19,25 @@ pub use snapshot::Snapshot;
 use self::{
     api::Api,
     client::Client,
-    model::{Inventory, PoolSource},
+    model::{Inventory, Plan, PoolSource, Write},
     perform::LoadBalancerLocks,
-    plan::Agenda,
+    plan::ParsedRequest,
 };
 use crate::{
-    cloud::{CloudError, ErrorKind, Result},
+    cloud::Result,
     config::Config,
     engine::{
-        Action, Plan, Request,
+        PlanInputs, Staleness,
         apply::{Performer, Progress},
-        provider::{Provider, Staleness},
     },
     k8s::Objects,
     ledger::Records,
     model::ServiceId,
 };
 
-pub struct Exoscale {
+/// Plans for one Exoscale zone, and sends its calls there.
+pub struct ExoscaleProvider {
     api: Arc<dyn Api>,
-    config: Arc<Config>,
     locks: LoadBalancerLocks,
 }
 
@@ -49,19 +48,31 @@ struct Reads {
     sks_clusters: bool,
 }
 
-impl Exoscale {
+impl ExoscaleProvider {
     /// It makes no call, and needs no credentials, until a Service does.
-    pub fn new(config: Arc<Config>) -> Self {
-        let patience = Duration::from_secs(config.timeouts.provision);
-        Self::over(Arc::new(Client::new(config.region.clone(), patience)), config)
+    pub fn new(config: &Config) -> Self {
+        let timeout = Duration::from_secs(config.timeouts.provision);
+        Self::over(Arc::new(Client::new(config.region.clone(), timeout)))
     }
 
-    pub fn offline(snapshot: Snapshot, config: Arc<Config>) -> Self {
-        Self::over(Arc::new(snapshot), config)
+    pub fn offline(snapshot: Snapshot) -> Self {
+        Self::over(Arc::new(snapshot))
     }
 
-    fn over(api: Arc<dyn Api>, config: Arc<Config>) -> Self {
-        Self { api, config, locks: LoadBalancerLocks::default() }
+    fn over(api: Arc<dyn Api>) -> Self {
+        Self { api, locks: LoadBalancerLocks::default() }
+    }
+
+    /// Observes and plans. It makes no call unless some Service needs one.
+    pub async fn plan(&self, inputs: PlanInputs<'_>) -> Result<Plan> {
+        let parsed = ParsedRequest::new(inputs);
+        let reads = Reads {
+            pools: parsed.needs_pools(),
+            sks_clusters: parsed.pool_sources().any(|pool| matches!(pool, PoolSource::Sks { .. })),
+        };
+        let inventory =
+            if parsed.needs_cloud() { self.observe(reads).await? } else { Inventory::default() };
+        Ok(plan::plan(parsed, &inventory))
     }
 
     /// All of the zone that any plan could rest on.
@@ -93,39 +104,27 @@ async fn only_if<T>(needed: bool, list: impl Future<Output = Result<Vec<T>>>) ->
     if needed { list.await } else { Ok(Vec::new()) }
 }
 
-#[async_trait]
-impl Provider for Exoscale {
-    async fn plan(&self, request: &Request, records: &Records) -> Result<Plan> {
-        let agenda = Agenda::new(&self.config, request, records);
-        let reads = Reads {
-            pools: agenda.needs_pools(),
-            sks_clusters: agenda.pool_sources().any(|pool| matches!(pool, PoolSource::Sks { .. })),
-        };
-        let inventory =
-            if agenda.needs_cloud() { self.observe(reads).await? } else { Inventory::default() };
-        Ok(agenda.plan(&inventory))
-    }
-
-    fn staleness(&self, service: &ServiceId, objects: &Objects, records: &Records) -> Staleness {
-        let own =
-            records.of(service).filter(|record| record.ledger.as_ref() == Some(&records.ledger));
-        let recorded = own.and_then(|record| record.applied.as_ref());
-        let service = objects.services.get(service);
-        let spec = service.and_then(|service| spec::read(service, objects, &self.config).spec);
-        match recorded.zip(spec.map(|spec| plan::applied(&spec, objects))) {
-            Some((then, now)) if *then == now => Staleness::Current,
-            Some((then, now)) if then.shape == now.shape => Staleness::Targets,
-            _ => Staleness::Edited,
-        }
+/// Returns how a Service differs from what was last applied. It makes no call.
+pub fn staleness(
+    id: &ServiceId,
+    objects: &Objects,
+    records: &Records,
+    config: &Config,
+) -> Staleness {
+    let own = records.of(id).filter(|record| record.ledger.as_ref() == Some(&records.ledger));
+    let desired =
+        objects.services.get(id).and_then(|service| spec::read(service, objects, config).spec);
+    let current = desired.map(|desired| plan::applied_digest(&desired, objects));
+    match own.and_then(|record| record.applied.as_ref()).zip(current) {
+        Some((applied, current)) if *applied == current => Staleness::Current,
+        Some((applied, current)) if applied.shape == current.shape => Staleness::Targets,
+        Some(_) | None => Staleness::Edited,
     }
 }
 
 #[async_trait]
-impl Performer for Exoscale {
-    async fn perform(&self, action: &Action) -> Result<Progress> {
-        match action {
-            Action::Exoscale(write) => perform::perform(&*self.api, &self.locks, write).await,
-            _ => Err(CloudError::new(ErrorKind::Refused, "apply", "this step is not for Exoscale")),
-        }
+impl Performer<Write> for ExoscaleProvider {
+    async fn perform(&self, write: &Write) -> Result<Progress> {
+        perform::perform(&*self.api, &self.locks, write).await
     }
 }

@@ -30,3 +30,12 @@ fn is_false(value: &str) -> bool {
 
 /// Of Kubernetes' own service controller, which every cloud provider runs.
 pub const CLOUD_FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
+
+pub fn has_finalizer(service: &Service) -> bool {
+    service.finalizers.iter().any(|finalizer| finalizer == FINALIZER)
+}
+
+/// Returns an annotation's key without the domain that most load balancer annotations share.
+pub fn short(key: &str) -> &str {
+    key.strip_prefix("service.beta.kubernetes.io/").unwrap_or(key)
+}

@@ -29,6 +29,10 @@ pub struct Objects {
 }
 
 impl Objects {
+    /// Returns a Service if it was read from a cluster, and not from a file.
+    pub fn live_service(&self, id: &ServiceId) -> Option<&Service> {
+        self.services.get(id).map(Arc::as_ref).filter(|service| self.live && service.uid.is_some())
+    }
     /// ` (file:line)` of a Service's annotation or field, or nothing if it is from no file.
     pub fn place(&self, service: &ServiceId, key: &str) -> String {
         self.origins.get(service).map_or_else(String::new, |origin| {

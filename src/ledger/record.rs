@@ -13,10 +13,11 @@ use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 
 use super::role::TargetGroupRole;
 use crate::{
+    config::ProviderKind,
     k8s::migration::Handover,
     model::{
         Field, FieldKind, Key, Kind, LedgerId, Owner, ParseError, ServiceId,
-        network::{NodeRule, Target},
+        network::{NodeRule, Rule, Target},
     },
 };
 
@@ -271,6 +272,15 @@ impl Entry {
         self.claimed(kind).filter_map(|(member, _)| member.parse().ok())
     }
 
+    pub fn claims_rule(&self, rule: &Rule) -> bool {
+        self.claims.contains_key(&Field::rule(rule))
+    }
+
+    /// Returns whether the registration of some target was sent and never confirmed.
+    pub fn has_pending_target(&self) -> bool {
+        self.claimed(FieldKind::Target).any(|(_, claim)| claim.pending)
+    }
+
     pub fn targets(&self) -> BTreeSet<Target> {
         self.members(FieldKind::Target).collect()
     }
@@ -313,8 +323,6 @@ pub enum Edit {
     /// The cloud has shown the resource, so from now on its absence means that it is gone.
     Seen(Key),
     Claim(Key, Field, Option<Claim>),
-    Ownership(Key, Ownership),
-    TargetGroupRole(Key, Option<TargetGroupRole>),
     NodeRules(Key, BTreeSet<NodeRule>),
     Ledger(LedgerId),
     Location(Location),
@@ -342,8 +350,6 @@ impl Edit {
             | Self::Identify(key, _)
             | Self::Seen(key)
             | Self::Claim(key, ..)
-            | Self::Ownership(key, _)
-            | Self::TargetGroupRole(key, _)
             | Self::NodeRules(key, _) => Some(key),
             Self::Ledger(_)
             | Self::Location(_)
@@ -373,6 +379,15 @@ impl Record {
         matches!(self.handover.as_deref(), Some(Handover::Taking { .. } | Handover::Giving { .. }))
     }
 
+    /// Returns the cloud that its resources are in, if it tells.
+    pub fn provider(&self) -> Option<ProviderKind> {
+        let entry = self.load_balancer()?;
+        // The first version of the format had no zone, so only the shape of the id can tell.
+        entry.id.as_ref().map(|id| {
+            if id.starts_with("arn:") { ProviderKind::Aws } else { ProviderKind::Exoscale }
+        })
+    }
+
     pub fn load_balancer(&self) -> Option<&Entry> {
         self.resources.get(&Key::load_balancer())
     }
@@ -388,8 +403,6 @@ impl Record {
                 Some(claim) => drop(entry.claims.insert(field, claim)),
                 None => drop(entry.claims.remove(&field)),
             }),
-            Edit::Ownership(key, to) => self.amend(&key, |entry| entry.ownership = to),
-            Edit::TargetGroupRole(key, to) => self.amend(&key, |entry| entry.role = to),
             Edit::NodeRules(key, to) => self.amend(&key, |entry| entry.node_rules = to),
             Edit::Ledger(to) => self.ledger = Some(to),
             Edit::Location(to) => self.location = Some(to),

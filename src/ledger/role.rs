@@ -29,6 +29,13 @@ pub struct TargetSource {
     pub node_labels: BTreeMap<String, String>,
 }
 
+impl TargetSource {
+    /// Returns whether both take their targets from the same port of the same Service.
+    pub fn is_same_port_as(&self, other: &Self) -> bool {
+        (&self.service, self.port) == (&other.service, other.port)
+    }
+}
+
 /// A target group's part in a Service.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct TargetGroupRole {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::{DeserializeFromStr, SerializeDisplay};
 use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 
-use super::ParseError;
+use super::{ParseError, network::Rule};
 
 /// A group of fields that are read and written together.
 #[derive(
@@ -70,6 +70,14 @@ pub struct Field {
 impl Field {
     pub fn new(kind: FieldKind, name: impl fmt::Display) -> Self {
         Self { kind, name: name.to_string().into() }
+    }
+
+    pub fn tag(key: &str) -> Self {
+        Self::new(FieldKind::Tag, key)
+    }
+
+    pub fn rule(rule: &Rule) -> Self {
+        Self::new(FieldKind::Rule, rule)
     }
 
     pub fn setting(name: &str) -> Self {

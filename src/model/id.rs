@@ -140,7 +140,33 @@ pub struct Key {
     pub name: Arc<str>,
 }
 
+/// The kinds of resource that a record can have an entry for.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ManagedKind {
+    LoadBalancer,
+    Listener,
+    TargetGroup,
+    SecurityGroup,
+}
+
 impl Key {
+    /// Returns `None` for a key that lbctl never writes.
+    pub fn managed_kind(&self) -> Option<ManagedKind> {
+        match self.kind {
+            Kind::LoadBalancer => Some(ManagedKind::LoadBalancer),
+            Kind::Listener => Some(ManagedKind::Listener),
+            Kind::TargetGroup => Some(ManagedKind::TargetGroup),
+            Kind::SecurityGroup => Some(ManagedKind::SecurityGroup),
+            Kind::Service
+            | Kind::Certificate
+            | Kind::Target
+            | Kind::Rule
+            | Kind::Subnet
+            | Kind::Address
+            | Kind::TargetGroupBinding
+            | Kind::InstancePool => None,
+        }
+    }
     pub fn new(kind: Kind, name: impl fmt::Display) -> Self {
         Self { kind, name: name.to_string().into() }
     }

@@ -13,7 +13,7 @@ mod text;
 
 pub use field::{Change, Field, FieldKind};
 pub use finding::{Code, Finding, Severity, limit_findings};
-pub use id::{Key, LedgerId, Owner, ServiceId};
+pub use id::{Key, LedgerId, ManagedKind, Owner, ServiceId};
 pub use resource::{Kind, Maker, Makers, Resource};
 pub use tags::Tags;
 pub(crate) use text::text_id;

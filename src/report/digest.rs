@@ -7,8 +7,9 @@ use super::{
     names::{Names, Shown},
 };
 use crate::{
-    engine::{Advice, Impact, Plan, Section, Step, Verb},
+    engine::{Advice, Impact, Section, Verb},
     model::{Change, Finding, Owner, Resource, Severity},
+    reconcile::{Plan, Step},
 };
 
 pub struct Digest<'a> {

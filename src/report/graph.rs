@@ -2,26 +2,32 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-use petgraph::graph::NodeIndex;
-
 use super::{
     FOLD_AT, counted, folded,
     style::{BOLD, DIM, paint, visible},
 };
 use crate::{
-    engine::{Graph, Node, Standing},
-    model::{Kind, join},
+    engine::{Node, NodeId, NodeStatus, ResourceGraph},
+    model::{Kind, Maker, join},
 };
 
-/// Its standing and its maker.
+/// Returns what is printed after a resource: how lbctl manages it, and who made it.
 fn remarks(node: &Node) -> Option<String> {
-    let maker = node.resource.maker.as_ref().map(|maker| format!("made by {maker}"));
-    let remarks = join(node.standing.map(|standing| standing.to_string()).into_iter().chain(maker));
+    let is_obvious = |maker: &Maker| {
+        matches!(maker, Maker::Lbctl { .. }) && node.status() == Some(NodeStatus::Owned)
+    };
+    let maker = node
+        .resource
+        .maker
+        .as_ref()
+        .filter(|maker| !is_obvious(maker))
+        .map(|maker| format!("made by {maker}"));
+    let remarks = join(node.status().map(|status| status.to_string()).into_iter().chain(maker));
     Some(remarks).filter(|remarks| !remarks.is_empty())
 }
 
-pub fn tree(graphs: &[&Graph]) -> String {
-    let draw = |graph: &&Graph| {
+pub fn tree(graphs: &[&ResourceGraph]) -> String {
+    let draw = |graph: &&ResourceGraph| {
         let mut tree = Tree { graph, drawn: HashSet::new(), text: String::new() };
         tree.branch(graph.root(), "");
         tree.text
@@ -30,27 +36,23 @@ pub fn tree(graphs: &[&Graph]) -> String {
 }
 
 struct Tree<'a> {
-    graph: &'a Graph,
-    drawn: HashSet<NodeIndex>,
+    graph: &'a ResourceGraph,
+    drawn: HashSet<NodeId>,
     text: String,
 }
 
 impl Tree<'_> {
     /// Ends the current line with a node, and draws what it needs beneath.
-    fn branch(&mut self, index: NodeIndex, margin: &str) {
-        let needs = self.graph.needs();
-        let Some(node) = needs.node_weight(index) else { return };
+    fn branch(&mut self, index: NodeId, margin: &str) {
+        let (node, mut children) = (self.graph.node(index), self.graph.dependencies(index));
         self.text += &paint(BOLD, &node.resource);
         self.text.extend(remarks(node).map(|remarks| paint(DIM, format!(" ({remarks})"))));
         if !self.drawn.insert(index) {
-            let has_more = needs.neighbors(index).next().is_some();
-            self.text += if has_more { ", as above\n" } else { "\n" };
+            self.text += if !children.is_empty() { ", as above\n" } else { "\n" };
             return;
         }
         self.text.push('\n');
 
-        let mut children: Vec<_> = needs.neighbors(index).collect();
-        children.sort();
         let targets = self.fold_targets(&mut children);
         for (place, child) in children.iter().enumerate() {
             let is_last = place + 1 == children.len() && targets.is_none();
@@ -63,12 +65,10 @@ impl Tree<'_> {
     }
 
     /// Takes a long run of targets out, and returns the one line that stands for them.
-    fn fold_targets(&self, children: &mut Vec<NodeIndex>) -> Option<String> {
-        let needs = self.graph.needs();
-        let target = |child: &NodeIndex| {
-            let resource = &needs.node_weight(*child)?.resource;
-            (resource.kind == Kind::Target && needs.neighbors(*child).next().is_none())
-                .then_some(&resource.name)
+    fn fold_targets(&self, children: &mut Vec<NodeId>) -> Option<String> {
+        let target = |child: &NodeId| {
+            let resource = &self.graph.node(*child).resource;
+            (resource.kind == Kind::Target).then_some(&resource.name)
         };
         let names: Vec<_> = children.iter().filter_map(target).collect();
         (names.len() > FOLD_AT).then(|| {
@@ -86,7 +86,7 @@ struct Union<'a> {
 }
 
 impl<'a> Union<'a> {
-    fn of(graphs: &[&'a Graph]) -> Self {
+    fn of(graphs: &[&'a ResourceGraph]) -> Self {
         let mut union = Self::default();
         let mut by_id = HashMap::new();
         for graph in graphs {
@@ -97,10 +97,14 @@ impl<'a> Union<'a> {
                 union.nodes.extend((place == next).then_some(node));
                 place
             };
-            let places: Vec<_> = graph.needs().node_weights().map(&mut place).collect();
-            let at = |index: NodeIndex| places.get(index.index()).copied();
-            let edges = graph.needs().raw_edges().iter();
-            union.edges.extend(edges.filter_map(|edge| at(edge.source()).zip(at(edge.target()))));
+            let needed = graph.needed();
+            let places: HashMap<_, _> =
+                needed.iter().map(|&node| (node, place(graph.node(node)))).collect();
+            for node in needed {
+                union.edges.extend(
+                    graph.dependencies(node).iter().map(|needed| (places[&node], places[needed])),
+                );
+            }
         }
         union
     }
@@ -110,12 +114,12 @@ impl<'a> Union<'a> {
         self.nodes.iter().enumerate().map(|(place, node)| {
             let lines = [node.resource.to_string()].into_iter().chain(remarks(node));
             let lines = lines.map(|line| visible(&line)).collect();
-            (place, lines, node.standing == Some(Standing::New))
+            (place, lines, node.status() == Some(NodeStatus::New))
         })
     }
 }
 
-pub fn dot(graphs: &[&Graph]) -> String {
+pub fn dot(graphs: &[&ResourceGraph]) -> String {
     let union = Union::of(graphs);
     let nodes = union.labels().map(|(place, lines, is_new)| {
         let quoted = |line: &String| line.replace('\\', "\\\\").replace('"', "\\\"");
@@ -127,7 +131,7 @@ pub fn dot(graphs: &[&Graph]) -> String {
     format!("digraph lbctl {{\n  rankdir=LR\n  node [shape=box]\n{body}}}\n")
 }
 
-pub fn mermaid(graphs: &[&Graph]) -> String {
+pub fn mermaid(graphs: &[&ResourceGraph]) -> String {
     let union = Union::of(graphs);
     let nodes = union.labels().map(|(place, lines, is_new)| {
         let entity = |character: char| match character {

@@ -10,8 +10,9 @@ use super::{
     names::{Names, Shown},
 };
 use crate::{
-    engine::{Advice, Impact, Plan, Scope, Verb},
+    engine::{Advice, Impact, Scope, Verb},
     model::{Change, Finding, Owner, Resource, ServiceId, printable::needs_escape},
+    reconcile::Plan,
 };
 
 const VERSION: u32 = 1;

@@ -12,8 +12,9 @@ use super::{
     style::visible,
 };
 use crate::{
-    engine::{Advice, Plan},
+    engine::Advice,
     model::{Change, Finding, join},
+    reconcile::Plan,
 };
 
 pub fn plan(plan: &Plan) -> String {

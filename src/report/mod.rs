@@ -18,8 +18,9 @@ use std::fmt::Display;
 pub use summary::Summary;
 
 use crate::{
-    engine::{Impact, Plan, Scope, Step},
+    engine::{Impact, Scope},
     model::{Finding, Resource, join, printable::one_line},
+    reconcile::{Plan, Step},
 };
 
 /// How many members of a list are spelled out.

@@ -3,8 +3,9 @@
 use std::collections::HashMap;
 
 use crate::{
-    engine::{Plan, Step, placeholder},
+    engine::Placeholder,
     model::{Change, Field, FieldKind, Kind},
+    reconcile::{Plan, Step},
 };
 
 /// The names of the security groups that a plan creates, by their placeholders.
@@ -19,8 +20,8 @@ pub struct Shown<'a> {
 impl Names {
     pub fn of(plan: &Plan) -> Self {
         let names = plan.steps.iter().filter_map(|step| {
-            let key = step.makes.as_ref().filter(|key| key.kind == Kind::SecurityGroup)?;
-            Some((placeholder(&step.owner, key), step.resource.name.clone()))
+            let key = step.creates.as_ref().filter(|key| key.kind == Kind::SecurityGroup)?;
+            Some((Placeholder::for_id(&step.owner, key).to_string(), step.resource.name.clone()))
         });
         Self(names.collect())
     }

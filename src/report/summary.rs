@@ -7,8 +7,9 @@ use serde::Serialize;
 
 use super::counted;
 use crate::{
-    engine::{Impact, Plan, Step, Verb},
+    engine::{Impact, Verb},
     model::{Severity, join},
+    reconcile::{Plan, Step},
 };
 
 #[derive(Debug, Default, Serialize, JsonSchema)]

@@ -1,7 +1,11 @@
-use super::*;
+use super::{graph, json, text, *};
 use crate::{
-    engine::{Advice, Draft, Graph, Standing, Verb, placeholder},
-    model::{Change, Code, Field, FieldKind, Key, Kind, LedgerId, Maker, ServiceId},
+    engine::{Advice, ManagedResource, NodeStatus, Placeholder, ResourceGraph, Scope, Verb},
+    ledger::{Entry, Ownership, Record},
+    model::{
+        Change, Code, Field, FieldKind, Finding, Key, Kind, LedgerId, Maker, Resource, ServiceId,
+    },
+    reconcile::{Draft, Plan},
 };
 
 fn plain(text: &str) -> String {
@@ -26,7 +30,7 @@ fn edge() -> Resource {
 
 fn sample() -> Plan {
     let mut web = draft("web");
-    web.section.load_balancer = Some(edge());
+    web.output.section.load_balancer = Some(edge());
     let target_group = Resource::new(Kind::TargetGroup, "web-80");
     let delay = Change::between(Field::new(FieldKind::Attribute, "delay"), 45, 30);
     let drift = Change { last_applied: Some("30".into()), ..delay };
@@ -38,7 +42,7 @@ fn sample() -> Plan {
     let listener = Resource::new(Kind::Listener, 81);
     web.step(Verb::Delete, &listener, "the Service has no such port").after([hidden]).add();
     let scheme = Change::between(Field::setting("scheme"), "internet-facing", "internal");
-    web.find(
+    web.report(
         Finding::blocker(Code::Conflict, &edge(), "it is public", "use another").about(scheme),
     );
     assemble([web, draft("api")])
@@ -77,14 +81,14 @@ fn a_new_resource_is_shown_once_and_called_by_its_name() {
     let (key, security_group) =
         (Key::new(Kind::SecurityGroup, "front"), Resource::new(Kind::SecurityGroup, "door"));
     let member = |kind, name: &str| [Change::adding(Field::new(kind, name), "")];
-    let id = placeholder(&(&ServiceId::new("shop", "web")).into(), &key);
+    let id = Placeholder::for_id(&(&ServiceId::new("shop", "web")).into(), &key).to_string();
     web.step(Verb::Create, &security_group, "").add();
     web.step(Verb::Update, &security_group, "")
         .changes(member(FieldKind::Rule, "tcp 80 ::/0"))
         .add();
     web.step(Verb::Update, &edge(), "").changes(member(FieldKind::SecurityGroup, &id)).add();
     let mut plan = assemble([web]);
-    plan.steps[0].makes = Some(key);
+    plan.steps[0].creates = Some(key);
     let text = plain(&text::plan(&plan));
     assert!(text.contains("create security group door\n      + rule tcp 80 ::/0\n"), "{text}");
     assert!(text.contains("+ security group door\n\nPlan: 1 to create, 1 to update."), "{text}");
@@ -117,7 +121,7 @@ fn text_from_a_service_can_neither_drive_a_terminal_nor_become_markup() {
     let mut web = draft("web");
     let tag = Change::adding(Field::new(FieldKind::Tag, "note"), odd);
     web.step(Verb::Update, &edge(), odd).changes([tag]).add();
-    web.section.advice.push(Advice {
+    web.output.section.advice.push(Advice {
         title: "a".into(),
         language: "hcl".into(),
         text: "```".into(),
@@ -140,10 +144,15 @@ fn text_from_a_service_can_neither_drive_a_terminal_nor_become_markup() {
 #[test]
 fn what_services_share_is_one_node_in_a_drawing() {
     let needs = |name, port| {
-        let mut graph = Graph::new(Resource::service(&ServiceId::new("shop", name)));
-        let listener = Resource::new(Kind::Listener, port);
-        let listener = graph.need(graph.root(), listener, Some(Standing::New));
-        graph.need(listener, edge(), Some(Standing::Shared));
+        let service = ServiceId::new("shop", name);
+        let mut graph = ResourceGraph::from_record(Resource::service(&service), &Record::default());
+        let (entry, resource) =
+            (Entry::new("edge", None, Ownership::Shared), Resource::new(Kind::Listener, port));
+        let listener =
+            ManagedResource::planned(&(&service).into(), Key::listener(port), entry, resource);
+        let listener = graph.add_resolved(graph.root(), &listener);
+        graph.add_external(listener, edge(), NodeStatus::Shared);
+        graph.finish_resolving();
         graph
     };
     let (web, api) = (needs("web", 80), needs("api", 81));

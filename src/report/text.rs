@@ -13,8 +13,9 @@ use super::{
     style::{BOLD, CYAN, DIM, GREEN, PLAIN, RED, YELLOW, hanging, paint, visible},
 };
 use crate::{
-    engine::{Advice, Plan, Verb},
+    engine::{Advice, Verb},
     model::{Change, Finding, Severity},
+    reconcile::Plan,
 };
 
 /// Values that would make a comparison wider than this go one under the other.

@@ -21,8 +21,9 @@ use crate::{
         model::Write,
     },
     cloud::CloudError,
-    engine::{Action, Consent, Goal, Options, Plan, Request, provider::Provider},
+    engine::{Consent, Goal, Options, Request},
     model::{Makers, ServiceId},
+    reconcile::{Caller, Plan, Provider, Reconciler},
 };
 
 impl World {
@@ -51,13 +52,13 @@ impl World {
             };
             // Nothing tells a copy of an untagged record of format 1 from the original.
             let is_allowed = is_format_1
-                && match &step.action {
-                    Some(Action::Aws(Write::Deregister { targets, .. })) => {
+                && step.aws_write().is_none_or(|write| {
+                    if let Write::Deregister { targets, .. } = write {
                         targets.iter().all(|registration| is_own_pod(&registration.target))
+                    } else {
+                        !matches!(write, Write::Delete(_))
                     }
-                    Some(Action::Aws(Write::Delete(_))) => false,
-                    _ => true,
-                };
+                });
             ensure(is_allowed, "a copied record is not acted on", || format!("{step:?}"))?;
         }
         Ok(())
@@ -101,8 +102,8 @@ impl World {
         goal: Goal,
         consent: Consent,
     ) -> Result<Plan, CloudError> {
-        let provider =
-            aws::AwsProvider::new(Arc::new(Snapshot::new(inventory)), cluster.config.clone());
+        let provider = Provider::Aws(aws::AwsProvider::new(Arc::new(Snapshot::new(inventory))));
+        let reconciler = Reconciler::new(provider, cluster.config.clone());
         let request = Request {
             goals: BTreeMap::from([(service.clone(), goal)]),
             objects: cluster.objects(),
@@ -111,9 +112,9 @@ impl World {
             now: self.lag.now,
         };
         block_on(async {
-            match provider.plan_shortcut(&service, &request, &cluster.records).await? {
+            match reconciler.plan_shortcut(&service, &request, &cluster.records).await? {
                 Some(plan) => Ok(plan),
-                None => provider.plan(&request, &cluster.records).await,
+                None => reconciler.plan(&request, &cluster.records, Caller::Controller).await,
             }
         })
     }

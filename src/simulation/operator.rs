@@ -13,9 +13,10 @@ use super::{
     world::{World, tagged_for},
 };
 use crate::{
-    engine::{Adoption, Goal, Plan, apply::Outcome, saved::Outline},
+    engine::{Adoption, Goal, apply::Outcome, saved::Outline},
     ledger::OnDelete,
     model::{Owner, ServiceId, tags},
+    reconcile::Plan,
 };
 
 pub struct Report {

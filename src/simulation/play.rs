@@ -17,8 +17,8 @@ use super::{
 };
 use crate::{
     aws::model::Write,
-    engine::Plan,
     model::{Code, digest},
+    reconcile::Plan,
 };
 
 /// Longer than anything that AWS is slow about.

@@ -18,18 +18,18 @@ use crate::{
     aws,
     cloud::{CloudError, ErrorKind},
     engine::{
-        Action, Consent, Goal, Options, Plan, Request,
+        Consent, Goal, Options, Request, Staleness,
         apply::{Executor, Outcome, Performer, Progress, Waiting},
-        provider::{Provider, Staleness},
     },
     model::{Makers, ServiceId},
+    reconcile::{Call, Caller, Plan, Provider, Reconciler},
 };
 
 /// A process: it starts with no memory but the ledger.
 pub struct Process {
     run: Run,
     pub gateway: Arc<Gateway>,
-    provider: Box<dyn Provider>,
+    reconciler: Reconciler,
 }
 
 impl Process {
@@ -40,7 +40,9 @@ impl Process {
             call_failures: Mutex::new(CallFailures::new(run.call_failure, run.order)),
         });
         let config = gateway.world().clusters[gateway.cluster].config.clone();
-        Self { run, provider: Box::new(aws::AwsProvider::new(gateway.clone(), config)), gateway }
+        let reconciler =
+            Reconciler::new(Provider::Aws(aws::AwsProvider::new(gateway.clone())), config);
+        Self { run, gateway, reconciler }
     }
 
     pub fn plan(&self, goals: &BTreeMap<ServiceId, Goal>) -> Result<Plan, CloudError> {
@@ -61,12 +63,17 @@ impl Process {
             let id = self.run.service_ref.id();
             if self.run.command == Command::Reconcile
                 && goals.get(&id) == Some(&Goal::Serve)
-                && self.provider.staleness(&id, &request.objects, &records) != Staleness::Current
-                && let Some(plan) = self.provider.plan_shortcut(&id, &request, &records).await?
+                && self.reconciler.staleness(&id, &request.objects, &records) != Staleness::Current
+                && let Some(plan) = self.reconciler.plan_shortcut(&id, &request, &records).await?
             {
                 return Ok(plan);
             }
-            self.provider.plan(&request, &records).await
+            let caller = if self.run.command == Command::Reconcile {
+                Caller::Controller
+            } else {
+                Caller::Command
+            };
+            self.reconciler.plan(&request, &records, caller).await
         })?;
         let mut world = self.gateway.world();
         world.note(|| outline(&plan));
@@ -77,13 +84,14 @@ impl Process {
 
     pub fn apply(&self, plan: &Plan, permission: Permission) -> Vec<Outcome> {
         self.gateway.world().auditor.permission = permission;
-        let (performer, waited): (&dyn Performer, _) = match self.run.command {
-            Command::Reconcile => (&*self.provider, Duration::ZERO),
+        let (performer, waited): (&dyn Performer<Call>, _) = match self.run.command {
+            Command::Reconcile => (&self.reconciler, Duration::ZERO),
             // What is still not possible once `self` gives up has outlasted any patience.
             _ => (self, Duration::from_secs(86_400)),
         };
         let executor = Executor {
             performer,
+            cluster: None,
             ledger_writer: &*self.gateway,
             waiting: Waiting::Defer { waited },
             stop: CancellationToken::new(),
@@ -96,9 +104,9 @@ impl Process {
 
 /// Polls as the executor does for a command, but by the simulated clock.
 #[async_trait]
-impl Performer for Process {
-    async fn perform(&self, action: &Action) -> Result<Progress, CloudError> {
-        let mut progress = self.provider.perform(action).await?;
+impl Performer<Call> for Process {
+    async fn perform(&self, call: &Call) -> Result<Progress, CloudError> {
+        let mut progress = self.reconciler.perform(call).await?;
         for pause in [5, 10, 20, 40] {
             if !matches!(progress, Progress::NotYet(_)) {
                 break;
@@ -109,7 +117,7 @@ impl Performer for Process {
             self.gateway.world().pass((wake - now).max(0));
             // The executor takes an intent back only when the first attempt is refused.
             let unsure = |error| CloudError { kind: ErrorKind::Unsure, ..error };
-            progress = self.provider.perform(action).await.map_err(unsure)?;
+            progress = self.reconciler.perform(call).await.map_err(unsure)?;
         }
         Ok(progress)
     }

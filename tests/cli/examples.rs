@@ -56,7 +56,7 @@ fn of_two_tagged_groups_one_gets_the_rules_and_the_other_can_lose_its_tag() {
     sandbox.meddle(|estate| {
         estate["security-groups"]["sg-0cdk"]["tags"][CLUSTER_TAG] = json!("shared")
     });
-    sandbox.converge().prints("it is EKS's own cluster group");
+    sandbox.converge().prints("it is EKS's own cluster security group");
     let groups = sandbox.estate()["security-groups"].take();
     assert!(groups["sg-0eks"]["ingress"].is_object() && groups["sg-0cdk"]["ingress"].is_null());
 

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use self::terraform::overrides::Overrides;
 use crate::{
-    engine::{Advice, Plan, Verb},
+    engine::{Advice, CloudCall, Plan, Verb},
     ledger::{IdIndex, Records},
     model::{Change, Code, FieldKind, Maker, Makers, Owner, Resource, Tags},
 };
@@ -25,7 +25,7 @@ struct Drift<'a> {
 
 /// Adds the changes to their code that keep other tools from undoing what the plan does to
 /// resources that stay theirs.
-pub fn advise(plan: &mut Plan, records: &Records, makers: &Makers) {
+pub fn advise<C: CloudCall>(plan: &mut Plan<C>, records: &Records, makers: &Makers) {
     let changes = changes_to_code(plan);
     if changes.is_empty() {
         return;
@@ -44,7 +44,7 @@ pub fn advise(plan: &mut Plan, records: &Records, makers: &Makers) {
 }
 
 /// What the plan writes, or has given up writing, on resources that some code declares.
-fn changes_to_code(plan: &Plan) -> BTreeMap<&Owner, Vec<(&Resource, &Change)>> {
+fn changes_to_code<C: CloudCall>(plan: &Plan<C>) -> BTreeMap<&Owner, Vec<(&Resource, &Change)>> {
     let steps = plan.steps.iter().filter(|step| step.is_pending() && step.action.is_some());
     let written = steps.filter(|step| step.verb != Verb::Delete).flat_map(|step| {
         step.changes.iter().map(move |change| (&step.owner, &step.resource, change))

@@ -3,27 +3,29 @@
 use std::collections::BTreeSet;
 
 use super::{
-    Desk,
     infer_annotations::{InferredAnnotations, PortMapping, mappings},
-    subject,
+    parts,
 };
 use crate::{
     aws::{
-        model::{Arn, LoadBalancerDetails, Taggable},
-        spec::{keys, short},
+        model::{Arn, LoadBalancerDetails, Plan, Taggable},
+        spec::keys,
     },
-    engine::{Plan, Verb},
-    k8s::objects::{Family, Service},
+    engine::{PlanInputs, Verb},
+    k8s::{
+        metadata::short,
+        objects::{Family, Service},
+    },
     ledger::Record,
     model::{Change, Code, Field, FieldKind, Finding, Resource, Severity, Tags, join, tags},
 };
 
 pub struct LbcCheck<'a> {
-    pub desk: Desk<'a>,
+    pub inputs: PlanInputs<'a>,
     pub service: &'a Service,
     pub record: &'a Record,
     pub details: &'a LoadBalancerDetails,
-    pub infer_annotations: &'a InferredAnnotations,
+    pub inferred: &'a InferredAnnotations,
 }
 
 fn blocker(of: &Resource, message: impl Into<String>, remedy: &str) -> Finding {
@@ -41,7 +43,7 @@ impl LbcCheck<'_> {
         self.check_service(serving, &mut all);
         self.check_load_balancer(&mut all);
         let mut used = BTreeSet::new();
-        for mapping in mappings(&self.infer_annotations.spec, self.details) {
+        for mapping in mappings(&self.inferred.spec, self.details) {
             let of = self.name(&mapping.target_group.it.arn, &mapping.target_group.tags);
             if !used.insert(&mapping.target_group.it.arn) {
                 let message = "two ports use it, and LBC would replace it on one";
@@ -55,11 +57,11 @@ impl LbcCheck<'_> {
     }
 
     fn name(&self, arn: &Arn, tags: &Tags) -> Resource {
-        self.desk.name(self.details, &Taggable::Elb(arn.clone()), tags)
+        parts::resource(self.inputs, self.details, &Taggable::Elb(arn.clone()), tags)
     }
 
     fn check_service(&self, serving: &Plan, all: &mut Vec<Finding>) {
-        let (of, config) = (subject(&self.service.id), self.desk.config);
+        let (of, config) = (Resource::service(&self.service.id), self.inputs.config);
         if config.controller.classes.contains(&config.lbc.class) {
             let message = format!("lbctl serves LBC's class {} too", config.lbc.class);
             all.push(blocker(&of, message, "take it out of controller.classes in lbctl.toml"));
@@ -75,7 +77,7 @@ impl LbcCheck<'_> {
                 "it differs from its load balancer, which LBC would rebuild without asking";
             all.push(blocker(&of, message, "see `lbctl plan`, and apply first"));
         }
-        for key in &self.infer_annotations.differing {
+        for key in &self.inferred.differing {
             let message =
                 format!("its ports differ in {}, and LBC would make them alike", short(key));
             let remedy = "make them alike first, or split the Service";
@@ -91,7 +93,7 @@ impl LbcCheck<'_> {
     }
 
     fn check_load_balancer(&self, all: &mut Vec<Finding>) {
-        let (Desk { records, config, .. }, details) = (self.desk, self.details);
+        let (PlanInputs { records, config, .. }, details) = (self.inputs, self.details);
         let of = self.name(details.arn(), &details.load_balancer.tags);
         let shares = |id: &&_| {
             let load_balancer = records.of(id).and_then(Record::load_balancer);
@@ -107,7 +109,7 @@ impl LbcCheck<'_> {
         }
         for (port, listener) in &details.listeners {
             let of = self.name(&listener.it.arn, &listener.tags);
-            if !self.infer_annotations.spec.ports.contains_key(port) {
+            if !self.inferred.spec.ports.contains_key(port) {
                 let message = "it is on no port of the Service, so LBC would delete it";
                 all.push(blocker(
                     &of,
@@ -180,7 +182,8 @@ impl LbcCheck<'_> {
                 "deregister them, or set aws-load-balancer-multi-cluster-target-group: \"true\"";
             all.push(blocker(of, message, remedy));
         }
-        for binding in self.desk.request.objects.bindings.iter().filter(|it| arn.is_named_by(it)) {
+        for binding in self.inputs.request.objects.bindings.iter().filter(|it| arn.is_named_by(it))
+        {
             let message =
                 format!("TargetGroupBinding {} feeds it, and would fight LBC's own", binding.name);
             all.push(blocker(of, message, "remove it with `lbctl adopt --take-over` first"));

@@ -5,7 +5,7 @@ use crate::{
         model::{DELETION_PROTECTION, Dialect},
         spec::{LBC_FINALIZER, OtherController, keys},
     },
-    config::{CLASS, Config},
+    config::Config,
     k8s::{
         metadata,
         metadata::CLOUD_FINALIZER,
@@ -23,15 +23,13 @@ pub fn to_lbctl(
     other_controller: Option<OtherController>,
     config: &Config,
 ) -> ServiceMigration {
-    let classes = &config.controller.classes;
     let is_balanced = service.kind == ServiceType::LoadBalancer;
-    let is_classed = is_balanced && service.class.iter().any(|class| classes.contains(class));
-    let class = classes.iter().find(|it| **it != config.lbc.class).or(classes.first());
+    let is_classed = is_balanced && config.has_class_of(service);
     let changes_class = !is_classed && (other_controller.is_some() || !is_balanced);
     let mut migration = ServiceMigration {
         uid: service.uid.clone(),
         class_change: changes_class
-            .then(|| ClassChange::new(service, class.map_or(CLASS, |class| class))),
+            .then(|| ClassChange::new(service, config.class_after_take_over())),
         ..ServiceMigration::default()
     };
     match other_controller {

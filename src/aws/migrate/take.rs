@@ -5,13 +5,13 @@
 
 use std::collections::BTreeSet;
 
-use super::{Desk, manifest, migration, refuse, subject};
+use super::{migration, objections, parts};
 use crate::{
     aws::{
-        model::{Arn, LoadBalancerDetails, Taggable, TargetType, Write},
+        model::{Arn, Draft, LoadBalancerDetails, Plan, Step, Taggable, TargetType, Write},
         spec::{keys, other_controller},
     },
-    engine::{Action, Adoption, Advice, Draft, Goal, Plan, Step, Verb, Withholding},
+    engine::{Adoption, Advice, Goal, PlanInputs, Verb, manifest},
     k8s::{
         migration::{Handover, KubeWrite, Phase, ServiceMigration},
         objects::{Binding, Service, ServiceType},
@@ -26,180 +26,181 @@ use crate::{
 /// How long LBC goes by what it last read of a security group, in seconds.
 const RULES_CACHED: i64 = 10 * 60;
 
-impl Desk<'_> {
-    /// The Service as a take-over leaves it, which is what the provider must plan for.
-    pub(super) fn as_arrived(self, id: &ServiceId, goal: &Goal) -> Option<Service> {
-        let takes_over = matches!(goal, Goal::Adopt(Adoption { take_over: true, .. }));
-        let service = self.live(id).filter(|_| takes_over && self.aws.is_some())?;
-        Some(self.way_in(service).at(service, Phase::Final))
-    }
+/// The Service as a take-over leaves it, which is what the provider must plan for.
+pub(super) fn service_after(
+    inputs: PlanInputs<'_>,
+    id: &ServiceId,
+    goal: &Goal,
+) -> Option<Service> {
+    let takes_over = matches!(goal, Goal::Adopt(Adoption { take_over: true, .. }));
+    let service = inputs.request.objects.live_service(id)?;
+    takes_over.then(|| migration_for(inputs, service).at(service, Phase::Final))
+}
 
-    fn way_in(self, service: &Service) -> ServiceMigration {
-        if let Some(Handover::Taking { migration, .. }) = self.handover(&service.id)
-            && let Some(migration) = migration::resumed(migration, service)
+fn migration_for(inputs: PlanInputs<'_>, service: &Service) -> ServiceMigration {
+    if let Some(Handover::Taking { migration, .. }) = parts::recorded_handover(inputs, &service.id)
+        && let Some(migration) = migration::resumed(migration, service)
+    {
+        return migration;
+    }
+    let mut migration =
+        migration::to_lbctl(service, other_controller(service, inputs.config), inputs.config);
+    let key = keys::TARGET_TYPE.to_string();
+    // Without nodePorts, only pods can be what its binding registers.
+    if service.kind == ServiceType::ClusterIp && !service.annotations.contains_key(&key) {
+        migration.final_annotations.put(&key, Some(TargetType::Ip));
+    }
+    migration
+}
+
+/// `record` is as the adoption leaves it.
+pub(super) fn take_over(
+    inputs: PlanInputs<'_>,
+    id: &ServiceId,
+    record: &Record,
+    details: &LoadBalancerDetails,
+    plan: &mut Plan,
+) {
+    let Some(service) = inputs.request.objects.live_service(id) else {
+        let given = inputs.request.objects.services.get(id);
+        if let Some(other_controller) =
+            given.and_then(|service| other_controller(service, inputs.config))
         {
-            return migration;
+            let message =
+                format!("it asks for {other_controller}, and a file cannot make that let go");
+            let remedy = format!("name it in the cluster, with --service {id} and no -f");
+            parts::refuse(
+                plan,
+                id,
+                [Finding::blocker(Code::OtherController, &Resource::service(id), message, remedy)],
+            );
         }
-        let mut migration =
-            migration::to_lbctl(service, other_controller(service, self.config), self.config);
-        let key = keys::TARGET_TYPE.to_string();
-        // Without nodePorts, only pods can be what its binding registers.
-        if service.kind == ServiceType::ClusterIp && !service.annotations.contains_key(&key) {
-            migration.final_annotations.put(&key, Some(TargetType::Ip));
-        }
-        migration
+        return;
+    };
+    let bindings = inputs.request.objects.bindings.iter();
+    let bound: Vec<_> = bindings.filter(|it| is_held(it, record)).collect();
+    let objections = objections::to_take_over(inputs, service, details, &bound, plan);
+    if !objections.is_empty() {
+        return parts::refuse(plan, id, objections);
     }
 
-    /// `record` is as the adoption leaves it.
-    pub(super) fn take_over(
-        self,
-        id: &ServiceId,
-        record: &Record,
-        details: &LoadBalancerDetails,
-        plan: &mut Plan,
-    ) {
-        let Some(service) = self.live(id) else {
-            let given = self.request.objects.services.get(id);
-            if let Some(other_controller) =
-                given.and_then(|service| other_controller(service, self.config))
-            {
-                let message =
-                    format!("it asks for {other_controller}, and a file cannot make that let go");
-                let remedy = format!("name it in the cluster, with --service {id} and no -f");
-                refuse(
-                    plan,
-                    id,
-                    [Finding::blocker(Code::OtherController, &subject(id), message, remedy)],
-                );
-            }
-            return;
-        };
-        let bindings = self.request.objects.bindings.iter();
-        let bound: Vec<_> = bindings.filter(|it| is_held(it, record)).collect();
-        let objections = self.objections(service, details, &bound, plan);
-        if !objections.is_empty() {
-            return refuse(plan, id, objections);
-        }
-
-        let mut migration = self.way_in(service);
-        let references = [keys::LOAD_BALANCER.to_string(), keys::LOAD_BALANCER_TAGS.to_string()];
-        if !references.iter().any(|key| service.annotations.contains_key(key)) {
-            migration.final_annotations.put(&references[0], Some(details.arn().name()));
-        }
-        let (mut bindings, mut rules_claimed) = match self.handover(id) {
-            Some(Handover::Taking { bindings, rules_claimed, .. }) => {
-                (bindings.clone(), *rules_claimed)
-            }
-            _ => (BTreeSet::new(), None),
-        };
-        bindings.extend(bound.iter().map(|it| format!("{}/{}", it.service.namespace, it.name)));
-        let redescribes =
-            |step: &Step| matches!(step.action, Some(Action::Aws(Write::Redescribe { .. })));
-        if !bindings.is_empty() && plan.steps.iter().any(redescribes) {
-            rules_claimed = Some(self.request.now);
-        }
-        let taking = Handover::Taking {
-            migration: migration.clone(),
-            bindings: bindings.clone(),
-            rules_claimed,
-        };
-        let mut first = Draft::new(id.into());
-        first
-            .step(Verb::Record, &subject(id), "sets out")
-            .result(Edit::Handover(Some(taking.into())))
-            .add();
-        plan.prepend(first);
-
-        let mut draft = Draft::new(id.into());
-        self.move_in(service, &migration, &bindings, details, &mut draft);
-        self.untrack(id, record, details, &mut draft);
-        draft
-            .end_with(Verb::Record, &subject(id), "has arrived")
-            .result(Edit::Handover(None))
-            .add();
-        let why = "LBC may still take the node rules for its own, and would revoke them";
-        if let Some(waiting) = rules_claimed.and_then(|at| self.waiting(id, at + RULES_CACHED, why))
-        {
-            draft.find(waiting);
-            draft.withhold(|_| Some(("it is too early".to_owned(), Withholding::WithDependents)));
-        }
-        plan.append(draft);
+    let mut migration = migration_for(inputs, service);
+    let references = [keys::LOAD_BALANCER.to_string(), keys::LOAD_BALANCER_TAGS.to_string()];
+    if !references.iter().any(|key| service.annotations.contains_key(key)) {
+        migration.final_annotations.put(&references[0], Some(details.arn().name()));
     }
-
-    fn move_in(
-        self,
-        service: &Service,
-        migration: &ServiceMigration,
-        bindings: &BTreeSet<String>,
-        details: &LoadBalancerDetails,
-        draft: &mut Draft,
-    ) {
-        let of = subject(&service.id);
-        let travel = |to| KubeWrite::Move {
-            service: service.id.clone(),
-            migration: migration.clone().into(),
-            to,
-            address: Some(details.load_balancer.it.dns_name.clone()),
-        };
-        let [away, arrived] =
-            [Phase::Interim, Phase::Final].map(|phase| migration.at(service, phase));
-        if let Some(finalizer) = &migration.finalizer {
-            let changes_class = away.class != service.class;
-            let reason = if changes_class {
-                manifest::CLASS_CHANGE_REASON
-            } else {
-                "its controller lets go"
-            };
-            let step = draft.end_with(Verb::Adopt, &of, reason).disruptive(changes_class);
-            step.changes(manifest::differences(service, &away)).act(travel(Phase::Interim)).add();
-            let (finalizer, seconds) = (finalizer.clone(), self.config.timeouts.handover);
-            let reason = format!("until {finalizer} has stayed off for {seconds} s");
-            let keep_off = KubeWrite::KeepOff { service: service.id.clone(), finalizer, seconds };
-            draft.end_with(Verb::Wait, &of, &reason).act(keep_off).add();
+    let (mut bindings, mut rules_claimed) = match parts::recorded_handover(inputs, id) {
+        Some(Handover::Taking { bindings, rules_claimed, .. }) => {
+            (bindings.clone(), *rules_claimed)
         }
-        for (namespace, name) in bindings.iter().filter_map(|binding| binding.split_once('/')) {
-            let binding = Resource::new(Kind::TargetGroupBinding, format!("{namespace}/{name}"));
-            let unbind = KubeWrite::Unbind { namespace: namespace.into(), name: name.into() };
-            let reason = "it is removed, and its targets stay";
-            draft.end_with(Verb::Adopt, &binding, reason).act(unbind).add();
-        }
-        let from = if migration.finalizer.is_some() { &away } else { service };
-        let step = draft.end_with(Verb::Adopt, &of, "it is lbctl's");
-        step.changes(manifest::differences(from, &arrived)).act(travel(Phase::Final)).add();
+        _ => (BTreeSet::new(), None),
+    };
+    bindings.extend(bound.iter().map(|it| format!("{}/{}", it.service.namespace, it.name)));
+    let redescribes = |step: &Step| matches!(step.write(), Some(Write::Redescribe { .. }));
+    if !bindings.is_empty() && plan.steps.iter().any(redescribes) {
+        rules_claimed = Some(inputs.request.now);
+    }
+    let taking = Handover::Taking {
+        migration: migration.clone(),
+        bindings: bindings.clone(),
+        rules_claimed,
+    };
+    let mut first = Draft::new(id.into());
+    first
+        .step(Verb::Record, &Resource::service(id), "sets out")
+        .result(Edit::Handover(Some(taking.into())))
+        .add();
+    plan.prepend(first);
 
-        draft.section.advice.extend(manifest::advice(migration, service));
-        if migration.finalizer.is_none() && !bindings.is_empty() {
-            draft.section.advice.push(Advice {
+    let mut draft = Draft::new(id.into());
+    move_to_lbctl(inputs, service, &migration, &bindings, details, &mut draft);
+    remove_lbc_tags(inputs, id, record, details, &mut draft);
+    draft
+        .final_step(Verb::Record, &Resource::service(id), "has arrived")
+        .result(Edit::Handover(None))
+        .add();
+    let why = "LBC may still take the node rules for its own, and would revoke them";
+    if let Some(waiting) =
+        rules_claimed.and_then(|at| parts::wait_for_lbc(inputs.request, id, at + RULES_CACHED, why))
+    {
+        draft.report(waiting);
+        draft.withhold_all("it is too early");
+    }
+    plan.append(draft);
+}
+
+fn move_to_lbctl(
+    inputs: PlanInputs<'_>,
+    service: &Service,
+    migration: &ServiceMigration,
+    bindings: &BTreeSet<String>,
+    details: &LoadBalancerDetails,
+    draft: &mut Draft,
+) {
+    let of = Resource::service(&service.id);
+    let travel = |to| KubeWrite::Move {
+        service: service.id.clone(),
+        migration: migration.clone().into(),
+        to,
+        address: Some(details.load_balancer.it.dns_name.clone()),
+    };
+    let [away, arrived] = [Phase::Interim, Phase::Final].map(|phase| migration.at(service, phase));
+    if let Some(finalizer) = &migration.finalizer {
+        let changes_class = away.class != service.class;
+        let reason =
+            if changes_class { manifest::CLASS_CHANGE_REASON } else { "its controller lets go" };
+        let step = draft.final_step(Verb::Adopt, &of, reason).disruptive(changes_class);
+        step.changes(manifest::differences(service, &away))
+            .call_kubernetes(travel(Phase::Interim))
+            .add();
+        let (finalizer, seconds) = (finalizer.clone(), inputs.config.timeouts.handover);
+        let reason = format!("until {finalizer} has stayed off for {seconds} s");
+        let keep_off = KubeWrite::KeepOff { service: service.id.clone(), finalizer, seconds };
+        draft.final_step(Verb::Wait, &of, &reason).call_kubernetes(keep_off).add();
+    }
+    for (namespace, name) in bindings.iter().filter_map(|binding| binding.split_once('/')) {
+        let binding = Resource::new(Kind::TargetGroupBinding, format!("{namespace}/{name}"));
+        let unbind = KubeWrite::Unbind { namespace: namespace.into(), name: name.into() };
+        let reason = "it is removed, and its targets stay";
+        draft.final_step(Verb::Adopt, &binding, reason).call_kubernetes(unbind).add();
+    }
+    let from = if migration.finalizer.is_some() { &away } else { service };
+    let step = draft.final_step(Verb::Adopt, &of, "it is lbctl's");
+    step.changes(manifest::differences(from, &arrived)).call_kubernetes(travel(Phase::Final)).add();
+
+    draft.output.section.advice.extend(manifest::advice(migration, service));
+    if migration.finalizer.is_none() && !bindings.is_empty() {
+        draft.output.section.advice.push(Advice {
                 title: "Remove these TargetGroupBindings from the manifests too, or LBC takes the targets back".to_owned(),
                 language: "text".to_owned(),
                 text: bindings.iter().map(|binding| format!("{binding}\n")).collect(),
             });
-        }
     }
+}
 
-    /// With LBC's tags on, a later Service of this name would reuse or delete the resources.
-    fn untrack(
-        self,
-        id: &ServiceId,
-        record: &Record,
-        details: &LoadBalancerDetails,
-        draft: &mut Draft,
-    ) {
-        let owned = super::owned_ids(record);
-        for (part, tags) in details.parts().filter(|(_, tags)| self.is_tracked_for(id, tags)) {
-            let resource = self.name(details, &part, tags);
-            if record.no_tags || !self.config.capabilities.tags {
-                let message =
-                    format!("it keeps LBC's tags, so a later {id} of LBC's could delete it");
-                let remedy = format!("remove {LBC_STACK} once the take-over is done");
-                draft.find(Finding::warning(Code::TagFault, &resource, message, remedy));
-                continue;
-            }
-            // That is all that tells a frontend group, in which lbctl opens new ports.
-            let is_door = matches!(part, Taggable::SecurityGroup(_)) && !owned.contains(part.id());
-            let keys = [LBC_CLUSTER, LBC_STACK, LBC_RESOURCE];
-            untag(&resource, part, tags, if is_door { &keys[..2] } else { &keys }, draft);
+/// With LBC's tags on, a later Service of this name would reuse or delete the resources.
+fn remove_lbc_tags(
+    inputs: PlanInputs<'_>,
+    id: &ServiceId,
+    record: &Record,
+    details: &LoadBalancerDetails,
+    draft: &mut Draft,
+) {
+    let owned = parts::owned_ids(record);
+    for (part, tags) in
+        details.parts().filter(|(_, tags)| parts::has_lbc_tags(inputs.config, id, tags))
+    {
+        let resource = parts::resource(inputs, details, &part, tags);
+        if record.no_tags || !inputs.config.capabilities.tags {
+            let message = format!("it keeps LBC's tags, so a later {id} of LBC's could delete it");
+            let remedy = format!("remove {LBC_STACK} once the take-over is done");
+            draft.report(Finding::warning(Code::TagFault, &resource, message, remedy));
+            continue;
         }
+        // That is all that tells a frontend group, in which lbctl opens new ports.
+        let is_frontend = matches!(part, Taggable::SecurityGroup(_)) && !owned.contains(part.id());
+        let keys = [LBC_CLUSTER, LBC_STACK, LBC_RESOURCE];
+        untag(&resource, part, tags, if is_frontend { &keys[..2] } else { &keys }, draft);
     }
 }
 
@@ -208,8 +209,8 @@ pub(super) fn untag(of: &Resource, from: Taggable, tags: &Tags, keys: &[&str], d
     let changes =
         gone().map(|(key, value)| Change::removing(Field::new(FieldKind::Tag, key), value));
     let keys = gone().map(|(key, _)| key.clone()).collect();
-    let step = draft.end_with(Verb::FixTags, of, "so that LBC does not take it for its own");
-    step.changes(changes).act(Write::RemoveTags { from, keys }).add();
+    let step = draft.final_step(Verb::FixTags, of, "so that LBC does not take it for its own");
+    step.changes(changes).call(Write::RemoveTags { from, keys }).add();
 }
 
 fn is_held(binding: &Binding, record: &Record) -> bool {

@@ -1,15 +1,15 @@
 use std::{path::Path, sync::Arc};
 
-use super::*;
 use crate::{
     aws::{
         AwsProvider,
         api::{Inventory, Snapshot},
+        model::Plan,
     },
-    config::CLASS,
-    engine::{Consent, Options},
-    ledger::OnDelete,
-    model::{LedgerId, Makers},
+    config::{CLASS, Config},
+    engine::{Adoption, Consent, Goal, Options, PlanInputs, Request, Successor},
+    ledger::{OnDelete, Records},
+    model::{LedgerId, Makers, ServiceId},
 };
 
 const ONE: &str = "arn:aws:acm:eu-west-1:111122223333:certificate/one";
@@ -72,9 +72,9 @@ spec:
 async fn plan(request: &Request, records: &Records) -> Plan {
     let cloud = Arc::new(Snapshot::new(inventory()));
     let config = Arc::new(Config { cluster: "prod".into(), ..Config::default() });
-    let provider = AwsProvider::new(cloud.clone(), config.clone());
-    let desk = Desk { provider: &provider, aws: Some(&*cloud), config: &config, request, records };
-    desk.plan().await.unwrap()
+    super::plan(&AwsProvider::new(cloud), PlanInputs { config: &config, request, records })
+        .await
+        .unwrap()
 }
 
 fn adoption() -> Adoption {

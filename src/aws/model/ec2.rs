@@ -11,11 +11,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 
-use super::{Arn, Rule};
-use crate::model::{
-    ParseError, Tags,
-    network::{InstanceId, SecurityGroupId, VpcId},
-    text_id,
+use super::{Arn, Peer, Rule};
+use crate::{
+    k8s::objects::Family,
+    model::{
+        ParseError, Tags,
+        network::{InstanceId, SecurityGroupId, VpcId},
+        text_id,
+    },
 };
 text_id!(SubnetId);
 text_id! {
@@ -84,6 +87,13 @@ pub struct Subnet {
 }
 
 impl Subnet {
+    /// Returns its range of one address family, as the source of a rule.
+    pub fn as_peer(&self, family: Family) -> Option<Peer> {
+        match family {
+            Family::Ipv4 => self.cidr.map(|cidr| Peer::Cidr(cidr.into())),
+            Family::Ipv6 => self.ipv6_cidr.map(|cidr| Peer::Cidr(cidr.into())),
+        }
+    }
     pub fn holds(&self, address: IpAddr) -> bool {
         let cidrs = [self.cidr.map(IpNet::V4), self.ipv6_cidr.map(IpNet::V6)];
         cidrs.iter().flatten().any(|cidr| cidr.contains(&address))

@@ -24,6 +24,9 @@ use crate::{
 
 pub type Attributes = BTreeMap<String, String>;
 
+/// A named `targetPort` gives a target group this port, which no target has.
+pub const NAMED_TARGET_PORT: u16 = 1;
+
 pub const DELETION_PROTECTION: &str = "deletion_protection.enabled";
 pub const PROXY_PROTOCOL: &str = "proxy_protocol_v2.enabled";
 pub const PRESERVE_CLIENT_IP: &str = "preserve_client_ip.enabled";

@@ -1,6 +1,7 @@
 //! AWS's resources as lbctl sees them, what a Service asks of them, and the writes that change them.
 
 mod arn;
+mod call;
 mod details;
 mod ec2;
 mod elb;
@@ -8,6 +9,7 @@ mod spec;
 mod write;
 
 pub use arn::{Arn, ArnKind};
+pub use call::{Barrier, Call, Draft, Plan, Step, StepBuilder};
 pub use details::{Described, LoadBalancerDetails};
 pub use ec2::*;
 pub use elb::*;

@@ -128,6 +128,17 @@ impl Observed {
         complete.map_err(E::from).and(result)
     }
 
+    /// Runs `work` for every item, even if some lack a read, so that all their questions are asked in
+    /// one round of calls. Fails if any lacked one.
+    pub fn for_each<T>(
+        &self,
+        items: impl IntoIterator<Item = T>,
+        mut work: impl FnMut(T) -> Result<(), NotRead>,
+    ) -> Result<(), NotRead> {
+        let results = items.into_iter().map(|item| self.independently(|| work(item)));
+        results.fold(Ok(()), Result::and).and(self.require_complete())
+    }
+
     pub(super) fn answered(&mut self) {
         self.incomplete.set(false);
     }

@@ -2,9 +2,9 @@
 //! gone, and would be forgotten or created again.
 
 use crate::{
-    aws::model::Arn,
+    aws::model::{Arn, Plan},
     cloud::{CloudError, ErrorKind, Result},
-    engine::{Plan, Request},
+    engine::Request,
     ledger::{Edit, Location, Record, Records},
     model::Owner,
 };

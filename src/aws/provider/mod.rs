@@ -1,4 +1,4 @@
-//! AWS as a provider: it joins discovery, the planner and the cloud.
+//! Joins the plan for AWS to AWS itself: it observes what planning asks about, and carries out calls.
 
 mod location;
 mod wait;
@@ -14,136 +14,136 @@ use async_trait::async_trait;
 use futures::future::try_join_all;
 use parking_lot::Mutex;
 
-use super::{
-    api::AwsApi,
-    model::{Health, Host, TargetType},
-    observe::observe,
-    plan::{Difference, Inputs, Neighbours, difference, shortcut, targets_follow},
-};
 use crate::{
+    aws::{
+        api::AwsApi,
+        context::{LedgerIndex, ParsedRequest},
+        model::{Call, Health, Host, Plan, TargetType},
+        observe::observe,
+        plan, spec,
+        spec::Difference,
+    },
     cloud::{CloudError, ErrorKind, Result},
     config::Config,
     engine::{
-        Action, Plan, Request, Scope,
+        PlanInputs, Scope, Staleness,
         apply::{Performer, Progress},
-        provider::{Provider, Staleness},
     },
-    k8s::Objects,
+    k8s::objects::Objects,
     ledger::{Entry, Location, Record, Records},
     model::{Owner, ServiceId},
 };
 
+/// Plans for one AWS account and region, and sends its calls there.
 pub struct AwsProvider {
-    cloud: Arc<dyn AwsApi>,
-    config: Arc<Config>,
-    /// Kept, so that a plan for one Service does not index the whole ledger.
-    neighbours: Mutex<Neighbours>,
+    pub api: Arc<dyn AwsApi>,
+    /// This is kept between plans, so that a plan for one Service does not index the whole ledger.
+    ledger_index: Mutex<LedgerIndex>,
 }
 
 impl AwsProvider {
-    pub fn new(cloud: Arc<dyn AwsApi>, config: Arc<Config>) -> Self {
-        Self { cloud, config, neighbours: Mutex::default() }
+    pub fn new(api: Arc<dyn AwsApi>) -> Self {
+        Self { api, ledger_index: Mutex::default() }
     }
 
-    fn scope(&self, location: Option<Location>, records: &Records) -> Scope {
-        let (account, region) =
-            location.map(|location| (location.account, location.region)).unzip();
-        Scope {
-            account,
-            region,
-            cluster: self.config.cluster.clone(),
-            ledger: records.ledger.clone(),
-        }
-    }
-}
-
-#[async_trait]
-impl Provider for AwsProvider {
-    async fn plan(&self, request: &Request, records: &Records) -> Result<Plan> {
-        let mut inputs = Inputs::new(request, records, &self.config);
-        if inputs.needs_cloud() {
-            let account = self.cloud.account().await?;
+    /// Plans the resources in AWS. [`crate::aws::migrate::plan`] adds the steps for a change of controller.
+    pub async fn plan(&self, inputs: PlanInputs<'_>) -> Result<Plan> {
+        let mut parsed = ParsedRequest::new(inputs);
+        if parsed.needs_cloud() {
+            let account = self.api.account().await?;
             let here = Location { account: account.id, region: account.region };
-            location::check(&here, request, records)?;
-            inputs.location = Some(here);
+            location::check(&here, inputs.request, inputs.records)?;
+            parsed.location = Some(here);
         }
-        let drafts = observe(&*self.cloud, &self.config, |observed| {
-            inputs.drafts(observed, &mut self.neighbours.lock())
-        });
-        let drafts = drafts.await?;
-        let mut plan = Plan::assemble(self.scope(inputs.location.clone(), records), drafts);
-        if let Some(here) = &inputs.location {
-            location::record(here, records, &mut plan);
+        let drafts = observe(&*self.api, inputs.config, |observed| {
+            plan::drafts(&parsed, observed, &mut self.ledger_index.lock())
+        })
+        .await?;
+        let mut plan = Plan::assemble(scope(inputs, parsed.location.clone()), drafts);
+        if let Some(here) = &parsed.location {
+            location::record(here, inputs.records, &mut plan);
         }
         Ok(plan)
     }
 
-    fn staleness(&self, service: &ServiceId, objects: &Objects, records: &Records) -> Staleness {
-        match difference(service, objects, records, &self.config) {
-            Difference::None => Staleness::Current,
-            Difference::Targets => Staleness::Targets,
-            Difference::Attributes | Difference::Shape => Staleness::Edited,
-        }
-    }
-
-    fn targets_lag(&self, service: &ServiceId, objects: &Objects, records: &Records) -> bool {
-        records.of(service).is_some_and(|record| !targets_follow(record, objects))
-    }
-
-    async fn plan_shortcut(
+    /// Returns `None` if only a full plan will do.
+    pub async fn plan_shortcut(
         &self,
         service: &ServiceId,
-        request: &Request,
-        records: &Records,
+        inputs: PlanInputs<'_>,
     ) -> Result<Option<Plan>> {
-        let own = records.by_owner.get_key_value(&Owner::from(service));
+        let own = inputs.records.by_owner.get_key_value(&Owner::from(service));
         let by_owner =
             own.map(|(owner, record)| (owner.clone(), record.clone())).into_iter().collect();
-        let records = Records { by_owner, ..Records::empty(records.ledger.clone()) };
-        let inputs = Inputs::new(request, &records, &self.config);
-        match observe(&*self.cloud, &self.config, |observed| shortcut(service, &inputs, observed))
-            .await
+        let records = Records { by_owner, ..Records::empty(inputs.records.ledger.clone()) };
+        let parsed = ParsedRequest::new(PlanInputs { records: &records, ..inputs });
+        match observe(&*self.api, inputs.config, |observed| {
+            plan::shortcut::plan(&parsed, observed, service)
+        })
+        .await
         {
-            Ok(draft) => Ok(draft.map(|draft| Plan::assemble(self.scope(None, &records), [draft]))),
+            Ok(draft) => Ok(draft.map(|draft| Plan::assemble(scope(inputs, None), [draft]))),
             // The ledger is behind the cloud.
             Err(error) if error.kind == ErrorKind::NotFound => Ok(None),
             Err(error) => Err(error),
         }
     }
 
-    async fn healthy_addresses(&self, record: &Record) -> Result<BTreeSet<IpAddr>> {
-        let of_pods = |entry: &&Entry| {
-            entry.role.as_ref().is_some_and(|it| it.target_source.target_type == TargetType::Ip)
+    /// Returns the pod addresses that are healthy in every target group of the record that has them.
+    pub async fn healthy_addresses(&self, record: &Record) -> Result<BTreeSet<IpAddr>> {
+        let has_pods = |entry: &&Entry| {
+            entry.role.as_ref().is_some_and(|role| role.target_source.target_type == TargetType::Ip)
         };
         let target_groups = record
             .resources
             .values()
-            .filter(of_pods)
-            .filter_map(|it| Some((it, it.id.as_deref()?)));
-        let read = target_groups.map(|(entry, id)| async move {
-            Ok::<_, CloudError>((entry, self.cloud.targets(&id.into()).await?))
+            .filter(has_pods)
+            .filter_map(|entry| Some((entry, entry.id.as_deref()?)));
+        let reads = target_groups.map(|(entry, id)| async move {
+            Ok::<_, CloudError>((entry, self.api.targets(&id.into()).await?))
         });
-        let mut healthy = BTreeMap::new();
-        for (entry, targets) in try_join_all(read).await? {
+        let mut is_healthy = BTreeMap::new();
+        for (entry, targets) in try_join_all(reads).await? {
             for target in entry.targets() {
                 let Host::Ip(address) = target.host else { continue };
-                *healthy.entry(address).or_insert(true) &=
+                *is_healthy.entry(address).or_insert(true) &=
                     targets.get(&target) == Some(&Health::Healthy);
             }
         }
-        Ok(healthy.into_iter().filter_map(|(address, is)| is.then_some(address)).collect())
+        Ok(is_healthy
+            .into_iter()
+            .filter_map(|(address, is_healthy)| is_healthy.then_some(address))
+            .collect())
     }
 }
 
 #[async_trait]
-impl Performer for AwsProvider {
-    async fn perform(&self, action: &Action) -> Result<Progress> {
-        match action {
-            Action::Aws(write) => write::perform(&*self.cloud, write).await,
-            Action::AwsWait(condition) => wait::check(&*self.cloud, condition).await,
-            Action::Exoscale(_) | Action::Kube(_) => {
-                Err(CloudError::new(ErrorKind::Refused, "apply", "the step is not one for AWS"))
-            }
+impl Performer<Call> for AwsProvider {
+    async fn perform(&self, call: &Call) -> Result<Progress> {
+        match call {
+            Call::Write(write) => write::perform(&*self.api, write).await,
+            Call::Wait(condition) => wait::check(&*self.api, condition).await,
         }
+    }
+}
+
+fn scope(PlanInputs { config, records, .. }: PlanInputs<'_>, location: Option<Location>) -> Scope {
+    let (account, region) = location.map(|location| (location.account, location.region)).unzip();
+    Scope { account, region, cluster: config.cluster.clone(), ledger: records.ledger.clone() }
+}
+
+/// Returns how a Service differs from what was last applied. It makes no call.
+pub fn staleness(
+    id: &ServiceId,
+    objects: &Objects,
+    records: &Records,
+    config: &Config,
+) -> Staleness {
+    let desired =
+        objects.services.get(id).and_then(|service| spec::read(service, objects, config).spec);
+    match spec::difference(id, desired.as_ref(), objects, records) {
+        Difference::None => Staleness::Current,
+        Difference::Targets => Staleness::Targets,
+        Difference::Attributes | Difference::Other => Staleness::Edited,
     }
 }

@@ -2,9 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Sweeper, UnusedResource, freed};
+use super::{Sweeper, UnusedResource};
 use crate::{
-    aws::model::{Arn, ArnKind, DELETION_PROTECTION, Health, LoadBalancer, TargetGroup, Write},
+    aws::model::{
+        Arn, ArnKind, Barrier, DELETION_PROTECTION, Health, LoadBalancer, TargetGroup, Write,
+    },
     model::{Code, Kind, join, tags},
 };
 
@@ -69,9 +71,10 @@ impl Sweeper<'_> {
                 !target_groups().any(|target_group| self.is_serving(target_group, it.is_orphan))
             }) {
                 Some(ours) => {
-                    let step =
-                        self.delete(&ours).emits(target_groups().chain([arn]).map(|it| freed(it)));
-                    step.act(Write::Delete(listener.arn.clone())).add();
+                    let step = self
+                        .delete(&ours)
+                        .completes(target_groups().chain([arn]).cloned().map(Barrier::Unused));
+                    step.call(Write::Delete(listener.arn.clone())).add();
                 }
                 None => staying.push(port),
             }
@@ -84,9 +87,11 @@ impl Sweeper<'_> {
         } else if !sharers.is_empty() && !self.sweep.even_if_serving {
             self.spare(&left, Code::InUse, &format!("cluster {sharers} has adopted it"), OVERRIDE);
         } else {
-            let step = self.delete(&left).awaits([freed(arn)]);
-            let step = step.emits(load_balancer.security_groups.iter().map(|it| freed(it)));
-            step.act(Write::Delete(arn.clone())).add();
+            let step = self.delete(&left).awaits([Barrier::Unused(arn.clone())]);
+            let step = step.completes(
+                load_balancer.security_groups.iter().cloned().map(Barrier::SecurityGroupDetached),
+            );
+            step.call(Write::Delete(arn.clone())).add();
         }
     }
 
@@ -145,8 +150,8 @@ impl Sweeper<'_> {
             self.spare(left, Code::InUse, &why, "sweep again once that has gone");
         } else {
             self.delete(left)
-                .awaits([freed(&target_group.arn)])
-                .act(Write::Delete(target_group.arn.clone()))
+                .awaits([Barrier::Unused(target_group.arn.clone())])
+                .call(Write::Delete(target_group.arn.clone()))
                 .add();
         }
     }

@@ -16,8 +16,13 @@ use super::{
     observe::{NotRead, Observed},
 };
 use crate::{
+    aws::{
+        api::AwsApi,
+        model::{Draft, Plan, StepBuilder},
+    },
+    cloud::CloudError,
     config::Config,
-    engine::{Builder, Draft, Signal, Timeout, Verb},
+    engine::{Scope, Timeout, Verb},
     ledger::{IdIndex, Records},
     model::{
         Code, Finding, Kind, LedgerId, Makers, Owner, Resource, ServiceId, Tags, tags,
@@ -44,7 +49,21 @@ pub struct Sweep<'a> {
 }
 
 impl Sweep<'_> {
-    pub fn drafts(&self, observed: &Observed) -> Result<Vec<Draft>, NotRead> {
+    pub async fn plan(&self, api: &dyn AwsApi) -> Result<Plan, CloudError> {
+        let mut drafts =
+            observe::observe(api, self.config, |observed| self.drafts(observed)).await?;
+        if !self.config.capabilities.delete {
+            drafts.iter_mut().for_each(|draft| draft.withhold_all("capabilities.delete is off"));
+        }
+        let account = api.account().await?;
+        let (cluster, ledger) = (self.config.cluster.clone(), self.records.ledger.clone());
+        Ok(Plan::assemble(
+            Scope { account: Some(account.id), region: Some(account.region), cluster, ledger },
+            drafts,
+        ))
+    }
+
+    fn drafts(&self, observed: &Observed) -> Result<Vec<Draft>, NotRead> {
         let mut sweeper = Sweeper {
             sweep: self,
             observed,
@@ -157,7 +176,7 @@ impl Sweeper<'_> {
 
     fn spare(&mut self, left: &UnusedResource, code: Code, why: &str, remedy: &str) {
         let message = format!("it is left over, and stays: {why}");
-        self.draft(&left.owner).find(Finding::warning(code, &left.resource, message, remedy));
+        self.draft(&left.owner).report(Finding::warning(code, &left.resource, message, remedy));
     }
 
     fn draft(&mut self, owner: &Owner) -> &mut Draft {
@@ -165,7 +184,7 @@ impl Sweeper<'_> {
     }
 
     /// Starts the step that deletes it.
-    fn delete(&mut self, left: &UnusedResource) -> Builder<'_> {
+    fn delete(&mut self, left: &UnusedResource) -> StepBuilder<'_> {
         let reason = match self.sweep.gone {
             _ if left.is_orphan => "its last user has left",
             Gone::Cluster => "its cluster is gone",
@@ -176,9 +195,4 @@ impl Sweeper<'_> {
         let timeout = Timeout::FailAfter { seconds: self.sweep.config.timeouts.provision };
         self.draft(&left.owner).step(Verb::Delete, &left.resource, reason).timeout(timeout)
     }
-}
-
-/// Nothing that the sweep deletes uses this resource any more.
-fn freed(id: &str) -> Signal {
-    Signal(format!("freed {id}"))
 }

@@ -2,19 +2,17 @@
 
 use std::collections::HashMap;
 
-use super::{Sweeper, UnusedResource, freed};
+use super::{Sweeper, UnusedResource};
 use crate::{
-    aws::model::{IpProtocol, LoadBalancer, Rule, Rules, SecurityGroup, SecurityGroupId, Write},
-    engine::{Signal, Verb},
+    aws::model::{
+        Barrier, IpProtocol, LoadBalancer, Rule, Rules, SecurityGroup, SecurityGroupId, Write,
+    },
+    engine::Verb,
     model::{Change, Code, Field, FieldKind, Kind, Owner, Resource, tags::OwnerTags},
 };
 
 /// A rule, and the group that it is in.
 type Naming<'a> = (&'a SecurityGroupId, &'a Rule);
-
-fn unnamed(security_group: &SecurityGroupId) -> Signal {
-    Signal(format!("unnamed {security_group}"))
-}
 
 impl<'a> Sweeper<'a> {
     pub(super) fn security_groups(&mut self) {
@@ -77,9 +75,11 @@ impl<'a> Sweeper<'a> {
             let why = format!("someone else's rule in {other} names it: {rule}");
             self.spare(left, Code::InUse, &why, "remove that rule");
         } else {
-            let step =
-                self.delete(left).awaits([freed(&security_group.id), unnamed(&security_group.id)]);
-            step.act(Write::DeleteSecurityGroup(security_group.id.clone())).add();
+            let step = self.delete(left).awaits([
+                Barrier::SecurityGroupDetached(security_group.id.clone()),
+                Barrier::SecurityGroupUnreferenced(security_group.id.clone()),
+            ]);
+            step.call(Write::DeleteSecurityGroup(security_group.id.clone())).add();
         }
     }
 
@@ -111,9 +111,9 @@ impl<'a> Sweeper<'a> {
             let step =
                 self.draft(&mark.owner).step(Verb::Update, &of, "nothing needs the rule any more");
             step.changes([Change::removing(Field::new(FieldKind::Rule, rule), "")])
-                .awaits(peer.map(|id| freed(id)))
-                .emits(peer.map(unnamed))
-                .act(Write::Revoke {
+                .awaits(peer.cloned().map(Barrier::SecurityGroupDetached))
+                .completes(peer.cloned().map(Barrier::SecurityGroupUnreferenced))
+                .call(Write::Revoke {
                     security_group: security_group.id.clone(),
                     rules,
                     relying_on: Rules::new(),

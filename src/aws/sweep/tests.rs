@@ -6,9 +6,13 @@ use super::{load_balancers::may_serve, *};
 use crate::{
     aws::{
         api::{Inventory, Snapshot},
-        model::Health,
+        model::{Health, Plan, Step, VpcId},
+        observe,
     },
-    engine::{Plan, Scope, Step},
+    config::Config,
+    engine::Scope,
+    ledger::Records,
+    model::LedgerId,
 };
 
 const NETWORK: &str = r#"

@@ -15,11 +15,7 @@ pub use status::{ServiceEvent, ServiceStatus};
 pub use status_queue::StatusQueue;
 use tokio_util::sync::CancellationToken;
 
-use super::{
-    action::{ReconcileAction, is_anothers},
-    leader::LeaderContext,
-    store::WatchedService,
-};
+use super::{leader::LeaderContext, store::WatchedService};
 use crate::{
     aws::spec::other_controller,
     k8s::{
@@ -27,6 +23,7 @@ use crate::{
         client::{patch_params, timed},
     },
     model::ServiceId,
+    reconcile::ReconcileAction,
 };
 
 const AT_ONCE: usize = 8;
@@ -76,7 +73,9 @@ async fn mark(leader: &LeaderContext, watched: &WatchedService) -> Result<(), Cl
     }
     let status = leader.status_queue.status(service);
     match leader.action_if(service, Some(watched)) {
-        ReconcileAction::Ignore if watched.notes.is_empty() || is_anothers(watched, config) => {
+        ReconcileAction::Ignore
+            if watched.notes.is_empty() || watched.claimed().is_other_installations(config) =>
+        {
             Ok(())
         }
         ReconcileAction::Ignore => {

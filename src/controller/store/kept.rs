@@ -4,7 +4,10 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use k8s_openapi::api::core::v1 as core;
 
-use crate::k8s::{convert, metadata, objects};
+use crate::{
+    k8s::{convert, metadata, objects},
+    reconcile::ClaimedService,
+};
 
 /// The class that the Service had when the controller claimed it. Empty for none.
 pub const CLAIMED_CLASS: &str = "status.lbctl.io/class";
@@ -51,7 +54,13 @@ impl WatchedService {
     }
 
     pub fn has_finalizer(&self) -> bool {
-        self.service.finalizers.iter().any(|finalizer| finalizer == metadata::FINALIZER)
+        metadata::has_finalizer(&self.service)
+    }
+
+    pub fn claimed(&self) -> ClaimedService<'_> {
+        let [claimed_class, claimed_by] =
+            [CLAIMED_CLASS, CLAIMED_BY].map(|key| self.notes.get(key).map(String::as_str));
+        ClaimedService { service: &self.service, claimed_class, claimed_by }
     }
 
     /// Whether the two differ in more than what the controller itself writes.

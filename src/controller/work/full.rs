@@ -9,15 +9,15 @@ use super::{
 };
 use crate::{
     controller::{
-        action::ReconcileAction,
         leader::LeaderContext,
         publish::{ServiceEvent, ServiceStatus, finalizer},
         schedule::{Cause, ErrorClass, Job, ReconcileResult, Work},
     },
-    engine::{Goal, Plan, Request, apply::Outcome},
+    engine::{Goal, Request, apply::Outcome},
     k8s::ClusterError,
     ledger::Locked,
     model::{Owner, ServiceId},
+    reconcile::{Caller, Plan, ReconcileAction},
 };
 
 /// `None` if the term was stopped meanwhile.
@@ -81,7 +81,9 @@ struct Reconciliation<'a> {
 impl Reconciliation<'_> {
     async fn run(&self) -> Option<Vec<Report>> {
         let Self { leader, job, request } = self;
-        let planning = async { leader.controller.provider.plan(request, &leader.records()).await };
+        let planning = async {
+            leader.controller.reconciler.plan(request, &leader.records(), Caller::Controller).await
+        };
         let plan = match leader.stop.run_until_cancelled(planning).await? {
             Ok(plan) => plan,
             Err(error) => return Some(self.unplanned(&error.into())),

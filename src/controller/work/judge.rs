@@ -6,8 +6,9 @@ use crate::{
         publish::{ServiceEvent, ServiceStatus},
         schedule::{ErrorClass, ReconcileResult},
     },
-    engine::{Plan, Step, Verb, apply::Outcome},
+    engine::{Verb, apply::Outcome},
     model::{Code, Finding, Owner, ServiceId, Severity},
+    reconcile::{Plan, Step},
     report::folded,
 };
 

@@ -13,19 +13,18 @@ use judge::Run;
 pub use waits::Waits;
 
 use super::{
-    action::ReconcileAction,
     leader::LeaderContext,
     schedule::{Cause, Job, ReconcileResult, Work},
 };
 use crate::{
     cloud::Priority,
     engine::{
-        Goal, Plan, Step,
+        Goal, Staleness,
         apply::{Event, Executor, Outcome, Waiting},
-        provider::Staleness,
     },
     ledger::Locked,
     model::ServiceId,
+    reconcile::{Plan, ReconcileAction, Step},
 };
 
 /// A job that a stop cuts short reports nothing.
@@ -60,7 +59,7 @@ fn priority(job: &Job) -> Priority {
 pub fn staleness(leader: &LeaderContext, service: &ServiceId) -> Staleness {
     let records = leader.records();
     let objects = leader.store().objects([service], &records);
-    leader.controller.provider.staleness(service, &objects, &records)
+    leader.controller.reconciler.staleness(service, &objects, &records)
 }
 
 /// Whether the ledger has all that a shortcut could apply.
@@ -75,7 +74,7 @@ fn is_idle(leader: &LeaderContext, service: &ServiceId, edited: bool) -> bool {
     }
     // A node event wakes every Service, and must not end the back-off of one that it does not affect.
     let objects = leader.store().objects([service], &records);
-    !leader.controller.provider.targets_lag(service, &objects, &records)
+    !leader.controller.reconciler.targets_lag(service, &objects, &records)
 }
 
 async fn shortcut(leader: &LeaderContext, service: &ServiceId, edited: bool) -> Option<Report> {
@@ -87,7 +86,7 @@ async fn shortcut(leader: &LeaderContext, service: &ServiceId, edited: bool) -> 
     let Some(lock) = leader.lock() else { return quietly(ReconcileResult::Escalated) };
     let planning = async {
         let request = leader.request([(service.clone(), Goal::Serve)]);
-        leader.controller.provider.plan_shortcut(service, &request, &leader.records()).await
+        leader.controller.reconciler.plan_shortcut(service, &request, &leader.records()).await
     };
     let mut plan = match leader.stop.run_until_cancelled(planning).await? {
         Ok(Some(plan)) => plan,
@@ -118,7 +117,8 @@ pub async fn execute(
         }
     };
     let executor = Executor {
-        performer: &*leader.controller.provider,
+        performer: &leader.controller.reconciler,
+        cluster: Some(&leader.controller.cluster),
         ledger_writer: lock,
         waiting: Waiting::Defer { waited: Duration::ZERO },
         stop: leader.stop.clone(),

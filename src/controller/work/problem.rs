@@ -5,7 +5,8 @@ use std::{error::Error, fmt::Display};
 use crate::{
     cloud::{CloudError, ErrorKind},
     controller::schedule::ErrorClass,
-    engine::{Step, apply::Failure},
+    engine::apply::Failure,
+    reconcile::Step,
 };
 
 /// An error, as the scheduler and the Service's owner need it.
@@ -32,7 +33,7 @@ impl Problem {
             Failure::Cloud(error) => error.clone().into(),
             Failure::Ledger(error) => Self::new(ErrorClass::Transient, "LedgerError", error),
             Failure::TimedOut { why, .. } => Self::new(ErrorClass::Blocked, "TimedOut", why),
-            Failure::Unresolved(why) => Self::new(ErrorClass::Transient, "Unresolved", why),
+            Failure::UnknownId(why) => Self::new(ErrorClass::Transient, "Unresolved", why),
         };
         Self { message: format!("{} {}: {}", step.verb, step.resource, problem.message), ..problem }
     }

@@ -8,8 +8,9 @@ use std::{
 use parking_lot::Mutex;
 
 use crate::{
-    engine::{Plan, Step, Timeout, apply::Outcome},
+    engine::{Timeout, apply::Outcome},
     model::{Owner, ServiceId},
+    reconcile::{Plan, Step},
 };
 
 #[derive(Default)]

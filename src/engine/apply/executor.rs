@@ -5,10 +5,10 @@ use std::{future::poll_fn, pin::pin, task::Poll, time::Duration};
 use futures::{StreamExt, stream::FuturesUnordered};
 use tokio::sync::Semaphore;
 
-use super::{Event, Executor, Failure, Outcome, Progress, Waiting, placeholders::Placeholders};
+use super::{Event, Executor, Failure, Outcome, Progress, Waiting};
 use crate::{
-    cloud::ErrorKind,
-    engine::{Action, Plan, Step, Timeout},
+    cloud::{CloudError, ErrorKind},
+    engine::{Action, CloudCall, CreatedIds, Plan, Step, Timeout, UnknownId},
     ledger::Edit,
 };
 
@@ -20,15 +20,29 @@ const GRACE: Duration = Duration::from_secs(10);
 
 /// What the steps of one run share.
 struct Run {
-    placeholders: Placeholders,
+    created: CreatedIds,
     slots: Semaphore,
 }
 
-impl Executor<'_> {
+impl Run {
+    fn fill_action<C: CloudCall>(&self, action: &Action<C>) -> Result<Action<C>, UnknownId> {
+        self.created.fill(action, |action, ids| match action {
+            Action::Cloud(call) => call.fill_ids(ids),
+            // A Service is moved only once its load balancer exists.
+            Action::Kubernetes(_) => {}
+        })
+    }
+
+    fn fill_edits(&self, edits: &Vec<Edit>) -> Result<Vec<Edit>, UnknownId> {
+        self.created.fill(edits, |edits, ids| edits.iter_mut().for_each(|edit| ids.edit(edit)))
+    }
+}
+
+impl<C: CloudCall> Executor<'_, C> {
     /// Returns each step's outcome, in the plan's order.
-    pub async fn run(&self, plan: &Plan) -> Vec<Outcome> {
+    pub async fn run(&self, plan: &Plan<C>) -> Vec<Outcome> {
         let steps = &plan.steps;
-        let run = Run { placeholders: Placeholders::default(), slots: Semaphore::new(WIDTH) };
+        let run = Run { created: CreatedIds::default(), slots: Semaphore::new(WIDTH) };
         let mut outcomes = vec![Outcome::Skipped; steps.len()];
         let mut waiting_on: Vec<usize> = steps.iter().map(|step| step.after.len()).collect();
         let mut dependents = vec![Vec::new(); steps.len()];
@@ -54,7 +68,7 @@ impl Executor<'_> {
         }
     }
 
-    async fn step(&self, place: usize, step: &Step, run: &Run) -> (usize, Outcome) {
+    async fn step(&self, place: usize, step: &Step<C>, run: &Run) -> (usize, Outcome) {
         if step.withheld.is_some() {
             return (place, Outcome::Skipped);
         }
@@ -63,16 +77,14 @@ impl Executor<'_> {
         (place, outcome)
     }
 
-    async fn carry_out(&self, place: usize, step: &Step, run: &Run) -> Result<Outcome, Failure> {
+    async fn carry_out(&self, place: usize, step: &Step<C>, run: &Run) -> Result<Outcome, Failure> {
         let slot = run.slots.acquire().await;
         if self.stop.is_cancelled() {
             return Ok(Outcome::Skipped);
         }
         (self.observer)(place, Event::Started);
-        let action =
-            step.action.as_ref().map(|action| run.placeholders.fill_action(action)).transpose()?;
-        let undo =
-            self.record(step, self.stamped(run.placeholders.fill_edits(&step.intent)?)).await?;
+        let action = step.action.as_ref().map(|action| run.fill_action(action)).transpose()?;
+        let undo = self.record(step, self.stamped(run.fill_edits(&step.intent)?)).await?;
         if let Some(action) = &action {
             let first = self.attempt(action).await;
             drop(slot);
@@ -81,12 +93,16 @@ impl Executor<'_> {
             }
             match self.persist(place, step, action, first?, run).await? {
                 Some(Progress::NotYet(why)) => return Ok(Outcome::Deferred(why)),
-                Some(Progress::Made { id, address }) => run.placeholders.learn(step, id, address),
+                Some(Progress::Made { id, address }) => {
+                    if let Some(key) = &step.creates {
+                        run.created.insert(&step.owner, key, id, address);
+                    }
+                }
                 Some(Progress::Done) => {}
                 None => return Ok(Outcome::Skipped),
             }
         }
-        self.record(step, run.placeholders.fill_edits(&step.result)?).await?;
+        self.record(step, run.fill_edits(&step.result)?).await?;
         Ok(Outcome::Done)
     }
 
@@ -94,8 +110,8 @@ impl Executor<'_> {
     async fn persist(
         &self,
         place: usize,
-        step: &Step,
-        action: &Action,
+        step: &Step<C>,
+        action: &Action<C>,
         mut progress: Option<Progress>,
         run: &Run,
     ) -> Result<Option<Progress>, Failure> {
@@ -126,10 +142,10 @@ impl Executor<'_> {
     }
 
     /// Performs an action once. `None` means that a stop cut it short.
-    async fn attempt(&self, action: &Action) -> Result<Option<Progress>, Failure> {
+    async fn attempt(&self, action: &Action<C>) -> Result<Option<Progress>, Failure> {
         // An action can queue behind the rate limiter for long, so the lock is checked each time
         // that it is about to move, and not only at its start.
-        let mut performing = self.performer.perform(action);
+        let mut performing = pin!(self.perform(action));
         let guarded = poll_fn(|context| match self.ledger_writer.check_lock() {
             Ok(()) => performing.as_mut().poll(context).map_err(Failure::from),
             Err(lapsed) => Poll::Ready(Err(lapsed.into())),
@@ -141,7 +157,24 @@ impl Executor<'_> {
         }
     }
 
-    async fn record(&self, step: &Step, edits: Vec<Edit>) -> Result<Vec<Edit>, Failure> {
+    async fn perform(&self, action: &Action<C>) -> Result<Progress, CloudError> {
+        match (action, self.cluster) {
+            (Action::Cloud(call), _) => self.performer.perform(call).await,
+            (Action::Kubernetes(_), None) => Ok(Progress::Done),
+            (Action::Kubernetes(write), Some(cluster)) => match Box::pin(cluster.carry_out(write))
+                .await
+            {
+                Ok(()) => Ok(Progress::Done),
+                Err(error) => {
+                    let kind =
+                        if error.is_transient() { ErrorKind::Unsure } else { ErrorKind::Refused };
+                    Err(CloudError::new(kind, "a write to Kubernetes", error.to_string()))
+                }
+            },
+        }
+    }
+
+    async fn record(&self, step: &Step<C>, edits: Vec<Edit>) -> Result<Vec<Edit>, Failure> {
         if edits.is_empty() {
             return Ok(edits);
         }

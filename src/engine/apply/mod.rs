@@ -1,24 +1,24 @@
 //! Walks a plan's graph concurrently. It makes no choice.
 
 mod executor;
-mod placeholders;
 
 use std::time::Duration;
 
 use async_trait::async_trait;
 use tokio_util::sync::CancellationToken;
 
-use super::Action;
 use crate::{
     cloud::CloudError,
+    engine::UnknownId,
+    k8s::client::Cluster,
     ledger::{LedgerWriteError, LedgerWriter},
 };
 
-/// Carries out actions.
+/// Sends a cloud's calls.
 #[async_trait]
-pub trait Performer: Send + Sync {
-    /// Must be safe to call again with the same action.
-    async fn perform(&self, action: &Action) -> Result<Progress, CloudError>;
+pub trait Performer<C>: Send + Sync {
+    /// It must be safe to send the same call again.
+    async fn perform(&self, call: &C) -> Result<Progress, CloudError>;
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -43,8 +43,11 @@ pub enum Waiting {
     Defer { waited: Duration },
 }
 
-pub struct Executor<'a> {
-    pub performer: &'a dyn Performer,
+/// Carries out the steps of a plan, each as soon as those before it are done.
+pub struct Executor<'a, C> {
+    pub performer: &'a dyn Performer<C>,
+    /// Without a cluster, writes to Kubernetes count as done. A rehearsal must leave the cluster alone.
+    pub cluster: Option<&'a Cluster>,
     pub ledger_writer: &'a dyn LedgerWriter,
     pub waiting: Waiting,
     /// Once cancelled, no step starts. Those that have, if only to queue, get a few more seconds.
@@ -80,6 +83,6 @@ pub enum Failure {
     Ledger(#[from] LedgerWriteError),
     #[error("gave up after {seconds} s: {why}")]
     TimedOut { seconds: u64, why: String },
-    #[error("{0}")]
-    Unresolved(String),
+    #[error(transparent)]
+    UnknownId(#[from] UnknownId),
 }

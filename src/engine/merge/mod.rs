@@ -70,7 +70,7 @@ pub struct Decision<K> {
 
 /// A claim to record or drop, with no write.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Note {
+pub struct ClaimUpdate {
     pub change: Change,
     pub claim: Option<Claim>,
 }
@@ -78,7 +78,7 @@ pub struct Note {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Merged<K> {
     pub writes: Vec<Decision<K>>,
-    pub notes: Vec<Note>,
+    pub claim_updates: Vec<ClaimUpdate>,
     pub conflicts: Vec<Change>,
     /// Fields that another tool keeps reverting.
     pub contested: Vec<Change>,
@@ -86,14 +86,19 @@ pub struct Merged<K> {
 
 impl<K> Default for Merged<K> {
     fn default() -> Self {
-        Self { writes: Vec::new(), notes: Vec::new(), conflicts: Vec::new(), contested: Vec::new() }
+        Self {
+            writes: Vec::new(),
+            claim_updates: Vec::new(),
+            conflicts: Vec::new(),
+            contested: Vec::new(),
+        }
     }
 }
 
 impl<K> Merged<K> {
     pub fn and(mut self, more: Self) -> Self {
         self.writes.extend(more.writes);
-        self.notes.extend(more.notes);
+        self.claim_updates.extend(more.claim_updates);
         self.conflicts.extend(more.conflicts);
         self.contested.extend(more.contested);
         self
@@ -102,7 +107,7 @@ impl<K> Merged<K> {
 
 enum Resolution {
     Keep,
-    Note(Option<Claim>),
+    UpdateClaim(Option<Claim>),
     Write { to: Option<String>, cause: Cause, claim: Option<Claim> },
     Conflict,
     Contested,
@@ -132,7 +137,9 @@ impl<'a> Merge<'a> {
                 Change { field, last_applied, observed: sides.observed, desired: sides.desired };
             match resolution {
                 Resolution::Keep => {}
-                Resolution::Note(claim) => merged.notes.push(Note { change, claim }),
+                Resolution::UpdateClaim(claim) => {
+                    merged.claim_updates.push(ClaimUpdate { change, claim })
+                }
                 Resolution::Conflict => merged.conflicts.push(change),
                 Resolution::Contested => merged.contested.push(change),
                 Resolution::Write { to, cause, claim } => {
@@ -166,7 +173,9 @@ impl<'a> Merge<'a> {
         // What is claimed but neither wanted nor there has no key, and nothing to write.
         let names: BTreeSet<String> = keys.iter().map(ToString::to_string).collect();
         let gone = self.claimed(kind).filter(|name| !names.contains(*name));
-        merged.notes.extend(self.fields(kind, gone.map(|name| (name, Sides::default()))).notes);
+        merged
+            .claim_updates
+            .extend(self.fields(kind, gone.map(|name| (name, Sides::default()))).claim_updates);
         merged
     }
 
@@ -225,7 +234,7 @@ impl<'a> Merge<'a> {
             (None, None, _) => return Resolution::Keep,
         };
         let reverts = claim.map_or(0, |claim| claim.reverts);
-        Resolution::Note(Some(Claim { reverts, ..Claim::new(value, prior) }))
+        Resolution::UpdateClaim(Some(Claim { reverts, ..Claim::new(value, prior) }))
     }
 
     fn make_so(
@@ -275,10 +284,10 @@ impl<'a> Merge<'a> {
     }
 
     fn let_go(&self, field: &Field, claim: &Claim, sides: &Sides) -> Resolution {
-        let Some(observed) = &sides.observed else { return Resolution::Note(None) };
+        let Some(observed) = &sides.observed else { return Resolution::UpdateClaim(None) };
         let as_left = *observed == claim.value || claim.replacing.as_ref() == Some(observed);
         if !as_left || self.claim_of_another(field, observed).is_some() {
-            return Resolution::Note(None);
+            return Resolution::UpdateClaim(None);
         }
         let default = sides.default.as_ref().filter(|_| self.entry.ownership.is_created());
         let to = match field.kind {
@@ -286,7 +295,7 @@ impl<'a> Merge<'a> {
             _ => default.or(claim.prior.as_ref()),
         };
         if to == Some(observed) || (to.is_none() && !field.kind.has_members()) {
-            return Resolution::Note(None);
+            return Resolution::UpdateClaim(None);
         }
         Resolution::Write { to: to.cloned(), cause: Cause::Unset, claim: None }
     }

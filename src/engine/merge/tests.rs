@@ -1,5 +1,8 @@
-use super::*;
-use crate::ledger::{OnDelete, Ownership};
+use super::{Cause, Merge, Merged, Sides, *};
+use crate::{
+    ledger::{Claim, Entry, OnDelete, Ownership},
+    model::{Field, FieldKind},
+};
 
 const CREATED: Ownership = Ownership::Created(OnDelete::Delete);
 
@@ -34,8 +37,8 @@ impl History {
 
     /// Applies the plan, checks that the next has nothing to do, and returns the write's cause.
     fn apply_beside(&mut self, desired: Option<&str>, others: &[&Entry]) -> Option<Cause> {
-        let Merged { mut writes, mut notes, .. } = self.plan(desired, others);
-        if let Some(note) = notes.pop() {
+        let Merged { mut writes, mut claim_updates, .. } = self.plan(desired, others);
+        if let Some(note) = claim_updates.pop() {
             self.claim(note.claim);
         }
         let cause = writes.pop().map(|write| {
@@ -44,7 +47,7 @@ impl History {
             write.cause
         });
         let next = self.plan(desired, others);
-        assert_eq!((next.writes, next.notes), (vec![], vec![]));
+        assert_eq!((next.writes, next.claim_updates), (vec![], vec![]));
         cause
     }
 
@@ -160,6 +163,6 @@ fn a_set_forgets_members_that_are_gone_and_spares_the_unclaimed() {
     let merged = Merge::new(&entry).set(FieldKind::Target, &["new"], &["old", "theirs"]);
     let writes: Vec<_> = merged.writes.iter().map(|write| (write.key, write.removes())).collect();
     assert_eq!(writes, [("new", false), ("old", true)]);
-    assert_eq!(merged.notes.len(), 1);
-    assert_eq!(&*merged.notes[0].change.field.name, "gone");
+    assert_eq!(merged.claim_updates.len(), 1);
+    assert_eq!(&*merged.claim_updates[0].change.field.name, "gone");
 }

@@ -55,8 +55,8 @@ pub struct PlanRequest {
 }
 
 impl Saved {
-    pub fn new(
-        plan: &Plan,
+    pub fn new<C>(
+        plan: &Plan<C>,
         order: PlanRequest,
         piped: Option<Objects>,
         max_deletes: usize,
@@ -65,7 +65,7 @@ impl Saved {
     }
 
     /// Fails unless a fresh plan, made from these records, is still the one that was saved.
-    pub fn check(&self, plan: &Plan, records: &Records) -> Result<(), Stale> {
+    pub fn check<C>(&self, plan: &Plan<C>, records: &Records) -> Result<(), Stale> {
         match self.version {
             1 => self.outline.check_version_1(plan, records),
             _ => self.outline.check(plan, records),

@@ -55,7 +55,7 @@ struct Line {
 }
 
 impl Line {
-    fn of(step: &Step) -> Option<Self> {
+    fn of<C>(step: &Step<C>) -> Option<Self> {
         let changes = step.changes.iter().filter(|change| change.field.kind != FieldKind::Target);
         let binds = !matches!(step.verb, Verb::Record | Verb::Wait) && !step.is_membership();
         binds.then(|| Self {
@@ -94,7 +94,7 @@ impl fmt::Display for Stale {
 }
 
 impl Outline {
-    pub fn of(plan: &Plan) -> Self {
+    pub fn of<C>(plan: &Plan<C>) -> Self {
         let basis =
             plan.sections.iter().map(|(owner, section)| (owner.clone(), section.basis.clone()));
         Self {
@@ -111,12 +111,16 @@ impl Outline {
     }
 
     /// Whether a fresh plan, made from these records, is still the one outlined.
-    pub fn check(&self, plan: &Plan, records: &Records) -> Result<(), Stale> {
+    pub fn check<C>(&self, plan: &Plan<C>, records: &Records) -> Result<(), Stale> {
         self.compare(Self::of(plan), records)
     }
 
     /// Does the same for a saved plan of version 1, which is held only to what that version recorded.
-    pub(super) fn check_version_1(&self, plan: &Plan, records: &Records) -> Result<(), Stale> {
+    pub(super) fn check_version_1<C>(
+        &self,
+        plan: &Plan<C>,
+        records: &Records,
+    ) -> Result<(), Stale> {
         let mut now = Self::of(plan);
         now.steps.iter_mut().for_each(|line| line.implied.clear());
         for (owner, basis) in &mut now.basis {

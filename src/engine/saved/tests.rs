@@ -1,14 +1,15 @@
-use super::*;
+use super::{SERVICE_BASIS, *};
 use crate::{
-    engine::{Consent, Draft, Scope, Verb},
-    model::{Change, Field, FieldKind, Kind, LedgerId, Owner, Resource, tags},
+    engine::{Consent, Draft, Goal, Options, Plan, Scope, Verb},
+    ledger::Records,
+    model::{Change, Field, FieldKind, Kind, LedgerId, Owner, Resource, ServiceId, tags},
 };
 
 const FIRST_VERSION: &str = include_str!("../../../tests/fixtures/formats/plan-v1.toml");
 
-fn plan(ledger: &str, more: impl FnOnce(&mut Draft)) -> Plan {
+fn plan(ledger: &str, more: impl FnOnce(&mut Draft<()>)) -> Plan<()> {
     let mut web = Draft::new((&ServiceId::new("shop", "web")).into());
-    web.section.basis.insert("load balancer edge".into(), "0123456789abcdef".into());
+    web.output.section.basis.insert("load balancer edge".into(), "0123456789abcdef".into());
     let edge = Resource::existing(Kind::LoadBalancer, "edge", "arn:edge", None);
     let tag = Change::adding(Field::new(FieldKind::Tag, tags::LEDGER), ledger);
     web.step(Verb::Adopt, &edge, "").changes([tag]).add();
@@ -21,7 +22,7 @@ fn parse(text: &str) -> Result<Saved, InputError> {
     Saved::parse(&Source::new("plan.toml", text))
 }
 
-fn staleness(then: &Plan, now: &Plan) -> Option<String> {
+fn staleness(then: &Plan<()>, now: &Plan<()>) -> Option<String> {
     let records = Records::empty(now.scope.ledger.clone());
     Outline::of(then).check(now, &records).err().map(|stale| stale.to_string())
 }
@@ -33,8 +34,9 @@ fn a_change_to_the_stored_form_raises_the_version() {
 
 #[test]
 fn the_first_version_is_held_only_to_what_it_recorded() {
-    let mut now =
-        plan("one", |web| drop(web.section.basis.insert(SERVICE_BASIS.into(), "new".into())));
+    let mut now = plan("one", |web| {
+        drop(web.output.section.basis.insert(SERVICE_BASIS.into(), "new".into()))
+    });
     now.steps[0].implied.push(Change::adding(Field::setting("vpc"), "vpc-1"));
     let (saved, records) = (parse(FIRST_VERSION).unwrap(), Records::empty("one".into()));
     assert_eq!(saved.check(&now, &records), Ok(()));
@@ -88,7 +90,7 @@ fn any_other_difference_is_named() {
         (&then, &plan("two", |_| ()), "it was made for ledger one, and this is ledger two"),
         (
             &then,
-            &plan("one", |web| web.section.basis.clear()),
+            &plan("one", |web| web.output.section.basis.clear()),
             "shop/web: load balancer edge has changed",
         ),
     ] {

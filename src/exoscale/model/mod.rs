@@ -2,6 +2,8 @@
 //!
 //! They are spelled as the API spells them, so one type serves the wire and a snapshot.
 
+mod call;
+pub use call::{Barrier, Draft, Plan, Step, StepBuilder};
 mod inventory;
 pub mod labels;
 mod spec;

@@ -1,19 +1,18 @@
 //! Compares a Service's record with what the zone shows, since a record can be old or a copy.
 
-use super::{Context, seats::listener_of};
+use super::context::{Context, listener_entries, listener_of};
 use crate::{
     engine::{
         Goal,
         preconditions::{stale_record, unconfirmed_removal},
     },
     exoscale::model::{LoadBalancer, labels},
-    ledger::{OnDelete, Ownership},
-    model::{Code, Field, FieldKind, Finding, ServiceId, tags, tags::OwnerTags},
+    model::{Code, Field, FieldKind, Finding, tags, tags::OwnerTags},
 };
 
 /// Blocks a Service whose record does not fit its load balancer. A release changes nothing that
 /// could be someone else's, so it is always allowed.
-pub(super) fn check(context: Context<'_>) -> Result<(), Finding> {
+pub(super) fn check(context: &Context<'_>) -> Result<(), Finding> {
     let goal = context.goal_of(context.service);
     let (Some(entry), Some(found)) = (context.record.load_balancer(), context.recorded()) else {
         return Ok(());
@@ -44,13 +43,13 @@ pub(super) fn check(context: Context<'_>) -> Result<(), Finding> {
 
 /// A record of format 1 does not name its ledger, and a shared load balancer has no label that
 /// does. If its listeners forward to no node of this cluster, it may be another cluster's record.
-fn check_pools(context: Context<'_>, found: &LoadBalancer) -> Result<(), Finding> {
+fn check_pools(context: &Context<'_>, found: &LoadBalancer) -> Result<(), Finding> {
     if context.record.ledger.is_some() || context.has_operator() {
         return Ok(());
     }
     let own_pools = context.inventory.pools_of_nodes(&context.request.objects);
     let listeners =
-        context.listener_entries().filter_map(|(key, entry)| listener_of(found, key, entry));
+        listener_entries(context.record).filter_map(|(key, entry)| listener_of(found, key, entry));
     let pools: Vec<_> = listeners.map(|listener| &listener.instance_pool.id).collect();
     if pools.is_empty() || pools.iter().any(|pool| own_pools.contains(*pool)) {
         return Ok(());
@@ -62,27 +61,4 @@ fn check_pools(context: Context<'_>, found: &LoadBalancer) -> Result<(), Finding
         context.adopt_command(found, "")
     );
     Err(Finding::blocker(Code::OtherLedger, &context.resource(found), message, remedy))
-}
-
-/// Returns whether the labels say that this Service's load balancer outlives the Service.
-pub(super) fn is_labelled_retained(service: &ServiceId, load_balancer: &LoadBalancer) -> bool {
-    let tags = load_balancer.tags();
-    let says_retain = |key| tags.get(key).is_some_and(|value| value != OnDelete::Delete.into_str());
-    OwnerTags::from_tags(&tags).is_some_and(|mark| mark.owner.service() == Some(service))
-        && (says_retain(tags::ON_DELETE) || says_retain(tags::ADOPTED))
-}
-
-/// Returns the recorded ownership, unless the labels show that the adopted load balancer has been
-/// retained since. Only an operator can make it deletable again.
-pub(super) fn confirmed_ownership(
-    context: Context<'_>,
-    recorded: Ownership,
-    found: &LoadBalancer,
-) -> Ownership {
-    match recorded {
-        Ownership::Adopted(_) if is_labelled_retained(context.service, found) => {
-            Ownership::Adopted(OnDelete::Retain)
-        }
-        ownership => ownership,
-    }
 }

@@ -8,13 +8,12 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     config::Config,
     engine::{
-        Adoption, Consent, Goal, Options, Plan, Request,
+        Adoption, Consent, Goal, Options, PlanInputs, Request,
         apply::{Executor, Outcome, Waiting},
-        provider::Provider,
     },
     exoscale::{
-        Exoscale, Snapshot,
-        model::{Inventory, LoadBalancer},
+        ExoscaleProvider, Snapshot,
+        model::{Inventory, LoadBalancer, Plan},
         testing::objects,
     },
     k8s::Objects,
@@ -116,6 +115,7 @@ impl Fixture {
         let plan = self.plan_from(goal, &ledger.records()).await;
         let executor = Executor {
             performer: &self.provider(),
+            cluster: None,
             ledger_writer: &ledger,
             waiting: Waiting::Defer { waited: Duration::ZERO },
             stop: CancellationToken::new(),
@@ -141,11 +141,14 @@ impl Fixture {
         let goals = self.objects.services.keys().map(|id| (id.clone(), goal.clone())).collect();
         let (objects, options) = (self.objects.clone(), self.options);
         let request = Request { goals, objects, options, makers: Makers::new(), now: 0 };
-        self.provider().plan(&request, records).await.unwrap()
+        self.provider()
+            .plan(PlanInputs { config: &self.config, request: &request, records })
+            .await
+            .unwrap()
     }
 
-    fn provider(&self) -> Exoscale {
-        Exoscale::over(self.zone.clone(), self.config.clone().into())
+    fn provider(&self) -> ExoscaleProvider {
+        ExoscaleProvider::over(self.zone.clone())
     }
 
     fn ledger(&self) -> Ledger {

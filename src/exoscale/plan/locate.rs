@@ -1,13 +1,12 @@
 //! Which load balancer answers to a Service, or under which name to create one.
 
 use super::{
-    Context, Reservations, Unique,
-    agenda::Order,
-    load_balancer_id,
+    context::{Context, load_balancer_id},
     pools::{Pools, Usage},
+    reservations::{Reservation, Reservations},
 };
 use crate::{
-    engine::Draft,
+    engine::Output,
     exoscale::{
         model::{LoadBalancer, Reference, Setting, Spec},
         spec::NAME,
@@ -15,56 +14,58 @@ use crate::{
     model::{Change, Code, Field, Finding, Kind, Resource, digest, join, tags, tags::OwnerTags},
 };
 
-pub enum Site<'a> {
+pub enum Located<'a> {
     Existing(&'a LoadBalancer),
-    New { name: String },
+    Absent { name: String },
 }
 
 /// In order: the ledger, a reference, lbctl's labels, then the address or name.
 pub fn locate<'a>(
-    context: Context<'a>,
-    order: &Order<'_>,
+    context: &Context<'a>,
+    spec: &Spec,
     pools: &Pools,
     reservations: &mut Reservations,
-    draft: &mut Draft,
-) -> Result<Site<'a>, Finding> {
-    let spec = &order.spec;
-    let asked = order.adoption.map(|adoption| Reference::IdOrName(adoption.load_balancer.clone()));
+    output: &mut Output,
+) -> Result<Located<'a>, Finding> {
+    let asked =
+        context.adoption().map(|adoption| Reference::IdOrName(adoption.load_balancer.clone()));
     let references = asked.iter().chain(&spec.reference);
     let referred = references.map(|one| resolve(context, one)).collect::<Result<Vec<_>, _>>()?;
-    let mut candidates = recorded(context, order, draft)?.into_iter().chain(referred);
+    let mut candidates = recorded(context, output)?.into_iter().chain(referred);
     if let Some(first) = candidates.next() {
         return match candidates.find(|other| other.id != first.id) {
             Some(other) => Err(disagreement(context, first, other)),
-            None => Ok(Site::Existing(first)),
+            None => Ok(Located::Existing(first)),
         };
     }
     if let Some(found) = labelled(context)? {
-        return Ok(Site::Existing(found));
+        return Ok(Located::Existing(found));
     }
     let wanted = spec.name.as_ref().unwrap_or(&spec.default_name);
     let mut all = context.inventory.load_balancers.iter();
     let at_address = all.find(|one| one.ip.is_some() && one.ip == spec.address);
-    let owner = at_address.or(context.inventory.named(wanted));
-    if let Some(found) = owner.filter(|found| serves_already(found, spec, pools)) {
-        return Ok(Site::Existing(found));
+    let holder = at_address.or(context.inventory.named(wanted));
+    if let Some(found) = holder.filter(|found| serves_already(found, spec, pools)) {
+        return Ok(Located::Existing(found));
     }
     if let Some(found) = at_address {
         return Err(taken(context, found, pools, Code::Address, "the Service's loadBalancerIP"));
     }
-    let name = free_name(context, wanted, pools, draft)?;
-    reservations.reserve(Unique::Name(name.clone()), context.service).map_err(|other| {
-        let (of, message) =
-            (Resource::new(Kind::LoadBalancer, &name), format!("{other} wants it too"));
-        Finding::blocker(Code::NameTaken, &of, message, format!("change {NAME}"))
-    })?;
-    Ok(Site::New { name })
+    let name = free_name(context, wanted, pools, output)?;
+    reservations.reserve(Reservation::LoadBalancerName(name.clone()), context.service).map_err(
+        |other| {
+            let (of, message) =
+                (Resource::new(Kind::LoadBalancer, &name), format!("{other} wants it too"));
+            Finding::blocker(Code::NameTaken, &of, message, format!("change {NAME}"))
+        },
+    )?;
+    Ok(Located::Absent { name })
 }
 
 fn recorded<'a>(
-    context: Context<'a>,
-    order: &Order<'_>,
-    draft: &mut Draft,
+    context: &Context<'a>,
+
+    output: &mut Output,
 ) -> Result<Option<&'a LoadBalancer>, Finding> {
     let found = context.recorded();
     if let (None, Some(entry), Some(id)) =
@@ -72,18 +73,18 @@ fn recorded<'a>(
     {
         let of = Resource::existing(Kind::LoadBalancer, &entry.name, id, None);
         let message = format!("it is in the ledger, but not in {}", context.inventory.zone);
-        if !entry.ownership.is_created() && order.adoption.is_none() {
+        if !entry.ownership.is_created() && context.adoption().is_none() {
             let remedy = "check the zone and the key's organisation; if it is gone for good, \
                           `lbctl release` forgets it";
             return Err(Finding::blocker(Code::Vanished, &of, message, remedy));
         }
         let remedy = "check the zone and the key's organisation, then move DNS to the new address";
-        draft.find(Finding::warning(Code::AddressChanges, &of, message, remedy));
+        output.report(Finding::warning(Code::AddressChanges, &of, message, remedy));
     }
     Ok(found)
 }
 
-fn resolve<'a>(context: Context<'a>, reference: &Reference) -> Result<&'a LoadBalancer, Finding> {
+fn resolve<'a>(context: &Context<'a>, reference: &Reference) -> Result<&'a LoadBalancer, Finding> {
     let all = context.inventory.load_balancers.iter();
     let (words, found): (_, Vec<_>) = match reference {
         Reference::IdOrName(text) => {
@@ -104,9 +105,9 @@ fn resolve<'a>(context: Context<'a>, reference: &Reference) -> Result<&'a LoadBa
     })
 }
 
-fn labelled(context: Context<'_>) -> Result<Option<&LoadBalancer>, Finding> {
+fn labelled<'a>(context: &Context<'a>) -> Result<Option<&'a LoadBalancer>, Finding> {
     let is_ours = |one: &&LoadBalancer| {
-        OwnerTags::from_tags(&one.tags()).is_some_and(|m| context.is_named_by(&m))
+        OwnerTags::from_tags(&one.tags()).is_some_and(|tags| context.identity.is_named_by(&tags))
     };
     let found: Vec<_> = context.inventory.load_balancers.iter().filter(is_ours).collect();
     at_most_one(&Resource::service(context.service), &found)
@@ -124,7 +125,7 @@ fn at_most_one<'a>(
     Ok(found.first().copied())
 }
 
-fn disagreement(context: Context<'_>, first: &LoadBalancer, other: &LoadBalancer) -> Finding {
+fn disagreement(context: &Context<'_>, first: &LoadBalancer, other: &LoadBalancer) -> Finding {
     let (message, remedy) = if context.recorded() == Some(first) {
         (
             "the ledger has it, and another is named now",
@@ -151,56 +152,56 @@ fn serves_already(load_balancer: &LoadBalancer, spec: &Spec, pools: &Pools) -> b
 }
 
 /// The name that a load balancer gets where another cluster has the one that it asks for.
-pub fn suffixed(context: Context<'_>, name: &str) -> String {
+pub fn suffixed(context: &Context<'_>, name: &str) -> String {
     let stem: String = name.chars().take(248).collect();
     format!("{stem}-{:.6}", digest(&(&context.config.cluster, context.service)))
 }
 
 /// The name if it is free, or the name with a suffix if another cluster has it.
 pub fn free_name(
-    context: Context<'_>,
+    context: &Context<'_>,
     wanted: &str,
     pools: &Pools,
-    draft: &mut Draft,
+    output: &mut Output,
 ) -> Result<String, Finding> {
-    let Some(owner) = context.inventory.named(wanted) else { return Ok(wanted.to_owned()) };
-    let usage = Usage::of(owner, &pools.ours);
+    let Some(holder) = context.inventory.named(wanted) else { return Ok(wanted.to_owned()) };
+    let usage = Usage::of(holder, &pools.ours);
     let elsewhere = match &usage {
         Usage::Labelled(mark) => !context.config.is_cluster(&mark.cluster),
         other => *other == Usage::Elsewhere,
     };
     let name = suffixed(context, wanted);
-    if let Some(owner) = if elsewhere { context.inventory.named(&name) } else { Some(owner) } {
+    if let Some(holder) = if elsewhere { context.inventory.named(&name) } else { Some(holder) } {
         return Err(taken(
             context,
-            owner,
+            holder,
             pools,
             Code::NameTaken,
             "the name that the Service needs",
         ));
     }
-    let evidence = usage.describe(owner, context.inventory);
-    draft.find(Finding::warning(
+    let evidence = usage.describe(holder, context.inventory);
+    output.report(Finding::warning(
         Code::NameTaken,
-        &context.resource(owner),
+        &context.resource(holder),
         format!("it has the name, and {evidence}; this cluster's own is named {name}"),
         format!(
             "none is needed; to share it instead, on other ports, run {}",
-            context.adopt_command(owner, "")
+            context.adopt_command(holder, "")
         ),
     ));
     Ok(name)
 }
 
 fn taken(
-    context: Context<'_>,
-    owner: &LoadBalancer,
+    context: &Context<'_>,
+    holder: &LoadBalancer,
     pools: &Pools,
     code: Code,
     what: &str,
 ) -> Finding {
-    let evidence = Usage::of(owner, &pools.ours).describe(owner, context.inventory);
-    let remedy = format!("ask for another, or use it: {}", context.adopt_command(owner, ""));
+    let evidence = Usage::of(holder, &pools.ours).describe(holder, context.inventory);
+    let remedy = format!("ask for another, or use it: {}", context.adopt_command(holder, ""));
     let message = format!("it has {what}, and {evidence}");
-    Finding::blocker(code, &context.resource(owner), message, remedy)
+    Finding::blocker(code, &context.resource(holder), message, remedy)
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::Context;
+use super::context::{Context, listener_entries};
 use crate::{
     exoscale::{
         model::{Inventory, LoadBalancer, PoolId, PoolSource, instance_ids},
@@ -22,7 +22,7 @@ pub struct Pools {
 
 impl Pools {
     /// Fails if the Service names a pool that does not exist.
-    pub(super) fn resolve(context: Context<'_>, source: &PoolSource) -> Result<Self, Finding> {
+    pub(super) fn resolve(context: &Context<'_>, source: &PoolSource) -> Result<Self, Finding> {
         let mut ours = context.inventory.pools_of_nodes(&context.request.objects);
         let stated = match source {
             PoolSource::Nodes => {
@@ -59,7 +59,7 @@ pub fn resource(inventory: &Inventory, pool: &PoolId) -> Resource {
     Resource::existing(Kind::InstancePool, inventory.pool_name(pool), pool, None)
 }
 
-fn by_id(context: Context<'_>, id: &PoolId) -> Result<PoolId, Finding> {
+fn by_id(context: &Context<'_>, id: &PoolId) -> Result<PoolId, Finding> {
     context.inventory.pool(id).map(|pool| pool.id.clone()).ok_or_else(|| {
         let message = format!("{} has no such pool", context.inventory.zone);
         let remedy = format!("correct {POOL}, or remove it to use the nodes' pool");
@@ -67,7 +67,7 @@ fn by_id(context: Context<'_>, id: &PoolId) -> Result<PoolId, Finding> {
     })
 }
 
-fn by_nodepool(context: Context<'_>, cluster: &str, nodepool: &str) -> Result<PoolId, Finding> {
+fn by_nodepool(context: &Context<'_>, cluster: &str, nodepool: &str) -> Result<PoolId, Finding> {
     let clusters = context.inventory.sks_clusters.iter().filter(|known| known.name == cluster);
     let all: Vec<_> = clusters.flat_map(|cluster| &cluster.nodepools).collect();
     let named = all.iter().filter(|known| known.name.eq_ignore_ascii_case(nodepool));
@@ -86,11 +86,11 @@ fn by_nodepool(context: Context<'_>, cluster: &str, nodepool: &str) -> Result<Po
 }
 
 /// The only pool that has nodes or, of several, the one that the Service's listeners use already.
-fn infer(context: Context<'_>, candidates: &BTreeSet<PoolId>) -> Result<PoolId, Finding> {
+fn infer(context: &Context<'_>, candidates: &BTreeSet<PoolId>) -> Result<PoolId, Finding> {
     let listeners =
         context.inventory.load_balancers.iter().flat_map(|load_balancer| &load_balancer.listeners);
     let held: Vec<_> =
-        context.listener_entries().filter_map(|(_, entry)| entry.id.as_deref()).collect();
+        listener_entries(context.record).filter_map(|(_, entry)| entry.id.as_deref()).collect();
     let used = listeners.filter(|listener| held.contains(&&*listener.id));
     let used = used.map(|listener| &listener.instance_pool.id).find(|id| candidates.contains(*id));
     if let Some(pool) = candidates.first().filter(|_| candidates.len() == 1).or(used) {

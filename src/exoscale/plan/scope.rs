@@ -1,13 +1,13 @@
 //! Refuses a run whose zone or cluster name is not the one that a Service's record was made with.
 //! Its load balancer would seem gone, or someone else's, and be made again or forgotten.
 
-use super::Context;
+use super::context::Context;
 use crate::{
     exoscale::model::labels,
     model::{Change, Code, Field, FieldKind, Finding, Kind, Resource, tags, tags::OwnerTags},
 };
 
-pub(super) fn check(context: Context<'_>) -> Result<(), Finding> {
+pub(super) fn check(context: &Context<'_>) -> Result<(), Finding> {
     let Some(entry) = context.record.load_balancer() else { return Ok(()) };
     let of = Resource { id: entry.id.clone(), ..Resource::new(Kind::LoadBalancer, &entry.name) };
     let here = &context.inventory.zone;

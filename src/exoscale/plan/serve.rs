@@ -1,251 +1,272 @@
-//! One Service's way to a load balancer that serves it.
+//! Plans a Service that is to be served or adopted: resolves its resources, diffs them, and adds steps.
+
+use std::collections::BTreeMap;
 
 use super::{
-    Context, Reservations,
-    agenda::Order,
-    leave,
-    listeners::Listeners,
+    capabilities,
+    context::Context,
+    listener,
+    listener::{ListenerDiff, ResolvedListener},
     load_balancer,
-    locate::{Site, locate},
-    pools,
+    load_balancer::ResolvedLoadBalancer,
+    ownership, pools,
     pools::Pools,
-    seats,
-    seats::{Held, Origin, Seat},
-    switches, take_over,
+    request::DesiredService,
+    reservations::Reservations,
+    take_over,
 };
 use crate::{
-    engine::{Draft, Graph, Standing, Verb, Withholding, placeholder, saved::SERVICE_BASIS},
-    exoscale::model::{LoadBalancer, PoolSource, Spec, State, instance_ids},
-    k8s::Objects,
-    ledger::{AppliedDigest, Edit, Ownership},
-    model::{Change, Code, Field, Finding, Key, Kind, Resource, digest, join},
+    engine::{
+        AdoptionKind, Exposure, LedgerChange, ManagedResource, NodeStatus, Output, ResourceGraph,
+        Verb, merge::Decision, saved::SERVICE_BASIS,
+    },
+    exoscale::model::{Draft, PoolSource, Spec, Step, instance_ids},
+    k8s::objects::Objects,
+    ledger::{AppliedDigest, Edit},
+    model::{Code, Finding, Resource, digest, join},
 };
 
-pub(super) fn plan(
-    context: Context<'_>,
-    order: &Order<'_>,
+/// The resources of one Service. A listener that is blocked is only in the graph.
+struct ResolvedService<'a> {
+    pools: Pools,
+    load_balancer: ResolvedLoadBalancer<'a>,
+    listeners: Vec<ResolvedListener<'a>>,
+}
+
+/// All that has to change for one Service, apart from labels and removals.
+struct ServiceDiff<'a> {
+    load_balancer: Vec<Decision<&'static str>>,
+    listeners: Vec<ListenerDiff<'a>>,
+}
+
+pub fn plan(
+    context: &Context<'_>,
+    desired: &DesiredService,
     reservations: &mut Reservations,
     draft: &mut Draft,
 ) {
-    let of = Resource::service(context.service);
-    if order.spec.restricted {
+    let (subject, spec) = (Resource::service(context.service), &desired.spec);
+    if spec.restricted {
         let message = "Exoscale's load balancers cannot filter by source, so none is opened for it";
         let remedy = "remove the source ranges, and filter in the nodes' security group instead";
-        draft.find(Finding::blocker(Code::SourceRanges, &of, message, remedy));
+        draft.report(Finding::blocker(Code::SourceRanges, &subject, message, remedy));
     }
-    if let Err(refusal) = steps(context, order, reservations, draft) {
-        // Serving can wait, but a take-over must not go on without its adoption.
-        draft.find(if order.adoption.is_some() { refusal.blocking() } else { refusal });
-    }
-    if order.adoption.is_some() {
-        draft.keep_adoption(&draft.section.load_balancer.clone().unwrap_or(of.clone()));
-        take_over::steps(context, order, draft);
-    }
-    match &context.record.ledger {
-        Some(other) if *other != context.records.ledger => {
-            draft.transfer_record(other, &context.records.ledger)
+    let mut graph = ResourceGraph::from_record(subject, context.record);
+    match resolve(context, desired, reservations, &mut graph, &mut draft.output) {
+        Ok(resolved) => {
+            let diff = diff(context, spec, &resolved, &mut draft.output);
+            record_and_label(context, &resolved.load_balancer, &graph, draft);
+            if context.adoption().is_none() {
+                create_update_and_remove(context, spec, &resolved, &diff, &graph, draft);
+            }
+            note_adoption(spec, &resolved.load_balancer, &mut draft.output);
+            load_balancer::check_address(spec, &resolved.load_balancer, &mut draft.output);
+            if context.request.options.detail {
+                draft.output.section.basis = basis(spec, &resolved);
+                draft.output.section.graph = Some(graph);
+            }
         }
+        // Serving can wait, but a take-over must not go on without its adoption.
+        Err(refusal) if context.adoption().is_some() => draft.report(refusal.blocking()),
+        Err(refusal) => draft.output.postpone(refusal),
+    }
+    if context.adoption().is_some() {
+        take_over::steps(context, desired, draft);
+    }
+    record_ledger(context, draft);
+    let is_first_adoption = context.record.is_empty() || context.adoption().is_some();
+    if draft.is_blocked() && is_first_adoption && draft.steps().any(|step| step.verb == Verb::Adopt)
+    {
+        draft.withhold_all("adoption is all or nothing");
+    }
+    capabilities::withhold_disabled(context.config.capabilities, draft);
+    record_applied(context, spec, draft);
+}
+
+fn resolve<'a>(
+    context: &Context<'a>,
+    desired: &'a DesiredService,
+    reservations: &mut Reservations,
+    graph: &mut ResourceGraph,
+    output: &mut Output,
+) -> Result<ResolvedService<'a>, Finding> {
+    let pools = Pools::resolve(context, &desired.spec.pool)?;
+    let load_balancer =
+        load_balancer::resolve(context, &desired.spec, &pools, reservations, output)?;
+    graph.add_resolved(graph.root(), &load_balancer.managed);
+    let mut listeners = Vec::new();
+    for spec in &desired.spec.listeners {
+        let node = graph.add_unresolved(graph.root(), &spec.port.key());
+        match listener::resolve(context, desired, &load_balancer, spec, &pools, reservations) {
+            Ok(listener) => {
+                graph.add_resolved(graph.root(), &listener.managed);
+                graph.add_unresolved(node, &load_balancer.managed.key);
+                let in_use = listener
+                    .observed
+                    .map(|found| &found.instance_pool.id)
+                    .filter(|pool| pools.fits(pool));
+                if let Some(pool) = in_use.or(pools.for_new.as_ref().ok()) {
+                    graph.add_external(
+                        node,
+                        pools::resource(context.inventory, pool),
+                        NodeStatus::Foreign,
+                    );
+                }
+                listeners.push(listener);
+            }
+            Err(blocker) => {
+                output.report(blocker);
+                graph.block(node, Exposure::None);
+            }
+        }
+    }
+    graph.finish_resolving();
+    Ok(ResolvedService { pools, load_balancer, listeners })
+}
+
+fn diff<'a>(
+    context: &Context<'_>,
+    spec: &Spec,
+    resolved: &'a ResolvedService<'_>,
+    output: &mut Output,
+) -> ServiceDiff<'a> {
+    let ResolvedService { pools, load_balancer, listeners } = resolved;
+    ServiceDiff {
+        load_balancer: load_balancer::diff(context, spec, load_balancer, pools, output),
+        listeners: listeners
+            .iter()
+            .map(|listener| listener::diff(context, spec, listener, pools, output))
+            .collect(),
+    }
+}
+
+/// Records the existing resources and labels the load balancer. That is all that an adoption does.
+fn record_and_label(
+    context: &Context<'_>,
+    load_balancer: &ResolvedLoadBalancer<'_>,
+    graph: &ResourceGraph,
+    draft: &mut Draft,
+) {
+    let (managed, Some(found)) = (&load_balancer.managed, load_balancer.observed) else { return };
+    let mut changes = LedgerChange::of_graph(graph, context.record, ownership::adoption_reason);
+    if context.record.address != found.ip {
+        changes.push(LedgerChange::bookkeeping(&managed.resource, Edit::Address(found.ip.clone())));
+    }
+    if load_balancer::is_left_unlabelled(context, managed) && !context.record.no_tags {
+        changes.push(LedgerChange::no_tags(managed));
+    }
+    if context.adoption().is_some() {
+        changes.extend(draft.output.take_forced_claims(&managed.resource));
+    }
+    draft.record_together(changes);
+    draft.record_claims();
+    load_balancer::sync_labels(context, managed, found, draft);
+}
+
+/// New listeners are created before those are removed that the Service no longer has.
+fn create_update_and_remove(
+    context: &Context<'_>,
+    spec: &Spec,
+    resolved: &ResolvedService<'_>,
+    diff: &ServiceDiff<'_>,
+    graph: &ResourceGraph,
+    draft: &mut Draft,
+) {
+    let ResolvedLoadBalancer { managed, observed } = &resolved.load_balancer;
+    if managed.is_new() {
+        let created = load_balancer::create(context, spec, managed, draft);
+        if diff.listeners.iter().all(|listener| matches!(listener, ListenerDiff::Create(Err(_)))) {
+            draft.withhold_all("none of its listeners can be created");
+        }
+        draft.continue_after(created);
+    }
+    load_balancer::update(managed, &diff.load_balancer, draft);
+    let (id, listeners) = (managed.id.to_id(), resolved.listeners.iter().zip(&diff.listeners));
+    let created: Vec<_> = listeners
+        .filter_map(|(listener, diff)| listener::steps(context, spec, &id, listener, diff, draft))
+        .collect();
+    draft.running_after(created, |draft| {
+        for (key, entry) in graph.unneeded(context.record) {
+            let (removal, reason) =
+                (ownership::on_port_removal(entry), "the Service no longer has this port");
+            listener::remove(context, *observed, (key, entry), removal, reason, draft);
+        }
+    });
+}
+
+fn note_adoption(spec: &Spec, load_balancer: &ResolvedLoadBalancer<'_>, output: &mut Output) {
+    let ManagedResource { resource, adoption, .. } = &load_balancer.managed;
+    let Some((adoption, found)) = adoption.zip(load_balancer.observed) else { return };
+    if adoption == AdoptionKind::Recovered {
+        output.report(Finding::note(
+            Code::Recovered,
+            resource,
+            "ownership comes from its labels, which hold no prior values",
+        ));
+    }
+    let ports = found.listeners.iter().map(|listener| listener.settings.port());
+    let others: Vec<_> =
+        ports.filter(|port| spec.listeners.iter().all(|listener| listener.port != *port)).collect();
+    if !others.is_empty() {
+        output.report(Finding::note(
+            Code::ForeignMembers,
+            resource,
+            format!("lbctl leaves its other listeners alone: {}", join(others)),
+        ));
+    }
+}
+
+/// Returns a digest of each thing that a saved plan rests on. A load balancer includes its listeners.
+fn basis(
+    spec: &Spec,
+    ResolvedService { pools, load_balancer, .. }: &ResolvedService<'_>,
+) -> BTreeMap<String, String> {
+    BTreeMap::from([
+        (SERVICE_BASIS.to_owned(), digest(&(spec, pools.for_new.as_ref().ok()))),
+        (load_balancer.managed.resource.to_string(), digest(&load_balancer.observed)),
+    ])
+}
+
+/// Transfers another ledger's record, and brings a record of format 1 up to date.
+fn record_ledger(context: &Context<'_>, draft: &mut Draft) {
+    let ledger = &context.records.ledger;
+    match &context.record.ledger {
+        Some(other) if other != ledger => draft.transfer_record(other, ledger),
         None if !context.record.is_empty()
-            && draft.section.load_balancer.is_some()
+            && draft.output.section.load_balancer.is_some()
             && !draft.is_blocked() =>
         {
-            let step = draft.step(Verb::Record, &of, "its record names its ledger");
-            step.result(Edit::Ledger(context.records.ledger.clone())).add();
+            let step = draft.step(
+                Verb::Record,
+                &Resource::service(context.service),
+                "its record names its ledger",
+            );
+            step.result(Edit::Ledger(ledger.clone())).add();
         }
         Some(_) | None => {}
     }
-    let adopts = draft.steps().any(|step| step.verb == Verb::Adopt);
-    let is_new = context.record.is_empty() || order.adoption.is_some();
-    if draft.is_blocked() && adopts && is_new {
-        let why = "adoption is all or nothing";
-        draft.withhold(|_| Some((why.to_owned(), Withholding::WithDependents)));
-    }
-    switches::apply(context.config.capabilities, draft);
-    settle(context, order, &of, draft);
 }
 
-/// What a Service and the nodes come to, for telling later whether either has changed.
-pub fn applied(spec: &Spec, objects: &Objects) -> AppliedDigest {
+/// Returns the digests by which a later run can tell that the Service or the nodes have changed.
+/// On Exoscale the second digest is of the nodes, which decide the instance pool.
+pub fn applied_digest(spec: &Spec, objects: &Objects) -> AppliedDigest {
     let nodes = (spec.pool == PoolSource::Nodes).then(|| instance_ids(objects));
     AppliedDigest { shape: digest(spec), attributes: digest(&nodes) }
 }
 
-fn settle(context: Context<'_>, order: &Order<'_>, of: &Resource, draft: &mut Draft) {
-    let unfinished = order.adoption.is_some()
-        || draft.is_blocked()
-        || draft.section.findings.iter().any(|finding| finding.code == Code::Waiting)
-        || draft.steps().any(|step| step.withheld.is_some());
-    let now = (!unfinished).then(|| applied(&order.spec, &context.request.objects));
+/// The record has the digests only while nothing is left undone.
+fn record_applied(context: &Context<'_>, spec: &Spec, draft: &mut Draft) {
+    let subject = Resource::service(context.service);
+    let is_complete = context.adoption().is_none()
+        && draft.output.is_complete()
+        && draft.steps().all(|step| step.withheld.is_none());
+    let applied = is_complete.then(|| applied_digest(spec, &context.request.objects));
     let mut recorded = context.record.applied.clone();
-    if recorded.is_some() && (now.is_none() || draft.steps().any(|step| step.is_pending())) {
-        draft.begin_with(of, Edit::Applied(None));
+    if recorded.is_some() && (applied.is_none() || draft.steps().any(Step::is_pending)) {
+        draft.record_first(&subject, Edit::Applied(None));
         recorded = None;
     }
-    if now != recorded {
-        draft.end_with(Verb::Record, of, "is applied").result(Edit::Applied(now)).add();
+    if applied != recorded {
+        draft.final_step(Verb::Record, &subject, "is applied").result(Edit::Applied(applied)).add();
     }
-}
-
-fn steps(
-    context: Context<'_>,
-    order: &Order<'_>,
-    reservations: &mut Reservations,
-    draft: &mut Draft,
-) -> Result<(), Finding> {
-    let spec = &order.spec;
-    let pools = Pools::resolve(context, &spec.pool)?;
-    let (held, seats) = match locate(context, order, &pools, reservations, draft)? {
-        Site::New { name } => (None, create(context, spec, &name, &pools, draft)),
-        Site::Existing(found) => {
-            draft.section.load_balancer = Some(context.resource(found));
-            check_state(context, found)?;
-            let held = seats::hold_load_balancer(context, order, found, reservations)?;
-            let seats = spec.listeners.iter().filter_map(|wanted| {
-                let seat = seats::seat(context, order, &held, wanted, &pools, reservations);
-                seat.map_err(|refusal| draft.find(refusal)).ok()
-            });
-            let seats: Vec<_> = seats.collect();
-            update(context, spec, &held, &seats, &pools, draft);
-            (Some(held), seats)
-        }
-    };
-    check_address(spec, held.as_ref().map(|held| held.found), draft);
-    if context.request.options.detail {
-        detail(context, spec, held.as_ref(), &seats, &pools, draft);
-    }
-    Ok(())
-}
-
-fn create<'a>(
-    context: Context<'_>,
-    spec: &'a Spec,
-    name: &str,
-    pools: &Pools,
-    draft: &mut Draft,
-) -> Vec<Seat<'a>> {
-    draft.section.load_balancer = Some(Resource::new(Kind::LoadBalancer, name));
-    let load_balancer = placeholder(&draft.owner, &Key::load_balancer()).into();
-    let listeners = Listeners { context, spec, pools, load_balancer };
-    let created = load_balancer::create(context, spec, name, draft);
-    if spec.listeners.iter().all(|wanted| listeners.pool_for(wanted, draft).is_err()) {
-        let why = "none of its listeners can be created";
-        draft.withhold(|_| Some((why.to_owned(), Withholding::WithDependents)));
-    }
-    draft.gate(created);
-    let seats: Vec<_> = spec.listeners.iter().map(|wanted| Seat { wanted, held: None }).collect();
-    plan_ports(&listeners, None, &seats, draft);
-    seats
-}
-
-fn update(
-    context: Context<'_>,
-    spec: &Spec,
-    held: &Held<'_, LoadBalancer>,
-    seats: &[Seat<'_>],
-    pools: &Pools,
-    draft: &mut Draft,
-) {
-    let (found, of) = (held.found, context.resource(held.found));
-    load_balancer::take_up(context, held, seats, draft);
-    load_balancer::update(context, spec, held, pools, draft);
-    let listeners = Listeners { context, spec, pools, load_balancer: found.id.clone() };
-    plan_ports(&listeners, Some(found), seats, draft);
-
-    if held.origin == Origin::Recovered {
-        let message = "ownership comes from its labels, which hold no prior values";
-        draft.find(Finding::note(Code::Recovered, &of, message));
-    }
-    let ports = found.listeners.iter().map(|listener| listener.settings.port());
-    let others: Vec<_> =
-        ports.filter(|port| spec.listeners.iter().all(|l| l.port != *port)).collect();
-    if held.origin.is_adoption() && !others.is_empty() {
-        let message = format!("lbctl leaves its other listeners alone: {}", join(others));
-        draft.find(Finding::note(Code::ForeignMembers, &of, message));
-    }
-}
-
-/// Listeners that are to be created open before those close that the Service no longer has.
-fn plan_ports(
-    listeners: &Listeners<'_>,
-    on: Option<&LoadBalancer>,
-    seats: &[Seat<'_>],
-    draft: &mut Draft,
-) {
-    let Listeners { context, spec, .. } = listeners;
-    let created: Vec<_> = seats.iter().filter_map(|seat| listeners.plan(seat, draft)).collect();
-    let is_wanted = |key: &Key| spec.listeners.iter().any(|wanted| wanted.port.key() == *key);
-    for (key, entry) in context.listener_entries().filter(|(key, _)| !is_wanted(key)) {
-        let fate =
-            if entry.ownership.is_owned() { leave::Fate::Delete } else { leave::Fate::Restore };
-        let leaving =
-            leave::Leaving { on, key, entry, fate, why: "the Service no longer has this port" };
-        leaving.plan(*context, &created, draft);
-    }
-}
-
-fn check_state(context: Context<'_>, found: &LoadBalancer) -> Result<(), Finding> {
-    let of = context.resource(found);
-    match found.state {
-        State::Running | State::Creating => Ok(()),
-        State::Deleting => {
-            let remedy = "run again once it is gone";
-            Err(Finding::warning(Code::Waiting, &of, "it is being deleted", remedy))
-        }
-        State::Error => {
-            let remedy = "ask Exoscale's support; or delete it, and lose its address";
-            Err(Finding::blocker(Code::Failed, &of, "Exoscale reports it as failed", remedy))
-        }
-    }
-}
-
-fn check_address(spec: &Spec, found: Option<&LoadBalancer>, draft: &mut Draft) {
-    let Some(of) = draft.section.load_balancer.clone() else { return };
-    let observed = found.and_then(|found| found.ip.clone());
-    if found.is_some() && observed.is_none() {
-        let remedy = "run again in a minute to record it";
-        draft.find(Finding::warning(Code::Waiting, &of, "it has no address yet", remedy));
-    } else if spec.address.is_some() && spec.address != observed {
-        let (field, desired) = (Field::setting("address"), spec.address.clone());
-        let message = "Exoscale chooses the address, so loadBalancerIP cannot be met";
-        let finding = Finding::warning(Code::Address, &of, message, "remove loadBalancerIP");
-        draft.find(finding.about(Change { field, last_applied: None, observed, desired }));
-    }
-}
-
-/// The graph, and what a saved plan rests on.
-fn detail(
-    context: Context<'_>,
-    spec: &Spec,
-    held: Option<&Held<'_, LoadBalancer>>,
-    seats: &[Seat<'_>],
-    pools: &Pools,
-    draft: &mut Draft,
-) {
-    let Some(load_balancer) = draft.section.load_balancer.clone() else { return };
-    let standing = |ownership: Option<Ownership>| match ownership {
-        None => Some(Standing::New),
-        Some(Ownership::Shared) => Some(Standing::Shared),
-        Some(_) => Some(Standing::Owned),
-    };
-    let mut graph = Graph::new(Resource::service(context.service));
-    for Seat { wanted, held: seated } in seats {
-        let found = seated.as_ref().map(|held| held.found);
-        let of = found.map_or(Resource::new(Kind::Listener, wanted.port), |found| found.resource());
-        let ownership = seated.as_ref().map(|held| held.entry.ownership);
-        let listener = graph.need(graph.root(), of, standing(ownership));
-        graph.need(
-            listener,
-            load_balancer.clone(),
-            standing(held.map(|held| held.entry.ownership)),
-        );
-        let pool = found.map(|found| &found.instance_pool.id).filter(|pool| pools.fits(pool));
-        if let Some(pool) = pool.or(pools.for_new.as_ref().ok()) {
-            graph.need(listener, pools::resource(context.inventory, pool), Some(Standing::Foreign));
-        }
-    }
-    draft.section.graph = Some(graph);
-    draft.section.basis.extend([
-        (SERVICE_BASIS.to_owned(), digest(&(spec, pools.for_new.as_ref().ok()))),
-        (load_balancer.to_string(), digest(&held.map(|held| held.found))),
-    ]);
 }

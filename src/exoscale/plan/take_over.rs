@@ -5,13 +5,16 @@
 //! deletes the listeners; if it sees the annotation go while the Service is still its own, it
 //! creates another load balancer. So both go in one patch, and the annotation never comes back.
 
-use super::{Context, agenda::Order, seats::listener_of};
+use super::{
+    context::{Context, listener_entries, listener_of, load_balancer_id},
+    request::DesiredService,
+};
 use crate::{
     aws::spec::keys,
-    config::CLASS,
-    engine::{Advice, Draft, Impact, Verb, patch},
+    config::{CLASS, Config},
+    engine::{Advice, Verb, patch},
     exoscale::{
-        model::LoadBalancer,
+        model::{Draft, LoadBalancer},
         spec::{EXTERNAL, ID, NAME, POOL},
     },
     k8s::{
@@ -31,14 +34,14 @@ pub fn is_driven(service: &Service, objects: &Objects) -> bool {
 }
 
 /// Whether a take-over left it a NodePort. Only the record then knows what it must get back.
-pub fn is_parked(service: &Service, record: Option<&Record>) -> bool {
+pub fn is_left_as_node_port(service: &Service, record: Option<&Record>) -> bool {
     let handover = record.and_then(|record| record.handover.as_deref());
     service.kind != ServiceType::LoadBalancer
         && matches!(handover, Some(Handover::Taking { migration, .. }) if migration.uid == service.uid)
 }
 
 pub fn still_driven(service: &ServiceId, record: Option<&Record>) -> Finding {
-    let known = record.and_then(super::load_balancer_id).unwrap_or("ID|NAME");
+    let known = record.and_then(load_balancer_id).unwrap_or("ID|NAME");
     let command = format!("`lbctl adopt --nlb {known} --service {service} --take-over`");
     let (message, remedy) = if record.is_some_and(Record::has_unfinished_handover) {
         ("its take-over was cut short", format!("finish it with {command}"))
@@ -51,6 +54,7 @@ pub fn still_driven(service: &ServiceId, record: Option<&Record>) -> Finding {
 
 /// The passage that is under way, or else a new one if the cloud controller drives the Service.
 pub fn migration(
+    config: &Config,
     service: &Service,
     record: Option<&Record>,
     driven: bool,
@@ -63,7 +67,7 @@ pub fn migration(
             let mut migration = ServiceMigration {
                 uid: service.uid.clone(),
                 finalizer: Some(CLOUD_FINALIZER.to_owned()),
-                class_change: Some(ClassChange::new(service, CLASS)),
+                class_change: Some(ClassChange::new(service, config.class_after_take_over())),
                 ..ServiceMigration::default()
             };
             migration.interim_annotations.put(&ID.key(), None::<&str>);
@@ -74,7 +78,7 @@ pub fn migration(
 }
 
 /// The Service as it will arrive, but still with the id that `--nlb` has to agree with.
-pub fn arrival(service: &Service, migration: &ServiceMigration) -> Service {
+pub fn after_migration(service: &Service, migration: &ServiceMigration) -> Service {
     let mut arrived = migration.at(service, Phase::Final);
     let id = service.annotations.get_key_value(&ID.key());
     arrived.annotations.extend(id.map(|(key, id)| (key.clone(), id.clone())));
@@ -82,12 +86,16 @@ pub fn arrival(service: &Service, migration: &ServiceMigration) -> Service {
 }
 
 /// Follows the adoption, so that the ledger has the load balancer before the Service forgets it.
-pub(super) fn steps(context: Context<'_>, order: &Order<'_>, draft: &mut Draft) {
+pub(super) fn steps(context: &Context<'_>, desired: &DesiredService, draft: &mut Draft) {
     let of = Resource::service(context.service);
-    let found =
-        draft.section.load_balancer.as_ref().and_then(|load_balancer| load_balancer.id.as_deref());
+    let found = draft
+        .output
+        .section
+        .load_balancer
+        .as_ref()
+        .and_then(|load_balancer| load_balancer.id.as_deref());
     let (Some(migration), Some(found)) =
-        (&order.migration, found.and_then(|id| context.inventory.load_balancer(id)))
+        (&desired.migration, found.and_then(|id| context.inventory.load_balancer(id)))
     else {
         if context.record.handover.is_some() && !draft.is_blocked() {
             let why = "is not the Service whose take-over was cut short";
@@ -95,12 +103,13 @@ pub(super) fn steps(context: Context<'_>, order: &Order<'_>, draft: &mut Draft) 
         }
         return;
     };
+    let class = migration.class_change.as_ref().map_or(CLASS, |change| &change.class);
     let mut migration = Box::new(migration.clone());
     // Without the id, an external load balancer needs another annotation that names it.
-    if order.spec.external && order.spec.name.as_ref() != Some(&found.name) {
+    if desired.spec.external && desired.spec.name.as_ref() != Some(&found.name) {
         migration.final_annotations.put(&keys::LOAD_BALANCER.to_string(), Some(&found.id));
     }
-    draft.section.advice.extend(manifest_change(&migration));
+    draft.output.section.advice.extend(manifest_change(&migration, class));
 
     let service = context.service.clone();
     let taking = Handover::Taking {
@@ -108,7 +117,10 @@ pub(super) fn steps(context: Context<'_>, order: &Order<'_>, draft: &mut Draft) 
         bindings: [].into(),
         rules_claimed: None,
     };
-    draft.end_with(Verb::Record, &of, "sets out").result(Edit::Handover(Some(taking.into()))).add();
+    draft
+        .final_step(Verb::Record, &of, "sets out")
+        .result(Edit::Handover(Some(taking.into())))
+        .add();
     let annotated = context
         .request
         .objects
@@ -122,36 +134,37 @@ pub(super) fn steps(context: Context<'_>, order: &Order<'_>, draft: &mut Draft) 
         address: found.ip.clone(),
     };
     draft
-        .end_with(Verb::Adopt, &of, "it is a NodePort until the cloud controller has let go")
+        .final_step(Verb::Adopt, &of, "it is a NodePort until the cloud controller has let go")
         .changes(annotated.map(|id| Change::removing(Field::setting(&ID.key()), id)))
-        .changes([Change::adding(Field::setting("loadBalancerClass"), CLASS)])
-        .impact(Impact::Disruptive)
-        .act(move_to(Phase::NodePort))
+        .changes([Change::adding(Field::setting("loadBalancerClass"), class)])
+        .disruptive(true)
+        .call_kubernetes(move_to(Phase::NodePort))
         .add();
     draft
-        .end_with(Verb::Record, &of, "arrives")
-        .act(move_to(Phase::Final))
+        .final_step(Verb::Adopt, &of, "it is lbctl's")
+        .call_kubernetes(move_to(Phase::Final))
         .result(Edit::Handover(None))
         .add();
 }
 
-fn manifest_change(migration: &ServiceMigration) -> Option<Advice> {
+fn manifest_change(migration: &ServiceMigration, class: &str) -> Option<Advice> {
     let set = migration
         .final_annotations
         .set
         .iter()
         .map(|(key, value)| (key.clone(), Some(value.as_str())));
     let annotations = [(ID.key(), None)].into_iter().chain(set);
-    patch::advice(patch::FOLLOW, annotations, &[("loadBalancerClass", CLASS)])
+    patch::advice(patch::FOLLOW, annotations, &[("loadBalancerClass", class)])
 }
 
 /// What the cloud controller must be told so that it finds the load balancer and leaves it as it is.
-pub(super) fn hand_back(
-    context: Context<'_>,
+pub(super) fn advice_for_giving_back(
+    context: &Context<'_>,
     found: &LoadBalancer,
     entry: &Entry,
 ) -> Option<Advice> {
-    let held = context.listener_entries().filter_map(|(key, entry)| listener_of(found, key, entry));
+    let held =
+        listener_entries(context.record).filter_map(|(key, entry)| listener_of(found, key, entry));
     let held: Vec<_> = held.collect();
     let is_shared = !entry.ownership.is_owned() || held.len() < found.listeners.len();
     let annotations = [

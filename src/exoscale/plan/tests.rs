@@ -1,8 +1,8 @@
 use super::fixture::{Fixture, POOL_A, POOL_B, action_log, adopt, blockers};
 use crate::{
-    engine::{Consent, Goal, Impact, Plan, Successor},
+    engine::{Consent, Goal, Impact, Successor},
     exoscale::{
-        model::State,
+        model::{Plan, State},
         testing::{HTTP, objects, service},
     },
     k8s::migration::{Handover, ServiceMigration},

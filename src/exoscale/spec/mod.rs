@@ -19,10 +19,11 @@ use super::model::{
     ListenerSpec, PoolSource, Port, Protocol, Reference, Setting, SettingValues, Spec,
 };
 use crate::{
-    aws::spec::{keys, short},
+    aws::spec::keys,
     config::Config,
     k8s::{
         Objects,
+        metadata::short,
         migration::SOURCE_RANGES,
         objects::{Service, ServicePort, Transport},
     },

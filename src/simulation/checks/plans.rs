@@ -3,8 +3,9 @@
 use super::{CheckResult, ensure, shown::Shown};
 use crate::{
     aws::model::Write,
-    engine::{Action, Impact, Plan, Verb},
+    engine::{Impact, Verb},
     model::Severity,
+    reconcile::Plan,
     simulation::world::World,
 };
 
@@ -15,7 +16,7 @@ impl World {
         self.auditor.flips =
             plan.steps.iter().any(|it| it.verb == Verb::Replace && it.impact == Impact::Disruptive);
         for step in plan.steps.iter().filter(|step| step.is_pending()) {
-            let Some(Action::Aws(write)) = &step.action else { continue };
+            let Some(write) = step.aws_write() else { continue };
 
             let marked = step.impact != Impact::Harmless || !self.cuts_connections(write);
             ensure(marked, "what cannot be harmless is marked", || format!("{write:?}"))?;

@@ -7,8 +7,8 @@ use super::{
 };
 use crate::{
     aws::model::{Arn, Scheme, Target},
-    engine::Plan,
     model::{Code, Owner, tags},
+    reconcile::Plan,
     simulation::{
         network::{Backend, Client, ServiceRef, is_node_group},
         workload::{Phase, Workload},

@@ -17,8 +17,9 @@ use crate::{
         },
         model::{Alpn, Switch},
     },
-    engine::{Plan, Verb},
+    engine::Verb,
     model::{Change, Field, FieldKind, Kind, Resource, join},
+    reconcile::Plan,
 };
 
 const RULE: &str = "apply does only what its plan shows";

@@ -89,11 +89,6 @@ impl<F> fmt::Display for Key<F> {
     }
 }
 
-/// A key without the domain that it shares with most others.
-pub fn short(key: &str) -> &str {
-    key.strip_prefix(keys::BETA).unwrap_or(key)
-}
-
 /// The annotation that an undeclared key was most likely meant to be.
 pub fn suggestion(key: &str) -> Option<&'static Declaration> {
     let (domain, name) = key.rsplit_once('/').unwrap_or(("", key));

@@ -15,11 +15,11 @@ use std::{collections::HashSet, fmt::Display};
 
 pub use forward::forwards_to;
 
-use super::annotations::{Form, Key, keys, short};
+use super::annotations::{Form, Key, keys};
 use crate::{
     aws::model::{Dialect, Spec},
     config::Config,
-    k8s::{Objects, objects::Service},
+    k8s::{Objects, metadata::short, objects::Service},
     model::{Code, Finding, Resource, limit_findings},
 };
 

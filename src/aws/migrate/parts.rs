@@ -1,0 +1,83 @@
+//! Holds what a take-over and a hand-over to LBC have in common.
+
+use std::collections::BTreeSet;
+
+use crate::{
+    aws::{
+        model::{ArnKind, Draft, LoadBalancerDetails, Plan, Taggable},
+        observe,
+    },
+    config::Config,
+    engine::{PlanInputs, Request},
+    k8s::migration::Handover,
+    ledger::Record,
+    model::{Code, Finding, Kind, Owner, Resource, ServiceId, Tags, tags},
+};
+
+pub fn recorded_handover<'a>(inputs: PlanInputs<'a>, id: &ServiceId) -> Option<&'a Handover> {
+    inputs.records.of(id)?.handover.as_deref()
+}
+
+/// Returns a blocker while LBC's cache may still be stale. The wait is too long to hold the ledger's
+/// lock for, so it falls between two runs.
+pub fn wait_for_lbc(request: &Request, id: &ServiceId, until: i64, why: &str) -> Option<Finding> {
+    let seconds = until - request.now;
+    let remedy = format!(
+        "run this command again in {} min; or restart LBC, and run it with --no-wait",
+        (seconds + 59) / 60
+    );
+    (seconds > 0 && !request.options.no_wait)
+        .then(|| Finding::blocker(Code::Waiting, &Resource::service(id), why, remedy))
+}
+
+/// Returns whether LBC would take a resource with these tags for the Service's.
+pub fn has_lbc_tags(config: &Config, id: &ServiceId, tags: &Tags) -> bool {
+    tags.contains_key(tags::LBC_STACK)
+        && tags::controller_assignment(tags)
+            .is_some_and(|(cluster, service)| config.is_cluster(cluster) && service == *id)
+}
+
+/// Returns a load balancer, or one of its parts, as plans name it.
+pub fn resource(
+    inputs: PlanInputs<'_>,
+    details: &LoadBalancerDetails,
+    part: &Taggable,
+    tags: &Tags,
+) -> Resource {
+    let port = details
+        .listeners
+        .iter()
+        .find(|(_, listener)| *listener.it.arn == *part.id())
+        .map(|(port, _)| port);
+    let (kind, name) = match (part, port) {
+        (_, Some(port)) => (Kind::Listener, port.to_string()),
+        (Taggable::SecurityGroup(id), None) => (Kind::SecurityGroup, id.to_string()),
+        (Taggable::Elb(arn), None) if arn.kind() == Some(ArnKind::TargetGroup) => {
+            (Kind::TargetGroup, arn.name().to_owned())
+        }
+        (Taggable::Elb(arn), None) => (Kind::LoadBalancer, arn.name().to_owned()),
+    };
+    Resource::existing(
+        kind,
+        name,
+        part.id(),
+        observe::maker(part.id(), tags, &inputs.request.makers, inputs.config),
+    )
+}
+
+pub fn owned_ids(record: &Record) -> BTreeSet<String> {
+    let owned = record.resources.values().filter(|entry| entry.ownership.is_owned());
+    owned.filter_map(|entry| entry.id.clone()).collect()
+}
+
+pub fn with_finding(id: &ServiceId, finding: Finding) -> Draft {
+    let mut draft = Draft::new(id.into());
+    draft.report(finding);
+    draft
+}
+
+/// Withholds all of a Service's steps, because a hand-over is all or nothing.
+pub fn refuse(plan: &mut Plan, id: &ServiceId, blockers: impl IntoIterator<Item = Finding>) {
+    plan.withhold(&Owner::from(id), "the hand-over is blocked");
+    blockers.into_iter().for_each(|finding| plan.append(with_finding(id, finding)));
+}

@@ -1,0 +1,232 @@
+//! Plans the listener on one of a Service's ports.
+
+mod certificates;
+mod remove;
+mod resolve;
+mod settings;
+mod swap;
+mod weighted;
+
+pub use remove::remove;
+pub use resolve::{Resolution, hand_over, resolve};
+pub use weighted::WeightedTargetGroup;
+
+use self::{certificates::CertificatesDiff, settings::SettingWrite, swap::Swap};
+use crate::{
+    aws::{
+        context::{Context, PlanResult},
+        model::{
+            AddressType, Barrier, Draft, Listener, ListenerSettings, Spec, Write,
+            default_listener_attributes,
+        },
+        resources::{
+            attributes,
+            attributes::AttributesDiff,
+            entries,
+            forward::FORWARD,
+            node_rules::source_ranges,
+            resolved::{ListenerUpdate, ResolvedListener, ResolvedLoadBalancer},
+            tagging, written_fields,
+        },
+    },
+    engine::{Output, StepId, Verb, merge},
+    k8s::objects::Family,
+    model::{Change, Code, Finding},
+};
+
+/// All that has to change in one listener.
+pub struct ListenerDiff<'r> {
+    resolved: &'r ResolvedListener<'r>,
+    target_groups: Vec<WeightedTargetGroup>,
+    /// The listener has these settings afterwards.
+    settings: ListenerSettings,
+    /// These settings of an existing listener are written.
+    writes: Vec<SettingWrite>,
+    /// This is present if an existing listener is to forward to other target groups.
+    swap: Option<Swap>,
+    certificates: CertificatesDiff,
+    attributes: AttributesDiff,
+}
+
+pub fn diff<'r>(
+    context: &Context<'_>,
+    spec: &Spec,
+    load_balancer: &ResolvedLoadBalancer,
+    resolved: &'r ResolvedListener<'r>,
+    target_groups: Vec<WeightedTargetGroup>,
+    output: &mut Output,
+) -> PlanResult<ListenerDiff<'r>> {
+    let (managed, before) =
+        (&resolved.managed, resolved.observed.map(|observed| &observed.settings));
+    let has_same_protocol = before.is_some_and(|before| before.protocol == resolved.spec.protocol);
+    for target_group in &target_groups {
+        if !(has_same_protocol
+            && before.is_some_and(|before| before.forward.contains_key(&target_group.arn)))
+        {
+            check_supported(load_balancer, resolved, target_group)?;
+        }
+    }
+    if before.is_some()
+        && !has_same_protocol
+        && let Some(sources) = load_balancer.source_ranges(spec)
+    {
+        source_ranges::check_narrowed_first(context, sources, resolved)?;
+    }
+    let (settings, writes) = match resolved.observed {
+        Some(observed) => {
+            settings::diff(context, managed, observed, resolved.spec, &target_groups, output)?
+        }
+        None => (settings::for_new(resolved.spec, &target_groups), Vec::new()),
+    };
+    let before_tls = before.and_then(|before| before.tls.as_ref());
+    let certificates = certificates::diff(
+        context,
+        managed,
+        resolved.spec.tls.as_ref(),
+        before_tls,
+        settings.tls.as_ref(),
+        output,
+    );
+    let swap = match resolved.observed {
+        Some(observed) if writes.iter().any(|write| write.key == FORWARD) => {
+            Some(swap::diff(context, load_balancer, resolved, observed, &target_groups)?)
+        }
+        Some(_) | None => None,
+    };
+    let attributes = attributes::diff(
+        context,
+        managed,
+        &resolved.spec.attributes,
+        &default_listener_attributes(),
+        output,
+    )?;
+    Ok(ListenerDiff { resolved, target_groups, settings, writes, swap, certificates, attributes })
+}
+
+/// Blocks what AWS would refuse only once the target group had been created.
+fn check_supported(
+    load_balancer: &ResolvedLoadBalancer,
+    listener: &ResolvedListener<'_>,
+    target_group: &WeightedTargetGroup,
+) -> PlanResult {
+    let (after, port, protocol) = (&load_balancer.after, listener.port, listener.spec.protocol);
+    let (is_dualstack, has_ipv6_targets) =
+        (after.address_type == AddressType::Dualstack, target_group.shape.family == Family::Ipv6);
+    let message = if protocol.is_quic() && !after.security_groups.is_empty() {
+        format!("it has security groups, and QUIC on {port} needs a load balancer without")
+    } else if has_ipv6_targets && !is_dualstack {
+        format!("it has no IPv6, which the targets on {port} need")
+    } else if protocol.carries_udp() && is_dualstack && !(has_ipv6_targets && after.source_nat) {
+        format!("it is dualstack, where UDP on {port} needs IPv6 targets and source NAT")
+    } else {
+        return Ok(());
+    };
+    let remedy = "make the Service fit the load balancer, or use another";
+    Err(Finding::blocker(Code::Unusable, &load_balancer.managed.resource, message, remedy).into())
+}
+
+/// `ready` has the steps after which the load balancer and the target groups can take the listener's
+/// traffic. Returns the step that changes an existing listener, if there is one.
+pub fn steps(
+    context: &Context<'_>,
+    spec: &Spec,
+    diff: &ListenerDiff<'_>,
+    ready: Vec<StepId>,
+    draft: &mut Draft,
+) -> Option<ListenerUpdate> {
+    let managed = &diff.resolved.managed;
+    let update =
+        certificates::around(managed, &diff.certificates, draft, |certificates_added, draft| {
+            match diff.resolved.observed {
+                Some(observed) => modify(context, diff, observed, ready, certificates_added, draft),
+                None => {
+                    create(context, spec, diff, ready, draft);
+                    None
+                }
+            }
+        });
+    tagging::sync(context, managed, &spec.tags, draft);
+    attributes::steps(managed, &diff.attributes, draft);
+    update
+}
+
+fn create(
+    context: &Context<'_>,
+    spec: &Spec,
+    diff: &ListenerDiff<'_>,
+    ready: Vec<StepId>,
+    draft: &mut Draft,
+) {
+    let ResolvedListener { managed, port, load_balancer, .. } = diff.resolved;
+    let stated =
+        settings::stated_on_new(managed, &diff.settings, diff.resolved.spec, &diff.target_groups);
+    let shown: Vec<_> =
+        stated.iter().map(|update| Change { observed: None, ..update.change.clone() }).collect();
+    let claims = stated.into_iter().filter_map(|update| Some((update.change.field, update.claim?)));
+    let tags = tagging::for_new(context, managed, &spec.tags);
+    let fields = written_fields::of_new_listener(&diff.settings, &tags);
+    let owner = context.owner();
+    entries::create(context, managed, claims, fields, draft)
+        .after(ready)
+        .awaits([Barrier::IngressUpdated(owner.clone()), Barrier::LoadBalancerMoved(owner.clone())])
+        .changes(shown)
+        .call(Write::CreateListener {
+            load_balancer: load_balancer.clone(),
+            port: *port,
+            settings: diff.settings.clone(),
+            tags,
+        })
+        .add();
+}
+
+fn modify(
+    context: &Context<'_>,
+    diff: &ListenerDiff<'_>,
+    observed: &Listener,
+    ready: Vec<StepId>,
+    mut after: Vec<StepId>,
+    draft: &mut Draft,
+) -> Option<ListenerUpdate> {
+    let ListenerDiff {
+        resolved: ResolvedListener { managed, .. },
+        target_groups,
+        settings,
+        writes,
+        swap,
+        ..
+    } = diff;
+    if writes.is_empty() {
+        return None;
+    }
+    let before = &observed.settings;
+    if let Some((swap, forward)) = swap.zip(writes.iter().find(|write| write.key == FORWARD)) {
+        after.extend(match swap {
+            Swap::WhenHealthy => {
+                swap::steps(context, managed, observed, target_groups, forward, ready, draft)
+            }
+            Swap::Immediate | Swap::Disruptive => ready,
+        });
+    }
+    let step = draft
+        .step(
+            if swap.is_some() { Verb::Replace } else { Verb::Update },
+            &managed.resource,
+            merge::reason(writes),
+        )
+        .after(after)
+        .disruptive(settings.protocol != before.protocol || *swap == Some(Swap::Disruptive))
+        .writing(&managed.key, writes)
+        .implying(settings::changes(before, settings));
+    // TLS comes before new clients are let in. Any other change comes after old clients are shut out.
+    let shares_target_group =
+        swap.is_some() && settings.forward.keys().any(|arn| before.forward.contains_key(arn));
+    let step = if before.tls.is_none() && diff.resolved.spec.tls.is_some() && !shares_target_group {
+        step.completes([Barrier::TlsEnabled(context.owner().clone(), observed.port)])
+    } else {
+        step.awaits([Barrier::IngressUpdated(context.owner().clone())])
+    };
+    let step = step
+        .call(Write::ModifyListener { listener: managed.arn(), settings: settings.clone() })
+        .add();
+    Some(ListenerUpdate { step, target_groups: settings.forward.keys().cloned().collect() })
+}

@@ -1,0 +1,101 @@
+//! Plans what happens to the listener on a port that a Service no longer has.
+
+use super::{certificates, settings};
+use crate::{
+    aws::{
+        context::{Context, PlanResult},
+        model::{Barrier, Draft, Listener, Write},
+        resources::{
+            attributes, entries, ownership, recorded,
+            resolved::{ListenerUpdate, ListenerUpdates, RemovalScope},
+            security_group::ingress,
+            sharing, tagging,
+        },
+    },
+    engine::{ManagedResource, Verb, ownership::Removal},
+    ledger::Entry,
+    model::Key,
+};
+
+/// Adds to `updates` the step that deletes the listener or restores its forward action.
+pub fn remove(
+    context: &Context<'_>,
+    key: &Key,
+    entry: &Entry,
+    scope: &RemovalScope<'_>,
+    updates: &mut ListenerUpdates,
+    draft: &mut Draft,
+) -> PlanResult {
+    let found = scope.load_balancer.and_then(|load_balancer| {
+        Some((load_balancer, recorded::listener(context, key, entry, load_balancer)?))
+    });
+    // A load balancer that is deleted takes its listeners with it.
+    let found = if scope.deleted_by.is_some() { None } else { found };
+    let Some(((load_balancer, listener), managed)) =
+        found.and_then(|found| Some((found, sharing::own_listener(context, found.1)?)))
+    else {
+        entries::forget(key, entry, draft).after(scope.deleted_by).add();
+        return Ok(());
+    };
+    let (tags, first) = (context.observed.tags(&listener.arn), draft.next_step());
+    ownership::check_not_transferred(context, &managed, tags)?;
+    match ownership::on_removal(context, &managed, tags, scope.retains, || {
+        sharing::serves_others(context, listener)
+    }) {
+        Removal::Delete => {
+            // Once an orphaned listener is gone, nothing says whose rules were left for it.
+            let revoked = if managed.is_owned() {
+                Vec::new()
+            } else {
+                ingress::revoke_for_orphaned_listener(context, load_balancer, listener, draft)
+            };
+            let step = draft.step(Verb::Delete, &managed.resource, scope.reason());
+            let deleted = step.after(revoked).call(Write::Delete(managed.arn())).add();
+            updates.insert(listener.port, ListenerUpdate::deleted_by(deleted));
+        }
+        Removal::Orphan => tagging::orphan(context, &managed, tags, draft),
+        Removal::Keep if scope.is_destroy => {}
+        Removal::Keep => tagging::disown(context, &managed, tags, draft),
+        Removal::Restore => {
+            updates.extend(
+                restore(context, &managed, listener, draft).map(|update| (listener.port, update)),
+            );
+            attributes::restore(context, &managed, draft)?;
+        }
+    }
+    entries::forget_after(&managed, first, draft).add();
+    Ok(())
+}
+
+/// Puts back what lbctl set on a listener that stays, once the Service's targets have left.
+fn restore(
+    context: &Context<'_>,
+    managed: &ManagedResource,
+    listener: &Listener,
+    draft: &mut Draft,
+) -> Option<ListenerUpdate> {
+    let (before, prior) = (&listener.settings, settings::prior(context, managed, listener));
+    let after = prior.as_ref().map_or(before, |(settings, _)| settings);
+    let certificates = certificates::diff(
+        context,
+        managed,
+        None,
+        before.tls.as_ref(),
+        after.tls.as_ref(),
+        &mut draft.output,
+    );
+    draft.record_claims();
+    certificates::around(managed, &certificates, draft, |certificates_written, draft| {
+        let (settings, writes) = prior?;
+        let target_groups = settings.forward.keys().cloned().collect();
+        let step = draft
+            .step(Verb::Update, &managed.resource, "back to what it was")
+            .after(certificates_written)
+            .awaits([Barrier::TargetsDeregistered(context.owner().clone(), listener.port)])
+            .writing(&managed.key, &writes)
+            .implying(settings::changes(before, &settings))
+            .call(Write::ModifyListener { listener: managed.arn(), settings })
+            .add();
+        Some(ListenerUpdate { step, target_groups })
+    })
+}

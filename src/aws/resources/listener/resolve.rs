@@ -1,0 +1,252 @@
+//! Decides whose a port is, and whether this Service may have it.
+
+use crate::{
+    aws::{
+        context::{Context, IndexKey, PlanResult, given_up_in_this_plan},
+        model::{Draft, Listener, ListenerSpec},
+        resources::{
+            entries, forward,
+            forward::FORWARD,
+            ownership,
+            resolved::{ResolvedListener, ResolvedLoadBalancer},
+        },
+    },
+    engine::{ManagedResource, Output, Verb, ownership::TaggedFor},
+    ledger::{Claim, Edit, Entry},
+    model::{Change, Code, Field, Finding, Key, Kind, Owner, Resource, tags},
+};
+
+/// What the first pass finds on one of a Service's ports.
+pub enum Resolution<'a> {
+    Listener(Box<ResolvedListener<'a>>),
+    /// The port went to another Service, with `adopt --from-service`.
+    Moved,
+}
+
+pub fn resolve<'a>(
+    context: &Context<'a>,
+    load_balancer: &ResolvedLoadBalancer,
+    port: u16,
+    spec: &'a ListenerSpec,
+    output: &mut Output,
+) -> PlanResult<Resolution<'a>> {
+    let (key, name) = (Key::listener(port), load_balancer.name());
+    let observed =
+        load_balancer.listeners(context.observed).iter().find(|listener| listener.port == port);
+    let resource = observed.map_or_else(
+        || Resource::new(Kind::Listener, port),
+        |observed| context.listener_resource(observed),
+    );
+    observed.into_iter().for_each(|observed| prefetch_target_groups(context, observed));
+    context.observed.require_complete()?;
+
+    let holder = other_entries(context, name, port)
+        .find(|(_, entry)| entry.moved_to.is_none())
+        .map(|(owner, _)| owner);
+    let is_taken_back = context.adoption.is_some_and(|adoption| {
+        holder.is_none_or(|holder| holder.service() == adoption.from_service.as_ref())
+    });
+    if !is_taken_back
+        && let Some(to) = context.entry(&key).and_then(|entry| entry.moved_to.as_ref())
+    {
+        let command =
+            format!("lbctl adopt --nlb {name} --service {} --from-service {to}", context.owner());
+        let remedy = format!("remove the port or the Service; or take it back with `{command}`");
+        output.report(Finding::warning(
+            Code::PortMoved,
+            &resource,
+            format!("it went to {to}"),
+            remedy,
+        ));
+        return Ok(Resolution::Moved);
+    }
+    if observed.is_some_and(|observed| context.earlier.deleted.contains(&observed.arn)) {
+        return Err(given_up_in_this_plan(&resource).into());
+    }
+    let previous_owner = previous_owner(context, name, port);
+    if let Some(holder) =
+        holder.filter(|holder| previous_owner.is_none_or(|(previous, _)| previous != *holder))
+    {
+        return Err(port_held(context, &resource, name, holder).into());
+    }
+    let managed = if let Some(observed) = observed {
+        manage(context, load_balancer, observed, resource, previous_owner.map(|(_, entry)| entry))?
+    } else {
+        check_may_create(context, &key, &resource, name)?;
+        entries::planned(context, key, resource, entries::for_new(name))
+    };
+    let load_balancer = load_balancer.managed.arn();
+    Ok(Resolution::Listener(Box::new(ResolvedListener {
+        port,
+        spec,
+        load_balancer,
+        managed,
+        observed,
+        previous_owner,
+    })))
+}
+
+/// Asks about the target groups behind a listener, so that they are read in the same round as its tags.
+fn prefetch_target_groups(context: &Context<'_>, listener: &Listener) {
+    for target_group in
+        listener.settings.forward.keys().filter_map(|arn| context.observed.target_group(arn))
+    {
+        context.observed.tags(&target_group.arn);
+    }
+}
+
+fn other_entries<'a>(
+    context: &Context<'a>,
+    load_balancer: &str,
+    port: u16,
+) -> impl Iterator<Item = (&'a Owner, &'a Entry)> + use<'a> {
+    context.ledger.other_entries(
+        &IndexKey::Port { load_balancer: load_balancer.to_owned(), port },
+        context.owner(),
+    )
+}
+
+/// Returns the Service that has passed the port on to this one, or that `--from-service` names.
+fn previous_owner<'a>(
+    context: &Context<'a>,
+    load_balancer: &str,
+    port: u16,
+) -> Option<(&'a Owner, &'a Entry)> {
+    let named = context.adoption.and_then(|adoption| adoption.from_service.as_ref());
+    other_entries(context, load_balancer, port).find(|(owner, entry)| match &entry.moved_to {
+        Some(to) => context.owner().service() == Some(to),
+        None => named.is_some() && owner.service() == named,
+    })
+}
+
+fn is_recorded(context: &Context<'_>, key: &Key, resource: &Resource) -> bool {
+    context.entry(key).is_some_and(|entry| entry.id == resource.id && entry.moved_to.is_none())
+}
+
+fn manage(
+    context: &Context<'_>,
+    load_balancer: &ResolvedLoadBalancer,
+    listener: &Listener,
+    resource: Resource,
+    previous: Option<&Entry>,
+) -> PlanResult<ManagedResource> {
+    let (key, tags) = (Key::listener(listener.port), context.observed.tags(&listener.arn));
+    let is_recorded = is_recorded(context, &key, &resource);
+    let entry = if let Some(previous) =
+        previous.filter(|previous| !is_recorded && previous.id == resource.id)
+    {
+        // The claim on its forward action lets this Service point it at a target group of its own.
+        let (mut entry, forward) =
+            (previous.clone(), forward::to_text(forward::of_listener(listener)));
+        entry
+            .claims
+            .entry(Field::setting(FORWARD))
+            .or_insert_with(|| Claim::new(&forward, Some(forward.clone())));
+        entry
+    } else {
+        if !is_recorded {
+            check_may_adopt(context, load_balancer, listener, &resource)?;
+        }
+        let ownership = ownership::resolve(context, &key, &resource, tags, load_balancer.name())?;
+        Entry {
+            name: load_balancer.name().to_owned(),
+            ..ownership::entry_for(context, &key, &resource, ownership)
+        }
+    };
+    Ok(ownership::manage(context, &key, resource, Entry { moved_to: None, ..entry }, tags))
+}
+
+/// Makes the Service that had a listener give it up, if it has yet to. That comes before this Service
+/// records it, so that at no moment both act on it.
+pub fn hand_over(context: &Context<'_>, listener: &ResolvedListener<'_>, draft: &mut Draft) {
+    let ManagedResource { key, resource, .. } = &listener.managed;
+    let Some((previous_owner, entry)) = listener.previous_owner else { return };
+    if listener.observed.is_none()
+        || entry.id != resource.id
+        || entry.moved_to.is_some()
+        || is_recorded(context, key, resource)
+    {
+        return;
+    }
+    let given_up = Entry { moved_to: context.owner().service().cloned(), ..entry.clone() };
+    let step = draft
+        .step(Verb::Record, resource, "changes Service")
+        .on_behalf_of(previous_owner.clone())
+        .changes([Change::between(Field::setting("service"), previous_owner, context.owner())])
+        .results([Edit::put(key, given_up), Edit::Applied(None)])
+        .add();
+    draft.continue_after(step);
+}
+
+fn check_may_create(
+    context: &Context<'_>,
+    key: &Key,
+    resource: &Resource,
+    load_balancer: &str,
+) -> PlanResult {
+    if context.has_operator() || context.entry(key).is_none_or(|entry| entry.ownership.is_owned()) {
+        return Ok(());
+    }
+    let message =
+        format!("it was shared on {load_balancer} and is gone; its owner may be replacing it");
+    let remedy = format!(
+        "have its owner restore it, or make one with `lbctl apply --service {}`",
+        context.owner()
+    );
+    Err(Finding::blocker(Code::Vanished, resource, message, remedy).into())
+}
+
+/// An allowance covers only free ports, because a listener that exists has an owner already.
+fn check_may_adopt(
+    context: &Context<'_>,
+    load_balancer: &ResolvedLoadBalancer,
+    listener: &Listener,
+    resource: &Resource,
+) -> PlanResult {
+    let (tags, name, identity) =
+        (context.observed.tags(&listener.arn), load_balancer.name(), &context.identity);
+    if let TaggedFor::OtherOwner(other) = identity.tagged_for(tags)
+        && context.config.is_cluster(&other.cluster)
+        && !ownership::is_orphan(context, &listener.arn, tags)
+        && context
+            .adoption
+            .is_none_or(|adoption| adoption.from_service.as_ref() != other.owner.service())
+    {
+        return Err(port_held(context, resource, name, &other.owner).into());
+    }
+    // Some controllers tag only the load balancer, and its untagged listeners are then theirs too.
+    let comes_with_load_balancer = load_balancer.is_newly_adopted
+        && resource.maker.is_none()
+        && tags::assignment(tags).is_none()
+        && identity.is_assigned(tags::controller_assignment(
+            context.observed.tags(&load_balancer.before.arn),
+        ));
+    if comes_with_load_balancer
+        || identity.is_assigned(tags::assignment(tags))
+        || context.has_operator()
+    {
+        return Ok(());
+    }
+    let message = format!("it exists on {name}, and only an operator can give it to a Service");
+    let remedy = format!("use a free port, or run {}", context.adopt_command(name));
+    Err(Finding::blocker(Code::NoConsent, resource, message, remedy).into())
+}
+
+fn port_held(
+    context: &Context<'_>,
+    resource: &Resource,
+    load_balancer: &str,
+    holder: &Owner,
+) -> Finding {
+    let command = format!(
+        "lbctl adopt --nlb {load_balancer} --service {} --from-service {holder}",
+        context.owner()
+    );
+    let remedy = format!("use another port, or move this one with `{command}`");
+    Finding::blocker(
+        Code::PortHeld,
+        resource,
+        format!("{holder} holds this port of {load_balancer}"),
+        remedy,
+    )
+}

@@ -1,0 +1,202 @@
+//! Merges a listener's own settings: its protocol, its TLS settings and its forward action.
+
+use std::collections::BTreeMap;
+
+use super::weighted::WeightedTargetGroup;
+use crate::{
+    aws::{
+        context::{Context, PlanError, PlanResult},
+        model::{Alpn, Arn, Listener, ListenerSettings, ListenerSpec, Protocol, Tls},
+        resources::{forward, forward::FORWARD, written_fields},
+    },
+    config::DEFAULT_SSL_POLICY,
+    engine::{
+        ManagedResource, Output, conflict, merge,
+        merge::{ClaimUpdate, Decision, Merge, Merged, Sides},
+    },
+    model::{Change, FieldKind},
+};
+
+const PROTOCOL: &str = "protocol";
+const CERTIFICATE: &str = "certificate";
+const SSL_POLICY: &str = "ssl-policy";
+const ALPN: &str = "alpn";
+const STICKY: &str = "sticky";
+
+/// The write of one setting, by its name.
+pub type SettingWrite = Decision<&'static str>;
+
+fn forward_text(target_groups: &[WeightedTargetGroup]) -> String {
+    forward::to_text(
+        target_groups.iter().map(|target_group| (&*target_group.name, target_group.weight)),
+    )
+}
+
+fn forward_action(target_groups: &[WeightedTargetGroup]) -> BTreeMap<Arn, u16> {
+    target_groups
+        .iter()
+        .map(|target_group| (target_group.arn.clone(), target_group.weight))
+        .collect()
+}
+
+/// Returns the sides of each setting but the forward action. Without `spec`, nothing is desired.
+/// The TLS settings of a listener without TLS count as empty.
+fn sides(observed: &ListenerSettings, spec: Option<&ListenerSpec>) -> Vec<(&'static str, Sides)> {
+    let (has, wants) = (observed.tls.as_ref(), spec.and_then(|spec| spec.tls.as_ref()));
+    // Giving up TLS takes the policies with it, and their prior values have to be remembered.
+    let gives_up_tls = spec.is_some() && wants.is_none() && has.is_some();
+    let policy = wants.and_then(|tls| tls.policy.stated.as_deref()).or(gives_up_tls.then_some(""));
+    let alpn = wants.and_then(|tls| tls.alpn).or(gives_up_tls.then_some(Alpn::None));
+    let certificate = spec.map(|_| wants.map_or("", |tls| &tls.certificate));
+    let sticky = spec.is_some_and(|spec| spec.sticky).then_some(true);
+    vec![
+        (PROTOCOL, Sides::new(spec.map(|spec| spec.protocol), observed.protocol)),
+        (
+            CERTIFICATE,
+            Sides::new(certificate, has.map_or("", |tls| &tls.certificate)).or_back_to(""),
+        ),
+        (
+            SSL_POLICY,
+            Sides::new(policy, has.map_or("", |tls| &tls.policy))
+                .or_back_to(wants.map_or("", |tls| &tls.policy.default)),
+        ),
+        (ALPN, Sides::new(alpn, has.map_or(Alpn::None, |tls| tls.alpn)).or_back_to(Alpn::None)),
+        (STICKY, Sides::new(sticky, observed.sticky).or_back_to(false)),
+    ]
+}
+
+fn merge(
+    context: &Context<'_>,
+    managed: &ManagedResource,
+    observed: &Listener,
+    spec: Option<&ListenerSpec>,
+    desired_forward: Option<String>,
+) -> Merged<&'static str> {
+    let mut fields = sides(&observed.settings, spec);
+    fields.push((
+        FORWARD,
+        Sides::new(desired_forward, forward::to_text(forward::of_listener(observed))),
+    ));
+    // The only other Service with claims on a listener is one that has given its port up.
+    Merge::new(&managed.entry)
+        .forced(context.request.options.force_conflicts)
+        .fields(FieldKind::Setting, fields)
+}
+
+/// Returns the settings after the writes, except for the forward action.
+fn after_writes(
+    before: &ListenerSettings,
+    writes: &[SettingWrite],
+    default_policy: &str,
+) -> ListenerSettings {
+    let (protocol, had) = (merge::outcome(writes, &PROTOCOL, before.protocol), before.tls.as_ref());
+    let policy =
+        merge::outcome(writes, &SSL_POLICY, had.map_or(String::new(), |tls| tls.policy.clone()));
+    let tls = (protocol == Protocol::Tls).then(|| Tls {
+        certificate: merge::outcome(
+            writes,
+            &CERTIFICATE,
+            had.map_or(String::new(), |tls| tls.certificate.to_string()),
+        )
+        .into(),
+        policy: if policy.is_empty() { default_policy.to_owned() } else { policy },
+        alpn: merge::outcome(writes, &ALPN, had.map_or(Alpn::None, |tls| tls.alpn)),
+    });
+    ListenerSettings {
+        protocol,
+        forward: before.forward.clone(),
+        sticky: merge::outcome(writes, &STICKY, before.sticky),
+        tls,
+    }
+}
+
+/// Returns every field that differs between two sets of settings.
+pub fn changes(before: &ListenerSettings, after: &ListenerSettings) -> Vec<Change> {
+    written_fields::changes(
+        &written_fields::of_listener(before),
+        written_fields::of_listener(after),
+    )
+}
+
+pub fn for_new(spec: &ListenerSpec, target_groups: &[WeightedTargetGroup]) -> ListenerSettings {
+    let tls = spec.tls.as_ref().map(|tls| Tls {
+        certificate: tls.certificate.clone(),
+        policy: tls.policy.or_default(),
+        alpn: tls.alpn.unwrap_or(Alpn::None),
+    });
+    ListenerSettings {
+        protocol: spec.protocol,
+        forward: forward_action(target_groups),
+        sticky: spec.sticky,
+        tls,
+    }
+}
+
+/// Returns the claims on those settings of a new listener that the Service states.
+pub fn stated_on_new(
+    managed: &ManagedResource,
+    settings: &ListenerSettings,
+    spec: &ListenerSpec,
+    target_groups: &[WeightedTargetGroup],
+) -> Vec<ClaimUpdate> {
+    let (mut fields, forward) = (sides(settings, Some(spec)), forward_text(target_groups));
+    fields.push((FORWARD, Sides::new(Some(&forward), &forward)));
+    Merge::new(&managed.entry).fields(FieldKind::Setting, fields).claim_updates
+}
+
+/// Returns the settings that an existing listener is to have, and the writes that give them.
+pub fn diff(
+    context: &Context<'_>,
+    managed: &ManagedResource,
+    observed: &Listener,
+    spec: &ListenerSpec,
+    target_groups: &[WeightedTargetGroup],
+    output: &mut Output,
+) -> PlanResult<(ListenerSettings, Vec<SettingWrite>)> {
+    let merged = merge(context, managed, observed, Some(spec), Some(forward_text(target_groups)));
+    // Traffic still gets through with another ALPN policy or stickiness, so those conflicts only warn.
+    if let Some(change) =
+        merged.conflicts.iter().find(|change| ![ALPN, STICKY].contains(&&*change.field.name))
+    {
+        return Err(PlanError::unmet_setting(conflict(&managed.resource, change.clone())));
+    }
+    let writes = output.accept(managed, merged);
+    let default_policy = spec.tls.as_ref().map_or(DEFAULT_SSL_POLICY, |tls| &tls.policy.default);
+    let settings = ListenerSettings {
+        forward: forward_action(target_groups),
+        ..after_writes(&observed.settings, &writes, default_policy)
+    };
+    Ok((settings, writes))
+}
+
+/// Returns the settings that a listener had before lbctl changed it, and the writes that restore them.
+/// Returns `None` if there is nothing to restore, or if AWS would no longer accept those settings.
+pub fn prior(
+    context: &Context<'_>,
+    managed: &ManagedResource,
+    observed: &Listener,
+) -> Option<(ListenerSettings, Vec<SettingWrite>)> {
+    let writes = merge(context, managed, observed, None, None).writes;
+    let mut settings = after_writes(&observed.settings, &writes, DEFAULT_SSL_POLICY);
+    if let Some(prior) = writes
+        .iter()
+        .find(|write| write.key == FORWARD)
+        .and_then(|write| write.change.desired.as_ref())
+    {
+        let if_still_there = |(name, weight)| {
+            let found = context.observed.target_group_named(name)?;
+            (!context.earlier.deleted.contains(&found.arn)).then(|| (found.arn.clone(), weight))
+        };
+        settings.forward = forward::from_text(prior).map(if_still_there).collect::<Option<_>>()?;
+    }
+    let fits = |arn| {
+        context
+            .observed
+            .target_group(arn)
+            .is_some_and(|found| settings.protocol.forwards_to(found.shape.protocol))
+    };
+    let is_valid = !settings.forward.is_empty()
+        && settings.forward.keys().all(fits)
+        && settings.tls.as_ref().is_none_or(|tls| !tls.certificate.is_empty());
+    (is_valid && !writes.is_empty()).then_some((settings, writes))
+}

@@ -1,0 +1,16 @@
+//! Describes a target group as the listener that forwards to it needs to know it.
+
+use std::collections::BTreeSet;
+
+use crate::aws::model::{Arn, Target, TargetGroupShape};
+
+/// A target group to which a listener is to forward, with its share of the traffic.
+pub struct WeightedTargetGroup {
+    /// This is a placeholder if the plan creates the target group.
+    pub arn: Arn,
+    pub name: String,
+    pub shape: TargetGroupShape,
+    pub weight: u16,
+    /// These of its targets are meant to serve.
+    pub serving: BTreeSet<Target>,
+}

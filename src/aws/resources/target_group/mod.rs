@@ -1,0 +1,261 @@
+//! Plans a target group. The path to its targets is opened first, and closed last.
+
+mod health_check;
+mod remove;
+mod resolve;
+mod unresolved;
+
+use std::collections::BTreeSet;
+
+pub use remove::remove;
+pub use resolve::{resolve, resolve_foreign};
+pub use unresolved::follow_endpoints;
+
+use self::health_check::HealthCheckDiff;
+use crate::{
+    aws::{
+        context::{Context, PlanResult},
+        model::{
+            Barrier, Draft, PRESERVE_CLIENT_IP, Spec, Target, TargetGroup, Targets, Write,
+            default_target_group_attributes,
+        },
+        resources::{
+            attributes,
+            attributes::AttributesDiff,
+            entries,
+            node_rules::{
+                needed,
+                needed::{NodeRulesDiff, TrafficPath},
+                recorded_needs,
+                recorded_needs::ServiceNodeRules,
+            },
+            resolved::{ResolvedLoadBalancer, ResolvedTargetGroup},
+            sharing, tagging, targets,
+            targets::{Prerequisites, TargetsDiff},
+            written_fields,
+        },
+    },
+    engine::{ManagedResource, Output, StepId, Verb},
+    ledger::{Claim, TargetSource},
+    model::{Change, Code, Field, Finding, Kind},
+};
+
+static NO_TARGETS: Targets = Targets::new();
+
+/// All that has to change in one target group, and in the node rules that it needs.
+pub struct TargetGroupDiff<'r> {
+    pub resolved: &'r ResolvedTargetGroup<'r>,
+    observed_targets: &'r Targets,
+    health_check: HealthCheckDiff,
+    attributes: AttributesDiff,
+    pub node_rules: NodeRulesDiff,
+    /// This is absent while the endpoints are not known.
+    targets: Option<TargetsDiff<'r>>,
+    /// These targets are meant to serve.
+    pub serving: BTreeSet<Target>,
+    /// Every target in it is known to be the Service's, so its node rules are all that it needs.
+    pub knows_all_targets: bool,
+}
+
+pub fn diff<'r>(
+    context: &Context<'r>,
+    spec: &Spec,
+    load_balancer: &ResolvedLoadBalancer,
+    resolved: &'r ResolvedTargetGroup<'r>,
+    own_node_rules: &mut ServiceNodeRules,
+    output: &mut Output,
+) -> PlanResult<TargetGroupDiff<'r>> {
+    let ResolvedTargetGroup { managed, before, .. } = resolved;
+    let observed_targets =
+        if managed.is_new() { &NO_TARGETS } else { context.observed.targets(&before.arn) };
+    let source = TargetSource {
+        target_type: before.shape.target_type,
+        ..resolved.spec.target_source.clone()
+    };
+    let selection = targets::resolve(context, &managed.resource, &source, output);
+    let health_check = health_check::diff(context, resolved, output);
+    let defaults = default_target_group_attributes(before.shape.protocol, before.shape.target_type);
+    let attributes =
+        attributes::diff(context, managed, &resolved.spec.attributes, &defaults, output)?;
+
+    let path = TrafficPath {
+        load_balancer,
+        target_group: resolved,
+        health_port: health_check.after.port,
+        preserves_client_ip: attributes.is_on(PRESERVE_CLIENT_IP),
+    };
+    let changes_path = path.health_port != before.health.port
+        || (load_balancer.after.security_groups.is_empty()
+            && attributes.changes(PRESERVE_CLIENT_IP));
+    if changes_path && !managed.is_new() {
+        check_cuts_off_no_other_cluster(context, load_balancer, managed)?;
+    }
+    let node_rules =
+        needed::diff(context, spec, &path, selection.as_ref(), own_node_rules, output)?;
+
+    let serving = match &selection {
+        Some(selection) => selection.wanted.keys().cloned().collect(),
+        None => sharing::registered(observed_targets).cloned().collect(),
+    };
+    let has_foreign = selection.as_ref().is_some_and(|selection| {
+        targets::note_foreign(managed, selection, observed_targets, output)
+    });
+    let targets =
+        selection.map(|selection| targets::diff(managed, selection, observed_targets, output));
+    let knows_all_targets =
+        !has_foreign && targets.as_ref().is_some_and(|targets| targets.has_all_endpoints);
+    Ok(TargetGroupDiff {
+        resolved,
+        observed_targets,
+        health_check,
+        attributes,
+        node_rules,
+        targets,
+        serving,
+        knows_all_targets,
+    })
+}
+
+/// Another cluster's node rules fit the path that traffic and health checks take today.
+fn check_cuts_off_no_other_cluster(
+    context: &Context<'_>,
+    load_balancer: &ResolvedLoadBalancer,
+    managed: &ManagedResource,
+) -> PlanResult {
+    let foreign = sharing::foreign_targets(context, &managed.arn());
+    if foreign.is_empty()
+        || !sharing::may_serve_other_cluster(context, &load_balancer.before, &managed.arn())
+    {
+        return Ok(());
+    }
+    let message = format!(
+        "another health check port or client address could cut off {}",
+        sharing::list_targets(&foreign)
+    );
+    let remedy =
+        "make the Service agree with the target group, or have the other cluster leave first";
+    Err(Finding::blocker(Code::InUse, &managed.resource, message, remedy).into())
+}
+
+/// Returns the steps after which the target group can take traffic.
+pub fn steps(
+    context: &Context<'_>,
+    spec: &Spec,
+    load_balancer: &ResolvedLoadBalancer,
+    diff: &TargetGroupDiff<'_>,
+    draft: &mut Draft,
+) -> Vec<StepId> {
+    let ResolvedTargetGroup { managed, before, .. } = diff.resolved;
+    let NodeRulesDiff { during_change, lasting, addition } = &diff.node_rules;
+    let mut ready = Vec::from_iter(
+        managed.is_new().then(|| create(context, spec, load_balancer, diff.resolved, draft)),
+    );
+    tagging::sync(context, managed, &spec.tags, draft);
+    ready.extend(
+        addition.as_ref().map(|addition| recorded_needs::add(context, managed, addition, draft)),
+    );
+    let mut prerequisites = Prerequisites { steps: ready.clone(), barriers: Vec::new() };
+    let settings = draft.running_after(ready.clone(), |draft| {
+        [
+            health_check::steps(managed, &diff.health_check, draft),
+            attributes::steps(managed, &diff.attributes, draft),
+        ]
+    });
+    ready.extend(settings.into_iter().flatten());
+
+    // Only the first targets have to wait for the settings and the listener. Later ones must not.
+    let are_first_targets = targets::has_none(&managed.entry, diff.observed_targets);
+    if are_first_targets {
+        prerequisites.steps.clone_from(&ready);
+        if before.load_balancer.is_some()
+            && let Some(role) = &managed.entry.role
+        {
+            let owner = context.owner();
+            prerequisites.barriers = vec![
+                Barrier::IngressUpdated(owner.clone()),
+                Barrier::TlsEnabled(owner.clone(), role.listener),
+            ];
+        }
+    }
+    // With no target to keep serving, wider node rules are revoked before the first target comes.
+    let is_idle = are_first_targets || before.load_balancer.is_none();
+    let narrows_first =
+        is_idle && diff.node_rules.enforces_source_ranges() && !replaces_another(context, managed);
+    if narrows_first {
+        let revoked = diff.node_rules.wider_rules_revoked(context);
+        recorded_needs::give_up(
+            context,
+            managed,
+            during_change,
+            lasting,
+            &prerequisites.steps,
+            draft,
+        );
+        if !are_first_targets && !revoked.is_empty() {
+            ready.push(
+                draft
+                    .step(Verb::Record, &managed.resource, "admits only the source ranges")
+                    .awaits(revoked.clone())
+                    .add(),
+            );
+        }
+        prerequisites.barriers.extend(revoked);
+    }
+    if let Some(targets) = &diff.targets {
+        ready.extend(targets::steps(
+            context,
+            managed,
+            Some(&before.shape.vpc),
+            targets,
+            prerequisites,
+            draft,
+        ));
+    }
+    if !narrows_first {
+        recorded_needs::give_up(context, managed, during_change, lasting, &ready, draft);
+    }
+    ready
+}
+
+/// Returns whether the record has another target group behind the same listener.
+fn replaces_another(context: &Context<'_>, managed: &ManagedResource) -> bool {
+    let Some(role) = &managed.entry.role else { return false };
+    context
+        .entries(Kind::TargetGroup)
+        .any(|(key, entry)| *key != managed.key && entry.is_behind_listener(role.listener))
+}
+
+fn create(
+    context: &Context<'_>,
+    spec: &Spec,
+    load_balancer: &ResolvedLoadBalancer,
+    resolved: &ResolvedTargetGroup<'_>,
+    draft: &mut Draft,
+) -> StepId {
+    let ResolvedTargetGroup { managed, before: TargetGroup { shape, health, .. }, .. } = resolved;
+    let port = resolved.spec.port.map_or("not yet known".to_owned(), |port| port.to_string());
+    let shown = [
+        Change::adding(Field::setting(resolve::TARGET_TYPE), shape.target_type),
+        Change::adding(Field::setting("protocol"), shape.protocol),
+        Change::adding(Field::setting("port"), port),
+        Change::adding(Field::setting("health-check"), health_check::describe(health)),
+    ];
+    let claim =
+        (Field::setting(resolve::TARGET_TYPE), Claim::new(shape.target_type.into_str(), None));
+    let tags = tagging::for_new(context, managed, &spec.tags);
+    let fields = written_fields::of_new_target_group(shape, health, &tags);
+    let name = managed.entry.name.clone();
+    // A new load balancer comes first, so that nothing is made for one that AWS refuses.
+    let load_balancer_created = draft.creation_of(&load_balancer.managed);
+    entries::create(
+        context,
+        managed,
+        resolved.spec.target_type_stated.then_some(claim),
+        fields,
+        draft,
+    )
+    .after(load_balancer_created)
+    .changes(shown)
+    .call(Write::CreateTargetGroup { name, shape: shape.clone(), health: health.clone(), tags })
+    .add()
+}

@@ -1,0 +1,138 @@
+//! Plans what happens to a target group that a Service no longer needs.
+
+use std::collections::BTreeSet;
+
+use super::{health_check, unresolved};
+use crate::{
+    aws::{
+        context::{Context, PlanResult, attempt},
+        model::{Barrier, Condition, Draft, TargetGroup, Write},
+        resources::{
+            attributes, entries, ownership, recorded,
+            resolved::{ListenerUpdates, RemovalScope},
+            sharing, tagging, targets,
+        },
+    },
+    engine::{ManagedResource, StepId, Timeout, Verb, ownership::Removal},
+    ledger::Entry,
+    model::{Key, Kind},
+};
+
+pub fn remove(
+    context: &Context<'_>,
+    key: &Key,
+    entry: &Entry,
+    scope: &RemovalScope<'_>,
+    listener_updates: &ListenerUpdates,
+    draft: &mut Draft,
+) -> PlanResult {
+    let port = entry.role.as_ref().map(|role| role.listener);
+    let listener_updated =
+        port.and_then(|port| listener_updates.get(&port)).map(|update| update.step);
+    let Some(found) = recorded::target_group(context, entry) else {
+        entries::forget(key, entry, draft).after(listener_updated).add();
+        return Ok(());
+    };
+    let (tags, first) = (context.observed.tags(&found.arn), draft.next_step());
+    let mut managed = ManagedResource::existing(
+        key,
+        entry.clone(),
+        context.elb_resource(Kind::TargetGroup, &found.arn),
+    );
+    ownership::check_not_transferred(context, &managed, tags)?;
+    let detached_by = detached_by(context, found, port, scope, listener_updates);
+    let is_used =
+        || !sharing::foreign_targets(context, &found.arn).is_empty() || detached_by.is_none();
+    let removal = ownership::on_removal(
+        context,
+        &managed,
+        tags,
+        scope.retains && found.load_balancer.is_some(),
+        is_used,
+    );
+    let detached_by = detached_by.unwrap_or_default();
+
+    let mut registered: BTreeSet<_> =
+        sharing::registered(context.observed.targets(&found.arn)).cloned().collect();
+    let mut emptied_by = Vec::new();
+    let is_replaced = found.load_balancer.is_some()
+        && port.is_some_and(|port| scope.graph.is_needed(&Key::listener(port)));
+    if is_replaced {
+        // It serves until the listener has changed, which may never happen.
+        let follow = |draft: &mut Draft| {
+            unresolved::follow_endpoints(context, key, entry, scope.graph.exposure(), draft)
+        };
+        emptied_by = attempt(context.observed, draft, follow)?.unwrap_or_default();
+        emptied_by.extend(&detached_by);
+        managed.entry =
+            draft.record_after(context.record).resources.remove(key).unwrap_or(managed.entry);
+        registered = managed.entry.targets();
+    }
+    if (is_replaced || removal != Removal::Delete)
+        && let Some(step) = targets::remove(context, &managed, &found.shape.vpc, &registered, draft)
+    {
+        let given_up = if is_replaced { None } else { port };
+        let barrier =
+            given_up.map(|port| Barrier::TargetsDeregistered(context.owner().clone(), port));
+        emptied_by = vec![step.after(emptied_by).completes(barrier).add()];
+    }
+    match removal {
+        Removal::Delete => {
+            if is_replaced && !registered.is_empty() {
+                emptied_by = vec![await_drained(context, &managed, emptied_by, draft)];
+            }
+            let step = draft.step(Verb::Delete, &managed.resource, scope.reason());
+            step.after(emptied_by).after(detached_by).call(Write::Delete(managed.arn())).add();
+        }
+        Removal::Orphan => tagging::orphan(context, &managed, tags, draft),
+        Removal::Keep if scope.is_destroy => {}
+        Removal::Keep => tagging::disown(context, &managed, tags, draft),
+        Removal::Restore => draft.running_after(emptied_by, |draft| {
+            health_check::restore(context, &managed, &found.health, draft);
+            attributes::restore(context, &managed, draft)
+        })?,
+    }
+    entries::forget_after(&managed, first, draft).after(listener_updated).add();
+    Ok(())
+}
+
+/// Returns the steps after which no listener uses the target group, or `None` if one goes on using it.
+fn detached_by(
+    context: &Context<'_>,
+    target_group: &TargetGroup,
+    own_port: Option<u16>,
+    scope: &RemovalScope<'_>,
+    listener_updates: &ListenerUpdates,
+) -> Option<Vec<StepId>> {
+    let own_load_balancer = scope.load_balancer.map(|load_balancer| &load_balancer.arn);
+    if target_group.load_balancer.as_ref().is_some_and(|user| Some(user) != own_load_balancer) {
+        return None;
+    }
+    let detaching = |port| {
+        let update = listener_updates.get(&port)?;
+        (!update.target_groups.contains(&target_group.arn)).then_some(update.step)
+    };
+    let listeners = own_load_balancer.into_iter().flat_map(|arn| context.observed.listeners(arn));
+    let users = listeners.filter(|listener| {
+        listener.settings.forward.contains_key(&target_group.arn)
+            && !context.earlier.deleted.contains(&listener.arn)
+    });
+    users
+        .map(|listener| detaching(listener.port))
+        .chain(own_port.and_then(detaching).map(Some))
+        .collect()
+}
+
+fn await_drained(
+    context: &Context<'_>,
+    managed: &ManagedResource,
+    after: Vec<StepId>,
+    draft: &mut Draft,
+) -> StepId {
+    draft
+        .step(Verb::Wait, &managed.resource, "until its connections have finished")
+        .after(after)
+        .timeout(Timeout::ProceedAfter { seconds: context.config.timeouts.drain })
+        .call(Condition::Drained(managed.arn()))
+        .add()
+}

@@ -1,0 +1,37 @@
+//! Connects Exoscale's writes to the engine.
+
+use super::{LoadBalancerId, Write};
+use crate::{
+    engine,
+    engine::{CloudCall, IdFiller},
+};
+
+pub type Draft = engine::Draft<Write>;
+pub type StepBuilder<'a> = engine::StepBuilder<'a, Write>;
+pub type Step = engine::Step<Write>;
+pub type Plan = engine::Plan<Write>;
+
+/// An event that a step of one Service can wait for in the steps of others.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum Barrier {
+    /// The listeners that the plan deletes from the load balancer are gone.
+    ListenersDeleted(LoadBalancerId),
+}
+
+impl CloudCall for Write {
+    type Barrier = Barrier;
+
+    fn fill_ids(&mut self, ids: &mut IdFiller<'_>) {
+        match self {
+            Self::CreateLoadBalancer(_) => {}
+            Self::UpdateLoadBalancer { load_balancer, .. }
+            | Self::DeleteLoadBalancer(load_balancer)
+            | Self::AddListener { load_balancer, .. } => ids.id(load_balancer),
+            Self::UpdateListener { load_balancer, listener, .. }
+            | Self::DeleteListener { load_balancer, listener } => {
+                ids.id(load_balancer);
+                ids.id(listener);
+            }
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! Keeps the controller from serving a Service that a command has released, and undoes that when a
+//! command adopts the Service again.
+
+use super::{Draft, Plan};
+use crate::{
+    config::Config,
+    engine::{Goal, PlanInputs, Successor, Verb, manifest},
+    k8s::{
+        metadata,
+        migration::{KubeWrite, Phase, ServiceMigration},
+        objects::Service,
+    },
+    model::Resource,
+};
+
+pub fn add_steps(PlanInputs { config, request, .. }: PlanInputs<'_>, plan: &mut Plan) {
+    for (id, goal) in &request.goals {
+        let Some(service) =
+            request.objects.live_service(id).filter(|service| !plan.blocks(&(&service.id).into()))
+        else {
+            continue;
+        };
+        match goal {
+            Goal::Adopt(_) => opt_in(service, plan),
+            // The hand-over to LBC changes the Service's class instead.
+            Goal::Release(Some(Successor::Lbc)) | Goal::Serve | Goal::Destroy => {}
+            Goal::Release(_) => opt_out(config, service, plan),
+        }
+    }
+}
+
+fn opt_out(config: &Config, service: &Service, plan: &mut Plan) {
+    if config.has_class_of(service) && !metadata::is_unmanaged(service) {
+        let migration = ServiceMigration::annotating(service, metadata::MANAGED, Some("false"));
+        plan.prepend(edit(
+            service,
+            migration,
+            Verb::Release,
+            "so that the controller leaves it alone",
+        ));
+    }
+    // The finalizer goes last, because a Service that is gone and still recorded would be destroyed.
+    if metadata::has_finalizer(service) {
+        let finalizer = Some(metadata::FINALIZER.to_owned());
+        let migration =
+            ServiceMigration { uid: service.uid.clone(), finalizer, ..ServiceMigration::default() };
+        plan.append(edit(
+            service,
+            migration,
+            Verb::Release,
+            "nothing holds up its deletion any more",
+        ));
+    }
+}
+
+fn opt_in(service: &Service, plan: &mut Plan) {
+    if metadata::is_unmanaged(service) {
+        let migration = ServiceMigration::annotating(service, metadata::MANAGED, None);
+        plan.append(edit(
+            service,
+            migration,
+            Verb::Adopt,
+            "so that the controller manages it again",
+        ));
+    }
+}
+
+fn edit(service: &Service, migration: ServiceMigration, verb: Verb, reason: &str) -> Draft {
+    let mut draft = Draft::new((&service.id).into());
+    draft.output.section.advice.extend(manifest::advice(&migration, service));
+    let changes = manifest::differences(service, &migration.at(service, Phase::Final));
+    let write = KubeWrite::Move {
+        service: service.id.clone(),
+        migration: migration.into(),
+        to: Phase::Final,
+        address: None,
+    };
+    draft
+        .step(verb, &Resource::service(&service.id), reason)
+        .changes(changes)
+        .call_kubernetes(write)
+        .add();
+    draft
+}
