@@ -1,1 +1,0 @@
-//! Tests the plan for each kind of resource, over a snapshot and without the binary.

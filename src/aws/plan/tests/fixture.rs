@@ -1,0 +1,212 @@
+//! Plans for the Service shop/web in an account that lives in memory, and applies with the real executor.
+
+use std::{collections::BTreeMap, path::Path, sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use futures::executor::block_on;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    aws::{
+        AwsProvider,
+        api::{Inventory, Snapshot},
+        model::Plan,
+    },
+    config::{CLASS, Config},
+    engine::{
+        Adoption, Consent, Goal, Options, PlanInputs, Request,
+        apply::{Executor, Outcome, Waiting},
+    },
+    k8s::manifest,
+    ledger::{Edit, LedgerWriteError, LedgerWriter, Records},
+    model::{Code, Kind, Makers, Owner, ServiceId},
+};
+
+/// This is someone else's load balancer `edge`. Its listener on 80 forwards to the target group `web`.
+pub const EDGE: &str = include_str!("../../../../tests/cli/harness/edge.toml");
+const NETWORK: &str = include_str!("../../../../tests/cli/harness/network.toml");
+
+pub struct Fixture {
+    pub account: Arc<Snapshot>,
+    records: Mutex<Records>,
+    pub config: Config,
+    pub options: Options,
+    annotations: BTreeMap<String, String>,
+    /// Each port forwards to the pods' port that is 8000 higher.
+    pub ports: Vec<u16>,
+    /// The nodes have the addresses .21 to .24 of 10.0.11.0/24 and 10.0.12.0/24 for pods.
+    pub pods: Vec<&'static str>,
+    pub source_ranges: Vec<&'static str>,
+}
+
+impl Fixture {
+    /// The account has a VPC with two nodes, and the resources in `more`.
+    pub fn new(more: &str) -> Self {
+        let inventory =
+            Inventory::parse(&format!("{NETWORK}\n{more}"), Path::new("account")).unwrap();
+        let mut fixture = Self {
+            account: Arc::new(Snapshot::new(inventory)),
+            records: Mutex::new(Records::empty("ledger".into())),
+            config: Config { cluster: "prod".into(), ..Config::default() },
+            options: Options { consent: Consent::Operator, ..Options::default() },
+            annotations: BTreeMap::new(),
+            ports: vec![80],
+            pods: vec!["10.0.11.21"],
+            source_ranges: Vec::new(),
+        };
+        fixture.annotate("nlb-target-type", "ip");
+        fixture
+    }
+
+    /// lbctl has created a load balancer for the Service.
+    pub fn serving() -> Self {
+        let fixture = Self::new("");
+        fixture.converge();
+        fixture
+    }
+
+    /// The Service shares `edge`, and has adopted its listener on 80.
+    pub fn on_edge() -> Self {
+        let fixture = Self::new(EDGE);
+        fixture.apply(adopt_edge());
+        fixture.converge();
+        fixture
+    }
+
+    /// A key without a domain is one of the `aws-load-balancer-` annotations.
+    pub fn annotate(&mut self, key: &str, value: &str) {
+        let prefix =
+            if key.contains('/') { "" } else { "service.beta.kubernetes.io/aws-load-balancer-" };
+        self.annotations.insert(format!("{prefix}{key}"), value.to_owned());
+    }
+
+    fn manifests(&self) -> String {
+        let ports = |port: fn(u16) -> Value| Vec::from_iter(self.ports.iter().copied().map(port));
+        let service = json!({
+            "apiVersion": "v1",
+            "kind": "Service",
+            "metadata": {"namespace": "shop", "name": "web", "annotations": self.annotations},
+            "spec": {
+                "type": "LoadBalancer",
+                "loadBalancerClass": CLASS,
+                "loadBalancerSourceRanges": self.source_ranges,
+                "ports": ports(|port| json!({"name": format!("p{port}"), "port": port, "targetPort": 8000 + port})),
+            },
+        });
+        let endpoints =
+            self.pods.iter().map(|pod| json!({"addresses": [pod], "conditions": {"ready": true}}));
+        let slice = json!({
+            "apiVersion": "discovery.k8s.io/v1",
+            "kind": "EndpointSlice",
+            "metadata": {"namespace": "shop", "name": "web-1", "labels": {"kubernetes.io/service-name": "web"}},
+            "addressType": "IPv4",
+            "ports": ports(|port| json!({"name": format!("p{port}"), "port": 8000 + port})),
+            "endpoints": Vec::from_iter(endpoints),
+        });
+        format!("{service}\n---\n{slice}\n")
+    }
+
+    pub fn plan(&self, goal: Goal) -> Plan {
+        let request = Request {
+            goals: [(ServiceId::new("shop", "web"), goal)].into(),
+            objects: manifest::parse(&self.manifests()).unwrap(),
+            options: self.options,
+            makers: Makers::new(),
+            // Every create was sent at the time 0, so AWS has long shown it.
+            now: 3600,
+        };
+        let records = self.records.lock().clone();
+        let provider = AwsProvider::new(self.account.clone());
+        block_on(provider.plan(PlanInputs {
+            config: &self.config,
+            request: &request,
+            records: &records,
+        }))
+        .unwrap()
+    }
+
+    /// Every step that is not withheld must succeed.
+    pub fn apply(&self, goal: Goal) -> Plan {
+        let plan = self.plan(goal);
+        let executor = Executor {
+            performer: &AwsProvider::new(self.account.clone()),
+            cluster: None,
+            ledger_writer: self,
+            waiting: Waiting::Defer { waited: Duration::ZERO },
+            stop: CancellationToken::new(),
+            observer: &|_, _| (),
+            clock: &|| 0,
+        };
+        for (step, outcome) in plan.steps.iter().zip(block_on(executor.run(&plan))) {
+            assert!(step.withheld.is_some() || outcome == Outcome::Done, "{step:?}: {outcome:?}");
+        }
+        plan
+    }
+
+    /// Serves the Service, and checks that nothing is blocked and that no change is left.
+    pub fn converge(&self) -> Plan {
+        let plan = self.apply(Goal::Serve);
+        assert_eq!(blockers(&plan), []);
+        assert_eq!(changes(&self.plan(Goal::Serve)), [""; 0]);
+        plan
+    }
+
+    /// Returns the inbound rules of each security group whose name starts with `prefix`.
+    pub fn rules(&self, prefix: &str) -> Vec<String> {
+        let security_groups = self.account.inventory().security_groups.into_values();
+        let matching =
+            security_groups.filter(|security_group| security_group.name.starts_with(prefix));
+        matching
+            .flat_map(|security_group| security_group.ingress.into_keys())
+            .map(|rule| rule.to_string())
+            .collect()
+    }
+}
+
+#[async_trait]
+impl LedgerWriter for Fixture {
+    async fn record(&self, owner: &Owner, edits: Vec<Edit>) -> Result<Vec<Edit>, LedgerWriteError> {
+        let mut records = self.records.lock();
+        let (record, undo) = records.edited(owner, edits);
+        records.put(owner.clone(), record);
+        Ok(undo)
+    }
+
+    fn check_lock(&self) -> Result<(), LedgerWriteError> {
+        Ok(())
+    }
+}
+
+pub fn adopt_edge() -> Goal {
+    Goal::Adopt(Adoption { load_balancer: "edge".into(), ..Adoption::default() })
+}
+
+pub fn blockers(plan: &Plan) -> Vec<Code> {
+    plan.findings().filter(|finding| finding.blocks()).map(|finding| finding.code).collect()
+}
+
+/// Returns what an apply would do, in order, such as `create listener`.
+pub fn changes(plan: &Plan) -> Vec<String> {
+    let pending = plan.steps.iter().filter(|step| step.is_pending());
+    pending.map(|step| format!("{} {}", step.verb, step.resource.kind.noun())).collect()
+}
+
+/// Returns whether a step of the kind `later` cannot start before one of the kind `earlier` is done.
+/// Each kind is a resource's kind with a part of the step's verb and reason.
+pub fn waits_for(plan: &Plan, later: (Kind, &str), earlier: (Kind, &str)) -> bool {
+    let is = |place: usize, (kind, words): (Kind, &str)| {
+        let step = &plan.steps[place];
+        step.resource.kind == kind && format!("{} {}", step.verb, step.reason).contains(words)
+    };
+    let first = (0..plan.steps.len()).find(|place| is(*place, later)).unwrap();
+    let mut pending = plan.steps[first].after.clone();
+    while let Some(place) = pending.pop() {
+        if is(place, earlier) {
+            return true;
+        }
+        pending.extend(&plan.steps[place].after);
+    }
+    false
+}

@@ -1,0 +1,9 @@
+//! Tests the plan for each kind of resource, over a snapshot and without the binary.
+
+mod fixture;
+mod listener;
+mod load_balancer;
+mod node_rules;
+mod security_group;
+mod target_group;
+mod targets;

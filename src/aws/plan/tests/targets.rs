@@ -1,0 +1,53 @@
+use super::fixture::{Fixture, blockers, waits_for};
+use crate::{
+    engine::Goal,
+    model::{Code, Kind},
+};
+
+fn targets(fixture: &Fixture) -> Vec<String> {
+    let target_groups = fixture.account.inventory().target_groups.into_values();
+    target_groups
+        .flat_map(|target_group| target_group.targets)
+        .map(|target| target.to_string())
+        .collect()
+}
+
+#[test]
+fn the_last_serving_target_stays_until_a_new_one_is_healthy() {
+    let mut fixture = Fixture::serving();
+    fixture.pods = vec!["10.0.12.21"];
+    let plan = fixture.converge();
+    assert!(waits_for(
+        &plan,
+        (Kind::TargetGroup, "deregisters"),
+        (Kind::TargetGroup, "until a new target is healthy")
+    ));
+    assert_eq!(targets(&fixture), ["10.0.12.21:8080"]);
+}
+
+#[test]
+fn only_the_services_own_targets_leave_a_shared_target_group() {
+    let fixture = Fixture::on_edge();
+    fixture.apply(Goal::Destroy);
+    assert_eq!(targets(&fixture), ["10.0.11.99:8080"]);
+}
+
+#[test]
+fn they_follow_the_endpoints_while_the_service_cannot_be_read() {
+    let mut fixture = Fixture::serving();
+    fixture.annotate("healthcheck-interval", "soon");
+    fixture.pods = vec!["10.0.11.21", "10.0.12.21"];
+    assert_eq!(blockers(&fixture.apply(Goal::Serve)), [Code::InvalidService]);
+    assert_eq!(targets(&fixture), ["10.0.11.21:8080", "10.0.12.21:8080"]);
+}
+
+#[test]
+fn none_joins_an_empty_target_group_while_a_blocker_keeps_a_setting_from_taking_effect() {
+    let mut fixture = Fixture::serving();
+    fixture.pods.clear();
+    fixture.converge();
+    fixture.annotate("scheme", "internet-facing");
+    fixture.pods = vec!["10.0.11.21"];
+    assert_eq!(blockers(&fixture.apply(Goal::Serve)), [Code::NeedsReplacement]);
+    assert_eq!(targets(&fixture), [""; 0]);
+}
