@@ -28,6 +28,9 @@ mod exoscale;
 #[cfg(test)]
 mod generated;
 mod k8s;
+mod keyed_lock;
+#[cfg(test)]
+mod layering;
 mod ledger;
 mod model;
 mod reconcile;
@@ -35,5 +38,6 @@ mod report;
 #[cfg(test)]
 mod simulation;
 mod source;
+mod storage;
 
 pub use cli::{Preview, PreviewError, main};

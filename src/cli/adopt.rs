@@ -68,7 +68,7 @@ pub async fn run(mut args: Args, context: &Context) -> Result<Status> {
     });
     let max_deletes = args.planning.limit.max_deletes;
     let mut job = Job::new(context, args.input, args.planning, goal)?;
-    job.order.options.no_wait = args.wait.no_wait;
+    job.plan_request.options.no_wait = args.wait.no_wait;
     if let Some(format) = args.dry.format() {
         let plan = job.preview().await?;
         plan::print(&plan, format)?;

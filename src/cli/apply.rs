@@ -57,8 +57,8 @@ pub async fn run(args: Args, context: &Context) -> Result<Status> {
     };
 
     let saved = load(path)?;
-    let mut job = Job::resume(context, saved.order.clone(), saved.piped.clone())?;
-    job.order.options.detail = true;
+    let mut job = Job::resume(context, saved.request.clone(), saved.piped.clone())?;
+    job.plan_request.options.detail = true;
     let planner = async |records: &_| {
         let plan = job.plan(records).await?;
         let hint = || format!("make it again with `lbctl plan --out {}`", path.display());

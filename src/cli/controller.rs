@@ -4,7 +4,6 @@ use std::{env, io, net::SocketAddr, process, sync::Arc, time::Duration};
 
 use clap::{ValueEnum, value_parser};
 use tokio::net::TcpListener;
-use tokio_util::sync::CancellationToken;
 use tracing_subscriber::EnvFilter;
 
 use super::{
@@ -74,7 +73,9 @@ pub async fn run(args: Args, context: &Context) -> Result<Status> {
         context.needs_aws("the sidecar")?;
     }
     start_log(args.log_format)?;
-    let stop = stop_on_signal()?;
+    let stop = super::interrupt::on_signal(|| {
+        tracing::info!("stopping once the writes in hand have finished")
+    })?;
     let metrics = Arc::new(Metrics::default());
     let cluster = Cluster::connect(config.context.as_deref()).await?;
     let reconciler = context.observed_reconciler(metrics.clone())?;
@@ -127,22 +128,4 @@ fn start_log(format: LogFormat) -> Result<()> {
         LogFormat::Json => log.json().flatten_event(true).try_init(),
     };
     started.map_err(|error| Error::new(format!("cannot start the log: {error}")))
-}
-
-fn stop_on_signal() -> io::Result<CancellationToken> {
-    #[cfg(unix)]
-    let mut terminate = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())?;
-    #[cfg(windows)]
-    let mut terminate = tokio::signal::windows::ctrl_shutdown()?;
-    let stop = CancellationToken::new();
-    let guard = stop.clone().drop_guard();
-    tokio::spawn(async move {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = tokio::signal::ctrl_c() => {}
-        }
-        tracing::info!("stopping once the writes in hand have finished");
-        drop(guard);
-    });
-    Ok(stop)
 }

@@ -29,7 +29,7 @@ enum Drawing {
 
 pub async fn run(args: Args, context: &Context) -> Result<Status> {
     let mut job = Job::new(context, args.input, Planning::default(), Goal::Serve)?;
-    job.order.options.detail = true;
+    job.plan_request.options.detail = true;
     let plan = job.preview().await?;
     let graphs: Vec<_> = plan.sections.values().flat_map(|section| &section.graph).collect();
     terminal::print(match args.drawing {

@@ -1,56 +1,60 @@
-//! Ctrl-C, and the signal with which CI systems cancel a job.
+//! Catches Ctrl-C, and the signal with which Kubernetes and CI systems stop a process.
+
+use std::io;
 
 use tokio_util::sync::CancellationToken;
 
 use super::{Status, terminal};
 
-/// From now on the first signal cancels the token, and the second ends the process.
-pub fn watch() -> CancellationToken {
-    let stop = CancellationToken::new();
-    // Where signals cannot be caught they end the process, which the next run recovers from.
-    let Ok(mut signals) = Signals::catch() else { return stop };
-    let first = stop.clone();
+/// From now on the first signal calls `announce` and cancels the token, and the second ends the process.
+pub fn on_signal(announce: fn()) -> io::Result<CancellationToken> {
+    let (mut signals, stop) = (Signals::catch()?, CancellationToken::new());
+    let token = stop.clone();
     tokio::spawn(async move {
         signals.next().await;
-        terminal::note(
-            "\nStopping once the writes in hand have ended. Press Ctrl-C again to quit now.",
-        );
-        first.cancel();
+        announce();
+        token.cancel();
         signals.next().await;
         std::process::exit(Status::Failed as i32);
     });
-    stop
+    Ok(stop)
+}
+
+/// Does the same for a command that writes.
+pub fn watch() -> CancellationToken {
+    let announce = || {
+        terminal::note(
+            "\nStopping once the writes in hand have ended. Press Ctrl-C again to quit now.",
+        )
+    };
+    // Where signals cannot be caught they end the process, which the next run recovers from.
+    on_signal(announce).unwrap_or_default()
 }
 
 #[cfg(unix)]
-struct Signals([tokio::signal::unix::Signal; 2]);
+struct Signals(tokio::signal::unix::Signal, tokio::signal::unix::Signal);
 
-#[cfg(unix)]
+#[cfg(windows)]
+struct Signals(tokio::signal::windows::CtrlC, tokio::signal::windows::CtrlShutdown);
+
 impl Signals {
-    fn catch() -> std::io::Result<Self> {
+    #[cfg(unix)]
+    fn catch() -> io::Result<Self> {
         use tokio::signal::unix::{SignalKind, signal};
-        Ok(Self([signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?]))
+        Ok(Self(signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?))
+    }
+
+    #[cfg(windows)]
+    fn catch() -> io::Result<Self> {
+        use tokio::signal::windows::{ctrl_c, ctrl_shutdown};
+        Ok(Self(ctrl_c()?, ctrl_shutdown()?))
     }
 
     async fn next(&mut self) {
-        let [interrupt, terminate] = &mut self.0;
+        let Self(interrupt, terminate) = self;
         tokio::select! {
             _ = interrupt.recv() => {}
             _ = terminate.recv() => {}
         }
-    }
-}
-
-#[cfg(windows)]
-struct Signals(tokio::signal::windows::CtrlC);
-
-#[cfg(windows)]
-impl Signals {
-    fn catch() -> std::io::Result<Self> {
-        tokio::signal::windows::ctrl_c().map(Self)
-    }
-
-    async fn next(&mut self) {
-        self.0.recv().await;
     }
 }

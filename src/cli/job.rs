@@ -26,7 +26,7 @@ use crate::{
 /// One goal for some Services. Files are read once, and the cluster afresh for each plan.
 pub struct Job<'a> {
     context: &'a Context,
-    pub order: PlanRequest,
+    pub plan_request: PlanRequest,
     /// What the files hold, if there are any.
     manifests: Option<Objects>,
     makers: Makers,
@@ -51,7 +51,7 @@ impl<'a> Job<'a> {
                 "pass -f FILE for manifests, --service NAMESPACE/NAME for one in the cluster, or -A for all",
             ));
         }
-        let order = PlanRequest {
+        let plan_request = PlanRequest {
             goal,
             live: files.is_empty() || config.context.is_some(),
             files,
@@ -62,31 +62,31 @@ impl<'a> Job<'a> {
             },
             terraform_state: planning.terraform.or_configured(&config),
         };
-        Self::resume(context, order, None)
+        Self::resume(context, plan_request, None)
     }
 
     /// `piped` stands in for files of which one was standard input.
     pub fn resume(
         context: &'a Context,
-        order: PlanRequest,
+        plan_request: PlanRequest,
         piped: Option<Objects>,
     ) -> Result<Self> {
         let manifests = match piped {
-            None if !order.files.is_empty() => Some(manifest::load(&order.files)?),
+            None if !plan_request.files.is_empty() => Some(manifest::load(&plan_request.files)?),
             piped => piped,
         };
-        let makers = terraform::makers(&order.terraform_state)?;
-        Ok(Self { context, order, manifests, makers })
+        let makers = terraform::makers(&plan_request.terraform_state)?;
+        Ok(Self { context, plan_request, manifests, makers })
     }
 
     /// The manifests, if they cannot be read a second time.
     pub fn piped(&self) -> Option<&Objects> {
-        self.manifests.as_ref().filter(|_| self.order.files.iter().any(|file| file == "-"))
+        self.manifests.as_ref().filter(|_| self.plan_request.files.iter().any(|file| file == "-"))
     }
 
     /// Its ledger. It fails, with the way out, if that is a cluster's and no cluster is set.
     pub async fn ledger_backend(&self) -> Result<LedgerBackend> {
-        if !self.order.live {
+        if !self.plan_request.live {
             return Ok(LedgerBackend::Files);
         }
         let hint = "or work from manifests alone, with -f and no --context";
@@ -131,12 +131,12 @@ impl<'a> Job<'a> {
         if let Some(&first) = unreadable.iter().flatten().next() {
             return Err(first.clone().into());
         }
-        if matches!(self.order.goal, Goal::Adopt(_)) {
+        if matches!(self.plan_request.goal, Goal::Adopt(_)) {
             exactly_one(&services)?;
         }
-        if self.order.live && !services.is_empty() {
+        if self.plan_request.live && !services.is_empty() {
             let mut planned = services.clone();
-            if let Goal::Adopt(adoption) = &self.order.goal {
+            if let Goal::Adopt(adoption) = &self.plan_request.goal {
                 planned.extend(adoption.from_service.clone());
             }
             let given = planned.iter().filter_map(|id| objects.services.get(id));
@@ -145,9 +145,9 @@ impl<'a> Job<'a> {
             self.context.cluster().await?.add_backends(&mut objects, &fed_by).await?;
         }
         Ok(Request {
-            goals: services.into_iter().map(|id| (id, self.order.goal.clone())).collect(),
+            goals: services.into_iter().map(|id| (id, self.plan_request.goal.clone())).collect(),
             objects,
-            options: self.order.options,
+            options: self.plan_request.options,
             makers: self.makers.clone(),
             now: jiff::Timestamp::now().as_second(),
         })
@@ -156,7 +156,7 @@ impl<'a> Job<'a> {
     async fn objects(&self) -> Result<Objects> {
         let in_cluster = async || Result::Ok(self.context.cluster().await?.services().await?);
         let Some(manifests) = &self.manifests else { return in_cluster().await };
-        if !self.order.live {
+        if !self.plan_request.live {
             return Ok(manifests.clone());
         }
         let mut objects = in_cluster().await?;
@@ -173,7 +173,7 @@ impl<'a> Job<'a> {
     fn services(&self, objects: &Objects, records: &Records) -> Result<BTreeSet<ServiceId>> {
         let given = &self.manifests.as_ref().unwrap_or(objects).services;
         let recorded = |id: &ServiceId| records.has(id);
-        let named = &self.order.services;
+        let named = &self.plan_request.services;
         if let Some(id) = named.iter().find(|id| !given.contains_key(id) && !recorded(id)) {
             return Err(self.missing(id, given.keys().chain(records.services())));
         }

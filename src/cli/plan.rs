@@ -42,7 +42,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Status> {
     let max_deletes = args.planning.limit.max_deletes;
     let goal = if args.destroy { Goal::Destroy } else { Goal::Serve };
     let mut job = Job::new(context, args.input, args.planning, goal)?;
-    job.order.options.detail = args.out.is_some();
+    job.plan_request.options.detail = args.out.is_some();
     if let Some(path) = &args.out {
         terminal::check_out(path, "saved plan", Saved::is_one)?;
     }
@@ -54,7 +54,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Status> {
         terminal::note(format!("Applying this needs --max-deletes {deleted}."));
     }
     if let Some(path) = &args.out {
-        let saved = Saved::new(&plan, job.order.clone(), job.piped().cloned(), max_deletes);
+        let saved = Saved::new(&plan, job.plan_request.clone(), job.piped().cloned(), max_deletes);
         terminal::save(path, &saved.to_toml()?)?;
         terminal::note(format!("Saved. To carry it out: lbctl apply {}", path.display()));
     }

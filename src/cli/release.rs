@@ -32,7 +32,7 @@ pub struct Args {
 
 pub async fn run(args: Args, context: &Context) -> Result<Status> {
     let mut job = Job::new(context, args.input, args.planning, Goal::Release(args.to))?;
-    job.order.options.no_wait = args.wait.no_wait;
+    job.plan_request.options.no_wait = args.wait.no_wait;
     if let Some(format) = args.dry.format() {
         let plan = job.preview().await?;
         plan::print(&plan, format)?;

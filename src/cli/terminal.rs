@@ -47,13 +47,7 @@ pub async fn confirm(question: &str) -> Result<()> {
 
 /// Replaces a file whole, or not at all.
 pub fn save(path: &Path, text: &str) -> Result<()> {
-    let write = || {
-        let directory = path.parent().filter(|parent| parent != &Path::new(""));
-        let mut file = tempfile::NamedTempFile::new_in(directory.unwrap_or(Path::new(".")))?;
-        file.write_all(text.as_bytes())?;
-        file.persist(path).map(drop).map_err(|failure| failure.error)
-    };
-    write().map_err(|error: io::Error| {
+    crate::storage::replace_file(path, text).map_err(|error: io::Error| {
         Error::new(format!("cannot write {}: {}", path.display(), cause(&error)))
     })
 }

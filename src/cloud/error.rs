@@ -12,6 +12,8 @@ pub enum ErrorKind {
     Throttled,
     /// The resource, or one that the call names, does not exist or is not visible yet.
     NotFound,
+    /// The call names something that lbctl never creates, such as a certificate, and that does not exist.
+    InputNotFound,
     /// The name, port or rule is taken.
     Duplicate,
     /// Something still holds the resource.

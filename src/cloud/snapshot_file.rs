@@ -6,7 +6,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde::{Serialize, de::DeserializeOwned};
+
+use crate::storage;
 
 #[derive(Debug, thiserror::Error)]
 pub enum SnapshotError {
@@ -54,11 +56,6 @@ pub fn decode<T: DeserializeOwned>(
     known: u32,
     version: impl Fn(&T) -> u32,
 ) -> Result<T, SnapshotError> {
-    #[derive(Deserialize)]
-    struct Header {
-        version: u32,
-    }
-
     let unreadable = |error: toml::de::Error| {
         let offset = error.span().map_or(0, |span| span.start);
         SnapshotError::at(path, text, offset, error.message().to_owned())
@@ -67,7 +64,7 @@ pub fn decode<T: DeserializeOwned>(
     // A newer file may well fail to parse, and its version is then the better explanation.
     let found = match &parsed {
         Ok(inventory) => version(inventory),
-        Err(_) => toml::from_str::<Header>(text).map_err(unreadable)?.version,
+        Err(_) => toml::from_str::<storage::VersionHeader>(text).map_err(unreadable)?.version,
     };
     if found > known {
         return Err(SnapshotError::Newer { path: path.to_owned(), found, known });
@@ -78,18 +75,8 @@ pub fn decode<T: DeserializeOwned>(
 /// Replaces the file in one step, so that a crash leaves the old estate or the new.
 pub fn save(inventory: &impl Serialize, path: &Path) -> Result<(), SnapshotError> {
     let text = toml::to_string(inventory)?;
-    let replace = || {
-        let folder = path.parent().filter(|folder| *folder != Path::new(""));
-        let folder = folder.unwrap_or(Path::new("."));
-        fs::create_dir_all(folder)?;
-        let mut file = tempfile::NamedTempFile::new_in(folder)?;
-        file.write_all(text.as_bytes())?;
-        if let Ok(old) = fs::metadata(path) {
-            file.as_file().set_permissions(old.permissions())?;
-        }
-        file.as_file().sync_all()?;
-        file.persist(path)?;
-        Ok(())
-    };
-    replace().map_err(|cause| SnapshotError::Write { path: path.to_owned(), cause })
+    let created = path.parent().map_or(Ok(()), fs::create_dir_all);
+    created
+        .and_then(|()| storage::replace_file(path, &text))
+        .map_err(|cause| SnapshotError::Write { path: path.to_owned(), cause })
 }

@@ -11,8 +11,8 @@ use futures::future::join_all;
 
 use super::{
     leader::LeaderContext,
-    publish::ServiceEvent,
     schedule::{ErrorClass, pause_after},
+    status::ServiceEvent,
     store::Name,
 };
 use crate::{

@@ -8,9 +8,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     Controller,
-    publish::StatusQueue,
+    status::StatusQueue,
     store::{Store, WatchedService},
-    work::Waits,
+    waits::Waits,
 };
 use crate::{
     engine::{Goal, Options, Request},

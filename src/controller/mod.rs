@@ -16,9 +16,11 @@ mod publish;
 mod schedule;
 mod server;
 mod sidecar;
+mod status;
 mod store;
 #[cfg(test)]
 mod testing;
+mod waits;
 mod work;
 
 use std::{pin::pin, sync::Arc, time::Duration};

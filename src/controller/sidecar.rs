@@ -6,7 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{leader::LeaderContext, publish::ServiceEvent, work::execute};
+use super::{leader::LeaderContext, status::ServiceEvent, work::execute};
 use crate::{
     aws::spec::{OtherController, other_controller},
     cloud::{CloudError, Priority},

@@ -33,9 +33,7 @@ pub struct Request {
     pub now: i64,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-#[serde(rename_all = "kebab-case")]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Goal {
     /// Make the cloud as the Service asks.
     Serve,
@@ -60,12 +58,9 @@ impl Goal {
     }
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-#[serde(rename_all = "kebab-case")]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Adoption {
     /// The load balancer's ARN, id or name.
-    #[serde(rename = "balancer")]
     pub load_balancer: String,
     /// `--owned`, with what happens when the Service goes. Absent for a shared adoption.
     pub owned: Option<OnDelete>,
@@ -100,9 +95,7 @@ pub enum Successor {
     Lbc,
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-#[serde(default, rename_all = "kebab-case")]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Options {
     pub consent: Consent,
     pub no_tags: bool,
@@ -111,20 +104,16 @@ pub struct Options {
     /// A hand-over need not wait for LBC's caches to expire: it was restarted, or is not running.
     pub no_wait: bool,
     /// Also work out each Service's graph and basis, which few callers need.
-    #[serde(skip)]
     pub detail: bool,
 }
 
 /// Who stands behind a request, which decides what it may adopt.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-#[serde(rename_all = "kebab-case")]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Consent {
     /// An operator named these Services.
     Operator,
     /// The controller or `-A`: only what tags or `lbctl.toml` allow.
     #[default]
-    #[serde(rename = "standing")]
     Unattended,
 }
 

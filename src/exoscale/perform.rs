@@ -1,11 +1,6 @@
 //! Carries out a write: looks first, sends only what is still needed, and checks a create.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::{Arc, Weak},
-};
-
-use tokio::sync::{Mutex, OwnedMutexGuard};
+use std::collections::BTreeMap;
 
 use super::{
     api::{Api, Call, Ended, LoadBalancerUpdate},
@@ -22,19 +17,7 @@ use crate::{
 
 /// Lets one write at a time at each load balancer. Exoscale runs one operation on it at a time,
 /// and labels can only be replaced as a whole.
-#[derive(Default)]
-pub struct LoadBalancerLocks(Mutex<HashMap<LoadBalancerId, Weak<Mutex<()>>>>);
-
-impl LoadBalancerLocks {
-    async fn take(&self, load_balancer: &LoadBalancerId) -> OwnedMutexGuard<()> {
-        let mut locks = self.0.lock().await;
-        locks.retain(|_, turn| turn.strong_count() > 0);
-        let turn = locks.get(load_balancer).and_then(Weak::upgrade).unwrap_or_default();
-        locks.insert(load_balancer.clone(), Arc::downgrade(&turn));
-        drop(locks);
-        turn.lock_owned().await
-    }
-}
+pub type LoadBalancerLocks = crate::keyed_lock::KeyedLock<LoadBalancerId>;
 
 pub async fn perform(api: &dyn Api, locks: &LoadBalancerLocks, write: &Write) -> Result<Progress> {
     let id = match write {
@@ -45,7 +28,7 @@ pub async fn perform(api: &dyn Api, locks: &LoadBalancerLocks, write: &Write) ->
         | Write::UpdateListener { load_balancer, .. }
         | Write::DeleteListener { load_balancer, .. } => load_balancer,
     };
-    let _turn = locks.take(id).await;
+    let _guard = locks.lock(id).await;
     let is_delete = matches!(write, Write::DeleteLoadBalancer(_) | Write::DeleteListener { .. });
     let now = match api.load_balancer(id).await? {
         Some(now) if !now.state.is_settled() => {

@@ -15,6 +15,7 @@ use super::{Candidate, LedgerError, Locked, OnWait, Record, Records, Store, Writ
 use crate::{
     k8s::client::lease::LeaseGuard,
     model::{LedgerId, Owner},
+    storage::{replace_file, sync_parent},
 };
 
 const ID: &str = "ledger.json";
@@ -132,7 +133,7 @@ impl Directory {
 
     fn save_id(&self, id: &LedgerId) -> Result<(), LedgerError> {
         let path = self.0.join(ID);
-        replace(&path, &format::encode_id(id))
+        replace_file(&path, &format::encode_id(id))
             .and_then(|()| sync_parent(&self.0.canonicalize()?))
             .map_err(LedgerError::file("write", &path))
     }
@@ -144,7 +145,7 @@ impl Directory {
             return removed.map_err(LedgerError::file("remove", &path));
         }
         let text = format::encode_record(owner, record);
-        replace(&path, &text).map_err(LedgerError::file("write", &path))
+        replace_file(&path, &text).map_err(LedgerError::file("write", &path))
     }
 }
 
@@ -219,22 +220,5 @@ fn if_present<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
     match outcome {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
         other => other.map(Some),
-    }
-}
-
-/// Atomic and durable. The draft has a fixed name, so the next write clears what a crash left.
-fn replace(path: &Path, text: &str) -> io::Result<()> {
-    let draft = path.with_extension("draft");
-    let mut file = File::create(&draft)?;
-    file.write_all(text.as_bytes())?;
-    file.sync_all()?;
-    fs::rename(&draft, path)?;
-    sync_parent(path)
-}
-
-fn sync_parent(path: &Path) -> io::Result<()> {
-    match path.parent() {
-        Some(parent) if cfg!(unix) => File::open(parent)?.sync_all(),
-        _ => Ok(()),
     }
 }

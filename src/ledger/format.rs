@@ -89,18 +89,12 @@ fn encode(document: &impl Serialize) -> String {
 
 /// Reads the version first, so that a newer format is not taken for a broken one.
 fn decode<T: DeserializeOwned>(place: &str, text: &[u8], known: u32) -> Result<T, LedgerError> {
-    #[derive(Deserialize)]
-    #[serde(expecting = "an object with a version")]
-    struct Header {
-        version: u32,
-    }
-
     let corrupt = |error: serde_json::Error| {
         let (line, column) = (error.line(), error.column());
         let problem = error.to_string().replace(&format!(" at line {line} column {column}"), "");
         LedgerError::Corrupt { place: format!("{place}:{line}"), problem }
     };
-    match serde_json::from_slice::<Header>(text).map_err(corrupt)?.version {
+    match serde_json::from_slice::<crate::storage::VersionHeader>(text).map_err(corrupt)?.version {
         found if found > known => Err(LedgerError::Newer { place: place.to_owned(), found, known }),
         _ => serde_json::from_slice(text).map_err(corrupt),
     }

@@ -1,10 +1,10 @@
 //! A ledger whose lock is held: its records in memory, and edits written through to the store.
 
-use std::{collections::HashMap, future::pending, sync::Arc};
+use std::{future::pending, sync::Arc};
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use tokio::sync::{Mutex as Turn, RwLock};
+use tokio::sync::RwLock;
 use tokio_util::sync::CancellationToken;
 
 use super::{Edit, LedgerError, LedgerWriteError, LedgerWriter, Record, Records, Writer};
@@ -16,8 +16,8 @@ struct Shared {
     writer: Box<dyn Writer>,
     /// Only ever what the store has confirmed.
     records: Mutex<Arc<Records>>,
-    /// A queue for each holder that is being edited.
-    turns: Mutex<HashMap<Owner, Arc<Turn<()>>>>,
+    /// Edits to one owner's record are made one at a time.
+    record_locks: crate::keyed_lock::KeyedLock<Owner>,
     /// Shared by the writes in hand, so that unlocking can wait for them.
     writing: RwLock<()>,
     /// Cancelled by unlocking, and once `records` cannot be trusted.
@@ -29,7 +29,7 @@ impl Locked {
         Self(Arc::new(Shared {
             writer: Box::new(writer),
             records: Mutex::new(Arc::new(records)),
-            turns: Mutex::default(),
+            record_locks: Default::default(),
             writing: RwLock::default(),
             ended: CancellationToken::new(),
         }))
@@ -67,11 +67,11 @@ impl Locked {
 #[async_trait]
 impl LedgerWriter for Locked {
     async fn record(&self, owner: &Owner, edits: Vec<Edit>) -> Result<Vec<Edit>, LedgerWriteError> {
-        let turn = self.0.turn_of(owner).lock_owned().await;
+        let guard = self.0.record_locks.lock(owner).await;
         let (shared, owner) = (Arc::clone(&self.0), owner.clone());
         // In a task of its own, so that a caller who gives up cannot part memory from the store.
         let write = tokio::spawn(async move {
-            let _turn = turn;
+            let _guard = guard;
             shared.edit(owner, edits).await
         });
         Ok(write.await.map_err(|error| LedgerWriteError(error.to_string()))??)
@@ -93,12 +93,6 @@ impl Shared {
         let held =
             !self.ended.is_cancelled() && self.writer.lease_guard().is_none_or(LeaseGuard::is_safe);
         if held { Ok(()) } else { Err(LedgerError::Lapsed) }
-    }
-
-    fn turn_of(&self, owner: &Owner) -> Arc<Turn<()>> {
-        let mut turns = self.turns.lock();
-        turns.retain(|_, turn| Arc::strong_count(turn) > 1);
-        Arc::clone(turns.entry(owner.clone()).or_default())
     }
 
     async fn edit(&self, owner: Owner, edits: Vec<Edit>) -> Result<Vec<Edit>, LedgerError> {

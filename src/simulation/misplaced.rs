@@ -7,12 +7,14 @@ use std::{collections::BTreeMap, path::Path, sync::Arc};
 use futures::executor::block_on;
 
 use super::{
-    checks::{CheckResult, ensure},
     cluster::Cluster,
     history::Churn,
     network::{Backend, ServiceRef},
     workload::Phase,
-    world::World,
+    world::{
+        World,
+        checks::{CheckResult, ensure},
+    },
 };
 use crate::{
     aws,

@@ -4,7 +4,7 @@
 
 mod call_failures;
 mod campaign;
-mod checks;
+
 mod cluster;
 mod fingerprint;
 mod gateway;

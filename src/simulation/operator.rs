@@ -5,18 +5,18 @@ use std::{collections::BTreeMap, sync::Arc};
 use parking_lot::Mutex;
 
 use super::{
-    checks::Permission,
     history::{Command, Edit, Event, LoadBalancerChoice, Run},
     network::{CLUSTERS, ServiceRef},
     run::Process,
     workload::{Phase, Workload},
-    world::{World, tagged_for},
+    world::{World, checks::Permission, tagged_for},
 };
 use crate::{
     engine::{Adoption, Goal, apply::Outcome, saved::Outline},
+    k8s::metadata,
     ledger::OnDelete,
     model::{Owner, ServiceId, tags},
-    reconcile::Plan,
+    reconcile::{ClaimedService, Plan, ReconcileAction},
 };
 
 pub struct Report {
@@ -83,6 +83,7 @@ impl World {
         let asked = ServiceRef::all_in(run.service_ref.cluster)
             .filter(|service_ref| all || *service_ref == run.service_ref);
         let goal = |service_ref: ServiceRef| match (run.command, self.workload(service_ref)) {
+            (Command::Reconcile, _) => self.goal_of_controller(service_ref),
             (Command::Destroy, _) => Some(Goal::Destroy),
             (Command::Release, _) => Some(Goal::Release(None)),
             (_, Some(workload)) => self.goal(workload, run.command),
@@ -93,6 +94,31 @@ impl World {
                 .then_some(Goal::Destroy),
         };
         asked.filter_map(|service_ref| Some((service_ref, goal(service_ref)?))).collect()
+    }
+
+    /// Asks the controller's own decision, of the Service as the controller would have marked it.
+    fn goal_of_controller(&self, service_ref: ServiceRef) -> Option<Goal> {
+        let service = self.workload(service_ref).map(|workload| {
+            let mut service = workload.service();
+            if workload.phase != Phase::Released {
+                service.finalizers.push(metadata::FINALIZER.to_owned());
+            }
+            if matches!(workload.phase, Phase::Releasing | Phase::Released) {
+                service.annotations.insert(metadata::MANAGED.to_owned(), false.to_string());
+            }
+            service
+        });
+        let claimed = service.as_ref().map(|service| ClaimedService {
+            service,
+            claimed_class: None,
+            claimed_by: None,
+        });
+        let cluster = &self.clusters[service_ref.cluster];
+        match ReconcileAction::of(claimed, cluster.records.of(&service_ref.id()), &cluster.config) {
+            // Releasing a Service without a record writes nothing, and ends as the removal of its finalizer.
+            ReconcileAction::RemoveFinalizer => Some(Goal::Release(None)),
+            action => action.goal(),
+        }
     }
 
     fn goal(&self, workload: &Workload, command: Command) -> Option<Goal> {

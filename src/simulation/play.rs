@@ -8,12 +8,14 @@ use std::{
 use parking_lot::{Mutex, MutexGuard};
 
 use super::{
-    checks::{CheckResult, Violation, ensure},
     history::{Churn, Command, Edit, Event, History, Run},
     network::{CLUSTERS, ServiceRef},
     operator::{operate, preview},
     workload::{ON_DELETE, Phase, Workload},
-    world::World,
+    world::{
+        World,
+        checks::{CheckResult, Violation, ensure},
+    },
 };
 use crate::{
     aws::model::Write,

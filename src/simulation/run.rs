@@ -9,10 +9,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     call_failures::CallFailures,
-    checks::Permission,
     gateway::{Gateway, give_way},
     history::{Command, Run},
-    world::World,
+    world::{World, checks::Permission},
 };
 use crate::{
     aws,

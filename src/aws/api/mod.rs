@@ -2,6 +2,7 @@
 
 #[cfg(test)]
 mod contract;
+mod error_code;
 mod sdk;
 pub mod snapshot;
 

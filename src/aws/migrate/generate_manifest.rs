@@ -68,9 +68,9 @@ pub fn generate_manifest(
 
 /// The listeners that one Service can describe: it has one target type, and one way of doing TLS.
 fn mappings(details: &LoadBalancerDetails) -> Vec<PortMapping<'_>> {
-    let all = details.listeners.values().map(|listener| &listener.it);
+    let all = details.listeners.values().map(|listener| &listener.resource);
     let mut mappings: Vec<PortMapping<'_>> =
-        all.filter_map(|it| Some((it, &details.target_group_behind(it)?.it))).collect();
+        all.filter_map(|it| Some((it, &details.target_group_behind(it)?.resource))).collect();
     mappings.retain(|(listener, target_group)| {
         let protocols = [listener.settings.protocol, target_group.shape.protocol];
         let is_plain = protocols[0] == protocols[1] || protocols == [Protocol::Tls, Protocol::Tcp];
@@ -132,7 +132,7 @@ fn skeleton(
 
 /// Those that shape the Service's ports. `fit` adds the rest.
 fn annotations(details: &LoadBalancerDetails, mappings: &[PortMapping<'_>]) -> Annotations {
-    let load_balancer = &details.load_balancer.it;
+    let load_balancer = &details.load_balancer.resource;
     let with = |wanted: fn(Protocol) -> bool| {
         mappings.iter().filter(move |it| wanted(it.0.settings.protocol))
     };

@@ -125,8 +125,8 @@ fn tag_for_lbc(
         pairs.into_iter().map(|(key, value)| (key.to_owned(), value)).collect()
     };
     let target_groups = details.listeners.iter().filter_map(|(port, listener)| {
-        let target_group = details.target_group_behind(&listener.it)?;
-        Some((&target_group.it.arn, &target_group.tags, tracking(format!("{id}:{port}"))))
+        let target_group = details.target_group_behind(&listener.resource)?;
+        Some((&target_group.resource.arn, &target_group.tags, tracking(format!("{id}:{port}"))))
     });
     let load_balancer =
         (details.arn(), &details.load_balancer.tags, tracking("LoadBalancer".to_owned()));
@@ -178,7 +178,7 @@ fn for_lbc_alone(service: &Service, spec: &Spec, details: &LoadBalancerDetails) 
     let mut put = |key: &dyn ToString, value: Option<String>| all.put(&key.to_string(), value);
     // With groups of its own LBC would swap them in before it opens the nodes to them.
     if let Some(security_groups) =
-        infer_annotations::listed(&details.load_balancer.it.security_groups)
+        infer_annotations::listed(&details.load_balancer.resource.security_groups)
     {
         put(&keys::SECURITY_GROUPS, Some(security_groups));
         put(&keys::MANAGE_RULES, Some(spec.security.node_rules.to_string()));
@@ -216,7 +216,7 @@ fn move_to_lbc(
         service: service.id.clone(),
         migration: migration.into(),
         to: Phase::Final,
-        address: Some(details.load_balancer.it.dns_name.clone()),
+        address: Some(details.load_balancer.resource.dns_name.clone()),
     };
     let step = draft.final_step(
         Verb::Release,

@@ -44,8 +44,8 @@ impl LbcCheck<'_> {
         self.check_load_balancer(&mut all);
         let mut used = BTreeSet::new();
         for mapping in mappings(&self.inferred.spec, self.details) {
-            let of = self.name(&mapping.target_group.it.arn, &mapping.target_group.tags);
-            if !used.insert(&mapping.target_group.it.arn) {
+            let of = self.name(&mapping.target_group.resource.arn, &mapping.target_group.tags);
+            if !used.insert(&mapping.target_group.resource.arn) {
                 let message = "two ports use it, and LBC would replace it on one";
                 all.push(blocker(&of, message, "give each port a target group of its own"));
             }
@@ -108,7 +108,7 @@ impl LbcCheck<'_> {
             all.push(blocker(&of, message, "have the others leave it first"));
         }
         for (port, listener) in &details.listeners {
-            let of = self.name(&listener.it.arn, &listener.tags);
+            let of = self.name(&listener.resource.arn, &listener.tags);
             if !self.inferred.spec.ports.contains_key(port) {
                 let message = "it is on no port of the Service, so LBC would delete it";
                 all.push(blocker(
@@ -116,7 +116,7 @@ impl LbcCheck<'_> {
                     message,
                     "add the port to the Service, or delete the listener",
                 ));
-            } else if details.target_group_behind(&listener.it).is_none() {
+            } else if details.target_group_behind(&listener.resource).is_none() {
                 let message = "it forwards to several target groups, which LBC would replace";
                 all.push(blocker(&of, message, "forward to one for the hand-over"));
             }
@@ -137,7 +137,7 @@ impl LbcCheck<'_> {
 
     fn check_shape(&self, mapping: &PortMapping<'_>, of: &Resource, all: &mut Vec<Finding>) {
         let (shape, has_ipv6) =
-            (&mapping.target_group.it.shape, self.service.families.contains(&Family::Ipv6));
+            (&mapping.target_group.resource.shape, self.service.families.contains(&Family::Ipv6));
         let family = if has_ipv6 { Family::Ipv6 } else { Family::Ipv4 };
         let fields = [
             ("protocol", shape.protocol.into_str(), mapping.backend.protocol.into_str()),
@@ -165,12 +165,12 @@ impl LbcCheck<'_> {
         if let Some(listener) = listener.filter(|_| !lost.is_empty()) {
             let message = format!("LBC would remove {lost}, which the Service does not list");
             let remedy = "add each to aws-load-balancer-ssl-cert, or take it off the listener";
-            all.push(blocker(&self.name(&listener.it.arn, &listener.tags), message, remedy));
+            all.push(blocker(&self.name(&listener.resource.arn, &listener.tags), message, remedy));
         }
     }
 
     fn check_members(&self, mapping: &PortMapping<'_>, of: &Resource, all: &mut Vec<Finding>) {
-        let arn = &mapping.target_group.it.arn;
+        let arn = &mapping.target_group.resource.arn;
         let entry = self.record.resources.values().find(|entry| entry.id == of.id);
         let is_ours = |field: &Field| entry.is_some_and(|it| it.claims.contains_key(field));
         let targets = self.details.targets.get(arn).into_iter().flat_map(|targets| targets.keys());

@@ -39,7 +39,7 @@ pub struct PortMapping<'a> {
 /// Leaves out ports without a listener, and listeners with several target groups.
 pub fn mappings<'a>(spec: &'a Spec, details: &'a LoadBalancerDetails) -> Vec<PortMapping<'a>> {
     let mapping = |(number, port): (&u16, &'a ListenerSpec)| {
-        let listener = &details.listeners.get(number)?.it;
+        let listener = &details.listeners.get(number)?.resource;
         Some(PortMapping {
             port,
             backend: port.backends().next()?,
@@ -88,7 +88,7 @@ struct Inference {
 impl Inference {
     fn of(spec: &Spec, details: &LoadBalancerDetails) -> Self {
         let (mut all, mappings) = (Self::default(), mappings(spec, details));
-        let load_balancer = &details.load_balancer.it;
+        let load_balancer = &details.load_balancer.resource;
         all.state(keys::SCHEME, [(spec.scheme.stated, load_balancer.scheme)]);
         all.state(
             keys::ADDRESS_TYPE,
@@ -99,7 +99,7 @@ impl Inference {
             mappings.iter().map(|PortMapping { backend, target_group, .. }| {
                 (
                     backend.target_type_stated.then_some(backend.target_source.target_type),
-                    target_group.it.shape.target_type,
+                    target_group.resource.shape.target_type,
                 )
             }),
         );
@@ -129,7 +129,7 @@ impl Inference {
     fn health(&mut self, mappings: &[PortMapping<'_>]) {
         let sides = || {
             mappings.iter().map(|it| {
-                (&it.backend.health, &it.backend.default_health, &it.target_group.it.health)
+                (&it.backend.health, &it.backend.default_health, &it.target_group.resource.health)
             })
         };
         macro_rules! state {

@@ -34,7 +34,7 @@ pub(super) fn to_take_over(
         let remedy = "give a second Service a load balancer of its own, and move DNS";
         object(Code::OtherController, "EKS Auto Mode cannot be made to let go", remedy);
     }
-    let name = &details.load_balancer.it.dns_name;
+    let name = &details.load_balancer.resource.dns_name;
     if let Some(other) = service.published.as_ref().filter(|it| !it.eq_ignore_ascii_case(name)) {
         let message = format!("it is at {other} today, and {} is at {name}", details.arn().name());
         object(

@@ -47,7 +47,7 @@ pub fn resource(
     let port = details
         .listeners
         .iter()
-        .find(|(_, listener)| *listener.it.arn == *part.id())
+        .find(|(_, listener)| *listener.resource.arn == *part.id())
         .map(|(port, _)| port);
     let (kind, name) = match (part, port) {
         (_, Some(port)) => (Kind::Listener, port.to_string()),

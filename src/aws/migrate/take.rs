@@ -142,7 +142,7 @@ fn move_to_lbctl(
         service: service.id.clone(),
         migration: migration.clone().into(),
         to,
-        address: Some(details.load_balancer.it.dns_name.clone()),
+        address: Some(details.load_balancer.resource.dns_name.clone()),
     };
     let [away, arrived] = [Phase::Interim, Phase::Final].map(|phase| migration.at(service, phase));
     if let Some(finalizer) = &migration.finalizer {

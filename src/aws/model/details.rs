@@ -26,7 +26,7 @@ pub struct LoadBalancerDetails {
 /// A resource, with what takes further calls to read.
 #[derive(Debug, Clone)]
 pub struct Described<T> {
-    pub it: T,
+    pub resource: T,
     pub tags: Tags,
     pub attributes: Attributes,
 }
@@ -47,7 +47,7 @@ impl<T> Described<T> {
 
 impl LoadBalancerDetails {
     pub fn arn(&self) -> &Arn {
-        &self.load_balancer.it.arn
+        &self.load_balancer.resource.arn
     }
 
     /// The listener's target group, unless it forwards to several.
@@ -61,7 +61,8 @@ impl LoadBalancerDetails {
 
     /// The id and tags of the load balancer, and of each listener, target and security group.
     pub fn parts(&self) -> impl Iterator<Item = (Taggable, &Tags)> {
-        let listeners = self.listeners.values().map(|listener| (&listener.it.arn, &listener.tags));
+        let listeners =
+            self.listeners.values().map(|listener| (&listener.resource.arn, &listener.tags));
         let target_groups =
             self.target_groups.iter().map(|(arn, target_group)| (arn, &target_group.tags));
         let elb = [(self.arn(), &self.load_balancer.tags)]
@@ -96,10 +97,14 @@ impl LoadBalancerDetails {
                 self.security_groups.get_mut(id).map(|security_group| &mut security_group.tags)
             }
             Taggable::Elb(arn) if arn == self.arn() => Some(&mut self.load_balancer.tags),
-            Taggable::Elb(arn) => match self.listeners.values_mut().find(|l| l.it.arn == *arn) {
-                Some(listener) => Some(&mut listener.tags),
-                None => self.target_groups.get_mut(arn).map(|target_group| &mut target_group.tags),
-            },
+            Taggable::Elb(arn) => {
+                match self.listeners.values_mut().find(|l| l.resource.arn == *arn) {
+                    Some(listener) => Some(&mut listener.tags),
+                    None => {
+                        self.target_groups.get_mut(arn).map(|target_group| &mut target_group.tags)
+                    }
+                }
+            }
         };
         tags.map(change);
     }

@@ -38,6 +38,6 @@ impl Observed {
 
     fn described<T: Clone>(&self, arn: &Arn, it: &T) -> Described<T> {
         let (tags, attributes) = (self.tags(arn).clone(), self.attributes(arn).clone());
-        Described { it: it.clone(), tags, attributes }
+        Described { resource: it.clone(), tags, attributes }
     }
 }

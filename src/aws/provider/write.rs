@@ -20,11 +20,13 @@ pub async fn perform(cloud: &dyn AwsApi, write: &Write) -> Result<Progress> {
     let mut result = send(cloud, write).await;
     for _ in 1..ATTEMPTS {
         if result.as_ref().is_err_and(|error| error.kind == ErrorKind::Unsure) {
-            result =
-                resume(cloud, write).await.or_else(|error| patiently(write, error)).map_err(unsure);
+            result = resume(cloud, write)
+                .await
+                .or_else(|error| wait_if_temporary(write, error))
+                .map_err(unsure);
         }
     }
-    result.or_else(|error| patiently(write, error))
+    result.or_else(|error| wait_if_temporary(write, error))
 }
 
 fn unsure(error: CloudError) -> CloudError {
@@ -32,17 +34,14 @@ fn unsure(error: CloudError) -> CloudError {
 }
 
 /// AWS shows what is new, and frees what was in use, only after a while.
-fn patiently(write: &Write, error: CloudError) -> Result<Progress> {
-    // lbctl makes none of these, so one that is missing is a mistake that time does not mend.
-    let is_mistake = ["Certificate", "SSLPolicy", "Subnet", "AllocationId"]
-        .iter()
-        .any(|it| error.message.starts_with(it));
-    match (error.kind, write) {
-        (ErrorKind::NotFound, Write::Delete(_) | Write::DeleteSecurityGroup(_)) => {
+fn wait_if_temporary(write: &Write, error: CloudError) -> Result<Progress> {
+    match error.kind {
+        ErrorKind::NotFound
+            if matches!(write, Write::Delete(_) | Write::DeleteSecurityGroup(_)) =>
+        {
             Ok(Progress::Done)
         }
-        (ErrorKind::NotFound, _) if !is_mistake => Ok(Progress::NotYet(error.message)),
-        (ErrorKind::InUse, _) => Ok(Progress::NotYet(error.message)),
+        ErrorKind::NotFound | ErrorKind::InUse => Ok(Progress::NotYet(error.message)),
         _ => Err(error),
     }
 }
@@ -114,7 +113,24 @@ async fn made_already(cloud: &dyn AwsApi, write: &Write) -> Result<Option<Progre
             check_marks(&security_group.id, &security_group.tags, tags)?;
             return Ok(Some(progress(Written::SecurityGroup(security_group.id))));
         }
-        _ => return Ok(None),
+        Write::SetSubnets { .. }
+        | Write::SetSecurityGroups { .. }
+        | Write::SetAddressType { .. }
+        | Write::SetCapacity { .. }
+        | Write::ModifyListener { .. }
+        | Write::AddCertificate { .. }
+        | Write::RemoveCertificate { .. }
+        | Write::SetHealthCheck { .. }
+        | Write::Register { .. }
+        | Write::Deregister { .. }
+        | Write::SetAttributes { .. }
+        | Write::Delete(_)
+        | Write::AddTags { .. }
+        | Write::RemoveTags { .. }
+        | Write::Authorize { .. }
+        | Write::Redescribe { .. }
+        | Write::Revoke { .. }
+        | Write::DeleteSecurityGroup(_) => return Ok(None),
     };
     let Some(written) = written else { return Ok(None) };
     check_made(cloud, &written, tags).await?;
@@ -124,10 +140,10 @@ async fn made_already(cloud: &dyn AwsApi, write: &Write) -> Result<Option<Progre
 /// A create returns the resource that has the name already, whoever's it is. A listener that is
 /// returned so forwards to the very same target groups, and needs no check.
 async fn confirm(cloud: &dyn AwsApi, write: &Write, written: Written) -> Result<Progress> {
-    match write {
-        Write::CreateLoadBalancer(new) => check_made(cloud, &written, &new.tags).await?,
-        Write::CreateTargetGroup { tags, .. } => check_made(cloud, &written, tags).await?,
-        _ => {}
+    if let Write::CreateLoadBalancer(new) = write {
+        check_made(cloud, &written, &new.tags).await?;
+    } else if let Write::CreateTargetGroup { tags, .. } = write {
+        check_made(cloud, &written, tags).await?;
     }
     Ok(progress(written))
 }

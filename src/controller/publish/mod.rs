@@ -3,19 +3,19 @@
 mod events;
 pub mod finalizer;
 mod marks;
-mod status;
-mod status_queue;
 
 use std::{sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
 use kube::api::Patch;
 use serde_json::{Value, json};
-pub use status::{ServiceEvent, ServiceStatus};
-pub use status_queue::StatusQueue;
 use tokio_util::sync::CancellationToken;
 
-use super::{leader::LeaderContext, store::WatchedService};
+use super::{
+    leader::LeaderContext,
+    status::{ServiceEvent, ServiceStatus},
+    store::WatchedService,
+};
 use crate::{
     aws::spec::other_controller,
     k8s::{

@@ -2,6 +2,7 @@
 
 use std::{collections::HashSet, fmt::Debug, mem, sync::Arc, time::Duration};
 
+use backon::{BackoffBuilder, ExponentialBuilder};
 use futures::{
     StreamExt,
     stream::{self, BoxStream, SelectAll},
@@ -21,8 +22,12 @@ use crate::k8s::{Cluster, client::binding_resource, convert};
 const PAGE: u32 = 100;
 /// The one kind that a cluster may lack. For any other, "not found" is a fault and not a listing.
 const BINDINGS: &str = "TargetGroupBindings";
-const FIRST_RETRY: Duration = Duration::from_millis(500);
-const LONGEST_RETRY: Duration = Duration::from_secs(30);
+/// A watch that fails is started again for ever. Jitter makes each pause up to twice as long.
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(250))
+    .with_max_delay(Duration::from_secs(15))
+    .without_max_times()
+    .with_jitter();
 
 enum Item {
     Update(Update),
@@ -121,12 +126,12 @@ fn follow<K>(
 where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
 {
-    let start = (watcher(api, config).boxed(), KnownObjects::new(convert), FIRST_RETRY);
+    let start = (watcher(api, config).boxed(), KnownObjects::new(convert), BACKOFF.build());
     let steps = stream::unfold(start, move |(mut events, mut follower, mut retry)| async move {
         let items = match events.next().await? {
             Ok(event) => {
                 if !matches!(event, Event::Init) {
-                    retry = FIRST_RETRY;
+                    retry = BACKOFF.build();
                 }
                 follower.see(event)
             }
@@ -138,8 +143,7 @@ where
                 if !is_absent(kind, &error) {
                     tracing::warn!("cannot watch {kind}: {error}");
                 }
-                tokio::time::sleep(retry).await;
-                retry = (retry * 2).min(LONGEST_RETRY);
+                tokio::time::sleep(retry.next()?).await;
                 Vec::new()
             }
         };

@@ -10,8 +10,9 @@ use super::{
 use crate::{
     controller::{
         leader::LeaderContext,
-        publish::{ServiceEvent, ServiceStatus, finalizer},
+        publish::finalizer,
         schedule::{Cause, ErrorClass, Job, ReconcileResult, Work},
+        status::{ServiceEvent, ServiceStatus},
     },
     engine::{Goal, Request, apply::Outcome},
     k8s::ClusterError,

@@ -3,8 +3,8 @@
 use super::problem::Problem;
 use crate::{
     controller::{
-        publish::{ServiceEvent, ServiceStatus},
         schedule::{ErrorClass, ReconcileResult},
+        status::{ServiceEvent, ServiceStatus},
     },
     engine::{Verb, apply::Outcome},
     model::{Code, Finding, Owner, ServiceId, Severity},

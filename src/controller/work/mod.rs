@@ -3,14 +3,12 @@
 mod full;
 mod judge;
 mod problem;
-mod waits;
 
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 pub use judge::Report;
 use judge::Run;
-pub use waits::Waits;
 
 use super::{
     leader::LeaderContext,

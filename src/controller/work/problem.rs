@@ -46,9 +46,11 @@ impl From<CloudError> for Problem {
             ErrorKind::Credentials => (ErrorClass::Blocked, "NoCredentials"),
             ErrorKind::Throttled => (ErrorClass::Throttled, "Throttled"),
             ErrorKind::Refused => (ErrorClass::Blocked, "Refused"),
-            ErrorKind::NotFound | ErrorKind::Duplicate | ErrorKind::InUse | ErrorKind::Unsure => {
-                (ErrorClass::Transient, "CloudError")
-            }
+            ErrorKind::InputNotFound
+            | ErrorKind::NotFound
+            | ErrorKind::Duplicate
+            | ErrorKind::InUse
+            | ErrorKind::Unsure => (ErrorClass::Transient, "CloudError"),
         };
         let mut problem =
             Self { subject: error.action.clone(), ..Self::new(error_class, reason, &error) };

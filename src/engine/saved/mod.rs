@@ -2,6 +2,7 @@
 //! plan has the same outline.
 
 mod outline;
+mod stored;
 #[cfg(test)]
 mod tests;
 
@@ -29,7 +30,8 @@ const HEADING: &str = "# A plan saved by lbctl. `lbctl apply FILE` carries it ou
 pub struct Saved {
     version: u32,
     pub max_deletes: usize,
-    pub order: PlanRequest,
+    #[serde(rename = "order")]
+    pub request: PlanRequest,
     #[serde(rename = "plan")]
     outline: Outline,
     /// The manifests, where they came from standard input. Files are read again.
@@ -38,18 +40,17 @@ pub struct Saved {
 
 /// What an operator asked for.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
-#[cfg_attr(test, derive(schemars::JsonSchema))]
-#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+#[cfg_attr(test, derive(schemars::JsonSchema), schemars(with = "stored::PlanRequest"))]
+#[serde(from = "stored::PlanRequest", into = "stored::PlanRequest")]
 pub struct PlanRequest {
     pub goal: Goal,
     /// Whether objects and ledger are the cluster's.
     pub live: bool,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+
     pub files: Vec<PathBuf>,
     /// If empty, all in the files or, without files, all of lbctl's in the cluster.
-    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub services: BTreeSet<ServiceId>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+
     pub terraform_state: Vec<PathBuf>,
     pub options: Options,
 }
@@ -57,11 +58,11 @@ pub struct PlanRequest {
 impl Saved {
     pub fn new<C>(
         plan: &Plan<C>,
-        order: PlanRequest,
+        request: PlanRequest,
         piped: Option<Objects>,
         max_deletes: usize,
     ) -> Self {
-        Self { version: VERSION, max_deletes, order, outline: Outline::of(plan), piped }
+        Self { version: VERSION, max_deletes, request, outline: Outline::of(plan), piped }
     }
 
     /// Fails unless a fresh plan, made from these records, is still the one that was saved.
@@ -77,11 +78,6 @@ impl Saved {
     }
 
     pub fn parse(source: &Source) -> Result<Self, InputError> {
-        #[derive(Deserialize)]
-        struct Header {
-            version: u32,
-        }
-
         let unreadable = |error: toml::de::Error| {
             let line = error.span().map(|span| source.line_at(span.start));
             let message = error.message();
@@ -90,7 +86,10 @@ impl Saved {
                 format!("this is not a plan as `lbctl plan --out` saves it: {message}"),
             )
         };
-        match toml::from_str::<Header>(&source.text).map_err(unreadable)?.version {
+        match toml::from_str::<crate::storage::VersionHeader>(&source.text)
+            .map_err(unreadable)?
+            .version
+        {
             1..=VERSION => toml::from_str(&source.text).map_err(unreadable),
             other => Err(source.fault(
                 None,

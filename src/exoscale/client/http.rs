@@ -2,6 +2,7 @@
 
 use std::{error::Error, iter::successors, time::Duration};
 
+use backon::{ExponentialBuilder, Retryable};
 use reqwest::{
     Method, StatusCode, Url,
     header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue, RETRY_AFTER},
@@ -13,8 +14,14 @@ use serde_json::Value;
 use super::{credentials::Source, failure, unusable};
 use crate::cloud::{CloudError, ErrorKind, Result};
 
-const ATTEMPTS: u32 = 6;
-const FIRST_PAUSE: Duration = Duration::from_millis(250);
+const ATTEMPTS: usize = 6;
+/// Jitter makes each pause up to twice as long, so that clients which were throttled together do not
+/// return together.
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(125))
+    .with_max_times(ATTEMPTS - 1)
+    .with_jitter();
+/// lbctl honours a `Retry-After` header up to this long.
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
@@ -72,24 +79,31 @@ impl Http {
 
     pub async fn send<T: DeserializeOwned>(&self, request: &Request<'_>) -> Result<T> {
         let fail = |kind, message| failure(kind, request.operation, message);
-        let mut attempt = 1;
-        let reply = loop {
-            let miss = match receive(self.build(request)?).await {
-                Ok(reply) => break reply,
-                Err(miss) => miss,
-            };
-            let is_read = request.method == Method::GET;
-            if !(miss.unheard || (is_read && miss.kind == ErrorKind::Unsure)) {
-                return Err(fail(miss.kind, miss.message));
-            }
-            if attempt == ATTEMPTS {
-                return Err(miss.last(request.operation));
-            }
-            let pause = pause(attempt, miss.retry_after);
-            tracing::debug!(request.operation, ?pause, why = miss.message, "trying again");
-            tokio::time::sleep(pause).await;
-            attempt += 1;
+        let may_retry = |miss: &Miss| {
+            miss.unheard || (request.method == Method::GET && miss.kind == ErrorKind::Unsure)
         };
+        // Each attempt is signed afresh. A request that cannot be built is not tried again.
+        let attempt = || async {
+            match self.build(request) {
+                Ok(built) => receive(built).await.map(Ok),
+                Err(error) => Ok(Err(error)),
+            }
+        };
+        let reply = attempt
+            .retry(BACKOFF)
+            .when(may_retry)
+            .adjust(|miss, backoff| backoff.map(|backoff| pause(backoff, miss.retry_after)))
+            .notify(|miss, pause| {
+                tracing::debug!(request.operation, ?pause, why = miss.message, "trying again")
+            })
+            .await
+            .map_err(|miss| {
+                if may_retry(&miss) {
+                    miss.last(request.operation)
+                } else {
+                    fail(miss.kind, miss.message)
+                }
+            })??;
         let mut json = serde_json::from_str(&reply)
             .map_err(|error| fail(ErrorKind::Unsure, format!("its reply is not JSON: {error}")))?;
         drop_nulls(&mut json);
@@ -177,11 +191,9 @@ fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     headers.get(RETRY_AFTER)?.to_str().ok()?.parse().ok().map(Duration::from_secs)
 }
 
-/// Half of the pause is random, so that clients which were throttled together do not return together.
-fn pause(attempt: u32, retry_after: Option<Duration>) -> Duration {
-    let full = FIRST_PAUSE * 2_u32.pow(attempt - 1);
-    let floor = retry_after.unwrap_or(full / 2).min(LONGEST_PAUSE);
-    floor + (full / 2).mul_f64(fastrand::f64())
+/// Adds the back-off to the pause that the server asks for.
+fn pause(backoff: Duration, retry_after: Option<Duration>) -> Duration {
+    retry_after.unwrap_or_default().min(LONGEST_PAUSE) + backoff
 }
 
 fn causes(error: &(dyn Error + 'static)) -> String {
@@ -195,13 +207,14 @@ mod tests {
 
     #[test]
     fn pauses_grow_and_honour_retry_after_within_a_bound() {
-        let millis = |attempt, after: Option<u64>| {
-            pause(attempt, after.map(Duration::from_secs)).as_millis()
+        let millis = |attempt: usize, after: Option<u64>| {
+            let backoff = backon::BackoffBuilder::build(BACKOFF).nth(attempt - 1).unwrap();
+            pause(backoff, after.map(Duration::from_secs)).as_millis()
         };
         assert!((125..=250).contains(&millis(1, None)));
         assert!((2000..=4000).contains(&millis(5, None)));
-        assert!((7000..=7125).contains(&millis(1, Some(7))));
-        assert!((30_000..=30_125).contains(&millis(1, Some(u64::MAX))));
+        assert!((7125..=7250).contains(&millis(1, Some(7))));
+        assert!((30_125..=30_250).contains(&millis(1, Some(u64::MAX))));
     }
 
     #[test]

@@ -71,7 +71,7 @@ pub fn plan(
         Err(refusal) => draft.output.postpone(refusal),
     }
     if context.adoption().is_some() {
-        take_over::steps(context, desired, draft);
+        take_over::steps(context, spec, desired.migration.as_ref(), draft);
     }
     record_ledger(context, draft);
     let is_first_adoption = context.record.is_empty() || context.adoption().is_some();

@@ -5,16 +5,13 @@
 //! deletes the listeners; if it sees the annotation go while the Service is still its own, it
 //! creates another load balancer. So both go in one patch, and the annotation never comes back.
 
-use super::{
-    context::{Context, listener_entries, listener_of, load_balancer_id},
-    request::DesiredService,
-};
+use super::context::{Context, listener_entries, listener_of, load_balancer_id};
 use crate::{
     aws::spec::keys,
     config::{CLASS, Config},
     engine::{Advice, Verb, patch},
     exoscale::{
-        model::{Draft, LoadBalancer},
+        model::{Draft, LoadBalancer, Spec},
         spec::{EXTERNAL, ID, NAME, POOL},
     },
     k8s::{
@@ -86,7 +83,12 @@ pub fn after_migration(service: &Service, migration: &ServiceMigration) -> Servi
 }
 
 /// Follows the adoption, so that the ledger has the load balancer before the Service forgets it.
-pub(super) fn steps(context: &Context<'_>, desired: &DesiredService, draft: &mut Draft) {
+pub(super) fn steps(
+    context: &Context<'_>,
+    spec: &Spec,
+    migration: Option<&ServiceMigration>,
+    draft: &mut Draft,
+) {
     let of = Resource::service(context.service);
     let found = draft
         .output
@@ -95,7 +97,7 @@ pub(super) fn steps(context: &Context<'_>, desired: &DesiredService, draft: &mut
         .as_ref()
         .and_then(|load_balancer| load_balancer.id.as_deref());
     let (Some(migration), Some(found)) =
-        (&desired.migration, found.and_then(|id| context.inventory.load_balancer(id)))
+        (migration, found.and_then(|id| context.inventory.load_balancer(id)))
     else {
         if context.record.handover.is_some() && !draft.is_blocked() {
             let why = "is not the Service whose take-over was cut short";
@@ -106,7 +108,7 @@ pub(super) fn steps(context: &Context<'_>, desired: &DesiredService, draft: &mut
     let class = migration.class_change.as_ref().map_or(CLASS, |change| &change.class);
     let mut migration = Box::new(migration.clone());
     // Without the id, an external load balancer needs another annotation that names it.
-    if desired.spec.external && desired.spec.name.as_ref() != Some(&found.name) {
+    if spec.external && spec.name.as_ref() != Some(&found.name) {
         migration.final_annotations.put(&keys::LOAD_BALANCER.to_string(), Some(&found.id));
     }
     draft.output.section.advice.extend(manifest_change(&migration, class));

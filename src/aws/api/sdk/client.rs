@@ -1,17 +1,22 @@
 //! Sends calls: paced, timed, retried where that is safe, and followed to their last page.
 
-use std::{error::Error, sync::Arc, time::Duration};
+use std::{
+    error::Error,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
 
 use aws_config::{BehaviorVersion, Region, retry::RetryConfig, timeout::TimeoutConfig};
 use aws_sdk_sts::{
     config::http::HttpResponse,
     error::{ProvideErrorMetadata, SdkError},
 };
+use backon::{ExponentialBuilder, Retryable};
 use futures::{FutureExt, TryFutureExt, future::BoxFuture};
-use tokio::{
-    sync::OnceCell,
-    time::{sleep, timeout},
-};
+use tokio::{sync::OnceCell, time::timeout};
 
 use super::{action::Action, limiter::Limiter};
 use crate::{
@@ -22,10 +27,14 @@ use crate::{
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const CALL_TIMEOUT: Duration = Duration::from_secs(30);
-const ATTEMPTS_IF_THROTTLED: u32 = 8;
-const ATTEMPTS_IF_UNANSWERED: u32 = 4;
-const FIRST_BACKOFF: Duration = Duration::from_millis(250);
-const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
+const ATTEMPTS_IF_THROTTLED: usize = 8;
+const ATTEMPTS_IF_UNANSWERED: usize = 4;
+/// Jitter makes each pause up to twice as long, so that calls which failed together are spread out.
+const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
+    .with_min_delay(Duration::from_millis(125))
+    .with_max_delay(Duration::from_secs(5))
+    .with_max_times(ATTEMPTS_IF_THROTTLED - 1)
+    .with_jitter();
 
 const NO_REGION: &str =
     "no AWS region is set: pass --region, set AWS_REGION, or give the AWS profile a region";
@@ -140,12 +149,20 @@ impl Client {
         self.sdk.get_or_try_init(|| Sdk::load(&self.settings).boxed()).await
     }
 
-    pub async fn send<R: Reply>(&self, action: Action, send: impl Fn() -> R) -> Result<R::Answer> {
+    pub async fn send<R: Reply>(
+        &self,
+        action: Action,
+        send: impl Fn() -> R + Sync,
+    ) -> Result<R::Answer> {
         self.attempts(action, move || send().answer(action)).await
     }
 
     /// Sends a write whose answer holds nothing of use.
-    pub async fn change<R: Reply>(&self, action: Action, send: impl Fn() -> R) -> Result<Written> {
+    pub async fn change<R: Reply>(
+        &self,
+        action: Action,
+        send: impl Fn() -> R + Sync,
+    ) -> Result<Written> {
         self.send(action, send).await.map(|_| Written::Nothing)
     }
 
@@ -169,28 +186,27 @@ impl Client {
     pub(super) async fn attempts<'a, T>(
         &self,
         action: Action,
-        send: impl Fn() -> BoxFuture<'a, Result<T>>,
+        send: impl Fn() -> BoxFuture<'a, Result<T>> + Sync,
     ) -> Result<T> {
-        let mut attempt = 1;
-        loop {
+        let attempts = AtomicUsize::new(0);
+        let attempt = || async {
             self.limiter.admit(action).await;
             let result = timeout(CALL_TIMEOUT, send()).await.unwrap_or_else(|_| Err(late(action)));
-            let kind = result.as_ref().err().map(|error| error.kind);
-            self.note(action, attempt, kind);
-            let allowed = match kind {
-                Some(ErrorKind::Throttled) => ATTEMPTS_IF_THROTTLED,
-                Some(ErrorKind::Unsure) if !action.writes() => ATTEMPTS_IF_UNANSWERED,
-                _ => 1,
-            };
-            if attempt >= allowed {
-                return result;
+            let number = attempts.fetch_add(1, Ordering::Relaxed) + 1;
+            self.note(action, number, result.as_ref().err().map(|error| error.kind));
+            result
+        };
+        let may_retry = |error: &CloudError| match error.kind {
+            ErrorKind::Throttled => true,
+            ErrorKind::Unsure => {
+                !action.writes() && attempts.load(Ordering::Relaxed) < ATTEMPTS_IF_UNANSWERED
             }
-            sleep(backoff(attempt)).await;
-            attempt += 1;
-        }
+            _ => false,
+        };
+        attempt.retry(BACKOFF).when(may_retry).await
     }
 
-    fn note(&self, action: Action, attempt: u32, kind: Option<ErrorKind>) {
+    fn note(&self, action: Action, attempt: usize, kind: Option<ErrorKind>) {
         tracing::debug!(%action, attempt, ?kind, "called AWS");
         if kind == Some(ErrorKind::Throttled) {
             self.limiter.throttled(action);
@@ -203,10 +219,4 @@ impl Client {
 
 fn late(action: Action) -> CloudError {
     action.error(ErrorKind::Unsure, format!("no answer from AWS in {} s", CALL_TIMEOUT.as_secs()))
-}
-
-/// Doubles with each attempt. Half of it is random, so that callers who failed together part.
-fn backoff(attempt: u32) -> Duration {
-    let full = FIRST_BACKOFF.saturating_mul(2u32.saturating_pow(attempt - 1)).min(LONGEST_BACKOFF);
-    full.mul_f64(0.5 + fastrand::f64() / 2.0)
 }

@@ -9,7 +9,10 @@ use aws_sdk_sts::{
 };
 
 use super::action::Action;
-use crate::cloud::{CloudError, ErrorKind};
+use crate::{
+    aws::api::error_code,
+    cloud::{CloudError, ErrorKind},
+};
 
 const NO_CREDENTIALS: &str = "no AWS credentials were found: choose a profile with --profile or \
     AWS_PROFILE, or set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY; in a pod, give its service \
@@ -40,7 +43,7 @@ impl Action {
     }
 
     fn refusal(self, status: u16, code: Option<&str>, message: Option<&str>) -> CloudError {
-        let kind = fault_of(status, code.unwrap_or_default());
+        let kind = kind_of(status, code.unwrap_or_default());
         let words = match (code, message) {
             (Some(code), Some(message)) => format!("{code}: {message}"),
             (Some(code), None) => code.to_owned(),
@@ -78,33 +81,13 @@ fn causes(error: &(dyn Error + 'static)) -> String {
     links.split_off(links.len().saturating_sub(2)).join(": ")
 }
 
-fn fault_of(status: u16, code: &str) -> ErrorKind {
-    match code {
-        "Throttling" | "ThrottlingException" | "ThrottledException" | "RequestLimitExceeded" => {
-            ErrorKind::Throttled
-        }
-        "AccessDenied" | "AccessDeniedException" | "UnauthorizedOperation" => ErrorKind::Denied,
-        "AuthFailure"
-        | "ExpiredToken"
-        | "ExpiredTokenException"
-        | "InvalidClientTokenId"
-        | "InvalidSignatureException"
-        | "RequestExpired"
-        | "SignatureDoesNotMatch"
-        | "UnrecognizedClientException" => ErrorKind::Credentials,
-        "ResourceInUse" | "DependencyViolation" => ErrorKind::InUse,
-        "DuplicateListener" | "DuplicateLoadBalancerName" | "DuplicateTargetGroupName" => {
-            ErrorKind::Duplicate
-        }
-        // ELB says this of a group that EC2 has yet to tell it about.
-        "InvalidSecurityGroup" => ErrorKind::NotFound,
-        _ if code.ends_with(".Duplicate") => ErrorKind::Duplicate,
-        _ if code.ends_with("NotFound") => ErrorKind::NotFound,
-        _ if status == 429 => ErrorKind::Throttled,
+fn kind_of(status: u16, code: &str) -> ErrorKind {
+    error_code::kind_of(code).unwrap_or(match status {
+        429 => ErrorKind::Throttled,
         // Without a code the answer is not AWS's, and says nothing of what AWS did.
         _ if status >= 500 || code.is_empty() => ErrorKind::Unsure,
         _ => ErrorKind::Refused,
-    }
+    })
 }
 
 #[cfg(test)]
@@ -124,7 +107,7 @@ mod tests {
             (500, "InternalFailure", ErrorKind::Unsure),
             (404, "", ErrorKind::Unsure),
         ] {
-            assert_eq!(fault_of(status, code), kind, "{status} {code}");
+            assert_eq!(kind_of(status, code), kind, "{status} {code}");
         }
     }
 }

@@ -213,7 +213,10 @@ impl AwsApi for SdkApi {
     async fn write(&self, write: &Write) -> Result<Written> {
         send(&self.client, write).await.inspect_err(|error| {
             // The plan may have rested on a network that has changed.
-            if matches!(error.kind, ErrorKind::Refused | ErrorKind::NotFound) {
+            if matches!(
+                error.kind,
+                ErrorKind::Refused | ErrorKind::NotFound | ErrorKind::InputNotFound
+            ) {
                 self.remembered.forget_network();
             }
         })

@@ -130,7 +130,10 @@ impl Region {
                 (*protocol == Protocol::Tls).then_some(target_group.protocol),
             ));
         }
-        fitting(kinds.len() == 1, "Weighted groups need one IP type, and on TLS one protocol")
+        fitting(
+            kinds.len() == 1,
+            "Weighted target groups need one IP type, and on TLS one protocol",
+        )
     }
 }
 

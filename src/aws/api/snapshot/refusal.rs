@@ -32,13 +32,7 @@ impl Refusal {
 
     pub fn during(self, action: &str) -> CloudError {
         let Self { code, message } = self;
-        let kind = match code {
-            "ResourceInUse" | "DependencyViolation" => ErrorKind::InUse,
-            "InvalidSecurityGroup" => ErrorKind::NotFound,
-            _ if code.ends_with("NotFound") => ErrorKind::NotFound,
-            _ if code.contains("Duplicate") => ErrorKind::Duplicate,
-            _ => ErrorKind::Refused,
-        };
+        let kind = crate::aws::api::error_code::kind_of(code).unwrap_or(ErrorKind::Refused);
         CloudError::new(kind, action, format!("{code}: {message}"))
     }
 }

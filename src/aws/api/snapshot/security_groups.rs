@@ -25,7 +25,11 @@ impl Region {
         tags: &Tags,
     ) -> Answer<SecurityGroupId> {
         let named = !name.is_empty() && !name.starts_with("sg-") && !description.is_empty();
-        require(named, "InvalidParameterValue", "The group needs a valid name and a description")?;
+        require(
+            named,
+            "InvalidParameterValue",
+            "The security group needs a valid name and a description",
+        )?;
         [name, description].into_iter().try_for_each(check_text)?;
         let known = self.inventory.vpcs.contains_key(vpc);
         require(known, "InvalidVpcID.NotFound", &format!("The VPC '{vpc}' does not exist"))?;
@@ -121,7 +125,11 @@ impl Region {
     fn ingress_holding(&mut self, id: &SecurityGroupId, rules: &Rules) -> Answer<&mut Rules> {
         let ingress = &mut self.security_group_mut(id)?.ingress;
         let held = rules.keys().all(|rule| ingress.contains_key(rule));
-        require(held, "InvalidPermission.NotFound", "The rule does not exist in this group")?;
+        require(
+            held,
+            "InvalidPermission.NotFound",
+            "The rule does not exist in this security group",
+        )?;
         Ok(ingress)
     }
 

@@ -142,7 +142,7 @@ async fn a_refused_write_changes_nothing() {
         (create("edge", "eipalloc-2"), ErrorKind::Duplicate, "DuplicateLoadBalancerName"),
         (create("internal-x", "eipalloc-2"), ErrorKind::Refused, "ValidationError"),
         (create("new", "eipalloc-1"), ErrorKind::InUse, "ResourceInUse"),
-        (create("new", "eipalloc-9"), ErrorKind::NotFound, "AllocationIdNotFound"),
+        (create("new", "eipalloc-9"), ErrorKind::InputNotFound, "AllocationIdNotFound"),
         (listen("edge", Protocol::Tcp, "web"), ErrorKind::Duplicate, "DuplicateListener"),
         (listen("inner", Protocol::Tcp, "web"), ErrorKind::Refused, "TargetGroupAssociationLimit"),
         (listen("inner", Protocol::Tcp, "spare"), ErrorKind::Refused, "IncompatibleProtocols"),

@@ -27,7 +27,9 @@ const SECURITY_GROUP: (&str, &str) = ("AWS::EC2::SecurityGroup", "Id");
 pub fn advice(details: &LoadBalancerDetails, released: &BTreeSet<String>) -> [Advice; 2] {
     let stack = Stack { details, names: logical_ids(details, released) };
     let mut all = vec![(&**details.arn(), LOAD_BALANCER, stack.load_balancer())];
-    all.extend(details.listeners.values().map(|it| (&*it.it.arn, LISTENER, stack.listener(it))));
+    all.extend(
+        details.listeners.values().map(|it| (&*it.resource.arn, LISTENER, stack.listener(it))),
+    );
     all.extend(
         details.target_groups.iter().map(|(arn, it)| (&**arn, TARGET_GROUP, target_group(it))),
     );
@@ -75,8 +77,8 @@ fn logical_ids<'a>(
 ) -> BTreeMap<&'a str, String> {
     let mut names = BTreeMap::from([(&**details.arn(), "LoadBalancer".to_owned())]);
     for (port, listener) in &details.listeners {
-        names.insert(&listener.it.arn, format!("Listener{port}"));
-        for (arn, letter) in listener.it.settings.forward.keys().zip('A'..) {
+        names.insert(&listener.resource.arn, format!("Listener{port}"));
+        for (arn, letter) in listener.resource.settings.forward.keys().zip('A'..) {
             names.entry(arn).or_insert_with(|| format!("TargetGroup{port}{letter}"));
         }
     }
@@ -100,7 +102,7 @@ impl Stack<'_> {
 
     fn load_balancer(&self) -> Value {
         let LoadBalancerDetails { load_balancer, capacity, .. } = self.details;
-        let it = &load_balancer.it;
+        let it = &load_balancer.resource;
         let mapping = |zone: &Zone| {
             json!({
                 "SubnetId": zone.subnet,
@@ -126,7 +128,7 @@ impl Stack<'_> {
     }
 
     fn listener(&self, listener: &Described<Listener>) -> Value {
-        let Listener { port, settings, .. } = &listener.it;
+        let Listener { port, settings, .. } = &listener.resource;
         let tls = settings.tls.as_ref();
         let action = match Vec::from_iter(settings.forward.keys())[..] {
             [only] => json!({ "Type": "forward", "TargetGroupArn": self.refer(only) }),
@@ -154,7 +156,7 @@ impl Stack<'_> {
 }
 
 fn target_group(target_group: &Described<TargetGroup>) -> Value {
-    let TargetGroup { arn, shape, health, .. } = &target_group.it;
+    let TargetGroup { arn, shape, health, .. } = &target_group.resource;
     let defaults = default_target_group_attributes(shape.protocol, shape.target_type);
     json!({
         "Name": arn.name(),

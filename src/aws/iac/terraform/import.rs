@@ -36,8 +36,9 @@ pub fn advice(details: &LoadBalancerDetails, released: &BTreeSet<String>) -> Adv
     let target_groups =
         target_groups.flat_map(|(arn, it)| import.declare(arn, |block| target_group(block, it)));
     let listeners = details.listeners.values().flat_map(|listener| {
-        let blocks = import.declare(&listener.it.arn, |block| import.listener(block, listener));
-        blocks.into_iter().chain(import.certificates(&listener.it))
+        let blocks =
+            import.declare(&listener.resource.arn, |block| import.listener(block, listener));
+        blocks.into_iter().chain(import.certificates(&listener.resource))
     });
     Advice {
         title: "Save this as a .tf file in the root module; Terraform's plan then only imports.\n\
@@ -59,7 +60,7 @@ fn addresses<'a>(details: &'a LoadBalancerDetails, released: &BTreeSet<String>) 
     let mut all = vec![(&**details.arn(), "aws_lb", name.to_owned())];
     let listeners = details.listeners.iter();
     all.extend(
-        listeners.map(|(port, l)| (&*l.it.arn, "aws_lb_listener", format!("{name}_{port}"))),
+        listeners.map(|(port, l)| (&*l.resource.arn, "aws_lb_listener", format!("{name}_{port}"))),
     );
     all.extend(
         details.target_groups.keys().map(|arn| (&**arn, "aws_lb_target_group", arn.name().into())),
@@ -98,7 +99,7 @@ impl Import<'_> {
 
     fn load_balancer(&self, block: Hcl) -> Hcl {
         let LoadBalancerDetails { load_balancer, capacity, .. } = self.details;
-        let it = &load_balancer.it;
+        let it = &load_balancer.resource;
         let security_groups = Vec::from_iter(it.security_groups.iter().map(|id| self.refer(id)));
         let block = block
             .set("name", it.arn.name())
@@ -124,7 +125,7 @@ impl Import<'_> {
     }
 
     fn listener(&self, block: Hcl, listener: &Described<Listener>) -> Hcl {
-        let Listener { port, settings, .. } = &listener.it;
+        let Listener { port, settings, .. } = &listener.resource;
         let tls = settings.tls.as_ref();
         let block = block
             .set("load_balancer_arn", self.refer(self.details.arn()))
@@ -188,7 +189,7 @@ fn subnet_mapping(zone: &Zone) -> Hcl {
 }
 
 fn target_group(block: Hcl, target_group: &Described<TargetGroup>) -> Hcl {
-    let TargetGroup { arn, shape, health, .. } = &target_group.it;
+    let TargetGroup { arn, shape, health, .. } = &target_group.resource;
     let block = block
         .set("name", arn.name())
         .set("vpc_id", text(&shape.vpc))

@@ -12,7 +12,7 @@ pub fn advice(
     makers: &Makers,
 ) -> Option<Advice> {
     let eips =
-        details.load_balancer.it.zones.values().filter_map(|zone| zone.allocation.as_deref());
+        details.load_balancer.resource.zones.values().filter_map(|zone| zone.allocation.as_deref());
     let ids = details.parts().map(|(part, _)| part.id().to_owned()).chain(eips.map(str::to_owned));
     let (owned, others): (Vec<_>, Vec<_>) = ids.partition(|id| taken.contains(id));
     let with_parts = |ids: Vec<String>| -> Vec<Address> {

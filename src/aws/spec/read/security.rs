@@ -60,7 +60,7 @@ impl Reader<'_> {
         match named.map(SecurityGroupsSpec::Named).or(tagged.map(SecurityGroupsSpec::Tagged)) {
             Some(_) if quic => {
                 let what = "needs a load balancer without security groups";
-                self.refuse(keys::QUIC_PORTS, what, "name no groups");
+                self.refuse(keys::QUIC_PORTS, what, "name no security groups");
                 SecurityGroupsSpec::Forbidden
             }
             Some(own) => own,

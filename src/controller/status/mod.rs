@@ -1,6 +1,10 @@
 //! What the controller has to say about a Service, in the words of conditions and Events.
 
+mod queue;
+
 use std::fmt::Write;
+
+pub use queue::StatusQueue;
 
 use crate::{
     controller::store::Condition,

@@ -92,20 +92,20 @@ impl StatusQueue {
         self.posts.lock().statuses.get(service).cloned()
     }
 
-    pub(super) fn retry(&self, service: &ServiceId) {
+    pub fn retry(&self, service: &ServiceId) {
         let mut posts = self.posts.lock();
         let (_, failed) = posts.failed.get_or_insert_with(|| (Instant::now(), BTreeSet::new()));
         failed.insert(service.clone());
     }
 
     /// Returns when there may be news. What failed is news again once `retry` has passed.
-    pub(super) async fn has_news(&self, retry: Duration) {
+    pub async fn has_news(&self, retry: Duration) {
         let _ = timeout(retry, self.news.notified()).await;
         let failed = self.posts.lock().failed.take_if(|(since, _)| since.elapsed() >= retry);
         failed.iter().flat_map(|(_, services)| services).for_each(|service| self.refresh(service));
     }
 
-    pub(super) fn take_news(&self) -> BTreeMap<ServiceId, Vec<ServiceEvent>> {
+    pub fn take_news(&self) -> BTreeMap<ServiceId, Vec<ServiceEvent>> {
         mem::take(&mut self.posts.lock().due)
     }
 }

@@ -1,9 +1,11 @@
 //! The truth: the account, the clusters and the clock, with every change to the account checked.
 
+pub mod checks;
+
 use futures::FutureExt;
 
+use self::checks::{Auditor, Violation};
 use super::{
-    checks::{Auditor, Violation},
     cluster::Cluster,
     history::LoadBalancerChoice,
     lag::Lag,

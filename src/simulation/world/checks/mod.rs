@@ -19,7 +19,7 @@ use facts::{Delta, Part, deltas};
 use shown::Shown;
 use traffic::Traffic;
 
-use super::world::World;
+use super::World;
 use crate::{
     aws::{api::Inventory, model::Write},
     model::tags,
