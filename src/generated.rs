@@ -1,4 +1,4 @@
-//! Keeps the files that are generated from the code true.
+//! Checks that the files which are generated from the code are up to date.
 
 use std::{env, fs, path::Path};
 

@@ -1,4 +1,4 @@
-//! Withholds the steps that need a capability which is switched off, and says so.
+//! Withholds the steps that need a capability which is switched off, and reports that capability.
 
 use std::collections::BTreeSet;
 
@@ -8,11 +8,13 @@ use crate::{
     model::{Code, Finding},
 };
 
-/// The capability that a step needs and that is off, and whether later steps can do without the step.
+/// The name of a capability that a step needs and that is switched off, if there is one. The
+/// `Withholding` says whether later steps can run without the step.
 pub type DisabledCapability = Option<(&'static str, Withholding)>;
 
 impl<C: CloudCall> Draft<C> {
-    /// `disabled` is given each step, and whether the draft closes its record.
+    /// Withholds each step for which `disabled` returns a capability, and reports each capability
+    /// once. `disabled` is given the step, and whether the draft empties its owner's record.
     pub fn withhold_disabled(&mut self, disabled: impl Fn(&Step<C>, bool) -> DisabledCapability) {
         let closes_record = self.steps().any(|step| step.result.contains(&Edit::Close));
         let mut reported = BTreeSet::new();

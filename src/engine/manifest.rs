@@ -1,4 +1,4 @@
-//! A change to a Service, as a plan shows it and as its manifest must follow.
+//! Describes a change to a Service, both for a plan and as a patch for the Service's manifest.
 
 use std::collections::BTreeSet;
 
@@ -12,29 +12,32 @@ use crate::{
     model::{Change, Field},
 };
 
-/// Why a change of class is disruptive.
+/// The reason that a plan gives for calling a class change disruptive.
 pub const CLASS_CHANGE_REASON: &str =
     "it changes class, and has no status or Local health check for a moment";
 
-fn annotations<'a>(
+/// Returns each annotation that differs, with its old and new values.
+fn changed_annotations<'a>(
     from: &'a Service,
     to: &'a Service,
 ) -> impl Iterator<Item = (&'a str, [Option<&'a String>; 2])> {
     let keys: BTreeSet<_> = from.annotations.keys().chain(to.annotations.keys()).collect();
-    let sides =
-        keys.into_iter().map(move |key| (&**key, [from, to].map(|it| it.annotations.get(key))));
+    let sides = keys
+        .into_iter()
+        .map(move |key| (&**key, [from, to].map(|service| service.annotations.get(key))));
     sides.filter(|(_, [from, to])| from != to)
 }
 
+/// Returns the changes to the type, class, finalizer and annotations that turn `from` into `to`.
 pub fn differences(from: &Service, to: &Service) -> Vec<Change> {
-    let dropped = from.finalizers.iter().find(|it| !to.finalizers.contains(it));
+    let dropped = from.finalizers.iter().find(|finalizer| !to.finalizers.contains(finalizer));
     let spec = [
-        ("type", [from, to].map(|it| Some(it.kind.to_string()))),
-        ("loadBalancerClass", [from, to].map(|it| it.class.clone())),
+        ("type", [from, to].map(|service| Some(service.kind.to_string()))),
+        ("loadBalancerClass", [from, to].map(|service| service.class.clone())),
         ("finalizer", [dropped.cloned(), None]),
     ];
-    let annotations =
-        annotations(from, to).map(|(key, sides)| (short(key), sides.map(|it| it.cloned())));
+    let annotations = changed_annotations(from, to)
+        .map(|(key, sides)| (short(key), sides.map(|value| value.cloned())));
     let fields = spec.into_iter().filter(|(_, [from, to])| from != to).chain(annotations);
     let change = |(name, [observed, desired]): (&str, [Option<String>; 2])| Change {
         field: Field::setting(name),
@@ -45,18 +48,18 @@ pub fn differences(from: &Service, to: &Service) -> Vec<Change> {
     fields.map(change).collect()
 }
 
-/// The whole change that a passage makes, however far along it the Service is.
+/// Returns the manifest patch for a whole migration, whichever phase the Service is in.
 pub fn advice(migration: &ServiceMigration, service: &Service) -> Option<Advice> {
-    let arrived = migration.at(service, Phase::Final);
-    let balanced = ServiceType::LoadBalancer.to_string();
+    let migrated = migration.at(service, Phase::Final);
+    let load_balancer_type = ServiceType::LoadBalancer.to_string();
     let mut spec: Vec<(&str, &str)> = Vec::new();
     if let Some(class_change) = &migration.class_change {
-        spec.extend([("type", &*balanced), ("loadBalancerClass", &*class_change.class)]);
-        if !arrived.allocates_node_ports {
+        spec.extend([("type", &*load_balancer_type), ("loadBalancerClass", &*class_change.class)]);
+        if !migrated.allocates_node_ports {
             spec.push(("allocateLoadBalancerNodePorts", "false"));
         }
     }
     let changed =
-        annotations(service, &arrived).map(|(key, [_, to])| (key, to.map(String::as_str)));
+        changed_annotations(service, &migrated).map(|(key, [_, to])| (key, to.map(String::as_str)));
     patch::advice(patch::FOLLOW, changed, &spec)
 }

@@ -1,7 +1,8 @@
-//! Holds all of planning and applying that is the same in every cloud.
+//! Implements the parts of planning and applying that are the same in every cloud.
 //!
-//! A cloud's plan resolves a [`ResourceGraph`], compares fields with the three-way [`merge`], and writes
-//! steps into a [`Draft`]. The drafts are joined into a [`Plan`], which [`apply`] carries out.
+//! A cloud's planner resolves a [`ResourceGraph`], compares fields with the three-way [`merge`],
+//! and writes steps into a [`Draft`]. The drafts are joined into a [`Plan`], which [`apply`]
+//! carries out.
 
 pub mod apply;
 mod call;

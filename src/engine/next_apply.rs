@@ -10,10 +10,10 @@ use crate::{
 };
 
 impl<C: CloudCall> Plan<C> {
-    /// Returns the request and the records that the next apply plans from, once this adoption is done.
+    /// Returns the request and the records that the next apply plans from after this adoption.
     ///
     /// The cloud does not have the adoption's tags yet. So the records are left as they would be if
-    /// the adoption were cut off just before it writes them.
+    /// the adoption were interrupted just before it writes those tags.
     pub fn after_adoption(&self, request: &Request, records: &Records) -> (Request, Records) {
         let (mut request, mut records) = (request.clone(), records.clone());
         for step in self.steps.iter().filter(|step| step.withheld.is_none()) {
@@ -42,23 +42,24 @@ impl<C: CloudCall> Plan<C> {
         (Request { goals, options, ..request }, records)
     }
 
-    /// Attaches the plan of the next apply, without what this plan already does or says.
+    /// Attaches the plan of the next apply, without the actions and findings that this plan has.
     pub fn set_next_apply(&mut self, mut next: Self) {
         for step in &mut next.steps {
             let is_done_already =
                 |done: &Step<C>| done.withheld.is_none() && done.action == step.action;
             if step.action.is_some() && self.steps.iter().any(is_done_already) {
-                // The step stays in the list, since other steps name it by its place.
+                // The step stays in the list, since other steps refer to it by its index.
                 (step.verb, step.changes, step.implied) = (Verb::Record, Vec::new(), Vec::new());
             }
         }
         for section in next.sections.values_mut() {
-            section.findings.retain(|finding| !self.findings().any(|said| said == finding));
+            section.findings.retain(|finding| !self.findings().any(|reported| reported == finding));
         }
         self.next_apply = Some(Box::new(next));
     }
 }
 
+/// Changes the request's objects as the write would change those in the cluster.
 fn simulate(write: &KubeWrite, request: &mut Request) {
     let objects = &mut request.objects;
     match write {

@@ -16,6 +16,7 @@ use crate::model::{Owner, limit_findings};
 type Steps<C> = DiGraph<DraftedStep<C>, ()>;
 
 impl<C: CloudCall> Plan<C> {
+    /// Joins the drafts into a plan, and sorts the steps so that each follows those that it needs.
     pub fn assemble(scope: Scope, drafts: impl IntoIterator<Item = Draft<C>>) -> Self {
         let mut sections = BTreeMap::new();
         let drafts = Vec::from_iter(drafts);
@@ -25,8 +26,8 @@ impl<C: CloudCall> Plan<C> {
             if owner != Owner::Cluster {
                 limit_findings(&mut section.findings);
             }
-            let idle = steps.is_empty() && section.findings.is_empty();
-            if owner != Owner::Cluster || !idle {
+            let is_empty = steps.is_empty() && section.findings.is_empty();
+            if owner != Owner::Cluster || !is_empty {
                 let joined: &mut super::Section = sections.entry(owner).or_default();
                 let earlier = std::mem::replace(joined, section);
                 joined.findings.splice(0..0, earlier.findings);
@@ -44,13 +45,14 @@ fn add_draft<C: CloudCall>(graph: &mut Steps<C>, steps: Vec<DraftedStep<C>>) {
     for mut drafted in steps {
         let after = std::mem::take(&mut drafted.step.after);
         let node = graph.add_node(drafted);
-        edges.extend(after.into_iter().map(|place| (NodeIndex::new(first + place), node)));
+        edges.extend(after.into_iter().map(|index| (NodeIndex::new(first + index), node)));
     }
     for (before, after) in edges {
         graph.add_edge(before, after, ());
     }
 }
 
+/// Makes each step that awaits a barrier depend on every step that completes that barrier.
 fn add_barriers<C: CloudCall>(graph: &mut Steps<C>) {
     let mut completed_by: HashMap<C::Barrier, Vec<NodeIndex>> = HashMap::new();
     for node in graph.node_indices() {
@@ -67,8 +69,9 @@ fn add_barriers<C: CloudCall>(graph: &mut Steps<C>) {
     }
 }
 
-/// A topological order that keeps to the order of drafting where it can, so that a plan reads
-/// the same every time. Steps on a cycle, which would be a bug in a planner, are left out.
+/// Returns the steps in a topological order. It follows the order of drafting where it can, so that
+/// a plan reads the same every time. Steps on a cycle are left out. A cycle would be a bug in a
+/// planner.
 fn sort<C: CloudCall>(graph: &Steps<C>) -> Vec<NodeIndex> {
     let mut waiting_on: Vec<usize> =
         graph.node_indices().map(|node| graph.neighbors_directed(node, Incoming).count()).collect();
@@ -87,46 +90,47 @@ fn sort<C: CloudCall>(graph: &Steps<C>) -> Vec<NodeIndex> {
     order
 }
 
+/// Returns the sorted steps. A step is withheld if it needs a withheld step or is on a cycle.
 fn in_order<C: CloudCall>(mut graph: Steps<C>) -> Vec<Step<C>> {
-    let mut places = vec![None; graph.node_count()];
-    for (place, node) in sort(&graph).into_iter().enumerate() {
-        places[node.index()] = Some(place);
+    let mut indexes = vec![None; graph.node_count()];
+    for (index, node) in sort(&graph).into_iter().enumerate() {
+        indexes[node.index()] = Some(index);
         let before: Vec<NodeIndex> = graph.neighbors_directed(node, Incoming).collect();
-        let in_the_way = |other: &&NodeIndex| {
+        let withholds_dependents = |other: &&NodeIndex| {
             let DraftedStep { step, is_dispensable, .. } = &graph[**other];
             step.withheld.is_some() && !is_dispensable
         };
-        if let Some(&other) = before.iter().find(in_the_way) {
+        if let Some(&other) = before.iter().find(withholds_dependents) {
             let why = graph[other].step.withheld.clone();
             graph[node].step.withheld = graph[node].step.withheld.take().or(why);
             graph[node].is_dispensable = false;
         }
         let mut after: Vec<usize> =
-            before.iter().filter_map(|other| places[other.index()]).collect();
+            before.iter().filter_map(|other| indexes[other.index()]).collect();
         after.sort_unstable();
         after.dedup();
         graph[node].step.after = after;
     }
-    debug_assert!(places.iter().all(Option::is_some), "steps wait for each other");
+    debug_assert!(indexes.iter().all(Option::is_some), "steps wait for each other");
     let (nodes, _) = graph.into_nodes_edges();
     let mut steps: Vec<Step<C>> = nodes.into_iter().map(|node| node.weight.step).collect();
-    let sorted = places.iter().flatten().count();
-    let stuck = places.iter_mut().zip(&mut steps).filter(|(place, _)| place.is_none());
-    for ((place, step), at_the_end) in stuck.zip(sorted..) {
+    let sorted = indexes.iter().flatten().count();
+    let stuck = indexes.iter_mut().zip(&mut steps).filter(|(index, _)| index.is_none());
+    for ((index, step), at_the_end) in stuck.zip(sorted..) {
         step.withheld = Some("its steps wait for each other".into());
-        *place = Some(at_the_end);
+        *index = Some(at_the_end);
     }
-    rearrange(&mut steps, places.into_iter().flatten().collect());
+    rearrange(&mut steps, indexes.into_iter().flatten().collect());
     steps
 }
 
-/// Moves each item to its place, without the copy of them all that sorting would make.
-fn rearrange<T>(items: &mut [T], mut places: Vec<usize>) {
+/// Moves each item to its index in `indexes`. Unlike sorting, this makes no copy of the items.
+fn rearrange<T>(items: &mut [T], mut indexes: Vec<usize>) {
     for at in 0..items.len() {
-        while places[at] != at {
-            let to = places[at];
+        while indexes[at] != at {
+            let to = indexes[at];
             items.swap(at, to);
-            places.swap(at, to);
+            indexes.swap(at, to);
         }
     }
 }
@@ -140,14 +144,15 @@ mod tests {
     };
 
     fn plan(switch_off: Option<Withholding>) -> Plan<()> {
-        let opened = || [1];
+        let rules_authorized = || [1];
         let named = |name| Resource::new(Kind::Target, name);
         let mut web = Draft::new((&ServiceId::new("shop", "web")).into());
-        let register = web.step(Verb::Update, &named("register"), "").awaits(opened()).add();
+        let register =
+            web.step(Verb::Update, &named("register"), "").awaits(rules_authorized()).add();
         web.step(Verb::Update, &named("deregister"), "").after([register]).add();
         web.step(Verb::Update, &named("tag"), "").add();
         let mut cluster = Draft::new(Owner::Cluster);
-        cluster.step(Verb::Update, &named("authorize"), "").completes(opened()).add();
+        cluster.step(Verb::Update, &named("authorize"), "").completes(rules_authorized()).add();
         cluster.withhold(|_| switch_off.map(|how| ("off".to_owned(), how)));
         let ledger = LedgerId::not_yet_known();
         let scope = Scope { account: None, region: None, cluster: "prod".into(), ledger };

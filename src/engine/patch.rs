@@ -1,14 +1,15 @@
-//! A change to a Service's manifest, as a merge patch in YAML.
+//! Writes a change to a Service's manifest as a merge patch in YAML.
 
 use serde_json::json;
 
 use super::Advice;
 
-/// The title of a change that lbctl makes to the live Service.
+/// The title of the advice that goes with a change which lbctl makes to the live Service.
 pub const FOLLOW: &str =
     "Make the same change to the Service's manifest, or whatever applies it will undo it";
 
-/// `None` if nothing changes. The values of `spec` must need no quotes.
+/// Returns the patch as advice, or `None` if nothing changes. The values in `spec` must be valid
+/// YAML without quotes.
 pub fn advice<'a>(
     title: &str,
     annotations: impl IntoIterator<Item = (impl AsRef<str>, Option<&'a str>)>,
@@ -16,7 +17,8 @@ pub fn advice<'a>(
 ) -> Option<Advice> {
     let annotations = annotations.into_iter().map(|(key, value)| annotation(key.as_ref(), value));
     let spec = spec.iter().map(|(key, value)| format!("  {key}: {value}\n"));
-    let text = under("metadata:\n  annotations:\n", annotations) + &under("spec:\n", spec);
+    let text =
+        with_heading("metadata:\n  annotations:\n", annotations) + &with_heading("spec:\n", spec);
     (!text.is_empty()).then(|| Advice {
         title: title.to_owned(),
         language: "yaml".to_owned(),
@@ -24,13 +26,15 @@ pub fn advice<'a>(
     })
 }
 
-/// In a merge patch `null` removes. JSON's strings are YAML's too.
+/// Returns the line of a patch that sets an annotation, or that removes it with `null`. The value
+/// is written as JSON, since a JSON string is also a YAML string.
 pub fn annotation(key: &str, value: Option<&str>) -> String {
     format!("    {key}: {}\n", json!(value))
 }
 
-/// A heading with nothing under it would read as `null`.
-fn under(heading: &str, lines: impl Iterator<Item = String>) -> String {
+/// Returns the lines under their heading. If there are no lines, the heading is left out, because
+/// YAML would read it as `null`.
+fn with_heading(heading: &str, lines: impl Iterator<Item = String>) -> String {
     let lines: String = lines.collect();
     if lines.is_empty() { lines } else { format!("{heading}{lines}") }
 }

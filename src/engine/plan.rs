@@ -1,4 +1,4 @@
-//! Defines a plan: the steps for some Services, and what there is to say about each Service.
+//! Defines a plan, which has the steps for some Services and the findings about each Service.
 
 use std::collections::BTreeMap;
 
@@ -11,15 +11,16 @@ use crate::{
     model::{Finding, Kind, LedgerId, Owner, Resource},
 };
 
-/// Everything that one apply would do. `C` is the cloud's kind of call.
+/// Everything that one apply would do. `C` is the type of the cloud's calls.
 #[derive(Debug, Clone)]
 pub struct Plan<C> {
     pub scope: Scope,
-    /// One for each Service asked about, and one for the cluster if it has anything to show.
+    /// Each Service in the request has a section. The cluster has one if it has anything to show.
     pub sections: BTreeMap<Owner, Section>,
-    /// In an order in which they could run one by one.
+    /// These are in an order in which they could run one by one.
     pub steps: Vec<Step<C>>,
-    /// For an adoption: what the next apply, or the controller, will then do. It is only shown.
+    /// For an adoption, this is what the next apply or the controller will then do. It is shown and
+    /// never carried out.
     pub next_apply: Option<Box<Self>>,
 }
 
@@ -36,15 +37,15 @@ pub struct Scope {
 /// What a plan says about one Service besides its steps.
 #[derive(Debug, Clone, Default)]
 pub struct Section {
-    /// Which dialect it was read in, and why.
+    /// This says which dialect the Service's annotations were read in, and why.
     pub reading: Option<String>,
     pub load_balancer: Option<Resource>,
     pub findings: Vec<Finding>,
     pub advice: Vec<Advice>,
-    /// Only with `Options::detail`.
+    /// This is present only with `Options::detail`.
     pub graph: Option<ResourceGraph>,
-    /// Only with `Options::detail`: a digest of each thing that the steps rest on, by its name.
-    /// Target membership is not among them.
+    /// This has a digest of each thing that the steps depend on, by the thing's name. It leaves out
+    /// which targets are registered. It is empty without `Options::detail`.
     pub basis: BTreeMap<String, String>,
 }
 
@@ -78,11 +79,12 @@ impl<C> Plan<C> {
         self.findings().any(Finding::blocks)
     }
 
-    /// Whether an apply would change anything.
+    /// Returns whether an apply would change anything.
     pub fn has_changes(&self) -> bool {
         self.steps.iter().any(Step::is_pending)
     }
 
+    /// Returns how many load balancers an apply would delete.
     pub fn load_balancers_deleted(&self) -> usize {
         let deletes = |step: &&Step<C>| {
             step.is_pending()
@@ -92,8 +94,10 @@ impl<C> Plan<C> {
         self.steps.iter().filter(deletes).count()
     }
 
-    /// Whether it may run beside the plans of other Services: it adopts, creates and deletes
-    /// nothing, and neither changes nor relies on a change to what Services share.
+    /// Returns whether the plan may run at the same time as the plans of other Services.
+    ///
+    /// Such a plan adopts, creates and deletes nothing. It does not change what Services share, and
+    /// does not rely on a change to that.
     pub fn is_self_contained(&self) -> bool {
         self.steps.iter().filter(|step| step.withheld.is_none()).all(|step| {
             step.owner != Owner::Cluster

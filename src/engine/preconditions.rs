@@ -1,5 +1,5 @@
 //! Finds the reasons not to plan a Service at all. They are the same in every cloud, and finding
-//! them takes no call.
+//! them needs no call to the cloud.
 
 use super::{Goal, Request};
 use crate::{
@@ -54,7 +54,8 @@ pub fn other_ledgers_record(service: &ServiceId, other: &LedgerId, records: &Rec
         .about(Change::between(Field::setting("ledger"), other, &records.ledger))
 }
 
-/// Returns the blocker for a resource that the record calls lbctl's and its live tags do not.
+/// Returns the blocker for a resource that lbctl owns according to the record, but not according to
+/// the resource's live tags.
 pub fn stale_record(service: &ServiceId, resource: &Resource, evidence: &str) -> Finding {
     let message = format!(
         "the ledger says that lbctl owns it, but {evidence}. The ledger may have been restored \
@@ -67,7 +68,8 @@ pub fn stale_record(service: &ServiceId, resource: &Resource, evidence: &str) ->
     Finding::blocker(Code::StaleRecord, resource, message, remedy)
 }
 
-/// Returns the blocker for a deletion that rests on the record alone, with no operator behind it.
+/// Returns the blocker for a deletion that only the record supports, and that no operator asked
+/// for.
 pub fn unconfirmed_removal(service: &ServiceId, resource: &Resource, reason: &str) -> Finding {
     let message =
         format!("{reason}, so only an operator can confirm that the record is still right");

@@ -1,4 +1,4 @@
-//! What a front end asks a provider to plan.
+//! Defines what the command line or the controller asks a provider to plan.
 
 use std::collections::BTreeMap;
 
@@ -13,7 +13,7 @@ use crate::{
     model::{Makers, ParseError, ServiceId},
 };
 
-/// All that a plan rests on besides the cloud.
+/// All that a plan depends on besides the cloud.
 #[derive(Debug, Clone, Copy)]
 pub struct PlanInputs<'a> {
     pub config: &'a Config,
@@ -21,27 +21,28 @@ pub struct PlanInputs<'a> {
     pub records: &'a Records,
 }
 
-/// Which Services to plan, and to what end.
+/// The Services to plan, with the goal for each.
 #[derive(Debug, Clone)]
 pub struct Request {
-    /// To be destroyed or released, a Service need not be among the objects.
+    /// A Service that is to be destroyed or released need not be in `objects`.
     pub goals: BTreeMap<ServiceId, Goal>,
     pub objects: Objects,
     pub options: Options,
     pub makers: Makers,
-    /// Unix seconds. The planner reads no clock.
+    /// This is the current time in Unix seconds. The planner reads no clock.
     pub now: i64,
 }
 
+/// What a plan is to do for a Service.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Goal {
-    /// Make the cloud as the Service asks.
+    /// The plan changes the cloud to match the Service.
     Serve,
-    /// Record and tag, and change nothing else.
+    /// The plan records and tags existing resources, and changes nothing else.
     Adopt(Adoption),
-    /// What deleting the Service does.
+    /// The plan does what deleting the Service does.
     Destroy,
-    /// Let go, and leave everything serving.
+    /// The plan stops managing the resources, and leaves them all serving.
     Release(Option<Successor>),
 }
 
@@ -49,7 +50,7 @@ impl Goal {
     pub fn adoption(&self) -> Option<&Adoption> {
         if let Self::Adopt(adoption) = self { Some(adoption) } else { None }
     }
-    /// Whether it takes the Service from another controller, or gives it to one.
+    /// Returns whether the goal takes the Service from another controller, or gives it to one.
     pub fn moves_service(&self) -> bool {
         matches!(
             self,
@@ -58,17 +59,19 @@ impl Goal {
     }
 }
 
+/// The arguments of `lbctl adopt` for one Service.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Adoption {
-    /// The load balancer's ARN, id or name.
+    /// This is the load balancer's ARN, id or name.
     pub load_balancer: String,
-    /// `--owned`, with what happens when the Service goes. Absent for a shared adoption.
+    /// With `--owned`, this says what happens when the Service is deleted. It is absent for a
+    /// shared adoption.
     pub owned: Option<OnDelete>,
     pub take_over: bool,
     pub from_service: Option<ServiceId>,
 }
 
-/// Who gets a released load balancer.
+/// The tool that is to manage a released load balancer.
 #[derive(
     Debug,
     Clone,
@@ -95,24 +98,26 @@ pub enum Successor {
     Lbc,
 }
 
+/// The settings that apply to every Service of a request.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Options {
     pub consent: Consent,
     pub no_tags: bool,
     pub fix_tags: bool,
     pub force_conflicts: bool,
-    /// A hand-over need not wait for LBC's caches to expire: it was restarted, or is not running.
+    /// If this is true, a hand-over does not wait for LBC's caches to expire. That is safe if LBC
+    /// was restarted or is not running.
     pub no_wait: bool,
-    /// Also work out each Service's graph and basis, which few callers need.
+    /// If this is true, the plan also has each Service's graph and basis. Few callers need them.
     pub detail: bool,
 }
 
-/// Who stands behind a request, which decides what it may adopt.
+/// Who made a request. That decides what the plan may adopt.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Consent {
     /// An operator named these Services.
     Operator,
-    /// The controller or `-A`: only what tags or `lbctl.toml` allow.
+    /// The controller or `-A` made the request. It may adopt only what tags or `lbctl.toml` allow.
     #[default]
     Unattended,
 }
@@ -120,10 +125,10 @@ pub enum Consent {
 /// How a Service differs from what was last applied, as far as the ledger alone can tell.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Staleness {
-    /// Only drift could make a difference.
+    /// The Service is unchanged, so only drift could need a step.
     Current,
-    /// Its targets have changed, and nothing else has.
+    /// The Service's targets have changed, and nothing else has.
     Targets,
-    /// It is new, or edited, or was left unfinished.
+    /// The Service is new or was edited, or its last apply did not finish.
     Edited,
 }

@@ -9,12 +9,12 @@ use crate::{
 };
 
 impl<C: CloudCall> Plan<C> {
-    /// The draft's steps run once its holder's, and the cluster's, are done.
+    /// Adds the draft's steps so that they run after all steps of its owner and of the cluster.
     pub fn append(&mut self, draft: Draft<C>) {
-        let earlier: Vec<_> = self.places_of(&draft.owner).collect();
+        let earlier: Vec<_> = self.step_indexes_of(&draft.owner).collect();
         let start = self.steps.len();
-        for mut step in self.absorb(draft) {
-            step.after.iter_mut().for_each(|place| *place += start);
+        for mut step in self.add_section_and_take_steps(draft) {
+            step.after.iter_mut().for_each(|index| *index += start);
             if step.after.is_empty() {
                 step.after.clone_from(&earlier);
             }
@@ -22,49 +22,52 @@ impl<C: CloudCall> Plan<C> {
         }
     }
 
-    /// The draft's steps run before any of its holder's, or the cluster's.
+    /// Adds the draft's steps so that they run before all steps of its owner and of the cluster.
     pub fn prepend(&mut self, draft: Draft<C>) {
-        let later: Vec<_> = self.places_of(&draft.owner).collect();
-        let first = self.absorb(draft);
-        let places = self.steps.iter_mut().flat_map(|step| &mut step.after);
-        places.for_each(|place| *place += first.len());
-        for place in later {
-            self.steps[place].after.extend(0..first.len());
+        let later: Vec<_> = self.step_indexes_of(&draft.owner).collect();
+        let first = self.add_section_and_take_steps(draft);
+        let indexes = self.steps.iter_mut().flat_map(|step| &mut step.after);
+        indexes.for_each(|index| *index += first.len());
+        for index in later {
+            self.steps[index].after.extend(0..first.len());
         }
         self.steps.splice(0..0, first);
     }
 
-    /// Takes in a plan for the same scope that has no bearing on this one.
+    /// Adds the sections and steps of another plan. That plan must have the same scope, and must be
+    /// independent of this one.
     pub fn join(&mut self, other: Self) {
         for (owner, section) in other.sections {
             self.add_section(owner, section);
         }
         let start = self.steps.len();
         for mut step in other.steps {
-            step.after.iter_mut().for_each(|place| *place += start);
+            step.after.iter_mut().for_each(|index| *index += start);
             self.steps.push(step);
         }
     }
 
-    /// Withholds every step of a holder's, and of the cluster's, which may rest on them.
+    /// Withholds the owner's steps, and the cluster's steps too, since they may depend on the
+    /// owner's. Every step that waits for one of those is withheld as well.
     pub fn withhold(&mut self, owner: &Owner, why: &str) {
-        for place in self.places_of(owner).collect::<Vec<_>>() {
-            self.steps[place].withheld.get_or_insert_with(|| why.to_owned());
+        for index in self.step_indexes_of(owner).collect::<Vec<_>>() {
+            self.steps[index].withheld.get_or_insert_with(|| why.to_owned());
         }
-        for place in 0..self.steps.len() {
+        for index in 0..self.steps.len() {
             let follows = |&before: &usize| self.steps[before].withheld.as_deref() == Some(why);
-            if self.steps[place].after.iter().any(follows) {
-                self.steps[place].withheld.get_or_insert_with(|| why.to_owned());
+            if self.steps[index].after.iter().any(follows) {
+                self.steps[index].withheld.get_or_insert_with(|| why.to_owned());
             }
         }
     }
 
+    /// Returns whether the plan has a blocker for the owner.
     pub fn blocks(&self, owner: &Owner) -> bool {
-        let findings = self.sections.get(owner).into_iter().flat_map(|it| &it.findings);
+        let findings = self.sections.get(owner).into_iter().flat_map(|section| &section.findings);
         findings.into_iter().any(|finding| finding.blocks())
     }
 
-    /// The ledger as it will be if every step succeeds.
+    /// Returns the records as they will be if every step succeeds.
     pub fn simulate(&self, records: &Records) -> Records {
         let mut after = records.clone();
         for step in self.steps.iter().filter(|step| step.withheld.is_none()) {
@@ -77,12 +80,14 @@ impl<C: CloudCall> Plan<C> {
         after
     }
 
-    fn places_of(&self, owner: &Owner) -> impl Iterator<Item = usize> {
+    /// Returns the indexes of the owner's steps and of the cluster's steps.
+    fn step_indexes_of(&self, owner: &Owner) -> impl Iterator<Item = usize> {
         let is_concerned = move |step: &Step<C>| [owner, &Owner::Cluster].contains(&&step.owner);
-        (0..self.steps.len()).filter(move |&place| is_concerned(&self.steps[place]))
+        (0..self.steps.len()).filter(move |&index| is_concerned(&self.steps[index]))
     }
 
-    fn absorb(&mut self, draft: Draft<C>) -> Vec<Step<C>> {
+    /// Adds the draft's section to the plan, and returns the draft's steps.
+    fn add_section_and_take_steps(&mut self, draft: Draft<C>) -> Vec<Step<C>> {
         self.add_section(draft.owner, draft.output.section);
         draft.steps.into_iter().map(|drafted| drafted.step).collect()
     }

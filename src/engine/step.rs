@@ -1,4 +1,4 @@
-//! One line of a plan.
+//! Defines a step, which is one line of a plan.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -72,36 +72,37 @@ pub enum Impact {
     Destructive,
 }
 
-/// How long a step may take to become possible, and what follows if it does not.
+/// How long a step may take to become possible, and what happens after that time.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Timeout {
     FailAfter { seconds: u64 },
     ProceedAfter { seconds: u64 },
 }
 
-/// One call with its edits to the ledger, or edits alone. `C` is the cloud's kind of call.
+/// One call with its edits to the ledger, or edits alone. `C` is the type of the cloud's calls.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Step<C> {
-    /// Whose record its edits go to.
+    /// The step's edits go to this owner's record.
     pub owner: Owner,
     pub verb: Verb,
     pub resource: Resource,
-    /// Why, in a few words that follow the resource's name.
+    /// This gives the reason for the step, in a few words that follow the resource's name.
     pub reason: String,
     pub impact: Impact,
     pub changes: Vec<Change>,
-    /// The other fields that the action sets, such as defaults and ownership tags.
+    /// These are the other fields that the action sets, such as defaults and ownership tags.
     pub implied: Vec<Change>,
-    /// Why it will not run, if it will not.
+    /// If this is present, the step will not run, for this reason.
     pub withheld: Option<String>,
-    /// The steps that must succeed first, as places in the plan. All come before this one.
+    /// These are the indexes in the plan of the steps that must succeed first. All of those steps
+    /// come before this one.
     pub after: Vec<usize>,
-    /// Recorded before the action, and taken back if the cloud refuses it.
+    /// These edits are recorded before the action. They are undone if the cloud refuses the action.
     pub intent: Vec<Edit>,
     pub action: Option<Action<C>>,
-    /// Recorded once the action has succeeded.
+    /// These edits are recorded once the action has succeeded.
     pub result: Vec<Edit>,
-    /// The resource that the action creates, which later steps name by its placeholder.
+    /// This is the resource that the action creates. Later steps refer to it by its placeholder.
     pub creates: Option<Key>,
     pub timeout: Timeout,
 }
@@ -133,16 +134,17 @@ impl<C> Step<C> {
             timeout: self.timeout,
         }
     }
-    /// Whether it is a change that an apply would make.
+    /// Returns whether the step is a change that an apply would make.
     pub fn is_pending(&self) -> bool {
         self.withheld.is_none() && self.verb != Verb::Record
     }
 
-    /// What a run in which it succeeds records, in order.
+    /// Returns the edits that are recorded if the step succeeds, in order.
     pub fn edits(&self) -> impl Iterator<Item = &Edit> {
         self.intent.iter().chain(&self.result)
     }
 
+    /// Changes the record as the step would if it succeeded.
     pub fn simulate(&self, record: &mut Record) {
         self.edits().for_each(|edit| record.edit(edit.clone()));
     }
@@ -162,12 +164,13 @@ impl<C> Step<C> {
                 || self.changes.iter().any(removes_target))
     }
 
-    /// Whether a report shows it. Bookkeeping is shown only where it names a field.
+    /// Returns whether a report shows the step. A `Record` step is shown only if it names a field.
     pub fn is_shown(&self) -> bool {
         self.verb != Verb::Record || !self.changes.is_empty()
     }
 
-    /// Whether it only keeps targets in step with endpoints, which a saved plan does afresh.
+    /// Returns whether the step only makes the targets match the endpoints. Applying a saved plan
+    /// works such steps out again.
     pub fn is_membership(&self) -> bool {
         let targets_only = self.changes.iter().all(|change| change.field.kind == FieldKind::Target);
         targets_only && !self.changes.is_empty() && self.verb != Verb::Adopt

@@ -1,4 +1,4 @@
-//! A ledger in a namespace: a ConfigMap for each holder, and a Lease for the lock.
+//! Stores a ledger in a namespace, with a ConfigMap for each owner and a Lease as the lock.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -30,11 +30,12 @@ const LEASE: &str = "lbctl";
 const PREFIX: &str = "lbctl.";
 const LABEL: &str = "lbctl.io/record";
 const KEY: &str = "record.json";
-/// The API server's limit is 1 MiB.
-const LARGEST: usize = 1000 * 1024;
+/// The size limit for a record. The API server's limit for a ConfigMap is 1 MiB.
+const MOST_RECORD_BYTES: usize = 1000 * 1024;
 const RETRIES: u32 = 4;
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
+/// A Kubernetes namespace that stores a ledger.
 #[derive(Clone)]
 pub struct Namespace {
     cluster: Cluster,
@@ -42,7 +43,7 @@ pub struct Namespace {
     api: Api<ConfigMap>,
 }
 
-/// Each stored record's metadata: its version, and whatever labels others have put on it.
+/// The metadata of each record's ConfigMap. It has the version, and any labels that others added.
 type Versions = HashMap<Owner, ObjectMeta>;
 
 impl Namespace {
@@ -58,12 +59,13 @@ impl Namespace {
     async fn load(&self) -> Result<(Records, Versions), LedgerError> {
         let what = format!("the ledger's ConfigMaps in the namespace {}", self.name);
         let labelled = ListParams::default().labels(LABEL);
-        let listing =
-            client::list(&self.api, &what, labelled, |map| Some((map.name_any(), self.open(map))));
+        let listing = client::list(&self.api, &what, labelled, |map| {
+            Some((map.name_any(), self.decode(map)))
+        });
         let (uid, maps) = tokio::try_join!(self.cluster.uid(), listing)?;
         let (mut records, mut versions) = (Records::empty(uid.into()), Versions::new());
-        for (name, opened) in maps {
-            let decoded = opened.map(|(owner, record, metadata)| {
+        for (name, decoded) in maps {
+            let decoded = decoded.map(|(owner, record, metadata)| {
                 versions.insert(owner.clone(), metadata);
                 (owner, record)
             });
@@ -76,7 +78,7 @@ impl Namespace {
         Ok((records, versions))
     }
 
-    fn open(&self, map: ConfigMap) -> Result<(Owner, Record, ObjectMeta), LedgerError> {
+    fn decode(&self, map: ConfigMap) -> Result<(Owner, Record, ObjectMeta), LedgerError> {
         let name = map.name_any();
         let place = self.place(&name);
         let Some(text) = map.data.as_ref().and_then(|data| data.get(KEY)) else {
@@ -88,7 +90,7 @@ impl Namespace {
     }
 
     /// Creates, replaces or deletes a ConfigMap, provided that it is still at `version`.
-    async fn swap(
+    async fn write_if_unchanged(
         &self,
         name: &str,
         version: Option<ObjectMeta>,
@@ -144,7 +146,7 @@ impl Store for Namespace {
     ) -> Result<Locked, LedgerError> {
         let lease = Lease::new(&self.cluster, &self.name, LEASE);
         let lease_guard = lease.acquire(candidate, on_wait).await.map_err(|error| match error {
-            LeaseError::Held(owner) => LedgerError::Held { ledger: self.to_string(), owner },
+            LeaseError::Held(holder) => LedgerError::Held { ledger: self.to_string(), holder },
             LeaseError::Cluster(error) => error.into(),
         })?;
         match self.load().await {
@@ -167,32 +169,35 @@ struct LockedNamespace {
 }
 
 impl LockedNamespace {
-    fn note(&self, owner: &Owner, version: Option<ObjectMeta>) {
+    fn set_version(&self, owner: &Owner, version: Option<ObjectMeta>) {
         match version {
             Some(version) => self.versions.lock().insert(owner.clone(), version),
             None => self.versions.lock().remove(owner),
         };
     }
 
-    /// After a failed swap: learns the ConfigMap's version, unless it holds a stranger's record.
-    /// It holds `old` if only its labels changed, and `new` if only the reply was lost. One that
-    /// was deleted is made again, since the copy in memory is then the only one.
-    async fn catch_up(&self, owner: &Owner, ours: [&Record; 2]) -> Result<(), LedgerError> {
-        let name = map_name(owner);
+    /// Reads the ConfigMap's version after a failed write. Fails if someone else changed the
+    /// record.
+    ///
+    /// `ours` has the old and the new record. The ConfigMap has the old one if only its labels
+    /// changed, and the new one if only the reply was lost. A deleted ConfigMap will be created
+    /// again, since the copy in memory is then the only one.
+    async fn refresh_version(&self, owner: &Owner, ours: [&Record; 2]) -> Result<(), LedgerError> {
+        let name = config_map_name(owner);
         let place = self.namespace.place(&name);
         let found = timed(format!("read {place}"), self.namespace.api.get_opt(&name)).await?;
-        match found.map(|map| self.namespace.open(map)) {
-            None => self.note(owner, None),
+        match found.map(|map| self.namespace.decode(map)) {
+            None => self.set_version(owner, None),
             Some(Ok((_, record, version))) if ours.contains(&&record) => {
-                self.note(owner, Some(version));
+                self.set_version(owner, Some(version));
             }
-            Some(_) => return Err(LedgerError::Overtaken { place }),
+            Some(_) => return Err(LedgerError::ChangedWithoutLock { place }),
         }
         Ok(())
     }
 }
 
-fn map_name(owner: &Owner) -> String {
+fn config_map_name(owner: &Owner) -> String {
     format!("{PREFIX}{}", format::slug(owner))
 }
 
@@ -200,16 +205,19 @@ fn map_name(owner: &Owner) -> String {
 impl Writer for LockedNamespace {
     async fn write(&self, owner: &Owner, old: &Record, new: &Record) -> Result<(), LedgerError> {
         let text = (!new.is_empty()).then(|| format::encode_record(owner, new));
-        if let Some(bytes) = text.as_ref().map(String::len).filter(|bytes| *bytes > LARGEST) {
+        if let Some(bytes) =
+            text.as_ref().map(String::len).filter(|bytes| *bytes > MOST_RECORD_BYTES)
+        {
             return Err(LedgerError::TooLarge { owner: owner.clone(), bytes });
         }
-        let (name, mut retries) = (map_name(owner), 0);
+        let (name, mut retries) = (config_map_name(owner), 0);
         loop {
             let version = self.versions.lock().get(owner).cloned();
-            let error = match self.namespace.swap(&name, version, text.as_deref()).await {
-                Ok(version) => break self.note(owner, version),
-                Err(error) => error,
-            };
+            let error =
+                match self.namespace.write_if_unchanged(&name, version, text.as_deref()).await {
+                    Ok(version) => break self.set_version(owner, version),
+                    Err(error) => error,
+                };
             let retriable = error.is_transient() || error.is_conflict() || error.is_not_found();
             if !retriable && retries == 0 {
                 return Err(error.into());
@@ -219,12 +227,12 @@ impl Writer for LockedNamespace {
                 return Err(LedgerError::InDoubt(error));
             }
             retries += 1;
-            match self.catch_up(owner, [old, new]).await {
-                // The swap is safe to repeat with a stale version.
+            match self.refresh_version(owner, [old, new]).await {
+                // The write is safe to repeat with a stale version.
                 Ok(()) | Err(LedgerError::Cluster(_)) => {}
-                Err(overtaken) => return Err(overtaken),
+                Err(changed) => return Err(changed),
             }
-            // That read may have outlasted the Lease.
+            // The Lease may have expired during that read.
             if !self.lease_guard.is_safe() {
                 return Err(LedgerError::InDoubt(error));
             }

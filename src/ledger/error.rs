@@ -1,10 +1,11 @@
-//! Why a ledger cannot be read, locked or written.
+//! Defines the errors of a ledger.
 
 use std::{io, path::Path};
 
 use super::UnreadableRecord;
 use crate::{k8s::ClusterError, model::Owner};
 
+/// Why a ledger cannot be read, locked or written.
 #[derive(Debug, thiserror::Error)]
 pub enum LedgerError {
     #[error("cannot {action} {path}: {cause}")]
@@ -23,12 +24,12 @@ pub enum LedgerError {
     Newer { place: String, found: u32, known: u32 },
     #[error("{0}. lbctl does not overwrite it")]
     Unreadable(UnreadableRecord),
-    #[error("{ledger} is locked by {owner}. Try again when that has finished")]
-    Held { ledger: String, owner: String },
+    #[error("{ledger} is locked by {holder}. Try again when that has finished")]
+    Held { ledger: String, holder: String },
     #[error("the ledger's lock is no longer held, so nothing more is written. Run again to finish")]
     Lapsed,
     #[error("{place} was changed by something that did not hold the lock. Run again to finish")]
-    Overtaken { place: String },
+    ChangedWithoutLock { place: String },
     #[error("{0}. The ledger may or may not have taken the change. Run again to finish")]
     InDoubt(ClusterError),
     #[error(
@@ -46,8 +47,8 @@ impl LedgerError {
         move |cause| Self::File { action, path: path.display().to_string(), cause }
     }
 
-    /// Whether the records in memory may no longer be the ones that are stored.
-    pub(super) fn spoils_records(&self) -> bool {
-        matches!(self, Self::Overtaken { .. } | Self::InDoubt(_))
+    /// Returns whether the records in memory may differ from the stored ones after this error.
+    pub(super) fn may_leave_records_stale(&self) -> bool {
+        matches!(self, Self::ChangedWithoutLock { .. } | Self::InDoubt(_))
     }
 }

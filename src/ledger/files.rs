@@ -1,4 +1,5 @@
-//! A ledger in a directory: `ledger.json` has its id, and `records/` a file for each holder.
+//! Stores a ledger in a directory. `ledger.json` has the ledger's id, and `records/` has a file for
+//! each owner.
 
 use std::{
     fmt,
@@ -18,12 +19,14 @@ use crate::{
     storage::{replace_file, sync_parent},
 };
 
-const ID: &str = "ledger.json";
-const RECORDS: &str = "records";
-/// Locked through the operating system, so the lock ends with its process. It names its holder.
-const LOCK: &str = "lock";
-const POLL: Duration = Duration::from_millis(200);
+const ID_FILE: &str = "ledger.json";
+const RECORDS_DIRECTORY: &str = "records";
+/// The lock file, which names its holder. The operating system locks it, so the lock ends when the
+/// holder's process does.
+const LOCK_FILE: &str = "lock";
+const LOCK_POLL_INTERVAL: Duration = Duration::from_millis(200);
 
+/// A directory that stores a ledger.
 #[derive(Clone)]
 pub struct Directory(Arc<Path>);
 
@@ -32,17 +35,17 @@ impl Directory {
         Self(path.into())
     }
 
-    /// Builds the directory beside its place, and then moves it there.
+    /// Writes the records into a temporary directory beside this one, and then renames that.
     pub async fn create(&self, records: Records) -> Result<(), LedgerError> {
         self.blocking(move |Self(path)| {
             let failed = || LedgerError::file("create", path);
             let parent = path.parent().unwrap_or(path);
             fs::create_dir_all(parent).map_err(failed())?;
-            let draft = tempfile::tempdir_in(parent).map_err(failed())?;
-            fs::create_dir(draft.path().join(RECORDS)).map_err(failed())?;
-            Self(draft.path().into()).save_all(&records)?;
-            match fs::rename(&draft, path) {
-                // Another run has just made it.
+            let temporary_directory = tempfile::tempdir_in(parent).map_err(failed())?;
+            fs::create_dir(temporary_directory.path().join(RECORDS_DIRECTORY)).map_err(failed())?;
+            Self(temporary_directory.path().into()).save_all(&records)?;
+            match fs::rename(&temporary_directory, path) {
+                // Another run has just created the directory.
                 Err(_) if path.is_dir() => Ok(()),
                 moved => moved.map_err(failed()),
             }
@@ -50,6 +53,7 @@ impl Directory {
         .await
     }
 
+    /// Runs file operations on a thread where they may block.
     async fn blocking<T: Send + 'static>(
         &self,
         work: impl FnOnce(&Self) -> Result<T, LedgerError> + Send + 'static,
@@ -59,10 +63,11 @@ impl Directory {
         done.map_err(|error| LedgerError::file("use", &self.0)(error.into()))?
     }
 
-    /// The id is written before any record, so a reader with no lock reads it after them.
+    /// Reads the ledger. The id is written before any record, so it is read after the records. A
+    /// reader without the lock then never finds records but no id.
     fn load(&self) -> Result<Records, LedgerError> {
         let records = self.load_records()?;
-        let path = self.0.join(ID);
+        let path = self.0.join(ID_FILE);
         let place = path.display().to_string();
         let ledger = match read(&path)? {
             Some(text) => format::decode_id(&place, &text)?,
@@ -78,13 +83,13 @@ impl Directory {
     }
 
     fn load_records(&self) -> Result<Records, LedgerError> {
-        let folder = self.0.join(RECORDS);
+        let folder = self.0.join(RECORDS_DIRECTORY);
         let listing = fs::read_dir(&folder).and_then(Iterator::collect::<io::Result<Vec<_>>>);
         let listing = if_present(listing).map_err(LedgerError::file("list", &folder))?;
         let mut records = Records::empty(LedgerId::not_yet_known());
         for entry in listing.unwrap_or_default() {
             let (name, path) = (entry.file_name(), entry.path());
-            // Hidden files are editors' and file managers'.
+            // Hidden files belong to editors and file managers.
             let visible = name.to_str().filter(|name| !name.starts_with('.'));
             if let Some(slug) = visible.and_then(|name| name.strip_suffix(".json"))
                 && let Some(text) = read(&path)?
@@ -96,8 +101,8 @@ impl Directory {
         Ok(records)
     }
 
-    /// Gives a new ledger its id.
-    fn load_or_found(&self) -> Result<Records, LedgerError> {
+    /// Reads the ledger, and gives it an id if it is new.
+    fn load_or_initialize(&self) -> Result<Records, LedgerError> {
         let mut records = self.load()?;
         if records.ledger == LedgerId::not_yet_known() {
             records.ledger = format!("{:032x}", fastrand::u128(..)).into();
@@ -106,19 +111,21 @@ impl Directory {
         Ok(records)
     }
 
-    fn try_lock(&self, name: &str) -> io::Result<Attempt> {
-        fs::create_dir_all(self.0.join(RECORDS))?;
-        let path = self.0.join(LOCK);
+    fn try_lock(&self, name: &str) -> io::Result<LockAttempt> {
+        fs::create_dir_all(self.0.join(RECORDS_DIRECTORY))?;
+        let path = self.0.join(LOCK_FILE);
         let mut file = File::options().create(true).append(true).open(&path)?;
         match file.try_lock() {
             Ok(()) => {
                 file.set_len(0)?;
                 file.write_all(format!("{name}\n").as_bytes())?;
-                Ok(Attempt::Locked(file))
+                Ok(LockAttempt::Locked(file))
             }
             Err(TryLockError::WouldBlock) => {
-                let owner = fs::read_to_string(&path).ok().filter(|name| !name.is_empty());
-                Ok(Attempt::HeldBy(owner.as_deref().map_or("another lbctl", str::trim).to_owned()))
+                let holder = fs::read_to_string(&path).ok().filter(|name| !name.is_empty());
+                Ok(LockAttempt::HeldBy(
+                    holder.as_deref().map_or("another lbctl", str::trim).to_owned(),
+                ))
             }
             Err(TryLockError::Error(error)) => Err(error),
         }
@@ -132,14 +139,14 @@ impl Directory {
     }
 
     fn save_id(&self, id: &LedgerId) -> Result<(), LedgerError> {
-        let path = self.0.join(ID);
+        let path = self.0.join(ID_FILE);
         replace_file(&path, &format::encode_id(id))
             .and_then(|()| sync_parent(&self.0.canonicalize()?))
             .map_err(LedgerError::file("write", &path))
     }
 
     fn save(&self, owner: &Owner, record: &Record) -> Result<(), LedgerError> {
-        let path = self.0.join(RECORDS).join(format!("{}.json", format::slug(owner)));
+        let path = self.0.join(RECORDS_DIRECTORY).join(format!("{}.json", format::slug(owner)));
         if record.is_empty() {
             let removed = if_present(fs::remove_file(&path)).and_then(|_| sync_parent(&path));
             return removed.map_err(LedgerError::file("remove", &path));
@@ -149,7 +156,8 @@ impl Directory {
     }
 }
 
-enum Attempt {
+/// The result of one attempt to take the lock.
+enum LockAttempt {
     Locked(File),
     HeldBy(String),
 }
@@ -172,20 +180,20 @@ impl Store for Directory {
         on_wait: OnWait<'_>,
     ) -> Result<Locked, LedgerError> {
         let began = Instant::now();
-        let mut announced = None;
+        let mut reported_holder = None;
         let lock = loop {
             match self.try_lock(&candidate.name).map_err(LedgerError::file("lock", &self.0))? {
-                Attempt::Locked(file) => break file,
-                Attempt::HeldBy(owner) if candidate.gives_up_after(began.elapsed()) => {
-                    return Err(LedgerError::Held { ledger: self.to_string(), owner });
+                LockAttempt::Locked(file) => break file,
+                LockAttempt::HeldBy(holder) if candidate.gives_up_after(began.elapsed()) => {
+                    return Err(LedgerError::Held { ledger: self.to_string(), holder });
                 }
-                Attempt::HeldBy(owner) if announced.as_ref() != Some(&owner) => {
-                    on_wait(announced.insert(owner));
+                LockAttempt::HeldBy(holder) if reported_holder.as_ref() != Some(&holder) => {
+                    on_wait(reported_holder.insert(holder));
                 }
-                Attempt::HeldBy(_) => tokio::time::sleep(POLL).await,
+                LockAttempt::HeldBy(_) => tokio::time::sleep(LOCK_POLL_INTERVAL).await,
             }
         };
-        let records = self.blocking(Self::load_or_found).await?;
+        let records = self.blocking(Self::load_or_initialize).await?;
         Ok(Locked::new(records, LockedDirectory { directory: self.clone(), lock }))
     }
 }
@@ -207,7 +215,7 @@ impl Writer for LockedDirectory {
     }
 
     async fn unlock(&self) {
-        // Closing the file unlocks it too, only later.
+        // An error is harmless, because the lock also ends later, when the file is closed.
         let _ = self.lock.unlock();
     }
 }
@@ -216,6 +224,7 @@ fn read(path: &Path) -> Result<Option<Vec<u8>>, LedgerError> {
     if_present(fs::read(path)).map_err(LedgerError::file("read", path))
 }
 
+/// Turns a "not found" error into `None`.
 fn if_present<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
     match outcome {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),

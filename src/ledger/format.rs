@@ -1,4 +1,5 @@
-//! The stored form of a ledger. It is JSON because, unlike TOML, no truncated copy of it parses.
+//! Encodes and decodes a ledger's documents. They are JSON because a truncated JSON document never
+//! parses, whereas a truncated TOML document may.
 //!
 //! Unknown fields and values are refused, so any addition to a record must raise
 //! [`RECORD_VERSION`]. An older lbctl then says that a newer one wrote the record, and not that it
@@ -11,7 +12,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use super::{LedgerError, Record, Records, UnreadableRecord, stored};
 use crate::model::{LedgerId, Owner};
 
-/// Version 2 added a record's `ledger` and `location`.
+/// The version of a record's format. Version 2 added `ledger` and `location`.
 const RECORD_VERSION: u32 = 2;
 const ID_VERSION: u32 = 1;
 
@@ -31,7 +32,8 @@ struct IdDocument {
     id: LedgerId,
 }
 
-/// What a holder's record is stored under. Neither a namespace nor a Service's name has a dot.
+/// Returns the name that an owner's record is stored under. The name is unambiguous, because
+/// neither a namespace nor a Service's name has a dot.
 pub fn slug(owner: &Owner) -> String {
     owner.to_string().replace('/', ".")
 }
@@ -41,7 +43,8 @@ pub fn encode_record(owner: &Owner, record: &Record) -> String {
     encode(&RecordDocument { version: RECORD_VERSION, owner, record })
 }
 
-/// `place` names the file or ConfigMap in errors, and `stored_as` is the slug in its name.
+/// Decodes a record, and checks that it is stored under its owner's name. `place` names the file or
+/// ConfigMap in errors. `stored_as` is the slug in the name of that file or ConfigMap.
 pub fn decode_record(
     place: &str,
     stored_as: &str,
@@ -55,8 +58,8 @@ pub fn decode_record(
     Ok((owner, record.into()))
 }
 
-/// Adds what was stored under a slug to the records. One that is corrupt is noted as unreadable, so
-/// that it holds up only its own Service.
+/// Adds a decoded record to the records. A corrupt record is noted as unreadable, so that it blocks
+/// only its own Service.
 pub fn add_record(
     records: &mut Records,
     stored_as: &str,
@@ -67,7 +70,7 @@ pub fn add_record(
         Err(LedgerError::Corrupt { place, problem }) => {
             let owner = stored_as.replace('.', "/").parse().ok();
             records.unreadable.push(UnreadableRecord { owner, place, problem });
-            records.unreadable.sort_by(|a, b| a.place.cmp(&b.place));
+            records.unreadable.sort_by(|left, right| left.place.cmp(&right.place));
         }
         Err(error) => return Err(error),
     }
@@ -87,7 +90,7 @@ fn encode(document: &impl Serialize) -> String {
     serde_json::to_string_pretty(document).unwrap_or_default() + "\n"
 }
 
-/// Reads the version first, so that a newer format is not taken for a broken one.
+/// Decodes a document. It reads the version first, so that a newer format is not called corrupt.
 fn decode<T: DeserializeOwned>(place: &str, text: &[u8], known: u32) -> Result<T, LedgerError> {
     let corrupt = |error: serde_json::Error| {
         let (line, column) = (error.line(), error.column());
@@ -142,7 +145,8 @@ mod tests {
         btree_map(key, entry, 0..3).prop_map(|resources| Record { resources, ..Record::default() })
     }
 
-    /// The stored schemas are never edited. If this fails, raise `RECORD_VERSION` and store the new one.
+    /// The stored schemas are never edited. If this test fails, raise `RECORD_VERSION` and store
+    /// the new schema.
     #[test]
     fn a_change_to_the_stored_form_raises_the_version() {
         crate::generated::check_frozen_schema::<stored::Record>(&format!(

@@ -1,4 +1,4 @@
-//! A ledger whose lock is held: its records in memory, and edits written through to the store.
+//! Keeps a locked ledger's records in memory, and writes each edit through to the store.
 
 use std::{future::pending, sync::Arc};
 
@@ -10,17 +10,18 @@ use tokio_util::sync::CancellationToken;
 use super::{Edit, LedgerError, LedgerWriteError, LedgerWriter, Record, Records, Writer};
 use crate::{k8s::client::lease::LeaseGuard, model::Owner};
 
+/// A ledger whose lock this process holds, and that it may therefore edit.
 pub struct Locked(Arc<Shared>);
 
 struct Shared {
     writer: Box<dyn Writer>,
-    /// Only ever what the store has confirmed.
+    /// These have only what the store has confirmed.
     records: Mutex<Arc<Records>>,
     /// Edits to one owner's record are made one at a time.
     record_locks: crate::keyed_lock::KeyedLock<Owner>,
-    /// Shared by the writes in hand, so that unlocking can wait for them.
+    /// Each write in progress holds a read lock on this, so that unlocking can wait for them all.
     writing: RwLock<()>,
-    /// Cancelled by unlocking, and once `records` cannot be trusted.
+    /// This is cancelled when the ledger is unlocked, or when `records` can no longer be trusted.
     ended: CancellationToken,
 }
 
@@ -35,12 +36,12 @@ impl Locked {
         }))
     }
 
-    /// The ledger as it stands. It copies nothing.
+    /// Returns the current records, without copying them.
     pub fn records(&self) -> Arc<Records> {
         Arc::clone(&self.0.records.lock())
     }
 
-    /// Returns once a command asks for the lock. The controller then finishes up and unlocks.
+    /// Returns once a command asks for the lock. The controller then finishes its work and unlocks.
     pub async fn wanted(&self) {
         match self.0.writer.lease_guard() {
             Some(lease_guard) => lease_guard.wanted().await,
@@ -48,7 +49,7 @@ impl Locked {
         }
     }
 
-    /// Returns once nothing more may be written. Work in flight must then be dropped.
+    /// Returns once nothing more may be written. Work in progress must then be dropped.
     pub async fn lapsed(&self) {
         match self.0.writer.lease_guard() {
             Some(lease_guard) => drop(self.0.ended.run_until_cancelled(lease_guard.lapsed()).await),
@@ -56,7 +57,7 @@ impl Locked {
         }
     }
 
-    /// Waits for the ledger writes in hand, and lets the next writer in.
+    /// Waits for the ledger writes in progress, and then releases the lock.
     pub async fn unlock(&self) {
         self.0.ended.cancel();
         let _idle = self.0.writing.write().await;
@@ -69,7 +70,8 @@ impl LedgerWriter for Locked {
     async fn record(&self, owner: &Owner, edits: Vec<Edit>) -> Result<Vec<Edit>, LedgerWriteError> {
         let guard = self.0.record_locks.lock(owner).await;
         let (shared, owner) = (Arc::clone(&self.0), owner.clone());
-        // In a task of its own, so that a caller who gives up cannot part memory from the store.
+        // The write runs in its own task. So the records in memory still match the store if the
+        // caller drops this future.
         let write = tokio::spawn(async move {
             let _guard = guard;
             shared.edit(owner, edits).await
@@ -115,12 +117,12 @@ impl Shared {
     }
 
     async fn store(&self, owner: Owner, old: &Record, new: Record) -> Result<(), LedgerError> {
-        // The name becomes part of a path, and must read back.
+        // The owner's name becomes part of a path, and must parse when it is read again.
         if owner.to_string().parse::<Owner>().is_err() {
             return Err(LedgerError::BadName(owner));
         }
         self.writer.write(&owner, old, &new).await.inspect_err(|error| {
-            if error.spoils_records() {
+            if error.may_leave_records_stale() {
                 self.ended.cancel();
             }
         })?;

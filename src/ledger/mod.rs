@@ -1,4 +1,5 @@
-//! Last-applied, kept in files or in ConfigMaps: one record for each holder, and one lock.
+//! Stores what was last applied, in files or in ConfigMaps. A ledger has one record for each owner,
+//! and one lock.
 
 mod config_maps;
 mod error;
@@ -34,6 +35,7 @@ use crate::{
     model::Owner,
 };
 
+/// A handle for reading or locking a ledger, in a directory or in a cluster.
 #[derive(Clone)]
 pub struct Ledger(Arc<dyn Store>);
 
@@ -42,17 +44,19 @@ impl Ledger {
         Self(Arc::new(files::Directory::new(directory.into())))
     }
 
-    /// Its lock is also the controller's leadership: whichever replica holds it leads.
+    /// Returns the ledger in the ConfigMaps of a namespace. Its lock also elects the controller's
+    /// leader, which is the replica that holds the lock.
     pub fn in_cluster(cluster: &Cluster, namespace: &str) -> Self {
         Self(Arc::new(config_maps::Namespace::new(cluster, namespace)))
     }
 
-    /// Takes no lock and writes nothing. A ledger that does not exist yet reads as empty.
+    /// Reads every record, without locking or writing. A ledger that does not exist reads as empty.
     pub async fn read(&self) -> Result<Records, LedgerError> {
         self.0.read().await
     }
 
-    /// Copies the ledger, id and all, whole or not at all. A directory that exists is left alone.
+    /// Copies the ledger and its id into a new directory, atomically. Does nothing if the directory
+    /// exists.
     pub async fn copy_into(&self, directory: &Path) -> Result<(), LedgerError> {
         if directory.exists() {
             return Ok(());
@@ -62,7 +66,7 @@ impl Ledger {
         files::Directory::new(directory.to_owned()).create(records).await
     }
 
-    /// Waits for the lock, and then reads the ledger afresh.
+    /// Waits for the lock, and then reads the ledger again.
     pub async fn lock(
         &self,
         candidate: &Candidate,
@@ -78,7 +82,7 @@ impl fmt::Display for Ledger {
     }
 }
 
-/// Where a ledger is kept.
+/// A place where a ledger is kept.
 #[async_trait]
 trait Store: fmt::Display + Send + Sync {
     async fn read(&self) -> Result<Records, LedgerError>;
@@ -90,10 +94,10 @@ trait Store: fmt::Display + Send + Sync {
 /// A store whose lock is held.
 #[async_trait]
 trait Writer: Send + Sync {
-    /// Replaces a record durably. An empty one is not stored. Calls for one holder never overlap.
+    /// Replaces a record durably. An empty record is not stored. Calls for one owner never overlap.
     async fn write(&self, owner: &Owner, old: &Record, new: &Record) -> Result<(), LedgerError>;
 
-    /// Present where the lock can lapse, or be asked for.
+    /// Returns the Lease's guard, if the lock is one that can expire or that a command can ask for.
     fn lease_guard(&self) -> Option<&LeaseGuard>;
 
     async fn unlock(&self);

@@ -1,4 +1,4 @@
-//! Last-applied: what the ledger remembers, and the edits that change it.
+//! Defines the records of what was last applied, and the edits that change them.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
@@ -21,7 +21,7 @@ use crate::{
     },
 };
 
-/// A whole ledger at one moment.
+/// The contents of a whole ledger at one moment.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Records {
     pub ledger: LedgerId,
@@ -33,9 +33,9 @@ pub struct Records {
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{place}: the ledger is corrupt: {problem}")]
 pub struct UnreadableRecord {
-    /// Whose record it is, if the name that it is stored under tells.
+    /// This is absent if the name of the file or ConfigMap does not identify an owner.
     pub owner: Option<Owner>,
-    /// The file or ConfigMap, and the line.
+    /// This names the file or ConfigMap, and the line.
     pub place: String,
     pub problem: String,
 }
@@ -54,7 +54,7 @@ impl Records {
         self.unreadable.first().cloned().map_or(Ok(()), Err)
     }
 
-    /// Returns the ledger that wrote the holder's record, if that is not this ledger.
+    /// Returns the ledger that wrote the owner's record, if that is not this ledger.
     pub fn other_ledger_of(&self, owner: &Owner) -> Option<&LedgerId> {
         self.by_owner.get(owner)?.ledger.as_ref().filter(|ledger| **ledger != self.ledger)
     }
@@ -71,8 +71,8 @@ impl Records {
         self.services().chain(unreadable)
     }
 
-    /// Returns the holder's record after the edits, and the edits that take them back. A new record
-    /// says that this ledger wrote it.
+    /// Returns the owner's record after the edits, and the edits that undo them. A new record says
+    /// that this ledger wrote it.
     pub fn edited(
         &self,
         owner: &Owner,
@@ -89,7 +89,7 @@ impl Records {
         (if record.is_empty() { Record::default() } else { record }, undo)
     }
 
-    /// Replaces the holder's record. A ledger does not keep an empty one.
+    /// Replaces the owner's record. An empty record is removed instead.
     pub fn put(&mut self, owner: Owner, record: Record) {
         if record.is_empty() {
             self.by_owner.remove(&owner);
@@ -98,6 +98,7 @@ impl Records {
         }
     }
 
+    /// Returns the Service's record, if it has one that can be read.
     pub fn of(&self, service: &ServiceId) -> Option<&Record> {
         self.by_owner.get(&service.into()).map(Arc::as_ref)
     }
@@ -106,6 +107,7 @@ impl Records {
         self.by_owner.get(&Owner::Cluster).map(Arc::as_ref)
     }
 
+    /// Builds an index of all entries by the ids of their resources.
     pub fn by_id(&self) -> IdIndex<'_> {
         let mut id_index = HashMap::<_, Vec<_>>::new();
         for (owner, record) in &self.by_owner {
@@ -117,33 +119,34 @@ impl Records {
         IdIndex(id_index)
     }
 
+    /// Returns every Service that has a record that can be read.
     pub fn services(&self) -> impl Iterator<Item = &ServiceId> {
         self.by_owner.keys().filter_map(Owner::service)
     }
 }
 
-/// A ledger's entries by the ids of their resources.
+/// An index of a ledger's entries by the ids of their resources.
 pub struct IdIndex<'a>(HashMap<&'a str, Vec<(&'a Owner, &'a Entry)>>);
 
 impl<'a> IdIndex<'a> {
-    /// Every holder's entry for a resource.
+    /// Returns every owner's entry for a resource.
     pub fn of(&self, id: &str) -> &[(&'a Owner, &'a Entry)] {
         self.0.get(id).map_or(&[], Vec::as_slice)
     }
 }
 
-/// All that lbctl holds for one Service, or for the cluster.
+/// All that the ledger has for one Service, or for the cluster.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Record {
-    /// The ledger that wrote it. A record of format 1 does not say.
+    /// This is the ledger that wrote the record. It is absent in a record of format 1.
     pub ledger: Option<LedgerId>,
-    /// On AWS, where its resources are. A record of format 1 does not say.
+    /// On AWS, this says where the resources are. It is absent in a record of format 1.
     pub location: Option<Location>,
-    /// `--no-tags`: adopted resources are never tagged.
+    /// This is true after `--no-tags`. Adopted resources are then never tagged.
     pub no_tags: bool,
-    /// The load balancer's DNS name or IP address.
+    /// This is the load balancer's DNS name or IP address.
     pub address: Option<String>,
-    /// Present while the last apply left nothing undone.
+    /// This is present only if the last apply left nothing undone.
     pub applied: Option<AppliedDigest>,
     pub handover: Option<Box<Handover>>,
     pub resources: BTreeMap<Key, Entry>,
@@ -162,16 +165,16 @@ impl fmt::Display for Location {
     }
 }
 
-/// What a Service looked like when it was last applied in full.
+/// The digests of a Service's spec as it was last applied in full.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct AppliedDigest {
-    /// A digest of all that the Service asks, attributes and targets aside.
+    /// This is a digest of the spec without its attributes and targets.
     pub shape: String,
-    /// A digest of the attributes that it asks for.
+    /// This is a digest of the spec's attributes.
     pub attributes: String,
 }
 
-/// What happens to an owned resource when its Service goes.
+/// What happens to an owned resource when its Service is deleted.
 #[derive(
     Debug,
     Clone,
@@ -197,12 +200,12 @@ pub enum OnDelete {
     Retain,
 }
 
-/// How far lbctl may go with a resource.
+/// Whether lbctl owns a resource, which decides what lbctl may do with it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Ownership {
     Created(OnDelete),
     Adopted(OnDelete),
-    /// Someone else's: lbctl answers only for its claims.
+    /// Someone else owns the resource. lbctl manages only the fields that it claims.
     Shared,
 }
 
@@ -215,29 +218,31 @@ impl Ownership {
         matches!(self, Self::Created(_))
     }
 
-    /// Whether the resource goes with its Service.
+    /// Returns whether the resource is deleted with its Service.
     pub fn is_deletable(self) -> bool {
         matches!(self, Self::Created(OnDelete::Delete) | Self::Adopted(OnDelete::Delete))
     }
 }
 
-/// One resource in a record.
+/// What a record says about one resource.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Entry {
-    /// For a listener on AWS, that of its load balancer.
+    /// For a listener on AWS, this is the name of its load balancer.
     pub name: String,
-    /// Absent between the intent to create the resource and the cloud's reply.
+    /// This is absent from when the intent to create the resource is recorded until the cloud
+    /// replies.
     pub id: Option<String>,
-    /// For a load balancer on Exoscale, whose id does not say where it is.
+    /// This is present for a load balancer on Exoscale, whose id does not say where it is.
     pub zone: Option<String>,
-    /// When its create was sent, in Unix seconds. Clouds show new resources late.
+    /// This is when the call to create the resource was sent, in Unix seconds. It is kept because a
+    /// cloud may not show a new resource at once.
     pub sent: Option<i64>,
     pub ownership: Ownership,
-    /// For a listener: the Service that took it with `--from-service`.
+    /// For a listener, this is the Service that took it with `--from-service`.
     pub moved_to: Option<ServiceId>,
-    /// For a target group: where its targets come from.
+    /// For a target group, this names its listener and says where its targets come from.
     pub role: Option<TargetGroupRole>,
-    /// The node rules that must stay for as long as this entry does.
+    /// These node rules must stay for as long as this entry does.
     pub node_rules: BTreeSet<NodeRule>,
     pub claims: BTreeMap<Field, Claim>,
 }
@@ -257,17 +262,18 @@ impl Entry {
         }
     }
 
-    /// What an operator calls the resource.
+    /// Returns what an operator calls the resource: a listener's port, or any other resource's
+    /// name.
     pub fn title<'a>(&'a self, key: &'a Key) -> &'a str {
         if key.kind == Kind::Listener { &key.name } else { &self.name }
     }
 
-    /// Whether it is a target group behind the listener on this port.
+    /// Returns whether the resource is a target group of the listener on this port.
     pub fn is_behind_listener(&self, port: u16) -> bool {
         self.role.as_ref().is_some_and(|role| role.listener == port)
     }
 
-    /// The members of a set that lbctl claims.
+    /// Returns the members of a set, such as the targets, that lbctl claims.
     pub fn members<T: FromStr>(&self, kind: FieldKind) -> impl Iterator<Item = T> {
         self.claimed(kind).filter_map(|(member, _)| member.parse().ok())
     }
@@ -285,7 +291,7 @@ impl Entry {
         self.members(FieldKind::Target).collect()
     }
 
-    /// The claims on one facet, by the field's name.
+    /// Returns the claims on one kind of field, each with the field's name.
     pub fn claimed(&self, kind: FieldKind) -> impl Iterator<Item = (&str, &Claim)> {
         let claims = self.claims.range(Field::new(kind, "")..);
         let within = claims.take_while(move |(field, _)| field.kind == kind);
@@ -293,17 +299,17 @@ impl Entry {
     }
 }
 
-/// lbctl's word that it set a field.
+/// The ledger's note that lbctl set a field.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Claim {
     pub value: String,
-    /// What the field held before lbctl first set it.
+    /// This is the value that the field had before lbctl first set it.
     pub prior: Option<String>,
-    /// The write was about to be sent, and may or may not have landed.
+    /// This is true if the write was about to be sent, and may or may not have taken effect.
     pub pending: bool,
-    /// While pending: the value that the write replaces.
+    /// While the claim is pending, this is the value that the write replaces.
     pub replacing: Option<String>,
-    /// How often something else has undone it.
+    /// This counts how often something else has undone lbctl's write.
     pub reverts: u8,
 }
 
@@ -313,14 +319,14 @@ impl Claim {
     }
 }
 
-/// One change to a record. Steps carry these, so that the executor need not understand them.
+/// One change to a record. Steps carry their edits, so the executor need not know what they mean.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Edit {
-    /// Adds, replaces or drops an entry.
+    /// This adds, replaces or drops an entry.
     Entry(Key, Option<Box<Entry>>),
-    /// Notes the id that a create returned.
+    /// This records the id that the cloud gave a new resource.
     Identify(Key, String),
-    /// The cloud has shown the resource, so from now on its absence means that it is gone.
+    /// The cloud has shown the resource. From now on, its absence means that it was deleted.
     Seen(Key),
     Claim(Key, Field, Option<Claim>),
     NodeRules(Key, BTreeSet<NodeRule>),
@@ -330,7 +336,7 @@ pub enum Edit {
     Address(Option<String>),
     Applied(Option<AppliedDigest>),
     Handover(Option<Box<Handover>>),
-    /// Empties the record. A ledger does not keep an empty one.
+    /// This empties the record. A ledger does not keep an empty record.
     Close,
 }
 
@@ -343,7 +349,8 @@ impl Edit {
         Self::Entry(key.clone(), None)
     }
 
-    /// The one entry that it changes. `Close` changes them all, and the others none.
+    /// Returns the key of the entry that the edit changes, if it changes exactly one. `Close`
+    /// changes every entry, and the other edits without a key change none.
     pub fn key(&self) -> Option<&Key> {
         match self {
             Self::Entry(key, _)
@@ -363,7 +370,7 @@ impl Edit {
 }
 
 impl Record {
-    /// Returns whether it says nothing besides who wrote it and where.
+    /// Returns whether the record has nothing besides its ledger and its location.
     pub fn is_empty(&self) -> bool {
         let Self { ledger: _, location: _, no_tags, address, applied, handover, resources } = self;
         !no_tags
@@ -373,16 +380,16 @@ impl Record {
             && resources.is_empty()
     }
 
-    /// Whether the Service is between two controllers. It may not even be a LoadBalancer then, and
-    /// only the command that finishes the hand-over may act on it.
+    /// Returns whether the Service is between two controllers. Its type may not be LoadBalancer
+    /// then. Only the command that finishes the hand-over may act on it.
     pub fn has_unfinished_handover(&self) -> bool {
         matches!(self.handover.as_deref(), Some(Handover::Taking { .. } | Handover::Giving { .. }))
     }
 
-    /// Returns the cloud that its resources are in, if it tells.
+    /// Returns the cloud that the resources are in, if the record has its load balancer's id.
     pub fn provider(&self) -> Option<ProviderKind> {
         let entry = self.load_balancer()?;
-        // The first version of the format had no zone, so only the shape of the id can tell.
+        // Format 1 had no zone, so only the form of the id shows which cloud it is from.
         entry.id.as_ref().map(|id| {
             if id.starts_with("arn:") { ProviderKind::Aws } else { ProviderKind::Exoscale }
         })
@@ -392,7 +399,7 @@ impl Record {
         self.resources.get(&Key::load_balancer())
     }
 
-    /// Makes an edit. One that names an entry which is not there does nothing.
+    /// Applies an edit. An edit to an entry that does not exist does nothing.
     pub fn edit(&mut self, edit: Edit) {
         match edit {
             Edit::Entry(key, Some(entry)) => drop(self.resources.insert(key, *entry)),
@@ -418,13 +425,15 @@ impl Record {
         self.resources.get_mut(key).map(change);
     }
 
-    /// The edit that takes back a new entry or claim, for a write that the cloud refused.
+    /// Returns the edit that undoes a change to an entry or a claim, for a write that the cloud
+    /// refused.
     pub fn undo_of(&self, edit: &Edit) -> Option<Edit> {
         match edit {
             Edit::Entry(key, _) => {
                 Some(Edit::Entry(key.clone(), self.resources.get(key).cloned().map(Box::new)))
             }
-            // Many targets take several calls, of which the first may have landed.
+            // A target's claim is not undone. Many targets need several calls, and the first call
+            // may have succeeded.
             Edit::Claim(key, field, _) if field.kind != FieldKind::Target => {
                 let claim = self.resources.get(key)?.claims.get(field).cloned();
                 Some(Edit::Claim(key.clone(), field.clone(), claim))

@@ -1,4 +1,4 @@
-//! Records what a target group is for, so that its targets can be kept up to date from the ledger alone.
+//! Records what a target group is for, so that its targets can be updated from the ledger alone.
 
 use std::collections::BTreeMap;
 
@@ -18,12 +18,12 @@ use crate::{
 #[serde(rename_all = "kebab-case")]
 pub struct TargetSource {
     pub service: ServiceId,
-    /// That Service's port.
+    /// This is the port of `service`.
     pub port: u16,
     pub transport: Transport,
     pub target_type: TargetType,
     pub family: Family,
-    /// The dialects choose nodes differently.
+    /// This is recorded because the dialects choose nodes differently.
     pub dialect: Dialect,
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub node_labels: BTreeMap<String, String>,
@@ -36,10 +36,10 @@ impl TargetSource {
     }
 }
 
-/// A target group's part in a Service.
+/// What a Service uses a target group for.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct TargetGroupRole {
-    /// The port of the listener that it stands behind.
+    /// This is the port of the listener that forwards to the target group.
     pub listener: u16,
     pub protocol: Protocol,
     pub target_source: TargetSource,

@@ -1,4 +1,4 @@
-//! What every store must do, and then what each does when things go wrong.
+//! Tests what every store must do, and how each store handles errors.
 
 use std::{fs, path::Path, time::Duration};
 
@@ -28,12 +28,12 @@ fn listener(port: u16) -> Vec<Edit> {
     vec![Edit::put(&Key::listener(port), Entry::new(port.to_string(), None, Ownership::Shared))]
 }
 
-fn impatient() -> Candidate {
+fn without_waiting() -> Candidate {
     Candidate::command("apply", Duration::ZERO)
 }
 
 async fn lock(ledger: &Ledger) -> Locked {
-    ledger.lock(&impatient(), &|_| {}).await.unwrap()
+    ledger.lock(&without_waiting(), &|_| {}).await.unwrap()
 }
 
 async fn listeners_stored(ledger: &Ledger) -> usize {
@@ -51,11 +51,11 @@ async fn keeps_the_contract(ledger: Ledger) {
     locked.record(&Owner::Cluster, undo).await.unwrap();
     assert_eq!(ledger.read().await.unwrap().cluster(), None);
 
-    let refusal = ledger.lock(&impatient(), &|_| {}).await.err().unwrap().to_string();
-    assert!(refusal.contains(&format!("is locked by {}", impatient().name)), "{refusal}");
+    let refusal = ledger.lock(&without_waiting(), &|_| {}).await.err().unwrap().to_string();
+    assert!(refusal.contains(&format!("is locked by {}", without_waiting().name)), "{refusal}");
 
-    let patient = Candidate::command("adopt", Duration::from_secs(3600));
-    let (next, ()) = tokio::join!(ledger.lock(&patient, &|_| {}), locked.unlock());
+    let waiting = Candidate::command("adopt", Duration::from_secs(3600));
+    let (next, ()) = tokio::join!(ledger.lock(&waiting, &|_| {}), locked.unlock());
     assert_eq!(next.unwrap().records(), locked.records());
     assert_ne!(locked.records().ledger, LedgerId::not_yet_known());
     assert!(locked.check_lock().is_err());
@@ -127,10 +127,10 @@ async fn damage_is_named_and_left_as_it_is() {
     locked.record(&web(), listener(80)).await.unwrap();
     locked.unlock().await;
     let path = directory.path().join("records/shop.web.json");
-    let sound = fs::read_to_string(&path).unwrap();
+    let intact = fs::read_to_string(&path).unwrap();
     for (damaged, message) in [
-        (sound.replace("\"shared\"", "\"mine\""), "shop.web.json:9: the ledger is corrupt"),
-        (sound.replace("shop/web", "shop/api"), "it holds the record of shop/api"),
+        (intact.replace("\"shared\"", "\"mine\""), "shop.web.json:9: the ledger is corrupt"),
+        (intact.replace("shop/web", "shop/api"), "it holds the record of shop/api"),
         (String::new(), "shop.web.json:1: the ledger is corrupt"),
     ] {
         fs::write(&path, &damaged).unwrap();
@@ -142,11 +142,11 @@ async fn damage_is_named_and_left_as_it_is() {
         locked.unlock().await;
     }
 
-    fs::write(&path, sound.replace("\"version\": 2", "\"version\": 3, \"more\": 1")).unwrap();
+    fs::write(&path, intact.replace("\"version\": 2", "\"version\": 3, \"more\": 1")).unwrap();
     let error = ledger.read().await.unwrap_err().to_string();
     assert!(error.contains("a newer lbctl wrote this"), "{error}");
 
-    fs::write(&path, sound).unwrap();
+    fs::write(&path, intact).unwrap();
     fs::write(path.with_extension("draft"), "{ left by a cra").unwrap();
     assert_eq!(listeners_stored(&ledger).await, 1);
     fs::remove_file(directory.path().join("ledger.json")).unwrap();
@@ -204,7 +204,7 @@ async fn a_new_label_is_kept_and_a_changed_record_stops_the_writer() {
 async fn a_writer_stops_when_its_lock_lapses() {
     let (cluster, namespace) = lab::cluster().await;
     let (link, linked) = Link::to(&cluster);
-    let candidate = impatient().with_lease(Duration::from_secs(2));
+    let candidate = without_waiting().with_lease(Duration::from_secs(2));
     let locked = Ledger::in_cluster(&linked, &namespace).lock(&candidate, &|_| {}).await.unwrap();
     link.set(Fault::Cut);
     locked.lapsed().await;
@@ -216,6 +216,6 @@ async fn a_writer_stops_when_its_lock_lapses() {
 async fn a_missing_namespace_says_how_to_make_it() {
     let ledger = Ledger::in_cluster(&lab::cluster().await.0, "absent");
     assert!(ledger.read().await.unwrap().by_owner.is_empty());
-    let error = ledger.lock(&impatient(), &|_| {}).await.err().unwrap().to_string();
+    let error = ledger.lock(&without_waiting(), &|_| {}).await.err().unwrap().to_string();
     assert!(error.contains("kubectl create namespace absent"), "{error}");
 }

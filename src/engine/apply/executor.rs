@@ -1,4 +1,4 @@
-//! The walk itself: each step starts as soon as those before it are done.
+//! Runs the steps of a plan. Each step starts as soon as those before it are done.
 
 use std::{future::poll_fn, pin::pin, task::Poll, time::Duration};
 
@@ -12,23 +12,27 @@ use crate::{
     ledger::Edit,
 };
 
-/// Actions in flight. The cloud client paces them; this only bounds memory and connections.
-const WIDTH: usize = 64;
+/// The most actions that run at once. This only bounds memory and connections, since the cloud's
+/// client limits the rate of calls.
+const MOST_CONCURRENT_ACTIONS: usize = 64;
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
-/// After a stop, how long a write in hand may take. Its intent is recorded either way.
-const GRACE: Duration = Duration::from_secs(10);
+/// How long a write that has started may go on after a stop. Its intent is in the ledger whether or
+/// not it finishes.
+const STOP_GRACE_PERIOD: Duration = Duration::from_secs(10);
 
-/// What the steps of one run share.
+/// The state that the steps of one run share.
 struct Run {
     created: CreatedIds,
     slots: Semaphore,
 }
 
 impl Run {
+    /// Returns the action with the ids of created resources in place of its placeholders.
     fn fill_action<C: CloudCall>(&self, action: &Action<C>) -> Result<Action<C>, UnknownId> {
         self.created.fill(action, |action, ids| match action {
             Action::Cloud(call) => call.fill_ids(ids),
-            // A Service is moved only once its load balancer exists.
+            // This has no placeholders, since a Service is moved only once its load balancer
+            // exists.
             Action::Kubernetes(_) => {}
         })
     }
@@ -39,59 +43,62 @@ impl Run {
 }
 
 impl<C: CloudCall> Executor<'_, C> {
-    /// Returns each step's outcome, in the plan's order.
+    /// Runs the plan, and returns each step's outcome in the plan's order.
     pub async fn run(&self, plan: &Plan<C>) -> Vec<Outcome> {
         let steps = &plan.steps;
-        let run = Run { created: CreatedIds::default(), slots: Semaphore::new(WIDTH) };
+        let run =
+            Run { created: CreatedIds::default(), slots: Semaphore::new(MOST_CONCURRENT_ACTIONS) };
         let mut outcomes = vec![Outcome::Skipped; steps.len()];
         let mut waiting_on: Vec<usize> = steps.iter().map(|step| step.after.len()).collect();
         let mut dependents = vec![Vec::new(); steps.len()];
-        for (place, step) in steps.iter().enumerate() {
+        for (index, step) in steps.iter().enumerate() {
             for &before in &step.after {
-                dependents[before].push(place);
+                dependents[before].push(index);
             }
         }
 
-        let mut ready: Vec<usize> = (0..steps.len()).filter(|&at| waiting_on[at] == 0).collect();
+        let mut ready: Vec<usize> =
+            (0..steps.len()).filter(|&index| waiting_on[index] == 0).collect();
         let mut running = FuturesUnordered::new();
         loop {
-            running.extend(ready.drain(..).map(|place| self.step(place, &steps[place], &run)));
-            let Some((place, outcome)) = running.next().await else { return outcomes };
-            // The planner has already withheld whatever cannot do without a withheld step.
-            if outcome == Outcome::Done || steps[place].withheld.is_some() {
-                for &next in &dependents[place] {
+            running.extend(ready.drain(..).map(|index| self.step(index, &steps[index], &run)));
+            let Some((index, outcome)) = running.next().await else { return outcomes };
+            // The planner has already withheld every step that needs a withheld step.
+            if outcome == Outcome::Done || steps[index].withheld.is_some() {
+                for &next in &dependents[index] {
                     waiting_on[next] -= 1;
                     ready.extend((waiting_on[next] == 0).then_some(next));
                 }
             }
-            outcomes[place] = outcome;
+            outcomes[index] = outcome;
         }
     }
 
-    async fn step(&self, place: usize, step: &Step<C>, run: &Run) -> (usize, Outcome) {
+    async fn step(&self, index: usize, step: &Step<C>, run: &Run) -> (usize, Outcome) {
         if step.withheld.is_some() {
-            return (place, Outcome::Skipped);
+            return (index, Outcome::Skipped);
         }
-        let outcome = self.carry_out(place, step, run).await.unwrap_or_else(Outcome::Failed);
-        (self.observer)(place, Event::Ended(&outcome));
-        (place, outcome)
+        let outcome = self.carry_out(index, step, run).await.unwrap_or_else(Outcome::Failed);
+        (self.observer)(index, Event::Ended(&outcome));
+        (index, outcome)
     }
 
-    async fn carry_out(&self, place: usize, step: &Step<C>, run: &Run) -> Result<Outcome, Failure> {
+    /// Records the step's intent, performs its action, and then records its result.
+    async fn carry_out(&self, index: usize, step: &Step<C>, run: &Run) -> Result<Outcome, Failure> {
         let slot = run.slots.acquire().await;
         if self.stop.is_cancelled() {
             return Ok(Outcome::Skipped);
         }
-        (self.observer)(place, Event::Started);
+        (self.observer)(index, Event::Started);
         let action = step.action.as_ref().map(|action| run.fill_action(action)).transpose()?;
-        let undo = self.record(step, self.stamped(run.fill_edits(&step.intent)?)).await?;
+        let undo = self.record(step, self.with_time_sent(run.fill_edits(&step.intent)?)).await?;
         if let Some(action) = &action {
             let first = self.attempt(action).await;
             drop(slot);
             if matches!(&first, Err(Failure::Cloud(error)) if error.kind != ErrorKind::Unsure) {
                 self.record(step, undo).await?;
             }
-            match self.persist(place, step, action, first?, run).await? {
+            match self.retry_until_possible(index, step, action, first?, run).await? {
                 Some(Progress::NotYet(why)) => return Ok(Outcome::Deferred(why)),
                 Some(Progress::Made { id, address }) => {
                     if let Some(key) = &step.creates {
@@ -106,10 +113,10 @@ impl<C: CloudCall> Executor<'_, C> {
         Ok(Outcome::Done)
     }
 
-    /// Tries an action again for as long as it is not possible yet. `None` means stopped.
-    async fn persist(
+    /// Retries an action while it is not possible yet. Returns `None` if the run was stopped.
+    async fn retry_until_possible(
         &self,
-        place: usize,
+        index: usize,
         step: &Step<C>,
         action: &Action<C>,
         mut progress: Option<Progress>,
@@ -127,33 +134,33 @@ impl<C: CloudCall> Executor<'_, C> {
                 Timeout::ProceedAfter { seconds } if waited.as_secs() >= seconds => {
                     return Ok(Some(Progress::Done));
                 }
-                _ => (self.observer)(place, Event::Waiting(why)),
+                _ => (self.observer)(index, Event::Waiting(why)),
             }
-            let Some(now) = pause else { break };
-            if self.stop.run_until_cancelled(tokio::time::sleep(now)).await.is_none() {
+            let Some(this_pause) = pause else { break };
+            if self.stop.run_until_cancelled(tokio::time::sleep(this_pause)).await.is_none() {
                 return Ok(None);
             }
-            waited += now;
-            pause = Some((now * 3 / 2).min(LONGEST_PAUSE));
+            waited += this_pause;
+            pause = Some((this_pause * 3 / 2).min(LONGEST_PAUSE));
             let _slot = run.slots.acquire().await;
             progress = self.attempt(action).await?;
         }
         Ok(progress)
     }
 
-    /// Performs an action once. `None` means that a stop cut it short.
+    /// Performs an action once. Returns `None` if a stop interrupted it.
     async fn attempt(&self, action: &Action<C>) -> Result<Option<Progress>, Failure> {
-        // An action can queue behind the rate limiter for long, so the lock is checked each time
-        // that it is about to move, and not only at its start.
+        // An action can wait for the rate limiter for a long time. So the lock is checked each time
+        // that the action is polled, and not only at its start.
         let mut performing = pin!(self.perform(action));
         let guarded = poll_fn(|context| match self.ledger_writer.check_lock() {
             Ok(()) => performing.as_mut().poll(context).map_err(Failure::from),
-            Err(lapsed) => Poll::Ready(Err(lapsed.into())),
+            Err(error) => Poll::Ready(Err(error.into())),
         });
         let mut guarded = pin!(guarded);
         match self.stop.run_until_cancelled(&mut guarded).await {
             Some(progress) => progress.map(Some),
-            None => tokio::time::timeout(GRACE, guarded).await.ok().transpose(),
+            None => tokio::time::timeout(STOP_GRACE_PERIOD, guarded).await.ok().transpose(),
         }
     }
 
@@ -181,8 +188,8 @@ impl<C: CloudCall> Executor<'_, C> {
         Ok(self.ledger_writer.record(&step.owner, edits).await?)
     }
 
-    /// Notes on each intent to create when it was sent.
-    fn stamped(&self, mut intent: Vec<Edit>) -> Vec<Edit> {
+    /// Sets the current time as `sent` on each entry of a resource that is about to be created.
+    fn with_time_sent(&self, mut intent: Vec<Edit>) -> Vec<Edit> {
         for edit in &mut intent {
             if let Edit::Entry(_, Some(entry)) = edit
                 && entry.id.is_none()

@@ -1,4 +1,4 @@
-//! Walks a plan's graph concurrently. It makes no choice.
+//! Carries out a plan's steps concurrently. The plan has already made every decision.
 
 mod executor;
 
@@ -14,67 +14,76 @@ use crate::{
     ledger::{LedgerWriteError, LedgerWriter},
 };
 
-/// Sends a cloud's calls.
+/// A client that sends a plan's calls to a cloud.
 #[async_trait]
 pub trait Performer<C>: Send + Sync {
-    /// It must be safe to send the same call again.
+    /// Sends one call. It must be safe to send the same call again.
     async fn perform(&self, call: &C) -> Result<Progress, CloudError>;
 }
 
+/// The result of a call that did not fail.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Progress {
     Done,
+    /// The call created a resource.
     Made {
         id: String,
-        /// A load balancer's DNS name or address.
+        /// This is the DNS name or IP address, if the resource is a load balancer.
         address: Option<String>,
     },
-    /// Nothing was changed, for this reason; it is worth trying again.
+    /// The call changed nothing, for this reason. It may succeed later.
     NotYet(String),
 }
 
-/// What to do about a step that is not possible yet.
+/// What the executor does about a step that is not possible yet.
 #[derive(Debug, Clone, Copy)]
 pub enum Waiting {
-    /// Try again, at first after this pause and then less often, until its patience ends.
-    /// Only pauses count against patience.
+    /// The executor retries until the step's timeout, at first after this pause and then less
+    /// often. Only the pauses count towards the timeout.
     Poll(Duration),
-    /// Leave it to a later plan. The caller says how long it has been waiting already.
+    /// The executor leaves the step to a later plan. The caller says how long it has already
+    /// waited.
     Defer { waited: Duration },
 }
 
-/// Carries out the steps of a plan, each as soon as those before it are done.
+/// The runner of a plan. It starts each step as soon as those before it are done.
 pub struct Executor<'a, C> {
     pub performer: &'a dyn Performer<C>,
-    /// Without a cluster, writes to Kubernetes count as done. A rehearsal must leave the cluster alone.
+    /// If this is absent, writes to Kubernetes count as done. It is absent in a rehearsal, which
+    /// must not change the cluster.
     pub cluster: Option<&'a Cluster>,
     pub ledger_writer: &'a dyn LedgerWriter,
     pub waiting: Waiting,
-    /// Once cancelled, no step starts. Those that have, if only to queue, get a few more seconds.
+    /// No step starts once this is cancelled. Steps that have started get a few more seconds, even
+    /// if they are only waiting to send a call.
     pub stop: CancellationToken,
-    /// Told of each step by its place in the plan.
+    /// This is called for each event, with the index of the step in the plan.
     pub observer: &'a (dyn Fn(usize, Event<'_>) + Sync),
-    /// Unix seconds.
+    /// This returns the current time in Unix seconds.
     pub clock: &'a (dyn Fn() -> i64 + Sync),
 }
 
+/// A change in the state of a step, which the executor reports to its observer.
 #[derive(Debug, Clone, Copy)]
 pub enum Event<'a> {
     Started,
+    /// The step is not possible yet, for this reason.
     Waiting(&'a str),
     Ended(&'a Outcome),
 }
 
+/// How a step ended.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Outcome {
     Done,
-    /// Not possible yet, for this reason.
+    /// The step is not possible yet, for this reason.
     Deferred(String),
     Failed(Failure),
-    /// Withheld, stopped, or after a step that was not done.
+    /// The step was withheld, or the run was stopped, or a step that it needs was not done.
     Skipped,
 }
 
+/// Why a step failed.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Failure {
     #[error(transparent)]

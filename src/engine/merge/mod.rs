@@ -1,6 +1,6 @@
-//! The three-way merge of desired, last-applied and observed, for every field of every resource.
+//! Merges the desired, last-applied and observed values of every field of every resource.
 //!
-//! | Desired | Last-applied          | Observed         | Verdict                           |
+//! | Desired | Last-applied          | Observed         | Result                            |
 //! |---------|-----------------------|------------------|-----------------------------------|
 //! | set     | any                   | equal            | nothing                           |
 //! | set     | any                   | absent           | add it                            |
@@ -23,64 +23,72 @@ use crate::{
     model::{Change, Field, FieldKind},
 };
 
-/// lbctl sets a reverted tag or attribute of a shared resource again this often, then stops.
+/// How many times lbctl sets a reverted tag or attribute of a shared resource again before it
+/// stops.
 const MOST_REVERTS: u8 = 2;
 
-/// The merge as it applies to one resource.
+/// The three-way merge for the fields of one resource.
 #[derive(Debug, Clone, Copy)]
 pub struct Merge<'a> {
+    /// This is the Service's entry for the resource. Its claims are the last-applied values.
     pub entry: &'a Entry,
-    /// The entries of other Services for the same resource.
+    /// These are the entries of other Services for the same resource.
     pub others: &'a [&'a Entry],
-    /// A record that cannot be read may claim the same fields, so none of them is taken back.
+    /// This is true if some record cannot be read. That record may claim the same fields, so no
+    /// field is restored or removed.
     pub others_unknown: bool,
-    /// Take a field of a shared resource that would be a conflict.
+    /// If this is true, lbctl overwrites a field of a shared resource that would be a conflict.
     pub force: bool,
 }
 
-/// The two sides of a field that do not come from the ledger, as normalised text.
+/// The values of a field that do not come from the ledger, as normalised text.
 #[derive(Debug, Clone, Default)]
 pub struct Sides {
     pub desired: Option<String>,
     pub observed: Option<String>,
-    /// What it returns to on a resource that lbctl created.
+    /// On a resource that lbctl created, the field returns to this once the Service no longer sets
+    /// it.
     pub default: Option<String>,
 }
 
+/// Why a field is written.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Cause {
     /// The Service asks for something new.
     Change,
     /// Something else changed what lbctl had set.
     Drift,
+    /// The field would be a conflict, and `--force-conflicts` was given.
     Forced,
-    /// The Service no longer asks for it.
+    /// The Service no longer asks for the field.
     Unset,
 }
 
-/// A field to write. `change.desired` is what it becomes; without one it is removed.
+/// A field to write. Its new value is `change.desired`. If that is absent, the field is removed.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Decision<K> {
     pub key: K,
     pub change: Change,
     pub cause: Cause,
-    /// The claim once the write has landed.
+    /// This claim is recorded once the write has succeeded.
     pub claim: Option<Claim>,
 }
 
-/// A claim to record or drop, with no write.
+/// A claim to record or to drop, with no write to the cloud.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ClaimUpdate {
     pub change: Change,
     pub claim: Option<Claim>,
 }
 
+/// The result of merging some fields of one resource.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Merged<K> {
     pub writes: Vec<Decision<K>>,
     pub claim_updates: Vec<ClaimUpdate>,
+    /// These fields of a shared resource differ from the Service, and lbctl may not overwrite them.
     pub conflicts: Vec<Change>,
-    /// Fields that another tool keeps reverting.
+    /// Another tool keeps reverting these fields, so lbctl no longer sets them.
     pub contested: Vec<Change>,
 }
 
@@ -96,6 +104,7 @@ impl<K> Default for Merged<K> {
 }
 
 impl<K> Merged<K> {
+    /// Returns the results of both merges together.
     pub fn and(mut self, more: Self) -> Self {
         self.writes.extend(more.writes);
         self.claim_updates.extend(more.claim_updates);
@@ -105,6 +114,7 @@ impl<K> Merged<K> {
     }
 }
 
+/// What the merge decides for one field.
 enum Resolution {
     Keep,
     UpdateClaim(Option<Claim>),
@@ -122,7 +132,7 @@ impl<'a> Merge<'a> {
         Self { force, ..self }
     }
 
-    /// Merges the given fields of a facet, and no others.
+    /// Merges the given fields of one kind, and no others.
     pub fn fields<K: Display>(
         &self,
         kind: FieldKind,
@@ -151,7 +161,7 @@ impl<'a> Merge<'a> {
         merged
     }
 
-    /// Merges a whole facet of keys and values.
+    /// Merges all fields of a kind that has keys and values, such as tags.
     pub fn map<K: Display + Ord + Clone>(
         &self,
         kind: FieldKind,
@@ -159,10 +169,12 @@ impl<'a> Merge<'a> {
         observed: &BTreeMap<K, String>,
         defaults: &BTreeMap<K, String>,
     ) -> Merged<K> {
-        // What is only observed is left as it is, so without a claim it need not be looked at.
+        // A field that is only observed stays as it is, so it matters only if it may have a claim.
         let has_claims = self.claimed(kind).next().is_some();
-        let keys: BTreeSet<&K> =
-            desired.keys().chain(observed.keys().filter(|_| has_claims)).collect();
+        let mut keys: BTreeSet<&K> = desired.keys().collect();
+        if has_claims {
+            keys.extend(observed.keys());
+        }
         let sides = |key: &K| Sides {
             desired: desired.get(key).cloned(),
             observed: observed.get(key).cloned(),
@@ -170,7 +182,7 @@ impl<'a> Merge<'a> {
         };
         let mut merged = self.fields(kind, keys.iter().map(|&key| (key.clone(), sides(key))));
 
-        // What is claimed but neither wanted nor there has no key, and nothing to write.
+        // A claimed field that is neither desired nor observed has no key, and needs no write.
         let names: BTreeSet<String> = keys.iter().map(ToString::to_string).collect();
         let gone = self.claimed(kind).filter(|name| !names.contains(*name));
         merged
@@ -179,7 +191,7 @@ impl<'a> Merge<'a> {
         merged
     }
 
-    /// Merges a whole facet whose members have no value.
+    /// Merges all fields of a kind whose members have no value, such as targets.
     pub fn set<'k, K: Display + Ord + Clone + 'k>(
         &self,
         kind: FieldKind,
@@ -199,16 +211,19 @@ impl<'a> Merge<'a> {
         let claim = self.entry.claims.get(field);
         match (&sides.desired, claim) {
             (Some(desired), _) if sides.desired == sides.observed => {
-                self.already_so(field, desired, sides.default.as_ref(), claim)
+                self.decide_equal(field, desired, sides.default.as_ref(), claim)
             }
-            (Some(desired), _) => self.make_so(field, desired, sides.observed.as_ref(), claim),
+            (Some(desired), _) => {
+                self.decide_different(field, desired, sides.observed.as_ref(), claim)
+            }
             (None, Some(_)) if self.others_unknown => Resolution::Keep,
-            (None, Some(claim)) => self.let_go(field, claim, sides),
+            (None, Some(claim)) => self.decide_unset(field, claim, sides),
             (None, None) => Resolution::Keep,
         }
     }
 
-    fn already_so(
+    /// Decides a field that already has its desired value.
+    fn decide_equal(
         &self,
         field: &Field,
         value: &String,
@@ -220,16 +235,16 @@ impl<'a> Merge<'a> {
             (Some(claim), ..) if claim.value == *value && !claim.pending => {
                 return Resolution::Keep;
             }
-            // A field that two Services want is claimed by both, and the last one restores it.
+            // Two Services that want a field both claim it, and the last to drop it restores it.
             (Some(claim), ..) | (None, Some(claim), _) => claim.prior.clone(),
-            // A target that matches an endpoint must leave with that endpoint.
+            // A target that matches an endpoint must be deregistered when that endpoint goes.
             (None, None, FieldKind::Target) => (!owned).then(String::new),
             (None, None, FieldKind::Certificate | FieldKind::SecurityGroup | FieldKind::Rule)
                 if owned =>
             {
                 None
             }
-            // What a resource was created with goes back to its default once it is not asked for.
+            // A value that a resource was created with returns to its default once it is unset.
             (None, None, _) if self.entry.ownership.is_created() && default != Some(value) => None,
             (None, None, _) => return Resolution::Keep,
         };
@@ -237,7 +252,8 @@ impl<'a> Merge<'a> {
         Resolution::UpdateClaim(Some(Claim { reverts, ..Claim::new(value, prior) }))
     }
 
-    fn make_so(
+    /// Decides a field whose observed value is absent, or differs from the desired one.
+    fn decide_different(
         &self,
         field: &Field,
         desired: &str,
@@ -248,8 +264,9 @@ impl<'a> Merge<'a> {
         if shared && observed.is_some_and(|value| self.claim_of_another(field, value).is_some()) {
             return Resolution::Conflict;
         }
-        // A first write that may never have landed gives no right to a value that came after it.
-        let is_overtaken = |claim: &&Claim| {
+        // lbctl's first write may never have taken effect. Its pending claim then gives no right to
+        // a value that someone else has set since.
+        let was_set_by_another = |claim: &&Claim| {
             matches!(field.kind, FieldKind::Tag | FieldKind::Attribute)
                 && claim.pending
                 && claim.replacing == claim.prior
@@ -257,14 +274,15 @@ impl<'a> Merge<'a> {
                     *value != claim.value && Some(value) != claim.replacing.as_ref()
                 })
         };
-        let claim = claim.filter(|claim| !(shared && is_overtaken(claim)));
+        let claim = claim.filter(|claim| !(shared && was_set_by_another(claim)));
         let cause = match claim {
             Some(claim) if claim.value == desired && !claim.pending => Cause::Drift,
             None if shared && observed.is_some() && self.force => Cause::Forced,
             None if shared && observed.is_some() => return Resolution::Conflict,
             _ => Cause::Change,
         };
-        let mut reverts = claim.filter(|claim| claim.value == desired).map_or(0, |c| c.reverts);
+        let mut reverts =
+            claim.filter(|claim| claim.value == desired).map_or(0, |claim| claim.reverts);
         if shared
             && cause == Cause::Drift
             && matches!(field.kind, FieldKind::Tag | FieldKind::Attribute)
@@ -275,7 +293,7 @@ impl<'a> Merge<'a> {
             reverts = if self.force { 0 } else { reverts + 1 };
         }
         let prior = match claim {
-            // A target that had to be registered again is no longer one that lbctl found.
+            // A target that lbctl had to register again no longer counts as one that it found.
             Some(claim) if field.kind != FieldKind::Target => claim.prior.clone(),
             _ => observed.cloned(),
         };
@@ -283,13 +301,15 @@ impl<'a> Merge<'a> {
         Resolution::Write { to: Some(desired.to_owned()), cause, claim }
     }
 
-    fn let_go(&self, field: &Field, claim: &Claim, sides: &Sides) -> Resolution {
+    /// Decides a field that lbctl claims and that the Service no longer sets.
+    fn decide_unset(&self, field: &Field, claim: &Claim, sides: &Sides) -> Resolution {
         let Some(observed) = &sides.observed else { return Resolution::UpdateClaim(None) };
-        let as_left = *observed == claim.value || claim.replacing.as_ref() == Some(observed);
-        if !as_left || self.claim_of_another(field, observed).is_some() {
+        let is_as_lbctl_left_it =
+            *observed == claim.value || claim.replacing.as_ref() == Some(observed);
+        if !is_as_lbctl_left_it || self.claim_of_another(field, observed).is_some() {
             return Resolution::UpdateClaim(None);
         }
-        let default = sides.default.as_ref().filter(|_| self.entry.ownership.is_created());
+        let default = if self.entry.ownership.is_created() { sides.default.as_ref() } else { None };
         let to = match field.kind {
             FieldKind::Target => None,
             _ => default.or(claim.prior.as_ref()),
@@ -312,6 +332,7 @@ impl Sides {
         Self { desired, observed: Some(observed.to_string()), default: None }
     }
 
+    /// Sets the default, which the field returns to once the Service no longer sets it.
     pub fn or_back_to(self, default: impl Display) -> Self {
         Self { default: Some(default.to_string()), ..self }
     }
@@ -322,17 +343,18 @@ impl<K> Decision<K> {
         self.change.desired.is_none()
     }
 
-    /// The claim to record before the write is sent. Letting go needs none: the old claim
-    /// stays until the write has landed.
+    /// Returns the claim to record before the write is sent. A write that unsets the field needs
+    /// none, because the old claim stays until that write has succeeded.
     pub fn intent(&self) -> Option<Claim> {
         let claim = self.claim.clone()?;
-        // A revert is counted when it has been answered, so that a crash does not count as one.
+        // A revert counts only once lbctl has set the field again, so that a crash does not add
+        // one.
         let reverts = claim.reverts.saturating_sub(u8::from(self.cause == Cause::Drift));
         Some(Claim { pending: true, replacing: self.change.observed.clone(), reverts, ..claim })
     }
 }
 
-/// Why these fields are written, in a few words.
+/// Returns why these fields are written, in a few words.
 pub fn reason<K>(decisions: &[Decision<K>]) -> String {
     let causes: BTreeSet<Cause> = decisions.iter().map(|decision| decision.cause).collect();
     crate::model::join(causes.into_iter().map(|cause| match cause {
@@ -343,7 +365,7 @@ pub fn reason<K>(decisions: &[Decision<K>]) -> String {
     }))
 }
 
-/// The value that a setting has once the decisions are written.
+/// Returns the value that a setting will have once the decisions are written.
 pub fn outcome<K: PartialEq, T: std::str::FromStr>(
     decisions: &[Decision<K>],
     key: &K,

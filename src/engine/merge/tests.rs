@@ -6,7 +6,7 @@ use crate::{
 
 const CREATED: Ownership = Ownership::Created(OnDelete::Delete);
 
-/// One field of one resource, with lbctl and a rival taking turns at it.
+/// One field of one resource, which both lbctl and another tool change.
 struct History {
     kind: FieldKind,
     entry: Entry,
@@ -24,7 +24,7 @@ impl History {
         let sides = Sides {
             desired: desired.map(str::to_owned),
             observed: self.cloud.clone(),
-            default: Some("default".to_owned()).filter(|_| !self.kind.has_members()),
+            default: (!self.kind.has_members()).then(|| "default".to_owned()),
         };
         Merge { others, force: self.force, ..Merge::new(&self.entry) }
             .fields(self.kind, [("key", sides)])
@@ -32,14 +32,14 @@ impl History {
 
     fn claim(&mut self, claim: Option<Claim>) {
         self.entry.claims =
-            claim.map(|it| (Field::new(self.kind, "key"), it)).into_iter().collect();
+            claim.map(|claim| (Field::new(self.kind, "key"), claim)).into_iter().collect();
     }
 
-    /// Applies the plan, checks that the next has nothing to do, and returns the write's cause.
+    /// Applies the plan, checks that the next plan is empty, and returns the write's cause.
     fn apply_beside(&mut self, desired: Option<&str>, others: &[&Entry]) -> Option<Cause> {
         let Merged { mut writes, mut claim_updates, .. } = self.plan(desired, others);
-        if let Some(note) = claim_updates.pop() {
-            self.claim(note.claim);
+        if let Some(update) = claim_updates.pop() {
+            self.claim(update.claim);
         }
         let cause = writes.pop().map(|write| {
             self.cloud = write.change.desired;
@@ -55,7 +55,7 @@ impl History {
         self.apply_beside(desired, &[])
     }
 
-    fn rival(&mut self, value: Option<&str>) {
+    fn set_by_another_tool(&mut self, value: Option<&str>) {
         self.cloud = value.map(str::to_owned);
     }
 }
@@ -79,7 +79,7 @@ fn a_member_is_added_and_removed_again() {
 fn drift_is_told_from_a_change() {
     let mut field = History::new(FieldKind::Attribute, CREATED, Some("default"));
     assert_eq!(field.apply(Some("a")), Some(Cause::Change));
-    field.rival(Some("x"));
+    field.set_by_another_tool(Some("x"));
     assert_eq!(field.apply(Some("a")), Some(Cause::Drift));
     assert_eq!(field.apply(Some("b")), Some(Cause::Change));
 }
@@ -107,7 +107,7 @@ fn on_a_created_resource_a_field_returns_to_its_default() {
 fn a_field_changed_since_is_left_and_forgotten() {
     let mut field = History::new(FieldKind::Attribute, CREATED, Some("default"));
     field.apply(Some("a"));
-    field.rival(Some("x"));
+    field.set_by_another_tool(Some("x"));
     assert_eq!(field.apply(None), None);
     assert_eq!((field.cloud.as_deref(), field.entry.claims.len()), (Some("x"), 0));
 }
@@ -117,7 +117,7 @@ fn lbctl_stops_setting_a_tag_that_is_reverted_again_and_again() {
     let mut tag = History::new(FieldKind::Tag, Ownership::Shared, None);
     for _ in 0..=MOST_REVERTS {
         assert!(tag.apply(Some("shared")).is_some());
-        tag.rival(None);
+        tag.set_by_another_tool(None);
     }
     assert_eq!(tag.plan(Some("shared"), &[]).contested.len(), 1);
     tag.force = true;

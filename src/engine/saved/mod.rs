@@ -1,4 +1,6 @@
-//! A plan on disk. It holds no instructions: applying it plans afresh, and goes on only if the new
+//! Reads and writes saved plans.
+//!
+//! A saved plan holds no calls to send. Applying it makes a new plan, and continues only if the new
 //! plan has the same outline.
 
 mod outline;
@@ -19,11 +21,13 @@ use crate::{
     source::{InputError, Source},
 };
 
-/// Version 2 added each step's implied fields, and the Service to the basis on AWS. Any addition
-/// must raise it, so that an older lbctl asks for an upgrade.
+/// The version of the format. Any addition must raise it, so that an older lbctl asks for an
+/// upgrade. Version 2 added each step's implied fields. On AWS, it also added the Service to the
+/// basis.
 const VERSION: u32 = 2;
 const HEADING: &str = "# A plan saved by lbctl. `lbctl apply FILE` carries it out.\n";
 
+/// The contents of a file that `lbctl plan --out` writes.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
@@ -34,21 +38,22 @@ pub struct Saved {
     pub request: PlanRequest,
     #[serde(rename = "plan")]
     outline: Outline,
-    /// The manifests, where they came from standard input. Files are read again.
+    /// These are the manifests, if they came from standard input. Files are read again instead.
     pub piped: Option<Objects>,
 }
 
-/// What an operator asked for.
+/// The arguments that an operator gave for a plan.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema), schemars(with = "stored::PlanRequest"))]
 #[serde(from = "stored::PlanRequest", into = "stored::PlanRequest")]
 pub struct PlanRequest {
     pub goal: Goal,
-    /// Whether objects and ledger are the cluster's.
+    /// This is true if the objects and the ledger come from the cluster.
     pub live: bool,
 
     pub files: Vec<PathBuf>,
-    /// If empty, all in the files or, without files, all of lbctl's in the cluster.
+    /// If this is empty, the plan covers every Service in the files. Without files, it then covers
+    /// all of lbctl's Services in the cluster.
     pub services: BTreeSet<ServiceId>,
 
     pub terraform_state: Vec<PathBuf>,
@@ -65,7 +70,7 @@ impl Saved {
         Self { version: VERSION, max_deletes, request, outline: Outline::of(plan), piped }
     }
 
-    /// Fails unless a fresh plan, made from these records, is still the one that was saved.
+    /// Fails unless a new plan, made from these records, matches the one that was saved.
     pub fn check<C>(&self, plan: &Plan<C>, records: &Records) -> Result<(), Stale> {
         match self.version {
             1 => self.outline.check_version_1(plan, records),
@@ -101,7 +106,7 @@ impl Saved {
         }
     }
 
-    /// Whether a file starts as a saved plan of any version does.
+    /// Returns whether the text starts with the heading that a saved plan of any version has.
     pub fn is_one(text: &str) -> bool {
         text.starts_with(HEADING)
     }

@@ -1,4 +1,4 @@
-//! Whether two plans are the same in all that an operator would care about.
+//! Checks whether two plans are the same in all that an operator would care about.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -17,11 +17,13 @@ use crate::{
 /// The name under which a plan's basis has the digest of all that a Service asks for.
 pub const SERVICE_BASIS: &str = "the Service";
 
-/// How many differences a refusal lists.
+/// The most differences that the error for a stale plan lists.
 const MOST_DIFFERENCES: usize = 10;
 
-/// What an operator agrees to when they agree to a plan. Target membership is left out, since it
-/// follows pods, and so is waiting.
+/// The parts of a plan that an operator agrees to.
+///
+/// It leaves out which targets are registered, since they change with the pods. It also leaves out
+/// the steps that only wait.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
@@ -29,11 +31,12 @@ pub struct Outline {
     scope: Scope,
     #[serde(default)]
     steps: Vec<Line>,
-    /// For each holder, a digest of each thing that its steps rest on.
+    /// For each owner, this has a digest of each thing that its steps depend on.
     #[serde(default)]
     basis: BTreeMap<Owner, BTreeMap<String, String>>,
 }
 
+/// The parts of one step that an outline compares.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
@@ -55,10 +58,11 @@ struct Line {
 }
 
 impl Line {
+    /// Returns `None` for a step that an outline leaves out.
     fn of<C>(step: &Step<C>) -> Option<Self> {
         let changes = step.changes.iter().filter(|change| change.field.kind != FieldKind::Target);
-        let binds = !matches!(step.verb, Verb::Record | Verb::Wait) && !step.is_membership();
-        binds.then(|| Self {
+        let is_compared = !matches!(step.verb, Verb::Record | Verb::Wait) && !step.is_membership();
+        is_compared.then(|| Self {
             owner: step.owner.clone(),
             verb: step.verb,
             kind: step.resource.kind,
@@ -78,7 +82,7 @@ impl fmt::Display for Line {
     }
 }
 
-/// How things differ from when a plan was made.
+/// The error that lists what has changed since a plan was made.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub struct Stale(Vec<String>);
 
@@ -105,17 +109,19 @@ impl Outline {
                 .chain(plan.next_apply.iter().flat_map(|next| &next.steps))
                 .filter_map(Line::of)
                 .collect(),
-            // The cluster has a section only while it has steps, which targets alone can bring.
+            // The cluster is left out. It has a section only while it has steps, and a change of
+            // targets alone can give it steps.
             basis: basis.filter(|(owner, _)| owner.service().is_some()).collect(),
         }
     }
 
-    /// Whether a fresh plan, made from these records, is still the one outlined.
+    /// Fails unless a new plan, made from these records, has this outline.
     pub fn check<C>(&self, plan: &Plan<C>, records: &Records) -> Result<(), Stale> {
         self.compare(Self::of(plan), records)
     }
 
-    /// Does the same for a saved plan of version 1, which is held only to what that version recorded.
+    /// Does what `check` does for a saved plan of version 1, comparing only what that version
+    /// saved.
     pub(super) fn check_version_1<C>(
         &self,
         plan: &Plan<C>,
@@ -143,7 +149,8 @@ impl Outline {
         if differences.is_empty() { Ok(()) } else { Err(Stale(differences)) }
     }
 
-    /// A ledger gets its id when it is first locked, which is after its first plan.
+    /// Replaces the ledger's id with `LedgerId::not_yet_known`. A ledger gets its id when it is
+    /// first locked, which is after its first plan is made.
     fn forget_ledger(&mut self) {
         let id = std::mem::replace(&mut self.scope.ledger, LedgerId::not_yet_known());
         let changes =
@@ -162,14 +169,14 @@ impl Outline {
         let pairs = parts(&self.scope).into_iter().zip(parts(now));
         let differing = pairs.filter(|(then, now)| then != now);
         let not_yet_known = format!("ledger {}", LedgerId::not_yet_known());
-        let worded = |(then, now)| {
+        let describe = |(then, now)| {
             if then == not_yet_known {
                 "it was made before the ledger held anything".to_owned()
             } else {
                 format!("it was made for {then}, and this is {now}")
             }
         };
-        differing.map(worded).collect()
+        differing.map(describe).collect()
     }
 
     fn basis_differences(&self, now: &Self) -> Vec<String> {
@@ -191,11 +198,11 @@ impl Outline {
         let [gone, new] = [(&then, &now), (&now, &then)].map(|(these, those)| {
             these.difference(those).map(ToString::to_string).collect::<BTreeSet<_>>()
         });
-        let worded = |line: &String| match (gone.contains(line), new.contains(line)) {
+        let describe = |line: &String| match (gone.contains(line), new.contains(line)) {
             (true, true) => format!("{line} would now be done differently"),
             (true, false) => format!("{line} is no longer planned"),
             (false, _) => format!("{line} was not in the plan"),
         };
-        gone.union(&new).map(worded).collect()
+        gone.union(&new).map(describe).collect()
     }
 }

@@ -1,4 +1,5 @@
-//! Defines how a saved plan stores its request. These names are part of the format, and never change.
+//! Defines how a saved plan stores its request. These names are part of the format, and must not
+//! change.
 
 use std::{collections::BTreeSet, path::PathBuf};
 
@@ -6,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{engine, ledger::OnDelete, model::ServiceId};
 
+/// The stored form of [`super::PlanRequest`].
 #[derive(Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]

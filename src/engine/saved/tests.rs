@@ -47,7 +47,7 @@ fn the_first_version_is_held_only_to_what_it_recorded() {
 
 #[test]
 fn the_first_version_is_still_read() {
-    let order = PlanRequest {
+    let request = PlanRequest {
         goal: Goal::Serve,
         live: false,
         files: vec!["app.yaml".into()],
@@ -55,7 +55,7 @@ fn the_first_version_is_still_read() {
         terraform_state: vec!["terraform.tfstate".into()],
         options: Options { consent: Consent::Operator, no_tags: true, ..Options::default() },
     };
-    let saved = Saved::new(&plan("one", |_| ()), order, None, 1);
+    let saved = Saved::new(&plan("one", |_| ()), request, None, 1);
     assert_eq!(parse(FIRST_VERSION), Ok(Saved { version: 1, ..saved.clone() }));
     assert_eq!(parse(&saved.to_toml().unwrap()), Ok(saved));
 }

@@ -1,6 +1,7 @@
 //! Converts between the stored types and the ones that the rest of lbctl uses.
 //!
-//! Each conversion takes its input apart in full, so a new field does not compile until it is stored.
+//! Each conversion destructures its input in full, so a new field does not compile until it is
+//! stored.
 
 use std::collections::BTreeMap;
 

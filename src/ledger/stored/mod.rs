@@ -1,7 +1,7 @@
 //! Defines a record as it is stored, in formats 1 and 2.
 //!
 //! These types have the names that are in users' ledgers, and they must not change. The rest of
-//! lbctl uses the types in `record`, which may. Format 2 added `ledger` and `location`.
+//! lbctl uses the types in `record`, which may change. Format 2 added `ledger` and `location`.
 
 mod convert;
 
@@ -21,6 +21,7 @@ use crate::{
     },
 };
 
+/// The stored form of a record. `settled` is its `applied`.
 #[derive(Default, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
@@ -40,6 +41,7 @@ pub struct Record {
     pub resources: BTreeMap<Key, Entry>,
 }
 
+/// The stored form of an AWS account and region.
 #[derive(Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
@@ -48,6 +50,7 @@ pub struct Location {
     pub region: String,
 }
 
+/// The stored form of the digests of a spec that was applied in full.
 #[derive(Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
@@ -56,6 +59,7 @@ pub struct Settled {
     pub attributes: String,
 }
 
+/// The stored form of an entry. `backing` is its `role`, and `openings` are its `node_rules`.
 #[derive(Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
@@ -78,6 +82,7 @@ pub struct Entry {
     pub claims: BTreeMap<Field, Claim>,
 }
 
+/// The stored form of a claim.
 #[derive(Default, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
@@ -94,6 +99,7 @@ pub struct Claim {
     pub reverts: u8,
 }
 
+/// The stored form of a target group's role. `feed` is its `target_source`.
 #[derive(Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
@@ -103,6 +109,7 @@ pub struct Backing {
     pub feed: Feed,
 }
 
+/// The stored form of a target source.
 #[derive(Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
@@ -117,6 +124,7 @@ pub struct Feed {
     pub node_labels: BTreeMap<String, String>,
 }
 
+/// The stored form of a node rule. `group` is its `security_group`.
 #[derive(PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields)]
@@ -127,6 +135,8 @@ pub struct Opening {
     pub restricts: bool,
 }
 
+/// The stored form of a Service's migration. `meanwhile` and `finally` are its interim and final
+/// annotations, and `hop` is its `class_change`.
 #[derive(Default, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
@@ -141,6 +151,7 @@ pub struct Passage {
     pub hop: Option<Hop>,
 }
 
+/// The stored form of changes to a Service's annotations.
 #[derive(Default, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, deny_unknown_fields)]
@@ -151,6 +162,7 @@ pub struct Annotations {
     pub remove: BTreeSet<String>,
 }
 
+/// The stored form of a class change.
 #[derive(Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
@@ -166,6 +178,7 @@ pub struct Hop {
     pub only_node_ports: Option<BTreeSet<u16>>,
 }
 
+/// The stored form of a resource's ownership.
 #[derive(Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
@@ -176,6 +189,7 @@ pub enum Ownership {
     Shared,
 }
 
+/// The stored form of an unfinished hand-over. `passage` is its `migration`.
 #[derive(Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(deny_unknown_fields, rename_all = "kebab-case", rename_all_fields = "kebab-case")]
