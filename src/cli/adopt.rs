@@ -1,4 +1,4 @@
-//! `lbctl adopt`.
+//! Implements `lbctl adopt`, which gives a Service a load balancer that already exists.
 
 use clap::builder::NonEmptyStringValueParser as NonEmpty;
 
@@ -85,15 +85,15 @@ pub async fn run(mut args: Args, context: &Context) -> Result<Status> {
     session.run(async |records| job.plan(records).await).await
 }
 
-/// An ARN says by itself whether it can be adopted from here.
+/// Fails if `text` is an ARN that names no Network Load Balancer of this account and region.
 async fn check_arn(text: &str, context: &Context) -> Result<()> {
     if !text.starts_with("arn:") {
         return Ok(());
     }
-    context.needs_aws("an ARN")?;
+    context.require_aws("an ARN")?;
     let arn = Arn::from(text);
     let what = match arn.kind() {
-        Some(ArnKind::NetworkLoadBalancer) => return check_place(&arn, context).await,
+        Some(ArnKind::NetworkLoadBalancer) => return check_account_and_region(&arn, context).await,
         Some(ArnKind::OtherLoadBalancer) => "an Application, Gateway or Classic Load Balancer",
         Some(ArnKind::Listener) => "a listener",
         Some(ArnKind::TargetGroup) => "a target group",
@@ -103,8 +103,8 @@ async fn check_arn(text: &str, context: &Context) -> Result<()> {
         .hint("the ARN of one ends in :loadbalancer/net/NAME/ID; `lbctl discover` lists them"))
 }
 
-async fn check_place(arn: &Arn, context: &Context) -> Result<()> {
-    let here = context.cloud()?.account().await?;
+async fn check_account_and_region(arn: &Arn, context: &Context) -> Result<()> {
+    let here = context.aws_api()?.account().await?;
     let elsewhere = |what: &str, there: &str, here: &str| {
         Error::new(format!("{arn} is in {what} {there}, and lbctl is working in {here}"))
     };

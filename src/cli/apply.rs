@@ -1,4 +1,4 @@
-//! `lbctl apply`.
+//! Implements `lbctl apply`, which carries out a new plan or a saved one.
 
 use std::path::{Path, PathBuf};
 
@@ -70,8 +70,8 @@ pub async fn run(args: Args, context: &Context) -> Result<Status> {
 
 fn load(path: &Path) -> Result<Saved> {
     let read = Source::open(path).and_then(|source| Saved::parse(&source));
-    let is_manifest =
-        path.is_dir() || path.extension().is_some_and(|end| end == "yaml" || end == "yml");
+    let is_manifest = path.is_dir()
+        || path.extension().is_some_and(|extension| extension == "yaml" || extension == "yml");
     match read {
         Err(_) if is_manifest => Err(Error::new(format!("{} is not a saved plan", path.display()))
             .hint(format!("manifests go after -f: lbctl apply -f {}", path.display()))),

@@ -1,4 +1,4 @@
-//! Flags that several commands share.
+//! Declares the flags that several commands share.
 
 use std::{path::PathBuf, str::FromStr};
 
@@ -16,6 +16,7 @@ use crate::{
     model::{ParseError, ServiceId},
 };
 
+/// The flags that every command takes.
 #[derive(Debug, Default, Args)]
 #[command(next_help_heading = "Global options")]
 pub struct Global {
@@ -60,8 +61,8 @@ pub struct Global {
 }
 
 impl Global {
-    /// The settings, with whatever was given here in place of the file's.
-    pub fn over(self, mut file: Config) -> Config {
+    /// Returns the settings of `file`, overridden by the flags and variables that were given.
+    pub fn override_config(self, mut file: Config) -> Config {
         file.aws.rate = self.rate.unwrap_or(file.aws.rate);
         Config {
             provider: self.provider.unwrap_or(file.provider),
@@ -78,7 +79,7 @@ impl Global {
     }
 }
 
-/// Which Services a command is about.
+/// The flags that say which Services a command is about.
 #[derive(Debug, Clone, Default, Args)]
 pub struct Input {
     /// Manifests: a file, a directory, or - for standard input. Repeatable
@@ -92,6 +93,7 @@ pub struct Input {
     pub all: bool,
 }
 
+/// The flags that change how a plan is made.
 #[derive(Debug, Clone, Default, Args)]
 pub struct Planning {
     /// Write no tag on an adopted resource. The ledger remembers this
@@ -109,6 +111,7 @@ pub struct Planning {
     pub terraform: TerraformState,
 }
 
+/// The flag that limits how many load balancers a run deletes.
 #[derive(Debug, Clone, Copy, Default, Args)]
 pub struct MaxDeletes {
     /// How many load balancers one run may delete
@@ -116,6 +119,7 @@ pub struct MaxDeletes {
     pub max_deletes: usize,
 }
 
+/// The flag that names Terraform state files.
 #[derive(Debug, Clone, Default, Args)]
 pub struct TerraformState {
     /// Terraform state, or `terraform show -json`, that tells who made what. Repeatable
@@ -124,11 +128,13 @@ pub struct TerraformState {
 }
 
 impl TerraformState {
+    /// Returns the files that the flag names, or else those that `lbctl.toml` names.
     pub fn or_configured(self, config: &Config) -> Vec<PathBuf> {
         or_configured(self.terraform_state, &config.terraform_state)
     }
 }
 
+/// Returns the given paths, or the configured ones if none was given.
 pub fn or_configured(given: Vec<PathBuf>, configured: &[PathBuf]) -> Vec<PathBuf> {
     if given.is_empty() { configured.to_vec() } else { given }
 }
@@ -140,6 +146,7 @@ impl Planning {
     }
 }
 
+/// The flag that skips the wait for LBC's caches during a migration.
 #[derive(Debug, Clone, Copy, Args)]
 pub struct NoWait {
     /// Do not wait for LBC's caches to expire: it has just been restarted, or is not running
@@ -147,6 +154,7 @@ pub struct NoWait {
     pub no_wait: bool,
 }
 
+/// The flag that skips the question before a write.
 #[derive(Debug, Clone, Copy, Args)]
 pub struct Confirm {
     /// Do not ask first
@@ -154,6 +162,7 @@ pub struct Confirm {
     pub yes: bool,
 }
 
+/// The flag that chooses the output format.
 #[derive(Debug, Clone, Copy, Args)]
 pub struct Output {
     /// How to print the result
@@ -161,6 +170,7 @@ pub struct Output {
     pub format: Format,
 }
 
+/// The flags that make a command print its plan instead of applying it.
 #[derive(Debug, Clone, Copy, Args)]
 #[command(mut_arg("format", |format| format.requires("dry_run")))]
 pub struct DryRun {
@@ -172,12 +182,13 @@ pub struct DryRun {
 }
 
 impl DryRun {
-    /// How to print the plan, if the command stops there.
+    /// Returns the format in which to print the plan, if this is a dry run.
     pub fn format(self) -> Option<Format> {
         self.dry_run.then_some(self.output.format)
     }
 }
 
+/// A format in which a plan can be printed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Format {
     Text,
@@ -185,12 +196,13 @@ pub enum Format {
     Markdown,
 }
 
+/// Parses the name of a Kubernetes namespace.
 pub fn namespace(text: &str) -> Result<String, &'static str> {
     let valid = format!("{text}/name").parse::<ServiceId>().is_ok();
     valid.then(|| text.to_owned()).ok_or("expected up to 63 lower-case letters, digits and hyphens")
 }
 
-/// Reads one of the model's keywords, and lets help and completions list them.
+/// Returns a parser for a keyword enum. Help and completions can list its keywords.
 pub fn keyword<T>() -> impl TypedValueParser<Value = T>
 where
     T: strum::VariantArray + Into<&'static str> + FromStr<Err = ParseError> + Copy + Send + Sync,
@@ -199,7 +211,7 @@ where
     PossibleValuesParser::new(words).try_map(|word| word.parse::<T>())
 }
 
-/// The end of a command's help.
+/// Returns the section of examples that ends a command's help.
 pub fn examples(commands: &[&str]) -> StyledStr {
     let heading = *Styles::default().get_header();
     format!("{heading}Examples:{heading:#}\n  {}", commands.join("\n  ")).into()

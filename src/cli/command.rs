@@ -1,4 +1,4 @@
-//! The commands, and which file runs each.
+//! Declares the commands, and calls the module that runs each.
 
 use clap::{Parser, Subcommand};
 
@@ -57,10 +57,10 @@ enum Command {
 
 impl Cli {
     pub async fn run(self) -> Result<Status> {
-        // Lazy, so that a broken lbctl.toml cannot break a shell's start-up.
+        // The context is made lazily, so that a broken lbctl.toml cannot break a shell's start-up.
         let context = || {
             let context = Context::new(self.global)?;
-            context.rehearsal().inspect(|rehearsal| terminal::aside(rehearsal.notice()));
+            context.rehearsal().inspect(|rehearsal| terminal::dim_note(rehearsal.notice()));
             Result::Ok(context)
         };
         match self.command {

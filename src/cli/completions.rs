@@ -1,4 +1,4 @@
-//! `lbctl completions`.
+//! Implements `lbctl completions`, which prints shell completions or the man page.
 
 use std::io;
 
@@ -16,11 +16,11 @@ use super::{Cli, Result, Status, args::examples, terminal};
 pub struct Args {
     /// A shell, or `man` for the man page
     #[arg(value_name = "SHELL")]
-    reader: Reader,
+    reader: ShellOrMan,
 }
 
 #[derive(Debug, Clone, Copy, ValueEnum)]
-enum Reader {
+enum ShellOrMan {
     Bash,
     Zsh,
     Fish,
@@ -31,12 +31,12 @@ enum Reader {
 
 pub fn run(args: &Args) -> Result<Status> {
     let text = match args.reader {
-        Reader::Bash => script(Shell::Bash),
-        Reader::Zsh => script(Shell::Zsh),
-        Reader::Fish => script(Shell::Fish),
-        Reader::Elvish => script(Shell::Elvish),
-        Reader::Powershell => script(Shell::PowerShell),
-        Reader::Man => man_page()?,
+        ShellOrMan::Bash => script(Shell::Bash),
+        ShellOrMan::Zsh => script(Shell::Zsh),
+        ShellOrMan::Fish => script(Shell::Fish),
+        ShellOrMan::Elvish => script(Shell::Elvish),
+        ShellOrMan::Powershell => script(Shell::PowerShell),
+        ShellOrMan::Man => man_page()?,
     };
     terminal::print(String::from_utf8_lossy(&text))?;
     Ok(Status::Done)
@@ -48,7 +48,7 @@ fn script(shell: Shell) -> Vec<u8> {
     text
 }
 
-/// One page for all commands, since `cargo install` has nowhere to put a page for each.
+/// Renders one page for all commands, since `cargo install` has nowhere to put a page for each.
 fn man_page() -> io::Result<Vec<u8>> {
     let root = Cli::command().disable_help_subcommand(true);
     let mut page = Vec::new();

@@ -1,4 +1,4 @@
-//! What every command works with: settings, the cloud, the cluster and the ledger.
+//! Gives every command its settings, the cloud, the cluster and the ledger.
 
 use std::{
     path::{Path, PathBuf},
@@ -21,21 +21,21 @@ use crate::{
 };
 
 const DEFAULT_STATE: &str = ".lbctl";
-/// How long a command waits for another writer of the ledger.
-const LOCK_PATIENCE: Duration = Duration::from_secs(60);
+/// A command waits this long for another writer of the ledger.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Which ledger a command uses.
+/// The place where a command's ledger is stored.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum LedgerBackend {
     Files,
     Cluster,
 }
 
-/// It connects to nothing until it is asked to.
+/// The settings and the clients of one command. A client connects only when it is first used.
 pub struct Context {
     config: Arc<Config>,
     rehearsal: Option<Rehearsal>,
-    /// One client, so that all calls share one rate limiter.
+    /// There is only one client, so that all calls share one rate limiter.
     aws: OnceLock<Arc<SdkApi>>,
     cluster: OnceCell<Cluster>,
 }
@@ -51,10 +51,11 @@ impl Context {
                 ))
             })?;
         }
-        let nearby = Some(Path::new(config::FILE_NAME)).filter(|path| path.exists());
-        let file = global.config.as_deref().or(nearby).map(Config::load).transpose()?;
-        let config = global.over(file.unwrap_or_default());
-        let rehearsal = config.snapshot.as_ref().map(|file| Rehearsal::of(file, &state(&config)));
+        let default_file = Some(Path::new(config::FILE_NAME)).filter(|path| path.exists());
+        let file = global.config.as_deref().or(default_file).map(Config::load).transpose()?;
+        let config = global.override_config(file.unwrap_or_default());
+        let rehearsal =
+            config.snapshot.as_ref().map(|file| Rehearsal::of(file, &state_directory(&config)));
         let rehearsal = rehearsal.transpose()?;
         Ok(Self {
             config: config.into(),
@@ -64,12 +65,13 @@ impl Context {
         })
     }
 
-    /// `lbctl.toml`, overridden by `LBCTL_*` variables and by flags.
+    /// Returns the settings of `lbctl.toml`, overridden by `LBCTL_*` variables and by flags.
     pub fn config(&self) -> Arc<Config> {
         self.config.clone()
     }
 
-    /// For work that reads or writes the cluster's name in tags.
+    /// Returns the cluster's name, or fails if none is set. Work that reads or writes the name in
+    /// tags calls this.
     pub fn cluster_name(&self) -> Result<&str> {
         match self.config.cluster.as_str() {
             "" => Err(Error::new("the cluster's name is needed to tell its resources from others")
@@ -78,13 +80,14 @@ impl Context {
         }
     }
 
-    /// Present with a snapshot. Neither the real ledger nor the cluster may be written then.
+    /// Returns the rehearsal, if a snapshot is in use. Neither the real ledger nor the cluster may
+    /// be written then.
     pub fn rehearsal(&self) -> Option<&Rehearsal> {
         self.rehearsal.as_ref()
     }
 
-    /// Fails on another cloud. `what` is a command or a flag.
-    pub fn needs_aws(&self, what: &str) -> Result<()> {
+    /// Fails unless the provider is AWS. `what` is the command or flag that needs AWS.
+    pub fn require_aws(&self, what: &str) -> Result<()> {
         match self.config.provider {
             ProviderKind::Aws => Ok(()),
             other => Err(Error::new(format!("{what} is for AWS, and the provider is {other}"))
@@ -92,7 +95,7 @@ impl Context {
         }
     }
 
-    /// Present if it is the provider.
+    /// Returns the Exoscale provider, if the settings choose Exoscale.
     pub fn exoscale(&self) -> Result<Option<ExoscaleProvider>> {
         Ok(match (self.config.provider, &self.rehearsal) {
             (ProviderKind::Aws, _) => None,
@@ -103,24 +106,27 @@ impl Context {
         })
     }
 
-    pub fn cloud(&self) -> Result<Arc<dyn AwsApi>> {
-        self.needs_aws("this command")?;
+    /// Returns the AWS client, or the snapshot that replaces it. It fails on another cloud.
+    pub fn aws_api(&self) -> Result<Arc<dyn AwsApi>> {
+        self.require_aws("this command")?;
         Ok(match &self.rehearsal {
-            Some(rehearsal) => Arc::new(rehearsal.cloud()?),
+            Some(rehearsal) => Arc::new(rehearsal.aws()?),
             None => self.aws.get_or_init(|| Arc::new(SdkApi::new(&self.config, None))).clone(),
         })
     }
 
-    /// Each call reads a snapshot afresh, since another command may have gone on with its rehearsal.
+    /// Returns a reconciler for the configured cloud. Each call reads a snapshot afresh, since
+    /// another command may have continued the rehearsal.
     pub fn reconciler(&self) -> Result<Reconciler> {
         let provider = match self.exoscale()? {
             Some(exoscale) => Provider::Exoscale(exoscale),
-            None => Provider::Aws(aws::AwsProvider::new(self.cloud()?)),
+            None => Provider::Aws(aws::AwsProvider::new(self.aws_api()?)),
         };
         Ok(Reconciler::new(provider, self.config()))
     }
 
-    /// Does the same, and tells `observer` of every call to AWS. It must be the first use of the cloud.
+    /// Returns a reconciler that tells `observer` of every call to AWS. This must be the first use
+    /// of the cloud.
     pub fn observed_reconciler(&self, observer: Arc<dyn Observer>) -> Result<Reconciler> {
         self.aws.get_or_init(|| Arc::new(SdkApi::new(&self.config, Some(observer))));
         self.reconciler()
@@ -131,17 +137,18 @@ impl Context {
         Ok(self.cluster.get_or_try_init(connect).await?)
     }
 
-    /// The ledger that the settings or the working directory point to, for a command that takes
-    /// no Service. An empty directory, which a failed apply leaves, does not hide the cluster's.
+    /// Returns the ledger that the settings or the working directory point to. Commands that take
+    /// no Service use this. A failed apply leaves an empty directory, which does not hide the
+    /// cluster's ledger.
     pub async fn configured_ledger_backend(&self) -> Result<Option<LedgerBackend>> {
         if self.config.context.is_some() {
             return Ok(Some(LedgerBackend::Cluster));
         }
-        let is_meant = self.config.state.is_some() || {
+        let uses_files = self.config.state.is_some() || {
             let records = self.records(LedgerBackend::Files).await?;
             !(records.by_owner.is_empty() && records.unreadable.is_empty())
         };
-        Ok(is_meant.then_some(LedgerBackend::Files))
+        Ok(uses_files.then_some(LedgerBackend::Files))
     }
 
     /// Reads the ledger without locking it.
@@ -153,7 +160,7 @@ impl Context {
         Ok(ledger.read().await?)
     }
 
-    /// The same, with a way out for when the cluster's cannot be read.
+    /// Reads the ledger without locking it, and adds `hint` to an error from the cluster's ledger.
     pub async fn records_or_hint(
         &self,
         ledger_backend: LedgerBackend,
@@ -165,7 +172,8 @@ impl Context {
         self.records(ledger_backend).await.map_err(hinted)
     }
 
-    /// The caller must unlock it, or other writers of a cluster's ledger wait for a lease to end.
+    /// Locks the ledger. The caller must unlock it, or other writers of a cluster's ledger wait for
+    /// the Lease to expire.
     pub async fn lock(&self, ledger_backend: LedgerBackend, command: &str) -> Result<Locked> {
         let real = self.real_ledger(ledger_backend).await?;
         let ledger = match &self.rehearsal {
@@ -174,12 +182,12 @@ impl Context {
         };
         let on_wait =
             |holder: &str| terminal::note(format!("Waiting for {holder} to unlock {ledger}"));
-        Ok(ledger.lock(&Candidate::command(command, LOCK_PATIENCE), &on_wait).await?)
+        Ok(ledger.lock(&Candidate::command(command, LOCK_TIMEOUT), &on_wait).await?)
     }
 
     async fn real_ledger(&self, ledger_backend: LedgerBackend) -> Result<Ledger> {
         Ok(match ledger_backend {
-            LedgerBackend::Files => Ledger::in_directory(state(&self.config)),
+            LedgerBackend::Files => Ledger::in_directory(state_directory(&self.config)),
             LedgerBackend::Cluster => {
                 Ledger::in_cluster(self.cluster().await?, &self.config.ledger_namespace)
             }
@@ -187,6 +195,6 @@ impl Context {
     }
 }
 
-fn state(config: &Config) -> PathBuf {
+fn state_directory(config: &Config) -> PathBuf {
     config.state.clone().unwrap_or_else(|| DEFAULT_STATE.into())
 }

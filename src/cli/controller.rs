@@ -1,4 +1,4 @@
-//! `lbctl controller`.
+//! Implements `lbctl controller`, which serves Services from inside the cluster.
 
 use std::{env, io, net::SocketAddr, process, sync::Arc, time::Duration};
 
@@ -70,7 +70,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Status> {
         .hint("add --dry-run, or leave the snapshot out"));
     }
     if args.explain || args.fix_node_tags {
-        context.needs_aws("the sidecar")?;
+        context.require_aws("the sidecar")?;
     }
     start_log(args.log_format)?;
     let stop = super::interrupt::on_signal(|| {

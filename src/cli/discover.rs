@@ -1,4 +1,4 @@
-//! `lbctl discover`.
+//! Implements `lbctl discover`, which lists what exists and can repair its tags.
 
 use clap::ValueEnum;
 
@@ -52,7 +52,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Status> {
     let makers = iac::terraform::makers(&args.terraform.or_configured(&context.config()))?;
     let is_json = args.format == ListFormat::Json;
     if !args.fix_tags {
-        // It must work with no cluster, so it reaches for none that it was not told about.
+        // A listing must work without a cluster, so it connects only to one that was named.
         let ledger_backend = if context.cluster_name().is_ok() {
             context.configured_ledger_backend().await?
         } else {
@@ -62,15 +62,15 @@ pub async fn run(args: Args, context: &Context) -> Result<Status> {
             Some(ledger_backend) => context.records(ledger_backend).await?,
             None => Records::empty(LedgerId::not_yet_known()),
         };
-        let survey = survey(context, &makers, &records).await?;
+        let listing = list(context, &makers, &records).await?;
         terminal::print(if is_json {
-            report::survey::json(&survey)
+            report::survey::json(&listing)
         } else {
-            report::survey::text(&survey)
+            report::survey::text(&listing)
         })?;
         return Ok(Status::Done);
     }
-    context.needs_aws("--fix-tags")?;
+    context.require_aws("--fix-tags")?;
     context.cluster_name()?;
     let ledger_backend = match context.configured_ledger_backend().await? {
         None if context.rehearsal().is_none() && context.cluster().await.is_ok() => {
@@ -90,14 +90,14 @@ pub async fn run(args: Args, context: &Context) -> Result<Status> {
         .await
 }
 
-async fn survey(context: &Context, makers: &Makers, records: &Records) -> Result<Listing> {
+async fn list(context: &Context, makers: &Makers, records: &Records) -> Result<Listing> {
     records.require_all_readable()?;
     let config = context.config();
-    let surveyor = ListingInputs { config: &config, makers, id_index: records.by_id() };
+    let inputs = ListingInputs { config: &config, makers, id_index: records.by_id() };
     if let Some(exoscale) = context.exoscale()? {
-        return Ok(surveyor.survey_zone(&exoscale.capture().await?));
+        return Ok(inputs.survey_zone(&exoscale.capture().await?));
     }
-    Ok(observe(&*context.cloud()?, &config, |observed| Ok(surveyor.survey(observed))).await?)
+    Ok(observe(&*context.aws_api()?, &config, |observed| Ok(inputs.survey(observed))).await?)
 }
 
 async fn repairs(context: &Context, makers: &Makers, records: &Records) -> Result<Plan> {
@@ -108,9 +108,9 @@ async fn repairs(context: &Context, makers: &Makers, records: &Records) -> Resul
         makers: makers.clone(),
         now: jiff::Timestamp::now().as_second(),
     };
-    let problems = survey(context, makers, records).await?.faults;
+    let problems = list(context, makers, records).await?.faults;
     let inputs = PlanInputs { config: &context.config(), request: &request, records };
-    Ok(discover::plan_repairs(&AwsProvider::new(context.cloud()?), inputs, problems)
+    Ok(discover::plan_repairs(&AwsProvider::new(context.aws_api()?), inputs, problems)
         .await?
         .map_calls(Call::Aws))
 }

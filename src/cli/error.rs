@@ -1,4 +1,4 @@
-//! What a command fails with: the cause and, where one is known, what to do about it.
+//! Defines the error with which a command fails.
 
 use std::fmt;
 
@@ -11,6 +11,7 @@ use crate::{
 
 pub type Result<T> = std::result::Result<T, Error>;
 
+/// The cause of a command's failure and, where one is known, a hint on what to do about it.
 #[derive(Debug)]
 pub struct Error {
     message: String,
@@ -47,6 +48,7 @@ impl<E: std::error::Error + 'static> From<E> for Error {
     }
 }
 
+/// Returns what the operator can do about a failed call to the cloud, if that is known.
 pub fn cloud_hint(error: &CloudError) -> Option<&'static str> {
     error.hint.or(match error.kind {
         ErrorKind::Credentials => Some(

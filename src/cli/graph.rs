@@ -1,4 +1,4 @@
-//! `lbctl graph`.
+//! Implements `lbctl graph`, which draws the resources that Services need.
 
 use super::{
     Context, Job, Result, Status,
@@ -37,7 +37,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Status> {
         Drawing::Dot => report::graph::dot(&graphs),
         Drawing::Mermaid => report::graph::mermaid(&graphs),
     })?;
-    // A blocker can leave a graph short of what its Service needs.
+    // A blocker can keep resources that a Service needs out of its graph.
     for blocker in plan.findings().filter(|finding| finding.blocks()) {
         terminal::note(format!("\n{}", report::text::finding(blocker).join("\n")));
     }

@@ -1,4 +1,4 @@
-//! `lbctl guard`.
+//! Implements `lbctl guard`, which checks a Terraform plan against the ledger.
 
 use std::{io, path::PathBuf};
 
@@ -26,7 +26,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<Status> {
-    context.needs_aws("guard")?;
+    context.require_aws("guard")?;
     let source = match args.plan.to_str() {
         Some("-") => Source::read("standard input", io::stdin())?,
         _ => Source::open(&args.plan)?,
@@ -36,7 +36,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Status> {
         context.configured_ledger_backend().await?.unwrap_or(LedgerBackend::Cluster);
     let hint = "for a ledger in files, name its directory with --state";
     let records = context.records_or_hint(ledger_backend, hint).await?;
-    // Passing every plan for want of a ledger would be worse than failing.
+    // Without a ledger every plan would pass, which is worse than failing.
     if records.ledger == LedgerId::not_yet_known() {
         return Err(Error::new("there is no ledger to tell what Services use")
             .hint("name its directory with --state, or its cluster with --context"));
@@ -46,13 +46,13 @@ pub async fn run(args: Args, context: &Context) -> Result<Status> {
     for finding in &findings {
         terminal::print(report::text::finding(finding).join("\n") + "\n\n")?;
     }
-    let verdict = format!(
+    let summary = format!(
         "Checked {} against {} in the {} ledger: {}.",
         counted(plan.size(), "change"),
         counted(records.services().count(), "Service"),
         if ledger_backend == LedgerBackend::Cluster { "cluster's" } else { "local" },
         counted(findings.len(), "blocker"),
     );
-    terminal::print(paint(BOLD, verdict) + "\n")?;
+    terminal::print(paint(BOLD, summary) + "\n")?;
     Ok(if findings.is_empty() { Status::Done } else { Status::Blocked })
 }

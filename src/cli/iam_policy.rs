@@ -1,4 +1,4 @@
-//! `lbctl iam-policy`.
+//! Implements `lbctl iam-policy`, which prints the IAM policy that lbctl needs.
 
 use super::{Context, Result, Status, args::examples, terminal};
 use crate::aws::api::Policy;
@@ -15,7 +15,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, context: &Context) -> Result<Status> {
-    context.needs_aws("iam-policy")?;
+    context.require_aws("iam-policy")?;
     let policy = if args.read_only { Policy::read_only() } else { Policy::new(&context.config()) };
     terminal::print(serde_json::to_string_pretty(&policy)? + "\n")?;
     Ok(Status::Done)

@@ -6,13 +6,14 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Status, terminal};
 
-/// From now on the first signal calls `announce` and cancels the token, and the second ends the process.
-pub fn on_signal(announce: fn()) -> io::Result<CancellationToken> {
+/// Starts to catch signals. The first signal calls `notify` and cancels the returned token. The
+/// second ends the process.
+pub fn on_signal(notify: fn()) -> io::Result<CancellationToken> {
     let (mut signals, stop) = (Signals::catch()?, CancellationToken::new());
     let token = stop.clone();
     tokio::spawn(async move {
         signals.next().await;
-        announce();
+        notify();
         token.cancel();
         signals.next().await;
         std::process::exit(Status::Failed as i32);
@@ -20,15 +21,16 @@ pub fn on_signal(announce: fn()) -> io::Result<CancellationToken> {
     Ok(stop)
 }
 
-/// Does the same for a command that writes.
+/// Starts to catch signals for a command that writes. The first signal prints a notice and cancels
+/// the returned token.
 pub fn watch() -> CancellationToken {
-    let announce = || {
+    let notify = || {
         terminal::note(
             "\nStopping once the writes in hand have ended. Press Ctrl-C again to quit now.",
         )
     };
-    // Where signals cannot be caught they end the process, which the next run recovers from.
-    on_signal(announce).unwrap_or_default()
+    // A signal that cannot be caught ends the process. The next run recovers from that.
+    on_signal(notify).unwrap_or_default()
 }
 
 #[cfg(unix)]

@@ -1,4 +1,4 @@
-//! From a command's input to a request, and from that to a plan.
+//! Turns a command's input into a request, and the request into a plan.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -23,11 +23,11 @@ use crate::{
     source::closest,
 };
 
-/// One goal for some Services. Files are read once, and the cluster afresh for each plan.
+/// One goal for some Services. A job reads files once, and reads the cluster for each plan.
 pub struct Job<'a> {
     context: &'a Context,
     pub plan_request: PlanRequest,
-    /// What the files hold, if there are any.
+    /// This holds the objects in the files. It is absent if there are no files.
     manifests: Option<Objects>,
     makers: Makers,
 }
@@ -36,7 +36,7 @@ impl<'a> Job<'a> {
     pub fn new(context: &'a Context, input: Input, planning: Planning, goal: Goal) -> Result<Self> {
         let config = context.config();
         let Input { files, services, all } = input;
-        // A hand-over rewrites the Service as the cluster has it, which a file may not match.
+        // A migration rewrites the Service as the cluster has it, which a file may not match.
         let rewrites = goal.moves_service();
         let from_cluster = all || (rewrites && !services.is_empty());
         let files = if from_cluster { files } else { or_configured(files, &config.files) };
@@ -65,7 +65,8 @@ impl<'a> Job<'a> {
         Self::resume(context, plan_request, None)
     }
 
-    /// `piped` stands in for files of which one was standard input.
+    /// Makes a job from a request, such as that of a saved plan. If one of the request's files was
+    /// standard input, `piped` replaces all of them.
     pub fn resume(
         context: &'a Context,
         plan_request: PlanRequest,
@@ -79,12 +80,14 @@ impl<'a> Job<'a> {
         Ok(Self { context, plan_request, manifests, makers })
     }
 
-    /// The manifests, if they cannot be read a second time.
+    /// Returns the manifests if some came from standard input, which cannot be read twice.
     pub fn piped(&self) -> Option<&Objects> {
-        self.manifests.as_ref().filter(|_| self.plan_request.files.iter().any(|file| file == "-"))
+        let reads_stdin = self.plan_request.files.iter().any(|file| file == "-");
+        if reads_stdin { self.manifests.as_ref() } else { None }
     }
 
-    /// Its ledger. It fails, with the way out, if that is a cluster's and no cluster is set.
+    /// Returns which ledger the job uses. It fails with a hint if that is the cluster's ledger and
+    /// no cluster is set.
     pub async fn ledger_backend(&self) -> Result<LedgerBackend> {
         if !self.plan_request.live {
             return Ok(LedgerBackend::Files);
@@ -94,45 +97,45 @@ impl<'a> Job<'a> {
         Ok(LedgerBackend::Cluster)
     }
 
-    /// Plans without locking the ledger, for the operator's eyes only.
+    /// Makes a plan that is only shown. It does not lock the ledger.
     pub async fn preview(&self) -> Result<Plan> {
         let records = self.context.records(self.ledger_backend().await?).await?;
-        self.ask(&self.request(&records).await?, &records).await
+        self.plan_for(&self.request(&records).await?, &records).await
     }
 
-    /// Plans what is to be carried out.
+    /// Makes a plan that will be applied.
     pub async fn plan(&self, records: &Records) -> Result<Plan> {
         let request = self.request(records).await?;
         if self.context.rehearsal().is_none() {
-            all_in_cluster(&request)?;
+            require_all_in_cluster(&request)?;
         }
-        self.ask(&request, records).await
+        self.plan_for(&request, records).await
     }
 
-    async fn ask(&self, request: &Request, records: &Records) -> Result<Plan> {
+    async fn plan_for(&self, request: &Request, records: &Records) -> Result<Plan> {
         if request.goals.is_empty() {
-            terminal::aside(match self.manifests {
+            terminal::dim_note(match self.manifests {
                 Some(_) => "The files hold no Service of type LoadBalancer",
                 None => "No Service in the cluster has one of lbctl's classes or is in the ledger",
             });
         } else {
             self.context.cluster_name()?;
         }
-        same_cloud(records, self.context.config().provider)?;
+        require_same_cloud(records, self.context.config().provider)?;
         Ok(self.context.reconciler()?.plan(request, records, Caller::Command).await?)
     }
 
     async fn request(&self, records: &Records) -> Result<Request> {
         let mut objects = self.objects().await?;
         let services = self.services(&objects, records)?;
-        // An unreadable record holds only its own Service, unless that leaves nothing to plan.
+        // An unreadable record blocks only its own Service, unless that leaves nothing to plan.
         let unreadable: Option<Vec<_>> =
             services.iter().map(|id| records.unreadable_record(&id.into())).collect();
         if let Some(&first) = unreadable.iter().flatten().next() {
             return Err(first.clone().into());
         }
         if matches!(self.plan_request.goal, Goal::Adopt(_)) {
-            exactly_one(&services)?;
+            require_one_service(&services)?;
         }
         if self.plan_request.live && !services.is_empty() {
             let mut planned = services.clone();
@@ -140,9 +143,11 @@ impl<'a> Job<'a> {
                 planned.extend(adoption.from_service.clone());
             }
             let given = planned.iter().filter_map(|id| objects.services.get(id));
-            let fed_by =
-                given.flat_map(|one| spec::forwards_to(one)).chain(planned.clone()).collect();
-            self.context.cluster().await?.add_backends(&mut objects, &fed_by).await?;
+            let target_sources = given
+                .flat_map(|service| spec::forwards_to(service))
+                .chain(planned.clone())
+                .collect();
+            self.context.cluster().await?.add_backends(&mut objects, &target_sources).await?;
         }
         Ok(Request {
             goals: services.into_iter().map(|id| (id, self.plan_request.goal.clone())).collect(),
@@ -175,21 +180,25 @@ impl<'a> Job<'a> {
         let recorded = |id: &ServiceId| records.has(id);
         let named = &self.plan_request.services;
         if let Some(id) = named.iter().find(|id| !given.contains_key(id) && !recorded(id)) {
-            return Err(self.missing(id, given.keys().chain(records.services())));
+            return Err(self.missing_service_error(id, given.keys().chain(records.services())));
         }
         if !named.is_empty() {
             return Ok(named.clone());
         }
-        let balanced = |service: &&Arc<Service>| service.kind == ServiceType::LoadBalancer;
+        let is_load_balancer = |service: &&Arc<Service>| service.kind == ServiceType::LoadBalancer;
         if self.manifests.is_some() {
             let picked =
-                given.values().filter(|service| balanced(service) || recorded(&service.id));
+                given.values().filter(|service| is_load_balancer(service) || recorded(&service.id));
             return Ok(picked.map(|service| service.id.clone()).collect());
         }
         Ok(reconcile::services_of_lbctl(objects, records, &self.context.config()))
     }
 
-    fn missing<'k>(&self, id: &ServiceId, known: impl Iterator<Item = &'k ServiceId>) -> Error {
+    fn missing_service_error<'k>(
+        &self,
+        id: &ServiceId,
+        known: impl Iterator<Item = &'k ServiceId>,
+    ) -> Error {
         let known: BTreeSet<_> = known.map(ToString::to_string).collect();
         let place = if self.manifests.is_some() { "the files" } else { "the cluster" };
         let hint = match closest(&id.to_string(), known.iter().map(String::as_str)) {
@@ -204,8 +213,8 @@ impl<'a> Job<'a> {
     }
 }
 
-/// In the wrong cloud, all that the ledger holds would seem to have vanished.
-fn same_cloud(records: &Records, provider: ProviderKind) -> Result<()> {
+/// Fails if the ledger is for another cloud, where all its resources would seem to be gone.
+fn require_same_cloud(records: &Records, provider: ProviderKind) -> Result<()> {
     let recorded =
         records.by_owner.values().find_map(|record| record.provider()).unwrap_or(provider);
     if recorded == provider {
@@ -215,7 +224,7 @@ fn same_cloud(records: &Records, provider: ProviderKind) -> Result<()> {
         .hint(format!("pass --provider {recorded}, or use another ledger")))
 }
 
-fn exactly_one(services: &BTreeSet<ServiceId>) -> Result<()> {
+fn require_one_service(services: &BTreeSet<ServiceId>) -> Result<()> {
     let found = match services.len() {
         1 => return Ok(()),
         0 => "none of type LoadBalancer".to_owned(),
@@ -225,8 +234,9 @@ fn exactly_one(services: &BTreeSet<ServiceId>) -> Result<()> {
         .hint("choose one with --service NAMESPACE/NAME"))
 }
 
-/// To the controller, a Service that is in the ledger and not in the cluster has been deleted.
-fn all_in_cluster(request: &Request) -> Result<()> {
+/// Fails if a Service to be served or adopted is not in the cluster. The controller takes a Service
+/// that is only in the ledger to be deleted.
+fn require_all_in_cluster(request: &Request) -> Result<()> {
     let Request { goals, objects, .. } = request;
     let served = goals.iter().filter(|(_, goal)| matches!(goal, Goal::Serve | Goal::Adopt(_)));
     let mut given = served.filter_map(|(id, _)| objects.services.get(id));
@@ -239,7 +249,8 @@ fn all_in_cluster(request: &Request) -> Result<()> {
     }
 }
 
-/// A Service from a file as it would be after `kubectl apply`: with what the cluster gave it.
+/// Returns a Service from a file as it would be after `kubectl apply`, with the fields that the
+/// cluster gave it.
 fn as_applied(edited: &Service, live: &Service) -> Service {
     let mut applied = Service {
         uid: live.uid.clone(),
@@ -253,9 +264,11 @@ fn as_applied(edited: &Service, live: &Service) -> Service {
         applied.health_check_node_port = live.health_check_node_port;
     }
     for port in applied.ports.iter_mut().filter(|port| port.node_port.is_none()) {
-        let same =
-            live.ports.iter().find(|was| (was.port, was.transport) == (port.port, port.transport));
-        port.node_port = same.and_then(|was| was.node_port);
+        let same = live
+            .ports
+            .iter()
+            .find(|live_port| (live_port.port, live_port.transport) == (port.port, port.transport));
+        port.node_port = same.and_then(|live_port| live_port.node_port);
     }
     applied
 }

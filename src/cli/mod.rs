@@ -1,4 +1,4 @@
-//! The command line: one file a command, over one [`Context`].
+//! Implements the command line. Each command has one file, and works with a [`Context`].
 
 mod adopt;
 mod apply;
@@ -41,7 +41,7 @@ use session::ApplySession;
 
 use crate::reconcile::Plan;
 
-/// lbctl waits on the network. A thread for each core of a large node would only take memory.
+/// lbctl mostly waits on the network, so a thread for each core would only take memory.
 const THREADS: usize = 2;
 
 /// How a command ended. The discriminant is the exit status.
@@ -49,7 +49,7 @@ const THREADS: usize = 2;
 enum Status {
     Done = 0,
     Failed = 1,
-    /// Only with `--detailed-exitcode`.
+    /// A command ends with this status only if `--detailed-exitcode` is given.
     Pending = 2,
     Blocked = 3,
 }
@@ -80,7 +80,7 @@ fn run(cli: Cli) -> Result<Status> {
     let runtime =
         tokio::runtime::Builder::new_multi_thread().worker_threads(THREADS).enable_all().build()?;
     let status = runtime.block_on(cli.run());
-    // An unanswered question still has a thread reading the terminal.
+    // After an unanswered question, a thread is still reading the terminal.
     runtime.shutdown_background();
     status
 }

@@ -1,4 +1,4 @@
-//! What came of carrying out a plan.
+//! Reports the result of applying a plan.
 
 use std::collections::BTreeSet;
 
@@ -14,13 +14,14 @@ use crate::{
     },
 };
 
-/// How many failures the closing message repeats.
-const MOST_FAILURES: usize = 5;
+/// The closing message repeats at most this many failures.
+const MAX_FAILURES_SHOWN: usize = 5;
 
+/// A count of the steps of an applied plan that were done, failed or were left.
 pub struct Tally<'a> {
     plan: &'a Plan,
     done: usize,
-    /// Stopped, or after a step that failed.
+    /// This counts the steps that were interrupted, or that follow a failed step.
     left: usize,
     failures: Vec<(&'a Step, &'a Failure)>,
     changed: BTreeSet<&'a Owner>,
@@ -44,6 +45,8 @@ impl<'a> Tally<'a> {
         tally
     }
 
+    /// Prints the closing message and returns the exit status. It fails if a step failed or was
+    /// left.
     pub fn report(&self, records: &Records, rehearsed: bool) -> Result<Status> {
         if self.left > 0 || !self.failures.is_empty() {
             terminal::note("");
@@ -84,7 +87,7 @@ impl<'a> Tally<'a> {
         }
         let mut message =
             format!("{} failed ({done} done, {left} not begun)", counted(failures.len(), "step"));
-        for (step, failure) in failures.iter().take(MOST_FAILURES) {
+        for (step, failure) in failures.iter().take(MAX_FAILURES_SHOWN) {
             message += &format!("\n  {}: {}", title(step), visible(&failure.to_string()));
         }
         let hint = failures.iter().find_map(|(_, failure)| match failure {

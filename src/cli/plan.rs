@@ -1,4 +1,4 @@
-//! `lbctl plan`.
+//! Implements `lbctl plan`, which shows what an apply would do.
 
 use std::path::PathBuf;
 

@@ -1,4 +1,4 @@
-//! A line on standard error for each step that ends or has to wait, and a bar on a terminal.
+//! Shows the progress of an apply on standard error.
 
 use std::{
     sync::atomic::{AtomicBool, Ordering},
@@ -14,9 +14,10 @@ use crate::{
     report::style::{DIM, GREEN, RED, YELLOW, paint, visible},
 };
 
+/// A display with a line for each step that ends or has to wait. A terminal also gets a bar.
 pub struct Progress<'a> {
     plan: &'a Plan,
-    /// For each step, whether it has said that it waits.
+    /// This says for each step whether its "waiting" line has been printed.
     waited: Vec<AtomicBool>,
     bar: ProgressBar,
 }
@@ -34,8 +35,9 @@ impl<'a> Progress<'a> {
         Self { plan, waited: plan.steps.iter().map(|_| AtomicBool::new(false)).collect(), bar }
     }
 
-    pub fn observe(&self, place: usize, event: Event<'_>) {
-        let Some((step, waited)) = self.plan.steps.get(place).zip(self.waited.get(place)) else {
+    /// Shows an event of the step at `index` in the plan.
+    pub fn observe(&self, index: usize, event: Event<'_>) {
+        let Some((step, waited)) = self.plan.steps.get(index).zip(self.waited.get(index)) else {
             return;
         };
         let (style, word, remark) = match event {
@@ -65,6 +67,7 @@ impl<'a> Progress<'a> {
     }
 }
 
+/// Returns the words that name a step in progress lines and errors.
 pub fn title(step: &Step) -> String {
     visible(&format!("{}: {} {}", step.owner, step.verb, step.resource))
 }

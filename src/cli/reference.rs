@@ -47,11 +47,11 @@ Blockers and warnings end with the way out.
 |---|---|
 ";
 
-/// Groups of flags that are listed once, not under each command.
-const SHARED: [&str; 2] = ["Input", "Planning"];
+/// The flags under these headings are listed once, and not under each command.
+const SHARED_HEADINGS: [&str; 2] = ["Input", "Planning"];
 
 fn row(arg: &Arg) -> String {
-    let value = arg.get_value_names().filter(|_| arg.get_action().takes_values());
+    let value = if arg.get_action().takes_values() { arg.get_value_names() } else { None };
     let value = value.and_then(<[_]>::first).map(ToString::to_string);
     let short = arg.get_short().map(|short| format!("-{short}"));
     let names: Vec<_> =
@@ -60,8 +60,11 @@ fn row(arg: &Arg) -> String {
 
     let mut notes = vec![arg.get_help().unwrap_or_else(|| panic!("{arg} has no help")).to_string()];
     if value.is_some() {
-        let choices: Vec<_> =
-            arg.get_possible_values().iter().map(|one| format!("`{}`", one.get_name())).collect();
+        let choices: Vec<_> = arg
+            .get_possible_values()
+            .iter()
+            .map(|choice| format!("`{}`", choice.get_name()))
+            .collect();
         notes.extend((!choices.is_empty()).then(|| format!("One of {}", choices.join(", "))));
         notes.extend(
             arg.get_default_values().iter().map(|value| format!("Default: `{}`", value.display())),
@@ -80,7 +83,7 @@ fn table<'a>(args: impl Iterator<Item = &'a Arg>) -> String {
     }
 }
 
-fn under<'a>(command: &'a Command, heading: &'a str) -> impl Iterator<Item = &'a Arg> {
+fn args_under<'a>(command: &'a Command, heading: &'a str) -> impl Iterator<Item = &'a Arg> {
     command.get_arguments().filter(move |arg| arg.get_help_heading() == Some(heading))
 }
 
@@ -89,16 +92,18 @@ fn section(command: &Command) -> String {
     let examples = command.get_after_help().unwrap().to_string();
     let examples = examples.lines().filter_map(|line| line.strip_prefix("  "));
     let examples: String = examples.map(|line| format!("{line}\n")).collect();
-    let is_shared = |arg: &&Arg| arg.get_help_heading().is_some_and(|name| SHARED.contains(&name));
+    let is_shared =
+        |arg: &&Arg| arg.get_help_heading().is_some_and(|name| SHARED_HEADINGS.contains(&name));
     let own = table(command.get_arguments().filter(|arg| !is_shared(arg)));
-    let shared = SHARED.into_iter().filter(|heading| under(command, heading).next().is_some());
+    let shared =
+        SHARED_HEADINGS.into_iter().filter(|heading| args_under(command, heading).next().is_some());
     let links: Vec<_> = shared.map(|name| format!("[{0}](#{0})", name.to_lowercase())).collect();
     let refused = command.get_arguments().filter(|arg| is_shared(arg) && arg.is_hide_set());
-    let but: String =
+    let exceptions: String =
         refused.filter_map(Arg::get_long).map(|flag| format!(", except `--{flag}`")).collect();
     let also = match &links[..] {
         [] => String::new(),
-        links => format!("\nIt also takes the {} flags{but}.\n", links.join(" and ")),
+        links => format!("\nIt also takes the {} flags{exceptions}.\n", links.join(" and ")),
     };
     let (name, about) = (command.get_name(), about.trim_end_matches('.'));
     format!("\n## {name}\n\n{about}.\n\n```sh\n{examples}```\n{own}{also}")
@@ -110,7 +115,9 @@ fn commands() {
     let mut page = COMMANDS.to_owned();
     page.extend(root.get_subcommands().map(section));
     let plan = root.find_subcommand("plan").unwrap();
-    page.extend(SHARED.map(|name| format!("\n## {name}\n{}", table(under(plan, name)))));
+    page.extend(
+        SHARED_HEADINGS.map(|name| format!("\n## {name}\n{}", table(args_under(plan, name)))),
+    );
     page += &format!("\n## Global options\n{}", table(root.get_arguments()));
     generated::check("docs/commands.md", &page);
 }

@@ -1,5 +1,5 @@
-//! With a snapshot, writes go to copies of the estate and of the ledger. Later commands over the
-//! same snapshot go on from those copies.
+//! Sends the writes of a run with `--snapshot` to copies of the snapshot and of the ledger. Later
+//! commands over the same snapshot continue from those copies.
 
 use std::path::{Path, PathBuf};
 
@@ -8,22 +8,25 @@ use crate::{aws::api::Snapshot, exoscale, ledger::Ledger, model::digest, source:
 
 const INVENTORY: &str = "snapshot.toml";
 
+/// A snapshot file, and the directory that holds the copies to which writes go.
 pub struct Rehearsal {
-    recording: PathBuf,
-    /// Named after the recording's contents, so that a new recording starts a new rehearsal.
+    original: PathBuf,
+    /// This is named after the snapshot's contents, so that a new snapshot starts a new rehearsal.
     directory: PathBuf,
 }
 
 impl Rehearsal {
-    pub fn of(recording: &Path, state: &Path) -> Result<Self> {
-        let directory = state.join("rehearsals").join(digest(&Source::open(recording)?.text));
-        Ok(Self { recording: recording.to_owned(), directory })
+    pub fn of(original: &Path, state: &Path) -> Result<Self> {
+        let directory = state.join("rehearsals").join(digest(&Source::open(original)?.text));
+        Ok(Self { original: original.to_owned(), directory })
     }
 
-    pub fn cloud(&self) -> Result<Snapshot> {
+    /// Opens the latest state of an AWS snapshot. Writes are saved to the copy.
+    pub fn aws(&self) -> Result<Snapshot> {
         Ok(Snapshot::open(&self.latest())?.saving_to(self.copy()))
     }
 
+    /// Opens the latest state of an Exoscale snapshot. Writes are saved to the copy.
     pub fn exoscale(&self) -> Result<exoscale::Snapshot> {
         Ok(exoscale::Snapshot::open(&self.latest())?.saving_to(self.copy()))
     }
@@ -33,14 +36,15 @@ impl Rehearsal {
     }
 
     fn latest(&self) -> PathBuf {
-        Some(self.copy()).filter(|copy| copy.exists()).unwrap_or_else(|| self.recording.clone())
+        Some(self.copy()).filter(|copy| copy.exists()).unwrap_or_else(|| self.original.clone())
     }
 
-    /// The copy of the ledger, once the rehearsal has begun.
+    /// Returns the copy of the ledger, if the rehearsal has begun.
     pub fn ledger(&self) -> Option<Ledger> {
         self.directory.exists().then(|| Ledger::in_directory(&self.directory))
     }
 
+    /// Returns the copy of the ledger. The first call makes that copy from `real`.
     pub async fn begin(&self, real: &Ledger) -> Result<Ledger> {
         if !self.directory.exists() {
             real.copy_into(&self.directory).await?;
@@ -48,13 +52,13 @@ impl Rehearsal {
         Ok(Ledger::in_directory(&self.directory))
     }
 
-    /// Tells the operator that what they see is not the cloud.
+    /// Returns the line that tells the operator that a snapshot replaces the cloud.
     pub fn notice(&self) -> String {
-        let (recording, directory) = (self.recording.display(), self.directory.display());
+        let (original, directory) = (self.original.display(), self.directory.display());
         if self.copy().exists() {
-            format!("Rehearsing on a copy of {recording}; delete {directory} to start again")
+            format!("Rehearsing on a copy of {original}; delete {directory} to start again")
         } else {
-            format!("Reading {recording} in place of the cloud")
+            format!("Reading {original} in place of the cloud")
         }
     }
 }

@@ -1,4 +1,4 @@
-//! `lbctl release`.
+//! Implements `lbctl release`, which stops managing a load balancer and leaves it serving.
 
 use super::{
     ApplySession, Context, Job, Result, Status,

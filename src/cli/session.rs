@@ -1,4 +1,5 @@
-//! The way every command writes: show the plan, get consent, lock the ledger, carry it out.
+//! Applies a plan for any command that writes. It shows the plan, gets consent, locks the ledger
+//! and runs the steps.
 
 use std::time::Duration;
 
@@ -21,19 +22,22 @@ use crate::{
 
 const FIRST_PAUSE: Duration = Duration::from_millis(500);
 
+/// The settings with which one command applies a plan.
 pub struct ApplySession<'a> {
     pub context: &'a Context,
-    /// As other writers are told who holds the lock.
+    /// Other writers see this name as the holder of the lock.
     pub command: &'static str,
     pub ledger_backend: LedgerBackend,
     pub yes: bool,
-    /// How many load balancers may go.
+    /// The plan may delete at most this many load balancers.
     pub max_deletes: usize,
 }
 
 impl ApplySession<'_> {
-    /// The lock is not held while a question waits, since the controller would wait too. So what
-    /// was agreed to is planned again under the lock, and must come out the same.
+    /// Shows the plan, asks for consent unless `yes` is set, and applies the plan.
+    ///
+    /// The lock is not held while the question waits, since the controller would wait too. So the
+    /// plan is made again under the lock, and must match the one that was agreed to.
     pub async fn run(&self, planner: impl AsyncFn(&Records) -> Result<Plan>) -> Result<Status> {
         if self.yes {
             return self.under_lock(async |records| self.show(planner(records).await?)).await;
@@ -100,7 +104,7 @@ impl ApplySession<'_> {
             ledger_writer: ledger,
             waiting: Waiting::Poll(FIRST_PAUSE),
             stop,
-            observer: &|place, event| progress.observe(place, event),
+            observer: &|index, event| progress.observe(index, event),
             clock: &|| jiff::Timestamp::now().as_second(),
         };
         let outcomes = executor.run(plan).await;

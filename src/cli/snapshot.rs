@@ -1,4 +1,4 @@
-//! `lbctl snapshot`.
+//! Implements `lbctl snapshot`, which records the cloud's inventory in a file.
 
 use std::path::PathBuf;
 
@@ -20,13 +20,13 @@ pub async fn run(args: Args, context: &Context) -> Result<Status> {
     if let Some(path) = &args.out {
         terminal::check_out(path, "snapshot", snapshot_file::is_one)?;
     }
-    let (text, load_balancers, place) = match context.exoscale()? {
+    let (text, load_balancers, region) = match context.exoscale()? {
         Some(exoscale) => {
             let inventory = exoscale.capture().await?;
             (toml::to_string(&inventory)?, inventory.load_balancers.len(), inventory.zone)
         }
         None => {
-            let inventory = capture(&*context.cloud()?).await?;
+            let inventory = capture(&*context.aws_api()?).await?;
             (inventory.to_toml()?, inventory.load_balancers.len(), inventory.region)
         }
     };
@@ -35,7 +35,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Status> {
         None => terminal::print(text)?,
     }
     terminal::note(format!(
-        "Recorded {} in {place}. A snapshot holds names, addresses, tags and rules: read it before you share it.",
+        "Recorded {} in {region}. A snapshot holds names, addresses, tags and rules: read it before you share it.",
         counted(load_balancers, "load balancer"),
     ));
     Ok(Status::Done)

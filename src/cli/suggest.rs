@@ -1,4 +1,5 @@
-//! `lbctl adopt --nlb` with no Service: finds the one that its tags name, or else sketches one.
+//! Handles `lbctl adopt --nlb` when no Service is named. It finds the Service that the load
+//! balancer's tags name, or else generates a manifest for one.
 
 use super::{Context, Error, Result, terminal};
 use crate::{
@@ -10,7 +11,8 @@ use crate::{
     model::{ServiceId, tags},
 };
 
-/// The Service in the cluster. Without one, a manifest has been printed.
+/// Returns the Service in the cluster that the load balancer's tags name. If there is none, it
+/// prints a manifest that fits the load balancer.
 pub async fn service_for(nlb: &str, context: &Context) -> Result<Option<ServiceId>> {
     let details = read(nlb, context).await?;
     let (config, name) = (context.config(), details.arn().name());
@@ -22,7 +24,7 @@ pub async fn service_for(nlb: &str, context: &Context) -> Result<Option<ServiceI
                 "{name} is tagged for {service} of another cluster, {cluster}."
             ));
         } else if exists(service, context).await? {
-            terminal::aside(format!("Its tags name Service {service}"));
+            terminal::dim_note(format!("Its tags name Service {service}"));
             return Ok(Some(service.clone()));
         } else {
             terminal::note(format!(
@@ -30,22 +32,23 @@ pub async fn service_for(nlb: &str, context: &Context) -> Result<Option<ServiceI
             ));
         }
     }
-    let id = assigned.map_or_else(|| ServiceId::new("default", &label(name)), |(_, it)| it);
-    let generate_manifest = generate_manifest(&id, &details, &config).map_err(|why| {
+    let id = assigned
+        .map_or_else(|| ServiceId::new("default", &service_name(name)), |(_, service)| service);
+    let generated = generate_manifest(&id, &details, &config).map_err(|why| {
         Error::new(format!("no Service fits {name} as it is: {why}"))
             .hint("write one, and name it with -f or --service")
     })?;
-    terminal::print(generate_manifest.manifest)?;
+    terminal::print(generated.manifest)?;
     terminal::note(format!(
         "Nothing was adopted. This Service fits {name}. {}\n\
          Then apply it, and run `lbctl adopt --nlb {name} --service {id}`.",
-        generate_manifest.remarks.join(" ")
+        generated.remarks.join(" ")
     ));
     Ok(None)
 }
 
 async fn read(nlb: &str, context: &Context) -> Result<LoadBalancerDetails> {
-    context.needs_aws("adopt without a Service")?;
+    context.require_aws("adopt without a Service")?;
     let find = |observed: &Observed| {
         let found = if nlb.starts_with("arn:") {
             observed.load_balancer(&Arn::from(nlb))
@@ -53,10 +56,10 @@ async fn read(nlb: &str, context: &Context) -> Result<LoadBalancerDetails> {
             observed.load_balancer_named(nlb)
         };
         Ok(found
-            .filter(|it| it.arn.kind() == Some(ArnKind::NetworkLoadBalancer))
-            .map(|it| observed.details(it)))
+            .filter(|load_balancer| load_balancer.arn.kind() == Some(ArnKind::NetworkLoadBalancer))
+            .map(|load_balancer| observed.details(load_balancer)))
     };
-    observe(&*context.cloud()?, &context.config(), find).await?.ok_or_else(|| {
+    observe(&*context.aws_api()?, &context.config(), find).await?.ok_or_else(|| {
         Error::new(format!("there is no Network Load Balancer {nlb}"))
             .hint("check the account and region; `lbctl discover` lists what is there")
     })
@@ -70,8 +73,9 @@ async fn exists(service: &ServiceId, context: &Context) -> Result<bool> {
     }
 }
 
-/// A Service's name is in lower case, and starts with a letter.
-fn label(name: &str) -> String {
-    let prefix = if name.starts_with(|it: char| it.is_ascii_alphabetic()) { "" } else { "nlb-" };
+/// Turns a load balancer's name into a Service's, which is lower case and starts with a letter.
+fn service_name(name: &str) -> String {
+    let prefix =
+        if name.starts_with(|first: char| first.is_ascii_alphabetic()) { "" } else { "nlb-" };
     format!("{prefix}{}", name.to_ascii_lowercase())
 }

@@ -1,4 +1,4 @@
-//! `lbctl sweep`.
+//! Implements `lbctl sweep`, which finds what deleted Services or clusters left behind.
 
 use super::{
     ApplySession, Context, LedgerBackend, Result, Status,
@@ -43,7 +43,7 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<Status> {
-    context.needs_aws("sweep")?;
+    context.require_aws("sweep")?;
     context.cluster_name()?;
     let ledger_backend =
         if args.cluster_gone { LedgerBackend::Files } else { LedgerBackend::Cluster };
@@ -67,7 +67,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Status> {
 impl Args {
     async fn plan(&self, context: &Context, records: &Records) -> Result<Plan> {
         if self.cluster_gone {
-            // The ledger at hand only lends its lock. It may be another cluster's.
+            // This ledger may be another cluster's, so only its lock is used.
             let unknown = Records::empty(records.ledger.clone());
             return self.by_tags(context, &Gone::Cluster, &unknown).await;
         }
@@ -92,7 +92,7 @@ impl Args {
     }
 
     async fn by_tags(&self, context: &Context, gone: &Gone, records: &Records) -> Result<Plan> {
-        let (cloud, config) = (context.cloud()?, context.config());
+        let (cloud, config) = (context.aws_api()?, context.config());
         let sweep = Sweep { config: &config, records, gone, even_if_serving: self.even_if_serving };
         Ok(sweep.plan(&*cloud).await?.map_calls(Call::Aws))
     }

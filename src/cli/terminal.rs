@@ -1,4 +1,5 @@
-//! Results go to standard output, all else to standard error. Colour shows only on a terminal.
+//! Prints results to standard output, and all else to standard error. Colour shows only on a
+//! terminal.
 
 use std::{
     fmt::Display,
@@ -9,8 +10,8 @@ use std::{
 use super::{Error, Result};
 use crate::report::style::{DIM, paint};
 
-/// Prints a result as it is. A reader that has left (`| head`) is no error, and does not change
-/// the exit status.
+/// Prints a result as it is. A closed pipe (`| head`) is not an error, and does not change the exit
+/// status.
 pub fn print(text: impl Display) -> Result<()> {
     let mut out = anstream::stdout().lock();
     match out.write_all(text.to_string().as_bytes()).and_then(|()| out.flush()) {
@@ -26,12 +27,12 @@ pub fn note(text: impl Display) {
     let _ = anstream::stderr().write_all(format!("{text}\n").as_bytes());
 }
 
-/// Prints a line that need not catch the eye.
-pub fn aside(text: impl Display) {
+/// Prints one dimmed line of minor importance.
+pub fn dim_note(text: impl Display) {
     note(paint(DIM, text));
 }
 
-/// Returns only if the operator agrees.
+/// Asks a question, and fails unless the operator agrees.
 pub async fn confirm(question: &str) -> Result<()> {
     if !io::stdin().is_terminal() {
         return Err(Error::new("there is no terminal to ask on, so nothing was changed")
@@ -52,7 +53,8 @@ pub fn save(path: &Path, text: &str) -> Result<()> {
     })
 }
 
-/// For a fault in reaching a directory. The error's own words may name a temporary file.
+/// Describes a failure to reach a directory. The error's own message is not used, since it may name
+/// a temporary file.
 pub fn cause(error: &io::Error) -> String {
     match error.kind() {
         ErrorKind::NotFound => "there is no such directory".to_owned(),
@@ -60,10 +62,11 @@ pub fn cause(error: &io::Error) -> String {
     }
 }
 
-/// Refuses a file that holds anything but an earlier `kind`, since `--out` is one slip from `-f`.
-pub fn check_out(path: &Path, kind: &str, is_one: fn(&str) -> bool) -> Result<()> {
+/// Fails if `path` holds anything but an earlier file of this `kind`. A user who means `-f` can
+/// easily type `--out`.
+pub fn check_out(path: &Path, kind: &str, is_of_kind: fn(&str) -> bool) -> Result<()> {
     let is_free = !path.exists()
-        || std::fs::read_to_string(path).is_ok_and(|text| text.is_empty() || is_one(&text));
+        || std::fs::read_to_string(path).is_ok_and(|text| text.is_empty() || is_of_kind(&text));
     if is_free {
         return Ok(());
     }

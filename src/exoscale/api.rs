@@ -1,4 +1,4 @@
-//! One narrow interface to a zone of Exoscale, served by its API or by a snapshot.
+//! Defines the interface to one Exoscale zone. The API client and the snapshot implement it.
 
 use async_trait::async_trait;
 use serde::Serialize;
@@ -9,7 +9,7 @@ use super::model::{
 };
 use crate::cloud::Result;
 
-/// Reads are whole or fail.
+/// The calls that lbctl makes to a zone. A read returns a complete result, or fails.
 #[async_trait]
 pub trait Api: Send + Sync {
     fn zone(&self) -> Result<&str>;
@@ -24,7 +24,8 @@ pub trait Api: Send + Sync {
 
     async fn sks_clusters(&self) -> Result<Vec<SksCluster>>;
 
-    /// Sends a write, and again only if it was throttled, then sees its operation to the end.
+    /// Sends a write and waits for its operation to end. The write is sent again only if it was
+    /// throttled or no connection was made.
     async fn call(&self, call: &Call) -> Result<Ended>;
 }
 
@@ -32,7 +33,7 @@ pub trait Api: Send + Sync {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Ended {
     Done,
-    /// Exoscale did nothing, for this reason, and may do better later.
+    /// Exoscale did nothing, for this reason. A later attempt may succeed.
     Busy(String),
 }
 
@@ -51,19 +52,20 @@ pub enum Call {
     DeleteListener(LoadBalancerId, ListenerId),
 }
 
+/// The body of a request that updates a load balancer. An absent field keeps its value.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
 pub struct LoadBalancerUpdate {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub description: Option<String>,
-    /// They replace all that the load balancer has.
+    /// These replace all the labels that the load balancer has.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub labels: Option<Labels>,
 }
 
 impl Call {
-    /// As an IAM policy spells it.
+    /// Returns the operation's name as an IAM policy spells it.
     pub fn operation(&self) -> &'static str {
         match self {
             Self::CreateLoadBalancer(_) => "create-load-balancer",

@@ -1,4 +1,5 @@
-//! Exoscale as a provider: its dialect, planner and client, over the engine that AWS uses too.
+//! Implements the Exoscale provider: its annotations, planner and client. It uses the same engine
+//! as AWS.
 
 mod api;
 mod client;
@@ -35,13 +36,13 @@ use crate::{
     model::ServiceId,
 };
 
-/// Plans for one Exoscale zone, and sends its calls there.
+/// The provider that plans for one Exoscale zone, and sends its calls there.
 pub struct ExoscaleProvider {
     api: Arc<dyn Api>,
     locks: LoadBalancerLocks,
 }
 
-/// Which listings to read besides that of the load balancers.
+/// The listings to read besides that of the load balancers.
 #[derive(Clone, Copy)]
 struct Reads {
     pools: bool,
@@ -49,21 +50,23 @@ struct Reads {
 }
 
 impl ExoscaleProvider {
-    /// It makes no call, and needs no credentials, until a Service does.
+    /// Returns a provider that calls the API. It makes no call, and needs no credentials, until a
+    /// Service needs them.
     pub fn new(config: &Config) -> Self {
         let timeout = Duration::from_secs(config.timeouts.provision);
-        Self::over(Arc::new(Client::new(config.region.clone(), timeout)))
+        Self::with_api(Arc::new(Client::new(config.region.clone(), timeout)))
     }
 
+    /// Returns a provider that reads and writes a snapshot instead of the API.
     pub fn offline(snapshot: Snapshot) -> Self {
-        Self::over(Arc::new(snapshot))
+        Self::with_api(Arc::new(snapshot))
     }
 
-    fn over(api: Arc<dyn Api>) -> Self {
+    fn with_api(api: Arc<dyn Api>) -> Self {
         Self { api, locks: LoadBalancerLocks::default() }
     }
 
-    /// Observes and plans. It makes no call unless some Service needs one.
+    /// Reads the zone and makes a plan. It makes no call unless some Service needs one.
     pub async fn plan(&self, inputs: PlanInputs<'_>) -> Result<Plan> {
         let parsed = ParsedRequest::new(inputs);
         let reads = Reads {
@@ -75,12 +78,13 @@ impl ExoscaleProvider {
         Ok(plan::plan(parsed, &inventory))
     }
 
-    /// All of the zone that any plan could rest on.
+    /// Reads everything in the zone that any plan could depend on.
     pub async fn capture(&self) -> Result<Inventory> {
         self.observe(Reads { pools: true, sks_clusters: true }).await
     }
 
-    /// The API neither filters nor pages, so this is at most four calls for any number of Services.
+    /// Reads the zone. The API neither filters nor pages, so this takes at most four calls for any
+    /// number of Services.
     async fn observe(&self, reads: Reads) -> Result<Inventory> {
         let zone = self.api.zone()?.to_owned();
         let (load_balancers, pools, instances, sks_clusters) = try_join!(

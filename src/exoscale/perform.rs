@@ -1,4 +1,5 @@
-//! Carries out a write: looks first, sends only what is still needed, and checks a create.
+//! Carries out a write. It reads the current state, sends only the calls that are still needed, and
+//! checks the result of a create.
 
 use std::collections::BTreeMap;
 
@@ -15,10 +16,11 @@ use crate::{
     model::join,
 };
 
-/// Lets one write at a time at each load balancer. Exoscale runs one operation on it at a time,
-/// and labels can only be replaced as a whole.
+/// The locks that allow one write at a time to each load balancer. Exoscale runs one operation on a
+/// load balancer at a time, and labels can only be replaced as a whole.
 pub type LoadBalancerLocks = crate::keyed_lock::KeyedLock<LoadBalancerId>;
 
+/// Carries out one write, or returns why it has to wait.
 pub async fn perform(api: &dyn Api, locks: &LoadBalancerLocks, write: &Write) -> Result<Progress> {
     let id = match write {
         Write::CreateLoadBalancer(new) => return create_load_balancer(api, new).await,
@@ -30,26 +32,26 @@ pub async fn perform(api: &dyn Api, locks: &LoadBalancerLocks, write: &Write) ->
     };
     let _guard = locks.lock(id).await;
     let is_delete = matches!(write, Write::DeleteLoadBalancer(_) | Write::DeleteListener { .. });
-    let now = match api.load_balancer(id).await? {
-        Some(now) if !now.state.is_settled() => {
-            return Ok(Progress::NotYet(format!("Exoscale is still at work on {}", now.name)));
+    let current = match api.load_balancer(id).await? {
+        Some(current) if !current.state.is_settled() => {
+            return Ok(Progress::NotYet(format!("Exoscale is still at work on {}", current.name)));
         }
-        Some(now) => now,
+        Some(current) => current,
         None if is_delete => return Ok(Progress::Done),
         None => return Err(gone("load balancer", id)),
     };
     match write {
         Write::CreateLoadBalancer(new) => create_load_balancer(api, new).await,
         Write::UpdateLoadBalancer { name, description, labels, .. } => {
-            send(api, update_load_balancer(&now, name, description, labels)).await
+            send(api, update_load_balancer(&current, name, description, labels)).await
         }
-        Write::DeleteLoadBalancer(_) => delete_load_balancer(api, &now).await,
-        Write::AddListener { listener, .. } => add_listener(api, &now, listener).await,
+        Write::DeleteLoadBalancer(_) => delete_load_balancer(api, &current).await,
+        Write::AddListener { listener, .. } => add_listener(api, &current, listener).await,
         Write::UpdateListener { listener, settings, .. } => {
-            send(api, update_listener(&now, listener, settings)?).await
+            send(api, update_listener(&current, listener, settings)?).await
         }
-        Write::DeleteListener { listener, .. } => match now.listener(listener) {
-            Some(_) => send(api, [Call::DeleteListener(now.id, listener.clone())]).await,
+        Write::DeleteListener { listener, .. } => match current.listener(listener) {
+            Some(_) => send(api, [Call::DeleteListener(current.id, listener.clone())]).await,
             None => Ok(Progress::Done),
         },
     }
@@ -64,23 +66,23 @@ async fn send(api: &dyn Api, calls: impl IntoIterator<Item = Call>) -> Result<Pr
     Ok(Progress::Done)
 }
 
-/// Sends a create that a look found to be needed, and looks again for what it made.
+/// Sends a create for a resource that was not found, and then runs `find` to get what it made.
 async fn create(
     api: &dyn Api,
     call: Call,
-    look: impl Future<Output = Result<Option<Progress>>>,
+    find: impl Future<Output = Result<Option<Progress>>>,
 ) -> Result<Progress> {
     let unsure = |message| CloudError::new(ErrorKind::Unsure, call.operation(), message);
     match api.call(&call).await {
         Ok(Ended::Busy(why)) => Ok(Progress::NotYet(why)),
-        Ok(Ended::Done) => match look.await {
+        Ok(Ended::Done) => match find.await {
             Ok(Some(progress)) => Ok(progress),
             Ok(None) => Err(unsure("it succeeded, but what it made is not listed".into())),
             Err(error) if error.action == call.operation() => Err(unsure(error.message)),
             Err(error) => Err(unsure(format!("it succeeded, but cannot be checked: {error}"))),
         },
-        // An earlier attempt that seemed lost may have landed since the look.
-        Err(error) if error.kind == ErrorKind::Duplicate => look.await?.ok_or(error),
+        // An earlier attempt that seemed lost may have succeeded since the last read.
+        Err(error) if error.kind == ErrorKind::Duplicate => find.await?.ok_or(error),
         Err(error) => Err(error),
     }
 }
@@ -88,7 +90,7 @@ async fn create(
 async fn create_load_balancer(api: &dyn Api, new: &NewLoadBalancer) -> Result<Progress> {
     let call = Call::CreateLoadBalancer(new.clone());
     let operation = call.operation();
-    let look = || async move {
+    let find = || async move {
         let all = api.load_balancers().await?;
         let Some(found) = all.into_iter().find(|found| found.name == new.name) else {
             return Ok(None);
@@ -98,7 +100,7 @@ async fn create_load_balancer(api: &dyn Api, new: &NewLoadBalancer) -> Result<Pr
             return Err(CloudError::new(ErrorKind::Duplicate, operation, message));
         }
         Ok(Some(match (found.state, found.ip) {
-            // Unsure, so that the ledger keeps it for a destroy to find.
+            // The error is `Unsure`, so that the ledger keeps the entry for a destroy to find.
             (State::Error, _) => {
                 let message = format!("Exoscale reports {} as failed; plan again", new.name);
                 return Err(CloudError::new(ErrorKind::Unsure, operation, message));
@@ -109,16 +111,20 @@ async fn create_load_balancer(api: &dyn Api, new: &NewLoadBalancer) -> Result<Pr
             (_, address) => Progress::Made { id: found.id.to_string(), address },
         }))
     };
-    match look().await? {
+    match find().await? {
         Some(progress) => Ok(progress),
-        None => create(api, call, look()).await,
+        None => create(api, call, find()).await,
     }
 }
 
-async fn add_listener(api: &dyn Api, now: &LoadBalancer, new: &NewListener) -> Result<Progress> {
-    let call = Call::AddListener(now.id.clone(), new.clone());
+async fn add_listener(
+    api: &dyn Api,
+    current: &LoadBalancer,
+    new: &NewListener,
+) -> Result<Progress> {
+    let call = Call::AddListener(current.id.clone(), new.clone());
     let (operation, port) = (call.operation(), new.settings.port());
-    let look = |load_balancer: &LoadBalancer| match load_balancer.listener_on(port) {
+    let find = |load_balancer: &LoadBalancer| match load_balancer.listener_on(port) {
         None => Ok(None),
         Some(found) if found.state == State::Deleting => {
             Ok(Some(Progress::NotYet(format!("port {port} is still being freed"))))
@@ -134,34 +140,35 @@ async fn add_listener(api: &dyn Api, now: &LoadBalancer, new: &NewListener) -> R
             Err(CloudError::new(ErrorKind::Duplicate, operation, message))
         }
     };
-    if let Some(progress) = look(now)? {
+    if let Some(progress) = find(current)? {
         return Ok(progress);
     }
     // The operation names the load balancer, not the new listener.
-    let again = async { api.load_balancer(&now.id).await?.as_ref().map_or(Ok(None), look) };
-    create(api, call, again).await
+    let find_again =
+        async { api.load_balancer(&current.id).await?.as_ref().map_or(Ok(None), find) };
+    create(api, call, find_again).await
 }
 
-async fn delete_load_balancer(api: &dyn Api, now: &LoadBalancer) -> Result<Progress> {
-    let call = Call::DeleteLoadBalancer(now.id.clone());
-    if now.listeners.iter().any(|listener| listener.state == State::Deleting) {
+async fn delete_load_balancer(api: &dyn Api, current: &LoadBalancer) -> Result<Progress> {
+    let call = Call::DeleteLoadBalancer(current.id.clone());
+    if current.listeners.iter().any(|listener| listener.state == State::Deleting) {
         return Ok(Progress::NotYet("a listener is still being deleted".into()));
     }
-    if !now.listeners.is_empty() {
-        let ports = join(now.listeners.iter().map(|listener| listener.settings.port()));
-        let message = format!("{} has gained listeners on {ports}; plan again", now.name);
+    if !current.listeners.is_empty() {
+        let ports = join(current.listeners.iter().map(|listener| listener.settings.port()));
+        let message = format!("{} has gained listeners on {ports}; plan again", current.name);
         return Err(CloudError::new(ErrorKind::InUse, call.operation(), message));
     }
     send(api, [call]).await
 }
 
 fn update_load_balancer(
-    now: &LoadBalancer,
+    current: &LoadBalancer,
     name: &Option<String>,
     description: &Option<String>,
     label_changes: &BTreeMap<String, Option<String>>,
 ) -> Vec<Call> {
-    let mut labels = now.labels.clone();
+    let mut labels = current.labels.clone();
     for (key, value) in label_changes {
         match value {
             Some(value) => labels.insert(key.clone(), value.clone()),
@@ -169,12 +176,12 @@ fn update_load_balancer(
         };
     }
     let mut update = LoadBalancerUpdate {
-        name: name.clone().filter(|name| *name != now.name),
-        description: description.clone().filter(|text| *text != now.description),
-        labels: Some(labels).filter(|labels| *labels != now.labels),
+        name: name.clone().filter(|name| *name != current.name),
+        description: description.clone().filter(|text| *text != current.description),
+        labels: Some(labels).filter(|labels| *labels != current.labels),
     };
-    // An update ignores empty values, which have routes of their own.
-    let id = || now.id.clone();
+    // An update ignores empty values, so separate calls clear those fields.
+    let id = || current.id.clone();
     let description = update.description.take_if(|text| text.is_empty());
     let labels = update.labels.take_if(|labels| labels.is_empty());
     let calls = [
@@ -185,14 +192,18 @@ fn update_load_balancer(
     calls.into_iter().flatten().collect()
 }
 
-fn update_listener(now: &LoadBalancer, id: &ListenerId, settings: &Settings) -> Result<Vec<Call>> {
-    let found = &now.listener(id).ok_or_else(|| gone("listener", id))?.settings;
+fn update_listener(
+    current: &LoadBalancer,
+    id: &ListenerId,
+    settings: &Settings,
+) -> Result<Vec<Call>> {
+    let found = &current.listener(id).ok_or_else(|| gone("listener", id))?.settings;
     let mut calls = Vec::new();
     if found != settings {
-        calls.push(Call::UpdateListener(now.id.clone(), id.clone(), settings.clone()));
+        calls.push(Call::UpdateListener(current.id.clone(), id.clone(), settings.clone()));
     }
     if settings.description.is_empty() && !found.description.is_empty() {
-        calls.push(Call::ClearListenerDescription(now.id.clone(), id.clone()));
+        calls.push(Call::ClearListenerDescription(current.id.clone(), id.clone()));
     }
     Ok(calls)
 }

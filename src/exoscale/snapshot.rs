@@ -1,4 +1,4 @@
-//! A recorded zone in Exoscale's place. Its operations end at once.
+//! Serves the API from a recorded zone. Its operations end at once.
 
 use std::path::{Path, PathBuf};
 
@@ -17,6 +17,7 @@ use crate::{
     model::digest,
 };
 
+/// An inventory in memory that answers reads and takes writes in place of Exoscale.
 #[derive(Debug)]
 pub struct Snapshot {
     zone: String,
@@ -25,7 +26,7 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    /// Writes change only the copy in memory, unless [`Self::saving_to`] names a file.
+    /// Returns a snapshot whose writes stay in memory, unless [`Self::saving_to`] names a file.
     pub fn new(inventory: Inventory) -> Self {
         Self { zone: inventory.zone.clone(), inventory: Mutex::new(inventory), file: None }
     }
@@ -36,7 +37,7 @@ impl Snapshot {
             .map(Self::new)
     }
 
-    /// Saves the estate after each write. A write that cannot be saved fails and changes nothing.
+    /// Makes each write save the inventory. A write that cannot be saved fails and changes nothing.
     pub fn saving_to(self, file: PathBuf) -> Self {
         Self { file: Some(file), ..self }
     }
@@ -88,18 +89,19 @@ impl Api for Snapshot {
     }
 }
 
-type Answer<T> = std::result::Result<T, (ErrorKind, &'static str)>;
+type CallResult<T> = std::result::Result<T, (ErrorKind, &'static str)>;
 
-fn change(inventory: &mut Inventory, call: &Call) -> Answer<()> {
-    // An id must differ from those in the estate, and be the same in every rehearsal.
-    let fresh = uuid(&digest(&(&*inventory, call.operation())));
+fn change(inventory: &mut Inventory, call: &Call) -> CallResult<()> {
+    // A new id must differ from those in the inventory, and be the same in every rehearsal.
+    let new_id = uuid(&digest(&(&*inventory, call.operation())));
     match call {
         Call::CreateLoadBalancer(NewLoadBalancer { name, description, labels }) => {
-            let is_free =
-                |ip: &String| inventory.load_balancers.iter().all(|b| b.ip.as_ref() != Some(ip));
+            let is_free = |ip: &String| {
+                inventory.load_balancers.iter().all(|other| other.ip.as_ref() != Some(ip))
+            };
             let ip = (1..=254).map(|host| format!("192.0.2.{host}")).find(is_free);
             inventory.load_balancers.push(LoadBalancer {
-                id: fresh.into(),
+                id: new_id.into(),
                 name: name.clone(),
                 description: description.clone(),
                 ip: Some(ip.ok_or((ErrorKind::Refused, "the snapshot has no address left"))?),
@@ -123,7 +125,7 @@ fn change(inventory: &mut Inventory, call: &Call) -> Answer<()> {
                 .pool(&instance_pool.id)
                 .ok_or((ErrorKind::NotFound, "no such instance pool"))?;
             load_balancer(inventory, id)?.listeners.push(Listener {
-                id: fresh.into(),
+                id: new_id.into(),
                 state: State::Running,
                 settings: settings.clone(),
                 instance_pool: instance_pool.clone(),
@@ -140,8 +142,8 @@ fn change(inventory: &mut Inventory, call: &Call) -> Answer<()> {
     Ok(())
 }
 
-/// Finds what no real zone could hold.
-fn check(inventory: &Inventory) -> Answer<()> {
+/// Fails on a duplicate name or port, which no real zone could hold.
+fn check(inventory: &Inventory) -> CallResult<()> {
     for load_balancer in &inventory.load_balancers {
         if inventory.named(&load_balancer.name) != Some(load_balancer) {
             return Err((ErrorKind::Duplicate, "Load Balancer name is already in use"));
@@ -149,7 +151,7 @@ fn check(inventory: &Inventory) -> Answer<()> {
         if load_balancer
             .listeners
             .iter()
-            .any(|one| load_balancer.listener_on(one.settings.port()) != Some(one))
+            .any(|listener| load_balancer.listener_on(listener.settings.port()) != Some(listener))
         {
             return Err((ErrorKind::Duplicate, "the port is already in use"));
         }
@@ -160,7 +162,7 @@ fn check(inventory: &Inventory) -> Answer<()> {
 fn load_balancer<'a>(
     inventory: &'a mut Inventory,
     id: &LoadBalancerId,
-) -> Answer<&'a mut LoadBalancer> {
+) -> CallResult<&'a mut LoadBalancer> {
     let found = inventory.load_balancers.iter_mut().find(|found| found.id == *id);
     found.ok_or((ErrorKind::NotFound, "no such load balancer"))
 }
@@ -169,7 +171,7 @@ fn settings<'a>(
     inventory: &'a mut Inventory,
     id: &LoadBalancerId,
     listener: &ListenerId,
-) -> Answer<&'a mut Settings> {
+) -> CallResult<&'a mut Settings> {
     let found =
         load_balancer(inventory, id)?.listeners.iter_mut().find(|found| found.id == *listener);
     Ok(&mut found.ok_or((ErrorKind::NotFound, "no such listener"))?.settings)

@@ -1,11 +1,12 @@
-//! Manifests for the tests of the dialect and the planner.
+//! Builds manifests for the tests of the spec reader and the planner.
 
 use super::spec::PREFIX;
 use crate::k8s::{Objects, manifest};
 
 pub const HTTP: &str = "ports: [{port: 80, nodePort: 30080}]";
 
-/// A Service in `shop`. An annotation's key without a `/` gets Exoscale's prefix.
+/// Returns the manifest of a Service in `shop`. An annotation's key without a `/` gets Exoscale's
+/// prefix.
 pub fn service(name: &str, annotations: &[&str], spec: &str) -> String {
     let line = |text: &&str| {
         let prefix = if text.split(':').next().unwrap().contains('/') { "" } else { PREFIX };
@@ -18,7 +19,7 @@ pub fn service(name: &str, annotations: &[&str], spec: &str) -> String {
     )
 }
 
-/// The Services, with a Node for each instance.
+/// Parses the Services, and adds a Node for each instance.
 pub fn objects(services: &[String], instances: &[&str]) -> Objects {
     let node = |id: &&str| {
         format!(

@@ -1,4 +1,4 @@
-//! API keys, and the signature that proves one without sending its secret.
+//! Loads API keys and signs requests. A signature proves a key without sending its secret.
 
 use std::{fmt, fs, path::PathBuf};
 
@@ -7,17 +7,18 @@ use hmac::{Hmac, KeyInit, Mac};
 use serde::Deserialize;
 use sha2::Sha256;
 
-use super::unusable;
+use super::setup_error;
 use crate::cloud::Result;
 
 const KEY: &str = "EXOSCALE_API_KEY";
 const SECRET: &str = "EXOSCALE_API_SECRET";
 const FILE: &str = "EXOSCALE_API_CREDENTIALS_FILE";
 
+/// The place from which credentials are taken.
 #[derive(Debug, Clone)]
 pub enum Source {
     Fixed(Credentials),
-    /// Read for each request, so that a rotated key takes effect without a restart.
+    /// The file is read for each request, so that a rotated key takes effect without a restart.
     File(PathBuf),
 }
 
@@ -27,28 +28,31 @@ impl Source {
             (Some(api_key), Some(api_secret), _) => {
                 Ok(Self::Fixed(Credentials { api_key, api_secret }))
             }
-            (Some(_), None, _) => Err(unusable(format!("{KEY} is set, but {SECRET} is not"))),
-            (None, Some(_), _) => Err(unusable(format!("{SECRET} is set, but {KEY} is not"))),
+            (Some(_), None, _) => Err(setup_error(format!("{KEY} is set, but {SECRET} is not"))),
+            (None, Some(_), _) => Err(setup_error(format!("{SECRET} is set, but {KEY} is not"))),
             (None, None, Some(path)) => Ok(Self::File(path.into())),
-            (None, None, None) => {
-                Err(unusable(format!("no Exoscale credentials: set {KEY} and {SECRET}, or {FILE}")))
-            }
+            (None, None, None) => Err(setup_error(format!(
+                "no Exoscale credentials: set {KEY} and {SECRET}, or {FILE}"
+            ))),
         }
     }
 
+    /// Returns the credentials to use for the next request.
     pub fn current(&self) -> Result<Credentials> {
         let path = match self {
             Self::Fixed(credentials) => return Ok(credentials.clone()),
             Self::File(path) => path,
         };
-        let kind = |what: String| unusable(format!("{} ({FILE}) {what}", path.display()));
-        let json = fs::read(path).map_err(|error| kind(format!("cannot be read: {error}")))?;
+        let file_error = |what: String| setup_error(format!("{} ({FILE}) {what}", path.display()));
+        let json =
+            fs::read(path).map_err(|error| file_error(format!("cannot be read: {error}")))?;
         // serde's own message may quote the secret.
         serde_json::from_slice(&json)
-            .map_err(|_| kind("is not a JSON object with api_key and api_secret".into()))
+            .map_err(|_| file_error("is not a JSON object with api_key and api_secret".into()))
     }
 }
 
+/// An API key and its secret. The `Debug` output shows neither.
 #[derive(Clone, Deserialize)]
 pub struct Credentials {
     api_key: String,
@@ -62,10 +66,10 @@ impl fmt::Debug for Credentials {
 }
 
 impl Credentials {
-    /// The `Authorization` header of a request that has no query.
+    /// Returns the `Authorization` header of a request that has no query.
     pub fn sign(&self, method: &str, path: &str, body: &str, expires: i64) -> Result<String> {
         let mut mac = Hmac::<Sha256>::new_from_slice(self.api_secret.trim().as_bytes())
-            .map_err(|_| unusable("the Exoscale API secret cannot be used as a key"))?;
+            .map_err(|_| setup_error("the Exoscale API secret cannot be used as a key"))?;
         // The two empty lines stand for the query and the signed headers.
         mac.update(format!("{method} {path}\n{body}\n\n\n{expires}").as_bytes());
         let signature = STANDARD.encode(mac.finalize().into_bytes());

@@ -1,4 +1,4 @@
-//! One signed request, with its retries.
+//! Sends one signed request, and retries it where that is safe.
 
 use std::{error::Error, iter::successors, time::Duration};
 
@@ -11,12 +11,12 @@ use reqwest::{
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::{credentials::Source, failure, unusable};
+use super::{credentials::Source, failure, setup_error};
 use crate::cloud::{CloudError, ErrorKind, Result};
 
 const ATTEMPTS: usize = 6;
-/// Jitter makes each pause up to twice as long, so that clients which were throttled together do not
-/// return together.
+/// Jitter makes each pause up to twice as long, so that clients which were throttled together do
+/// not retry together.
 const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_millis(125))
     .with_max_times(ATTEMPTS - 1)
@@ -26,34 +26,36 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 const SIGNATURE_SECONDS: i64 = 600;
-/// How much of a reply that is not Exoscale's JSON, such as a proxy's page, goes into an error.
-const EXCERPT: usize = 200;
+/// An error quotes this many characters of a reply that is not Exoscale's JSON, such as a proxy's
+/// page.
+const EXCERPT_LENGTH: usize = 200;
 
+/// One request to the API, before it is signed.
 pub struct Request<'a> {
-    /// As an IAM policy spells it.
+    /// This is the operation's name as an IAM policy spells it.
     pub operation: &'a str,
     pub method: Method,
     pub url: Url,
     pub body: Option<Value>,
-    /// Absent for what is public.
+    /// This is absent for a public operation, which needs no signature.
     pub signer: Option<&'a Source>,
 }
 
 /// One failed attempt.
-struct Miss {
+struct FailedAttempt {
     kind: ErrorKind,
     message: String,
-    /// Exoscale cannot have acted on it, so that even a write may be sent again.
-    unheard: bool,
+    /// This is set if Exoscale cannot have acted on the request. Even a write may then be resent.
+    had_no_effect: bool,
     retry_after: Option<Duration>,
 }
 
-impl Miss {
-    /// The error once every attempt is spent.
-    fn last(self, operation: &str) -> CloudError {
+impl FailedAttempt {
+    /// Returns the error to report when no attempt is left.
+    fn into_final_error(self, operation: &str) -> CloudError {
         let message = format!("{}, after {ATTEMPTS} tries", self.message);
         let error = failure(self.kind, operation, message);
-        if self.unheard && self.kind == ErrorKind::Unsure {
+        if self.had_no_effect && self.kind == ErrorKind::Unsure {
             // A misspelt zone is a host that does not exist.
             error.hint("check the zone's spelling, EXOSCALE_API_ENDPOINT and the network")
         } else {
@@ -62,6 +64,7 @@ impl Miss {
     }
 }
 
+/// The HTTP client for Exoscale's API.
 #[derive(Debug)]
 pub struct Http(reqwest::Client);
 
@@ -74,13 +77,14 @@ impl Http {
             // A signature is for one path on one host.
             .redirect(redirect::Policy::none())
             .build();
-        client.map(Self).map_err(|error| unusable(format!("no HTTP client: {}", causes(&error))))
+        client.map(Self).map_err(|error| setup_error(format!("no HTTP client: {}", causes(&error))))
     }
 
     pub async fn send<T: DeserializeOwned>(&self, request: &Request<'_>) -> Result<T> {
         let fail = |kind, message| failure(kind, request.operation, message);
-        let may_retry = |miss: &Miss| {
-            miss.unheard || (request.method == Method::GET && miss.kind == ErrorKind::Unsure)
+        let may_retry = |failed: &FailedAttempt| {
+            failed.had_no_effect
+                || (request.method == Method::GET && failed.kind == ErrorKind::Unsure)
         };
         // Each attempt is signed afresh. A request that cannot be built is not tried again.
         let attempt = || async {
@@ -92,16 +96,16 @@ impl Http {
         let reply = attempt
             .retry(BACKOFF)
             .when(may_retry)
-            .adjust(|miss, backoff| backoff.map(|backoff| pause(backoff, miss.retry_after)))
-            .notify(|miss, pause| {
-                tracing::debug!(request.operation, ?pause, why = miss.message, "trying again")
+            .adjust(|failed, backoff| backoff.map(|backoff| pause(backoff, failed.retry_after)))
+            .notify(|failed, pause| {
+                tracing::debug!(request.operation, ?pause, why = failed.message, "trying again")
             })
             .await
-            .map_err(|miss| {
-                if may_retry(&miss) {
-                    miss.last(request.operation)
+            .map_err(|failed| {
+                if may_retry(&failed) {
+                    failed.into_final_error(request.operation)
                 } else {
-                    fail(miss.kind, miss.message)
+                    fail(failed.kind, failed.message)
                 }
             })??;
         let mut json = serde_json::from_str(&reply)
@@ -118,7 +122,7 @@ impl Http {
             let expires = jiff::Timestamp::now().as_second() + SIGNATURE_SECONDS;
             let signature = signer.current()?.sign(method.as_str(), url.path(), &body, expires)?;
             let mut header = HeaderValue::try_from(signature)
-                .map_err(|_| unusable("the Exoscale API key has a control character in it"))?;
+                .map_err(|_| setup_error("the Exoscale API key has a control character in it"))?;
             header.set_sensitive(true);
             builder = builder.header(AUTHORIZATION, header);
         }
@@ -129,13 +133,14 @@ impl Http {
     }
 }
 
+/// Deserializes a reply. An error names the field that could not be read.
 pub fn decode<T: DeserializeOwned>(operation: &str, json: Value) -> Result<T> {
     serde_path_to_error::deserialize(json).map_err(|error| {
         CloudError::new(ErrorKind::Unsure, operation, format!("its reply cannot be read: {error}"))
     })
 }
 
-/// Makes a field that is null read as one that is left out.
+/// Removes null fields, so that they deserialize like fields that are left out.
 fn drop_nulls(json: &mut Value) {
     match json {
         Value::Object(fields) => {
@@ -147,22 +152,22 @@ fn drop_nulls(json: &mut Value) {
     }
 }
 
-async fn receive(request: reqwest::RequestBuilder) -> std::result::Result<String, Miss> {
-    let lost = |error: reqwest::Error| Miss {
+async fn receive(request: reqwest::RequestBuilder) -> std::result::Result<String, FailedAttempt> {
+    let network_error = |error: reqwest::Error| FailedAttempt {
         kind: ErrorKind::Unsure,
         message: causes(&error),
-        unheard: error.is_connect(),
+        had_no_effect: error.is_connect(),
         retry_after: None,
     };
-    let reply = request.send().await.map_err(lost)?;
+    let reply = request.send().await.map_err(network_error)?;
     let (status, retry_after) = (reply.status(), retry_after(reply.headers()));
-    let text = reply.text().await.map_err(lost)?;
+    let text = reply.text().await.map_err(network_error)?;
     if status.is_success() {
         return Ok(text);
     }
     let kind = kind(status);
     let message = format!("{} (HTTP {})", explanation(status, &text), status.as_u16());
-    Err(Miss { kind, message, unheard: kind == ErrorKind::Throttled, retry_after })
+    Err(FailedAttempt { kind, message, had_no_effect: kind == ErrorKind::Throttled, retry_after })
 }
 
 fn kind(status: StatusCode) -> ErrorKind {
@@ -183,7 +188,7 @@ fn explanation(status: StatusCode, reply: &str) -> String {
     match (stated, reply.trim()) {
         (Some(stated), _) => stated.to_owned(),
         (None, "") => status.canonical_reason().unwrap_or("no reason given").to_owned(),
-        (None, text) => text.replace(char::is_control, " ").chars().take(EXCERPT).collect(),
+        (None, text) => text.replace(char::is_control, " ").chars().take(EXCERPT_LENGTH).collect(),
     }
 }
 
@@ -219,8 +224,10 @@ mod tests {
 
     #[test]
     fn only_a_host_that_was_never_reached_points_at_the_zone() {
-        let hint = |kind, unheard| {
-            Miss { kind, message: String::new(), unheard, retry_after: None }.last("list").hint
+        let hint = |kind, had_no_effect| {
+            FailedAttempt { kind, message: String::new(), had_no_effect, retry_after: None }
+                .into_final_error("list")
+                .hint
         };
         assert!(hint(ErrorKind::Unsure, true).unwrap().contains("the zone's spelling"));
         assert_eq!(
@@ -236,6 +243,6 @@ mod tests {
         assert_eq!(explain(r#"{"error": "second"}"#), "second");
         assert_eq!(explain("<p>\nplain\n"), "<p> plain");
         assert_eq!(explain(""), "Bad Gateway");
-        assert_eq!(explain(&"é".repeat(999)).chars().count(), EXCERPT);
+        assert_eq!(explain(&"é".repeat(999)).chars().count(), EXCERPT_LENGTH);
     }
 }

@@ -1,4 +1,4 @@
-//! Exoscale's API v2 over HTTPS.
+//! Calls Exoscale's API v2 over HTTPS.
 
 mod credentials;
 mod http;
@@ -29,41 +29,45 @@ use crate::{
 const FIRST_POLL: Duration = Duration::from_millis(200);
 const SLOWEST_POLL: Duration = Duration::from_secs(5);
 
-/// Settings that are missing or wrong show at the first call, so that a run which needs no call
-/// needs none of them.
+/// A client for one zone. Missing or wrong settings are reported at the first call, so a run that
+/// makes no call needs none of them.
 #[derive(Debug)]
 pub struct Client {
     zone: Result<String>,
     credentials: Result<Source>,
-    /// `EXOSCALE_API_ENDPOINT`: any zone's endpoint, which is asked for this zone's.
-    directory: Option<String>,
-    /// `EXOSCALE_API_ENVIRONMENT`, the first word of the host name.
+    /// This is `EXOSCALE_API_ENDPOINT`, the endpoint of any zone. The client asks it for the
+    /// endpoint of its own zone.
+    lookup_endpoint: Option<String>,
+    /// This is `EXOSCALE_API_ENVIRONMENT`, the first word of the host name.
     environment: String,
-    /// How long an operation may stay pending.
-    patience: Duration,
+    /// An operation may stay pending for this long.
+    operation_timeout: Duration,
     session: OnceCell<(Http, Url)>,
 }
 
 impl Client {
-    /// `zone` beats the environment's. The instance metadata service is never asked.
-    pub fn new(zone: Option<String>, patience: Duration) -> Self {
+    /// Returns a client for `zone`, or else for the zone that the environment names. The instance
+    /// metadata service is never asked.
+    pub fn new(zone: Option<String>, operation_timeout: Duration) -> Self {
         let variable = |name: &str| std::env::var(name).ok().filter(|value| !value.is_empty());
         let zone =
             zone.or_else(|| variable("EXOSCALE_API_ZONE")).or_else(|| variable("EXOSCALE_ZONE"));
         Self {
             zone: checked_zone(zone),
             credentials: Source::from_environment(&variable),
-            directory: variable("EXOSCALE_API_ENDPOINT"),
+            lookup_endpoint: variable("EXOSCALE_API_ENDPOINT"),
             environment: variable("EXOSCALE_API_ENVIRONMENT").unwrap_or_else(|| "api".into()),
-            patience,
+            operation_timeout,
             session: OnceCell::new(),
         }
     }
 
     async fn connect(&self) -> Result<(Http, Url)> {
         let (zone, http) = (self.zone()?, Http::new()?);
-        let endpoint = match &self.directory {
-            Some(directory) => look_up(&http, &endpoint(directory)?, zone).await?,
+        let endpoint = match &self.lookup_endpoint {
+            Some(lookup_endpoint) => {
+                look_up_endpoint(&http, &endpoint(lookup_endpoint)?, zone).await?
+            }
             None => endpoint(&format!("https://{}-{zone}.exoscale.com/v2", self.environment))?,
         };
         Ok((http, endpoint))
@@ -73,38 +77,38 @@ impl Client {
         let signer = Some(self.credentials.as_ref().map_err(Clone::clone)?);
         let (http, endpoint) = self.session.get_or_try_init(|| self.connect()).await?;
         let (method, path, body) = route;
-        http.send(&Request { operation, method, url: below(endpoint, &path), body, signer }).await
+        http.send(&Request { operation, method, url: url_for(endpoint, &path), body, signer }).await
     }
 
     async fn get<T: DeserializeOwned>(&self, operation: &str, path: &[&str]) -> Result<T> {
         self.send(operation, (Method::GET, path.to_vec(), None)).await
     }
 
-    /// The reply to `list-things` is `{"things": [...]}`.
+    /// Lists one kind of resource. The reply to `list-things` is `{"things": [...]}`.
     async fn list<T: DeserializeOwned>(&self, thing: &str) -> Result<Vec<T>> {
         let (operation, key) = (format!("list-{thing}s"), format!("{thing}s"));
         let mut reply: Value = self.get(&operation, &[thing]).await?;
-        // A reply without the list is an error: it must not pass for an empty one.
+        // A reply without the list is an error, so that it is not taken for an empty list.
         decode(&operation, reply.get_mut(&key).map(Value::take).unwrap_or_default())
     }
 
-    async fn follow(&self, mut operation: Operation, action: &str) -> Result<Ended> {
+    async fn wait_for(&self, mut operation: Operation, action: &str) -> Result<Ended> {
         let (began, mut pause) = (time::Instant::now(), FIRST_POLL);
         loop {
-            if let Some(end) = operation.end(action) {
-                return end;
+            if let Some(result) = operation.result(action) {
+                return result;
             }
             let unsure = |what: String| {
                 let message = format!("operation {} {what}; it may yet finish", operation.id);
                 CloudError::new(ErrorKind::Unsure, action, message)
             };
-            if began.elapsed() >= self.patience {
-                let seconds = self.patience.as_secs();
+            if began.elapsed() >= self.operation_timeout {
+                let seconds = self.operation_timeout.as_secs();
                 return Err(unsure(format!("is still pending after {seconds} s")));
             }
             time::sleep(pause).await;
             pause = SLOWEST_POLL.min(pause * 2);
-            // Whatever stops a poll, the write itself was accepted.
+            // The write was accepted, so any failure to poll leaves its result unknown.
             let polled = self.get("get-operation", &["operation", &operation.id]).await;
             operation = polled.map_err(|error| unsure(format!("cannot be followed: {error}")))?;
         }
@@ -142,7 +146,7 @@ impl Api for Client {
 
     async fn call(&self, call: &Call) -> Result<Ended> {
         let operation = self.send(call.operation(), route(call)).await?;
-        self.follow(operation, call.operation()).await
+        self.wait_for(operation, call.operation()).await
     }
 }
 
@@ -168,7 +172,7 @@ fn route(call: &Call) -> Route<'_> {
     (method, path, body)
 }
 
-async fn look_up(http: &Http, directory: &Url, zone: &str) -> Result<Url> {
+async fn look_up_endpoint(http: &Http, lookup_endpoint: &Url, zone: &str) -> Result<Url> {
     #[derive(Deserialize)]
     struct Zones {
         zones: Vec<Zone>,
@@ -182,35 +186,39 @@ async fn look_up(http: &Http, directory: &Url, zone: &str) -> Result<Url> {
     }
 
     // The list is public, and a restricted key that asks for it is refused.
-    let url = below(directory, &["zone"]);
+    let url = url_for(lookup_endpoint, &["zone"]);
     let request =
         Request { operation: "list-zones", method: Method::GET, url, body: None, signer: None };
     let Zones { zones } = http.send(&request).await?;
     let found = zones.iter().find(|known| known.name == zone).ok_or_else(|| {
         let known = join(zones.iter().map(|zone| &zone.name));
-        unusable(format!("{directory} knows no zone {zone}, only {known}"))
+        setup_error(format!("{lookup_endpoint} knows no zone {zone}, only {known}"))
     })?;
     endpoint(&found.api_endpoint)
 }
 
-/// The zone becomes part of a host name.
+/// Checks the zone's name, since it becomes part of a host name.
 fn checked_zone(zone: Option<String>) -> Result<String> {
     let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
     match zone {
         Some(zone) if !zone.is_empty() && zone.chars().all(is_plain) => Ok(zone),
-        Some(zone) => Err(unusable(format!("{zone:?} is not an Exoscale zone, such as ch-gva-2"))),
-        None => Err(unusable("no Exoscale zone: pass --region, or set EXOSCALE_ZONE")),
+        Some(zone) => {
+            Err(setup_error(format!("{zone:?} is not an Exoscale zone, such as ch-gva-2")))
+        }
+        None => Err(setup_error("no Exoscale zone: pass --region, or set EXOSCALE_ZONE")),
     }
 }
 
 fn endpoint(text: &str) -> Result<Url> {
     Url::parse(text).ok().filter(|url| ["http", "https"].contains(&url.scheme())).ok_or_else(|| {
-        unusable(format!("{text:?} is not an endpoint like https://api-ch-gva-2.exoscale.com/v2"))
+        setup_error(format!(
+            "{text:?} is not an endpoint like https://api-ch-gva-2.exoscale.com/v2"
+        ))
     })
 }
 
-/// Each segment is escaped, so that no id can name another route.
-fn below(endpoint: &Url, path: &[&str]) -> Url {
+/// Appends a path to an endpoint. Each segment is escaped, so that no id can name another route.
+fn url_for(endpoint: &Url, path: &[&str]) -> Url {
     let mut url = endpoint.clone();
     if let Ok(mut segments) = url.path_segments_mut() {
         segments.pop_if_empty().extend(path);
@@ -218,7 +226,7 @@ fn below(endpoint: &Url, path: &[&str]) -> Url {
     url
 }
 
-fn unusable(message: impl Into<String>) -> CloudError {
+fn setup_error(message: impl Into<String>) -> CloudError {
     failure(ErrorKind::Credentials, "connect", message.into())
 }
 
@@ -226,7 +234,7 @@ fn failure(kind: ErrorKind, operation: &str, message: String) -> CloudError {
     let error = CloudError::new(kind, operation, message);
     match kind {
         ErrorKind::Credentials => error.hint("--snapshot FILE plans without credentials"),
-        // Exoscale answers 403 to all three.
+        // Exoscale answers 403 to a wrong role, a wrong secret and a wrong clock alike.
         ErrorKind::Denied => {
             error.hint("check the key's IAM role, its secret and this machine's clock")
         }

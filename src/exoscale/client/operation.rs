@@ -1,4 +1,4 @@
-//! The asynchronous operation with which Exoscale answers every write.
+//! Interprets the asynchronous operation with which Exoscale answers every write.
 
 use serde::Deserialize;
 
@@ -8,6 +8,7 @@ use crate::{
     exoscale::api::Ended,
 };
 
+/// The progress of one write, as Exoscale reports it.
 #[derive(Debug, Deserialize)]
 pub struct Operation {
     pub id: String,
@@ -17,25 +18,25 @@ pub struct Operation {
 }
 
 impl Operation {
-    /// How it ended, once it has.
-    pub fn end(&self, action: &str) -> Option<Result<Ended>> {
+    /// Returns the operation's result, or `None` while it is pending.
+    pub fn result(&self, action: &str) -> Option<Result<Ended>> {
         let kind = match (self.state.as_str(), self.reason.as_deref()) {
             ("pending", _) => return None,
             ("success", _) => return Some(Ok(Ended::Done)),
             ("failure", Some("busy" | "unavailable")) => {
-                return Some(Ok(Ended::Busy(self.account())));
+                return Some(Ok(Ended::Busy(self.describe())));
             }
             ("failure", Some("forbidden")) => ErrorKind::Denied,
             ("failure", Some("not-found")) => ErrorKind::NotFound,
             ("failure", Some("conflict")) => ErrorKind::Duplicate,
             ("failure", Some("incorrect" | "unsupported")) => ErrorKind::Refused,
-            // A timeout, a fault or an interruption may have left some of the work done.
+            // A timeout, a server error or an interruption may have left some of the work done.
             _ => ErrorKind::Unsure,
         };
-        Some(Err(failure(kind, action, self.account())))
+        Some(Err(failure(kind, action, self.describe())))
     }
 
-    fn account(&self) -> String {
+    fn describe(&self) -> String {
         let reason = self.reason.as_ref().map(|reason| format!(" ({reason})")).unwrap_or_default();
         let message = self.message.as_ref().map(|text| format!(": {text}")).unwrap_or_default();
         format!("operation {} ended in {}{reason}{message}", self.id, self.state)
@@ -52,7 +53,7 @@ mod tests {
             let reason = reason.map(Into::into);
             let operation =
                 Operation { id: "7".into(), state: state.into(), reason, message: None };
-            operation.end("write").unwrap().unwrap_err().kind
+            operation.result("write").unwrap().unwrap_err().kind
         };
         assert_eq!(kind("failure", Some("incorrect")), ErrorKind::Refused);
         for reason in ["partial", "interrupted", "fault", "unknown", "a-new-one"] {

@@ -6,9 +6,13 @@ use crate::{
     engine::{CloudCall, IdFiller},
 };
 
+/// The steps and findings for one Service, before they are assembled into a plan.
 pub type Draft = engine::Draft<Write>;
+/// A builder of one step of a plan for Exoscale.
 pub type StepBuilder<'a> = engine::StepBuilder<'a, Write>;
+/// A step whose cloud call goes to Exoscale.
 pub type Step = engine::Step<Write>;
+/// A plan whose cloud calls go to Exoscale.
 pub type Plan = engine::Plan<Write>;
 
 /// An event that a step of one Service can wait for in the steps of others.

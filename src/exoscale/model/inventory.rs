@@ -1,4 +1,4 @@
-//! What exists in one zone.
+//! Describes what exists in one zone.
 
 use std::collections::BTreeSet;
 
@@ -7,10 +7,11 @@ use serde::{Deserialize, Serialize};
 use super::{Instance, LoadBalancer, Pool, PoolId, SksCluster};
 use crate::k8s::Objects;
 
+/// The resources of one zone. It is also the content of a snapshot file.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Inventory {
-    /// Of its format as a snapshot.
+    /// This is the version of the snapshot format.
     pub version: u32,
     pub zone: String,
     #[serde(default, rename = "load-balancers", skip_serializing_if = "Vec::is_empty")]
@@ -43,6 +44,7 @@ impl Inventory {
         self.load_balancers.iter().find(|load_balancer| &*load_balancer.id == id)
     }
 
+    /// Returns the load balancer that has this name.
     pub fn named(&self, name: &str) -> Option<&LoadBalancer> {
         self.load_balancers.iter().find(|load_balancer| load_balancer.name == name)
     }
@@ -51,20 +53,20 @@ impl Inventory {
         self.pools.iter().find(|pool| pool.id == *id)
     }
 
-    /// Its name, or its id if it is not listed.
+    /// Returns a pool's name, or its id if the pool is not listed.
     pub fn pool_name<'a>(&'a self, id: &'a PoolId) -> &'a str {
         self.pool(id).map_or(id, |pool| &pool.name)
     }
 
-    /// The pools that the cluster's nodes are in. A node outside any pool is passed over.
+    /// Returns the pools that the cluster's nodes are in. A node outside any pool is ignored.
     pub fn pools_of_nodes(&self, objects: &Objects) -> BTreeSet<PoolId> {
         let nodes = instance_ids(objects);
-        let ours = self.instances.iter().filter(|instance| nodes.contains(&instance.id));
-        ours.filter_map(Instance::pool).collect()
+        let node_instances = self.instances.iter().filter(|instance| nodes.contains(&instance.id));
+        node_instances.filter_map(Instance::pool).collect()
     }
 }
 
-/// The instances that the nodes say they are.
+/// Returns the instance ids that the nodes report as their `systemUUID`.
 pub fn instance_ids(objects: &Objects) -> BTreeSet<String> {
     let uuids = objects.nodes.values().filter_map(|node| node.system_uuid.as_deref());
     uuids.map(str::to_ascii_lowercase).collect()

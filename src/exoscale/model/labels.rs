@@ -1,4 +1,4 @@
-//! lbctl's tags, spelled as Exoscale's labels allow.
+//! Converts between lbctl's tags and Exoscale's labels.
 //!
 //! A label's value holds letters, digits and `*+!-_?`, and does not begin with a digit. So the tag
 //! `lbctl.io/service=shop/web` is the label `lbctl-service=shop+web`.
@@ -7,63 +7,68 @@ use std::collections::BTreeMap;
 
 use crate::model::{Tags, tags};
 
+/// The labels of a load balancer, by key.
 pub type Labels = BTreeMap<String, String>;
 
 const TAG_PREFIX: &str = "lbctl.io/";
 const LABEL_PREFIX: &str = "lbctl-";
-const STAND_INS: [(char, char); 3] = [('/', '+'), ('.', '!'), (' ', '*')];
-/// Goes before a value that would begin with a digit.
-const LEAD: char = '?';
+/// Each pair is a character that a label cannot hold, and the character that replaces it.
+const SUBSTITUTIONS: [(char, char); 3] = [('/', '+'), ('.', '!'), (' ', '*')];
+/// This goes before a value that would begin with a digit.
+const DIGIT_ESCAPE: char = '?';
 const LONGEST_VALUE: usize = 128;
 
-/// The label that stands for one of lbctl's tags.
+/// Returns the label key for one of lbctl's tag keys.
 pub fn key(tag: &str) -> String {
     tag.replacen(TAG_PREFIX, LABEL_PREFIX, 1)
 }
 
-fn needs_lead(text: &str) -> bool {
+fn starts_with_digit(text: &str) -> bool {
     text.starts_with(|c: char| c.is_ascii_digit())
 }
 
-fn value(text: &str, leads: bool) -> String {
-    let lead = leads.then_some(LEAD);
-    let swap = |c| STAND_INS.iter().find(|(plain, _)| *plain == c).map_or(c, |pair| pair.1);
-    lead.into_iter().chain(text.chars().map(swap)).collect()
+fn encode(text: &str, needs_escape: bool) -> String {
+    let escape = needs_escape.then_some(DIGIT_ESCAPE);
+    let swap = |c| SUBSTITUTIONS.iter().find(|(plain, _)| *plain == c).map_or(c, |pair| pair.1);
+    escape.into_iter().chain(text.chars().map(swap)).collect()
 }
 
-fn text(value: &str) -> String {
-    let swap = |c| STAND_INS.iter().find(|(_, stand_in)| *stand_in == c).map_or(c, |pair| pair.0);
-    value.strip_prefix(LEAD).unwrap_or(value).chars().map(swap).collect()
+fn decode(value: &str) -> String {
+    let swap =
+        |c| SUBSTITUTIONS.iter().find(|(_, substitute)| *substitute == c).map_or(c, |pair| pair.0);
+    value.strip_prefix(DIGIT_ESCAPE).unwrap_or(value).chars().map(swap).collect()
 }
 
-/// Whether a label can hold this text and give it back unchanged.
+/// Returns whether this text can be encoded as a label's value and decoded unchanged.
 pub fn can_hold(text: &str) -> bool {
     text.chars().all(|c| c.is_ascii_alphanumeric() || "-_/. ".contains(c))
-        && value(text, needs_lead(text)).len() <= LONGEST_VALUE
+        && encode(text, starts_with_digit(text)).len() <= LONGEST_VALUE
 }
 
-/// Whether a label can have this value as it stands.
+/// Returns whether a label can have this value without encoding.
 pub fn is_value(value: &str) -> bool {
     value.chars().all(|c| c.is_ascii_alphanumeric() || "*+!-_?".contains(c))
-        && !needs_lead(value)
+        && !starts_with_digit(value)
         && value.len() <= LONGEST_VALUE
 }
 
-/// Whether a key is one of lbctl's own.
+/// Returns whether a label key is one of lbctl's own.
 pub fn is_reserved(key: &str) -> bool {
     key.starts_with(LABEL_PREFIX)
 }
 
+/// Encodes lbctl's tags as labels.
 pub fn from_tags(tags: &Tags) -> Labels {
-    // A plan saved before its ledger had an id must differ in the id alone, whatever it begins with.
-    let leads = |tag: &str, text: &str| tag == tags::LEDGER || needs_lead(text);
-    tags.iter().map(|(tag, text)| (key(tag), value(text, leads(tag, text)))).collect()
+    // A ledger's id is always escaped, whatever it begins with. A plan that was saved before its
+    // ledger had an id must differ in the id alone.
+    let needs_escape = |tag: &str, text: &str| tag == tags::LEDGER || starts_with_digit(text);
+    tags.iter().map(|(tag, text)| (key(tag), encode(text, needs_escape(tag, text)))).collect()
 }
 
-/// The labels as the rest of lbctl reads tags. Those of other tools come through unchanged.
+/// Decodes lbctl's labels into tags. The labels of other tools are returned unchanged.
 pub fn to_tags(labels: &Labels) -> Tags {
     let tag = |(key, value): (&String, &String)| match key.strip_prefix(LABEL_PREFIX) {
-        Some(name) => (format!("{TAG_PREFIX}{name}"), text(value)),
+        Some(name) => (format!("{TAG_PREFIX}{name}"), decode(value)),
         None => (key.clone(), value.clone()),
     };
     labels.iter().map(tag).collect()

@@ -1,6 +1,6 @@
-//! Exoscale's resources as lbctl sees them, and the writes that change them.
+//! Defines Exoscale's resources as lbctl sees them, and the writes that change them.
 //!
-//! They are spelled as the API spells them, so one type serves the wire and a snapshot.
+//! The types use the API's field names, so one type serves both API calls and snapshots.
 
 mod call;
 pub use call::{Barrier, Draft, Plan, Step, StepBuilder};
@@ -36,13 +36,14 @@ text_id! {
     PoolId
 }
 
+/// An Exoscale Network Load Balancer, with its listeners.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LoadBalancer {
     pub id: LoadBalancerId,
     pub name: String,
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub description: String,
-    /// Exoscale chooses it, and it never changes.
+    /// Exoscale chooses the address, and never changes it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ip: Option<String>,
     #[serde(default, skip_serializing_if = "State::is_running")]
@@ -58,15 +59,15 @@ impl LoadBalancer {
         labels::to_tags(&self.labels)
     }
 
-    /// The instance pools that its listeners point at.
+    /// Returns the instance pools that its listeners forward to.
     pub fn pools(&self) -> BTreeSet<&PoolId> {
         self.listeners.iter().map(|listener| &listener.instance_pool.id).collect()
     }
 
-    /// Its maker, if its labels tell.
+    /// Returns the load balancer as plans name it, with its maker if its labels show one.
     pub fn resource(&self) -> Resource {
         let tags = self.tags();
-        let cluster = tags.get(tags::CLUSTER).filter(|_| !tags.contains_key(tags::ADOPTED));
+        let cluster = if tags.contains_key(tags::ADOPTED) { None } else { tags.get(tags::CLUSTER) };
         let maker = cluster.map(|cluster| Maker::Lbctl { cluster: cluster.clone() });
         Resource::existing(Kind::LoadBalancer, &self.name, &self.id, maker)
     }
@@ -80,13 +81,14 @@ impl LoadBalancer {
     }
 }
 
+/// The lifecycle state of a load balancer or a listener.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum State {
     Creating,
     Deleting,
     Error,
-    /// Also while it is being updated or migrated, which does not stop it serving.
+    /// This includes a resource that is being updated or migrated, since it goes on serving.
     #[default]
     #[serde(other)]
     Running,
@@ -97,12 +99,13 @@ impl State {
         *self == Self::Running
     }
 
+    /// Returns whether the resource is neither being created nor being deleted.
     pub fn is_settled(self) -> bool {
         !matches!(self, Self::Creating | Self::Deleting)
     }
 }
 
-/// What Exoscale calls a load balancer's service: one port, forwarded to one instance pool.
+/// One port that is forwarded to one instance pool. Exoscale calls it a load balancer's service.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct Listener {
@@ -111,7 +114,7 @@ pub struct Listener {
     pub state: State,
     #[serde(flatten)]
     pub settings: Settings,
-    /// It cannot be changed.
+    /// A listener's pool cannot be changed.
     pub instance_pool: PoolRef,
 }
 
@@ -121,7 +124,7 @@ impl Listener {
     }
 }
 
-/// All of a listener that can be changed.
+/// The fields of a listener that can be changed.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct Settings {
@@ -131,7 +134,7 @@ pub struct Settings {
     pub protocol: Protocol,
     pub port: u16,
     pub target_port: u16,
-    /// Text, so that a new strategy on someone else's listener does not spoil a whole listing.
+    /// This is text, so that an unknown strategy on someone else's listener cannot fail a listing.
     pub strategy: String,
     pub healthcheck: HealthCheck,
 }
@@ -142,6 +145,7 @@ impl Settings {
     }
 }
 
+/// The settings with which a listener checks the instances of its pool.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
 pub struct HealthCheck {
@@ -151,7 +155,7 @@ pub struct HealthCheck {
     pub uri: String,
     #[serde(skip_serializing_if = "String::is_empty")]
     pub tls_sni: String,
-    /// In seconds, like the timeout.
+    /// The interval and the timeout are in seconds.
     pub interval: u16,
     pub timeout: u16,
     pub retries: u16,
@@ -182,7 +186,7 @@ pub enum Protocol {
     Udp,
 }
 
-/// What no two listeners of a load balancer share, such as `53/udp`.
+/// A port number and protocol, such as `53/udp`. No two listeners of a load balancer share one.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Port {
     pub number: u16,
@@ -190,6 +194,7 @@ pub struct Port {
 }
 
 impl Port {
+    /// Returns the key under which a record keeps the listener on this port.
     pub fn key(self) -> Key {
         Key::listener(self)
     }
@@ -201,20 +206,23 @@ impl fmt::Display for Port {
     }
 }
 
+/// A reference to an instance pool, in the form that the API uses.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PoolRef {
     pub id: PoolId,
 }
 
+/// An instance pool, which is the set of instances that a listener forwards to.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pool {
     pub id: PoolId,
     pub name: String,
 }
 
+/// A compute instance, which may be a node of the cluster.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Instance {
-    /// What its node reports as `systemUUID`.
+    /// The instance's node reports this as its `systemUUID`.
     pub id: String,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub manager: Option<Manager>,
@@ -227,6 +235,7 @@ impl Instance {
     }
 }
 
+/// The resource that manages an instance, such as an instance pool.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Manager {
     pub id: String,
@@ -242,11 +251,12 @@ pub struct SksCluster {
     pub nodepools: Vec<Nodepool>,
 }
 
+/// A set of nodes of an SKS cluster, which one instance pool provides.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct Nodepool {
     pub name: String,
-    /// Absent while the nodepool is being created.
+    /// This is absent while the nodepool is being created.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub instance_pool: Option<PoolRef>,
 }

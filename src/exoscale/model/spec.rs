@@ -1,4 +1,4 @@
-//! What a Service asks of Exoscale.
+//! Defines what a Service asks of Exoscale.
 
 use std::collections::BTreeMap;
 
@@ -12,31 +12,34 @@ use crate::{
     model::{Field, ParseError},
 };
 
+/// The load balancer and the listeners that one Service asks for.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Spec {
-    /// The existing load balancer that it names, if any.
+    /// This is absent if the Service names no existing load balancer.
     pub reference: Option<Reference>,
-    /// The load balancer is someone else's: it is never created, edited or deleted.
+    /// This is set if the load balancer is someone else's. It is then never created, edited or
+    /// deleted.
     pub external: bool,
     pub name: Option<String>,
     pub default_name: String,
     pub description: Option<String>,
-    /// `loadBalancerIP`.
+    /// This is the Service's `loadBalancerIP`.
     pub address: Option<String>,
     pub on_delete: Option<OnDelete>,
     pub pool: PoolSource,
-    /// It asks for source ranges, which an Exoscale load balancer cannot enforce.
+    /// This is set if the Service asks for source ranges, which Exoscale cannot enforce.
     pub restricted: bool,
     pub listeners: Vec<ListenerSpec>,
 }
 
+/// The way in which a Service names an existing load balancer.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub enum Reference {
     IdOrName(String),
     Labels(Labels),
 }
 
-/// Where the instance pool comes from.
+/// The way in which a Service's instance pool is chosen.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub enum PoolSource {
     Id(PoolId),
@@ -44,19 +47,20 @@ pub enum PoolSource {
     Nodes,
 }
 
+/// The listener that one port of a Service asks for.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct ListenerSpec {
     pub port: Port,
-    /// What the Service states or implies.
+    /// The Service states or implies these settings.
     pub stated: SettingValues,
-    /// What a new listener gets for the rest.
+    /// A new listener gets these values for the settings that are not stated.
     pub defaults: SettingValues,
-    /// It needs a nodePort that Kubernetes has yet to allocate.
+    /// This is set if the listener needs a nodePort that Kubernetes has yet to allocate.
     pub awaits_node_port: bool,
 }
 
 impl ListenerSpec {
-    /// The settings of a new listener.
+    /// Returns the settings of a new listener.
     pub fn settings(&self) -> Settings {
         let mut settings = Settings {
             name: String::new(),
@@ -74,7 +78,7 @@ impl ListenerSpec {
     }
 }
 
-/// Values as the merge compares them: numbers in decimal, and durations in seconds.
+/// Settings as the merge compares them. Numbers are in decimal, and durations are in seconds.
 pub type SettingValues = BTreeMap<Setting, String>;
 
 /// One of a listener's settings.
@@ -130,11 +134,12 @@ impl Setting {
         Field::setting(self.into_str())
     }
 
-    /// Whether it decides where traffic goes.
+    /// Returns whether the setting decides where traffic goes.
     pub fn routes(self) -> bool {
         matches!(self, Self::Port | Self::Protocol | Self::TargetPort)
     }
 
+    /// Returns this setting's value in `settings`, as text.
     pub fn get(self, settings: &Settings) -> String {
         let check = &settings.healthcheck;
         match self {
@@ -153,7 +158,8 @@ impl Setting {
         }
     }
 
-    /// A value that [`Self::get`] could not have returned changes nothing.
+    /// Sets this setting in `settings`. A value that [`Self::get`] could not have returned changes
+    /// nothing.
     pub fn set(self, settings: &mut Settings, value: &str) {
         fn put<T: std::str::FromStr>(field: &mut T, value: &str) {
             if let Ok(value) = value.parse() {

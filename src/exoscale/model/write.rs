@@ -1,4 +1,4 @@
-//! Every change that lbctl can make in Exoscale.
+//! Defines every change that lbctl can make in Exoscale.
 
 use std::collections::BTreeMap;
 
@@ -6,17 +6,19 @@ use serde::{Deserialize, Serialize};
 
 use super::{Labels, ListenerId, LoadBalancerId, PoolRef, Settings};
 
+/// The change that one step makes. It may take several API calls.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Write {
     CreateLoadBalancer(NewLoadBalancer),
-    /// What is left out keeps its value. An empty description, or a label without a value, goes.
+    /// A field that is left out keeps its value. An empty description is removed, and so is a label
+    /// without a value.
     UpdateLoadBalancer {
         load_balancer: LoadBalancerId,
         name: Option<String>,
         description: Option<String>,
         labels: BTreeMap<String, Option<String>>,
     },
-    /// Only once it has no listener: Exoscale would delete those with it.
+    /// This is sent only once no listener is left, since Exoscale would delete the listeners too.
     DeleteLoadBalancer(LoadBalancerId),
     AddListener {
         load_balancer: LoadBalancerId,
@@ -33,6 +35,7 @@ pub enum Write {
     },
 }
 
+/// The body of a request that creates a load balancer.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NewLoadBalancer {
     pub name: String,
@@ -41,6 +44,7 @@ pub struct NewLoadBalancer {
     pub labels: Labels,
 }
 
+/// The body of a request that adds a listener.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct NewListener {

@@ -41,8 +41,9 @@ pub(super) fn check(context: &Context<'_>) -> Result<(), Finding> {
     Ok(())
 }
 
-/// A record of format 1 does not name its ledger, and a shared load balancer has no label that
-/// does. If its listeners forward to no node of this cluster, it may be another cluster's record.
+/// Blocks a record that may be another cluster's, because its listeners forward to no node of this
+/// cluster. A record of format 1 does not name its ledger, and a shared load balancer has no label
+/// that does.
 fn check_pools(context: &Context<'_>, found: &LoadBalancer) -> Result<(), Finding> {
     if context.record.ledger.is_some() || context.has_operator() {
         return Ok(());

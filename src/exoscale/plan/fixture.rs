@@ -1,4 +1,4 @@
-//! One cluster in a zone that lives in memory, planned and applied by the real executor.
+//! Provides tests with one cluster in an in-memory zone. The real executor applies its plans.
 
 use std::{sync::Arc, time::Duration};
 
@@ -21,11 +21,12 @@ use crate::{
     model::{Code, Makers},
 };
 
-/// Has the instance `node-a`.
+/// This pool has the instance `node-a`.
 pub const POOL_A: &str = "aaaaaaaa-0000-4000-8000-000000000000";
-/// Has the instance `node-b`.
+/// This pool has the instance `node-b`.
 pub const POOL_B: &str = "bbbbbbbb-0000-4000-8000-000000000000";
 
+/// A cluster with its own ledger, and the zone that it uses.
 pub struct Fixture {
     zone: Arc<Snapshot>,
     state: TempDir,
@@ -35,8 +36,8 @@ pub struct Fixture {
 }
 
 impl Fixture {
-    /// The cluster `prod`. Someone else's load balancer `edge` has these ports, each forwarded to
-    /// 30000 more in a pool.
+    /// Returns the cluster `prod`, in a zone with someone else's load balancer `edge`. For each
+    /// port and pool, `edge` has a listener whose target port is the port plus 30000.
     pub fn new(edge: &[(u16, &str)]) -> Self {
         let listener = |(port, pool): &(u16, &str)| {
             serde_json::json!({
@@ -56,10 +57,10 @@ impl Fixture {
             "instance-pools": [{"id": POOL_A, "name": "a"}, {"id": POOL_B, "name": "b"}],
             "instances": [instance("node-a", POOL_A), instance("node-b", POOL_B)],
         });
-        Self::over(Arc::new(Snapshot::new(serde_json::from_value(inventory).unwrap())), "prod")
+        Self::in_zone(Arc::new(Snapshot::new(serde_json::from_value(inventory).unwrap())), "prod")
     }
 
-    fn over(zone: Arc<Snapshot>, cluster: &str) -> Self {
+    fn in_zone(zone: Arc<Snapshot>, cluster: &str) -> Self {
         Self {
             zone,
             state: TempDir::new().unwrap(),
@@ -69,18 +70,18 @@ impl Fixture {
         }
     }
 
-    /// In the same zone, with a ledger of its own.
+    /// Returns another cluster in the same zone, with a ledger of its own.
     pub fn neighbour(&self, cluster: &str) -> Self {
-        Self::over(self.zone.clone(), cluster)
+        Self::in_zone(self.zone.clone(), cluster)
     }
 
-    /// These become all of its Services, and `node-a` its only node.
+    /// Replaces all of the cluster's Services, and makes `node-a` its only node.
     pub fn deploy(&mut self, services: &[String]) {
         self.objects = objects(services, &["node-a"]);
     }
 
-    /// Points it at a zone that has the same pools and instances, and no load balancer.
-    pub fn stray_into(&mut self, zone: &str) {
+    /// Points the cluster at a zone that has the same pools and instances, and no load balancer.
+    pub fn switch_zone(&mut self, zone: &str) {
         let inventory = Inventory {
             zone: zone.into(),
             load_balancers: Vec::new(),
@@ -93,6 +94,7 @@ impl Fixture {
         self.zone.inventory().load_balancers.clone()
     }
 
+    /// Changes the zone's load balancers as another tool would.
     pub fn change_outside(&self, change: impl FnOnce(&mut Vec<LoadBalancer>)) {
         change(&mut self.zone.inventory().load_balancers);
     }
@@ -101,14 +103,14 @@ impl Fixture {
         self.plan_from(goal, &self.ledger().read().await.unwrap()).await
     }
 
-    /// Plans as if each record had been left otherwise, say by a crash.
+    /// Plans with each record altered by `change`, for example as a crash would leave it.
     pub async fn plan_as_if(&self, goal: Goal, change: impl Fn(&mut Record)) -> Plan {
         let mut records = self.ledger().read().await.unwrap();
         records.by_owner.values_mut().for_each(|record| change(Arc::make_mut(record)));
         self.plan_from(goal, &records).await
     }
 
-    /// Every step that is not withheld must succeed.
+    /// Plans and applies. Every step that is not withheld must succeed.
     pub async fn apply(&self, goal: Goal) -> Plan {
         let candidate = Candidate::command("test", Duration::ZERO);
         let ledger = self.ledger().lock(&candidate, &|_| ()).await.unwrap();
@@ -129,7 +131,7 @@ impl Fixture {
         plan
     }
 
-    /// Serves, and checks that nothing is left, not even bookkeeping.
+    /// Applies `Goal::Serve`, and checks that a second plan has no step, even for the ledger.
     pub async fn converge(&self) -> Plan {
         let plan = self.apply(Goal::Serve).await;
         assert_eq!(blockers(&plan), []);
@@ -148,7 +150,7 @@ impl Fixture {
     }
 
     fn provider(&self) -> ExoscaleProvider {
-        ExoscaleProvider::over(self.zone.clone())
+        ExoscaleProvider::with_api(self.zone.clone())
     }
 
     fn ledger(&self) -> Ledger {
@@ -164,7 +166,7 @@ pub fn blockers(plan: &Plan) -> Vec<Code> {
     plan.findings().filter(|finding| finding.blocks()).map(|finding| finding.code).collect()
 }
 
-/// What an apply would do, such as `create listener 80/tcp`.
+/// Returns a line for each pending step, such as `create listener 80/tcp`.
 pub fn action_log(plan: &Plan) -> Vec<String> {
     let pending = plan.steps.iter().filter(|step| step.is_pending());
     pending.map(|step| format!("{} {}", step.verb, step.resource)).collect()

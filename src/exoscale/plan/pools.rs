@@ -1,4 +1,5 @@
-//! Which instance pool gets a Service's traffic, and what pools say about whose a load balancer is.
+//! Chooses the instance pool that gets a Service's traffic. It also tells from pools which cluster
+//! uses a load balancer.
 
 use std::collections::BTreeSet;
 
@@ -11,28 +12,33 @@ use crate::{
     model::{Code, Finding, Kind, Resource, join, tags::OwnerTags},
 };
 
+/// The instance pools that matter to one Service.
 pub struct Pools {
-    /// Those that the cluster's nodes are in, and the one that the Service names.
-    pub ours: BTreeSet<PoolId>,
-    /// Those that a listener may go on pointing at. Empty where that is not known.
-    right: BTreeSet<PoolId>,
-    /// The one for a new listener, or why there is none.
+    /// These are the pools that the cluster's nodes are in, and the one that the Service names.
+    pub cluster_pools: BTreeSet<PoolId>,
+    /// An existing listener may keep forwarding to these pools. This is empty if they are unknown.
+    acceptable: BTreeSet<PoolId>,
+    /// This is the pool for a new listener, or the reason why there is none.
     pub for_new: Result<PoolId, Finding>,
 }
 
 impl Pools {
-    /// Fails if the Service names a pool that does not exist.
+    /// Finds the Service's pools. It fails if the Service names a pool that does not exist.
     pub(super) fn resolve(context: &Context<'_>, source: &PoolSource) -> Result<Self, Finding> {
-        let mut ours = context.inventory.pools_of_nodes(&context.request.objects);
+        let mut cluster_pools = context.inventory.pools_of_nodes(&context.request.objects);
         let stated = match source {
             PoolSource::Nodes => {
-                return Ok(Self { for_new: infer(context, &ours), right: ours.clone(), ours });
+                return Ok(Self {
+                    for_new: infer(context, &cluster_pools),
+                    acceptable: cluster_pools.clone(),
+                    cluster_pools,
+                });
             }
             PoolSource::Id(id) => by_id(context, id)?,
             PoolSource::Sks { cluster, nodepool } => by_nodepool(context, cluster, nodepool)?,
         };
-        // Or a tenant could publish the ports of any server in the organisation.
-        let for_new = if context.has_operator() || ours.contains(&stated) {
+        // Without this check, a tenant could publish the ports of any server in the organisation.
+        let for_new = if context.has_operator() || cluster_pools.contains(&stated) {
             Ok(stated.clone())
         } else {
             Err(Finding::blocker(
@@ -42,19 +48,22 @@ impl Pools {
                 format!("an operator can agree with `lbctl apply --service {}`", context.service),
             ))
         };
-        ours.insert(stated.clone());
-        Ok(Self { ours, right: [stated].into(), for_new })
+        cluster_pools.insert(stated.clone());
+        Ok(Self { cluster_pools, acceptable: [stated].into(), for_new })
     }
 
+    /// Returns whether an existing listener may keep forwarding to this pool.
     pub fn fits(&self, pool: &PoolId) -> bool {
-        self.right.is_empty() || self.right.contains(pool)
+        self.acceptable.is_empty() || self.acceptable.contains(pool)
     }
 
+    /// Returns the names of the pools that a listener may forward to, for a message.
     pub fn names(&self, inventory: &Inventory) -> String {
-        join(self.right.iter().map(|id| inventory.pool_name(id)))
+        join(self.acceptable.iter().map(|id| inventory.pool_name(id)))
     }
 }
 
+/// Returns an instance pool as plans name it.
 pub fn resource(inventory: &Inventory, pool: &PoolId) -> Resource {
     Resource::existing(Kind::InstancePool, inventory.pool_name(pool), pool, None)
 }
@@ -85,64 +94,75 @@ fn by_nodepool(context: &Context<'_>, cluster: &str, nodepool: &str) -> Result<P
     Err(Finding::blocker(code, &Resource::new(Kind::InstancePool, nodepool), message, remedy))
 }
 
-/// The only pool that has nodes or, of several, the one that the Service's listeners use already.
+/// Returns the only pool that has nodes. Of several, it returns the one that the Service's
+/// listeners already use.
 fn infer(context: &Context<'_>, candidates: &BTreeSet<PoolId>) -> Result<PoolId, Finding> {
     let listeners =
         context.inventory.load_balancers.iter().flat_map(|load_balancer| &load_balancer.listeners);
-    let held: Vec<_> =
+    let recorded_ids: Vec<_> =
         listener_entries(context.record).filter_map(|(_, entry)| entry.id.as_deref()).collect();
-    let used = listeners.filter(|listener| held.contains(&&*listener.id));
+    let used = listeners.filter(|listener| recorded_ids.contains(&&*listener.id));
     let used = used.map(|listener| &listener.instance_pool.id).find(|id| candidates.contains(*id));
-    if let Some(pool) = candidates.first().filter(|_| candidates.len() == 1).or(used) {
+    let chosen = if candidates.len() == 1 { candidates.first() } else { used };
+    if let Some(pool) = chosen {
         return Ok(pool.clone());
     }
-    let of = Resource::service(context.service);
+    let service = Resource::service(context.service);
     let remedy = format!("name the pool with {POOL} or {SKS_NODEPOOL}");
     Err(if instance_ids(&context.request.objects).is_empty() {
         let message = "no Node with a systemUUID was given, so its instance pool is not known";
-        Finding::warning(Code::TargetsUnknown, &of, message, format!("add the Nodes, or {remedy}"))
+        Finding::warning(
+            Code::TargetsUnknown,
+            &service,
+            message,
+            format!("add the Nodes, or {remedy}"),
+        )
     } else if candidates.is_empty() {
         let message =
             format!("none of the nodes is in an instance pool of {}", context.inventory.zone);
-        Finding::blocker(Code::NotFound, &of, message, format!("check the zone, or {remedy}"))
+        Finding::blocker(Code::NotFound, &service, message, format!("check the zone, or {remedy}"))
     } else {
         let names = join(candidates.iter().map(|id| context.inventory.pool_name(id)));
-        Finding::blocker(Code::Ambiguous, &of, format!("the nodes are in {names}"), remedy)
+        Finding::blocker(Code::Ambiguous, &service, format!("the nodes are in {names}"), remedy)
     })
 }
 
-/// Whose a load balancer is. The cloud controller writes no labels, so pools must often tell.
+/// The evidence of who uses a load balancer. The cloud controller writes no labels, so pools are
+/// often the only evidence.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Usage {
+    /// The load balancer has lbctl's ownership labels.
     Labelled(OwnerTags),
     /// A listener points at one of this cluster's pools.
     ThisCluster,
     /// Every listener points at other pools.
     Elsewhere,
-    /// It has no listener.
+    /// The load balancer has no listener.
     Nobody,
     /// This cluster's pools are not known.
     Unknown,
 }
 
 impl Usage {
-    pub fn of(load_balancer: &LoadBalancer, ours: &BTreeSet<PoolId>) -> Self {
+    pub fn of(load_balancer: &LoadBalancer, cluster_pools: &BTreeSet<PoolId>) -> Self {
         match OwnerTags::from_tags(&load_balancer.tags()) {
-            Some(mark) => Self::Labelled(mark),
+            Some(owner_tags) => Self::Labelled(owner_tags),
             None if load_balancer.listeners.is_empty() => Self::Nobody,
-            None if ours.is_empty() => Self::Unknown,
-            None if load_balancer.pools().iter().any(|pool| ours.contains(*pool)) => {
+            None if cluster_pools.is_empty() => Self::Unknown,
+            None if load_balancer.pools().iter().any(|pool| cluster_pools.contains(*pool)) => {
                 Self::ThisCluster
             }
             None => Self::Elsewhere,
         }
     }
 
-    /// The evidence, as words that follow "it".
+    /// Returns the evidence as words that follow "it".
     pub fn describe(&self, load_balancer: &LoadBalancer, inventory: &Inventory) -> String {
         let pools = join(load_balancer.pools().into_iter().map(|id| inventory.pool_name(id)));
         match self {
-            Self::Labelled(mark) => format!("is labelled for {} in {}", mark.owner, mark.cluster),
+            Self::Labelled(owner_tags) => {
+                format!("is labelled for {} in {}", owner_tags.owner, owner_tags.cluster)
+            }
             Self::ThisCluster => format!("forwards to this cluster's nodes ({pools})"),
             Self::Elsewhere => format!("forwards only to {pools}, where this cluster has no node"),
             Self::Nobody => "has no listener".to_owned(),

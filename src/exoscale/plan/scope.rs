@@ -1,5 +1,6 @@
 //! Refuses a run whose zone or cluster name is not the one that a Service's record was made with.
-//! Its load balancer would seem gone, or someone else's, and be made again or forgotten.
+//! The load balancer would seem to be gone or someone else's. lbctl would then create it again or
+//! forget it.
 
 use super::context::Context;
 use crate::{
@@ -9,7 +10,8 @@ use crate::{
 
 pub(super) fn check(context: &Context<'_>) -> Result<(), Finding> {
     let Some(entry) = context.record.load_balancer() else { return Ok(()) };
-    let of = Resource { id: entry.id.clone(), ..Resource::new(Kind::LoadBalancer, &entry.name) };
+    let resource =
+        Resource { id: entry.id.clone(), ..Resource::new(Kind::LoadBalancer, &entry.name) };
     let here = &context.inventory.zone;
     if let Some(zone) = entry.zone.as_ref().filter(|zone| *zone != here) {
         let message = format!("the ledger has it in {zone}, and this run is for {here}");
@@ -18,19 +20,19 @@ pub(super) fn check(context: &Context<'_>) -> Result<(), Finding> {
              {zone}"
         );
         let change = Change::between(Field::setting("zone"), zone, here);
-        return Err(Finding::blocker(Code::Unusable, &of, message, remedy).about(change));
+        return Err(Finding::blocker(Code::Unusable, &resource, message, remedy).about(change));
     }
     let found = match &entry.id {
         Some(id) => context.inventory.load_balancer(id),
         None => context.inventory.named(&entry.name),
     };
-    let is_misnamed = |mark: &OwnerTags| {
-        mark.ledger == context.records.ledger
-            && mark.owner.service() == Some(context.service)
-            && !context.config.is_cluster(&mark.cluster)
+    let is_misnamed = |owner_tags: &OwnerTags| {
+        owner_tags.ledger == context.records.ledger
+            && owner_tags.owner.service() == Some(context.service)
+            && !context.config.is_cluster(&owner_tags.cluster)
     };
-    let mark = found.and_then(|found| OwnerTags::from_tags(&found.tags()));
-    let Some(OwnerTags { cluster, .. }) = mark.filter(is_misnamed) else { return Ok(()) };
+    let owner_tags = found.and_then(|found| OwnerTags::from_tags(&found.tags()));
+    let Some(OwnerTags { cluster, .. }) = owner_tags.filter(is_misnamed) else { return Ok(()) };
     let message = "this ledger labelled it under another name for the cluster";
     let remedy = format!(
         "pass --cluster {cluster}; or, if the cluster was renamed, list {cluster} under \
@@ -38,5 +40,5 @@ pub(super) fn check(context: &Context<'_>) -> Result<(), Finding> {
     );
     let field = Field::new(FieldKind::Tag, labels::key(tags::CLUSTER));
     let change = Change::between(field, cluster, &context.config.cluster);
-    Err(Finding::blocker(Code::Unusable, &of, message, remedy).about(change))
+    Err(Finding::blocker(Code::Unusable, &resource, message, remedy).about(change))
 }

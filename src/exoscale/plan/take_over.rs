@@ -1,9 +1,10 @@
-//! Taking a Service from Exoscale's cloud controller without its teardown, and giving it back.
+//! Takes a Service from Exoscale's cloud controller without causing a teardown, and gives it back.
 //!
-//! The cloud controller serves every LoadBalancer Service without a class, and knows its load
-//! balancer by the id annotation alone. If it sees the Service leave with that annotation, it
-//! deletes the listeners; if it sees the annotation go while the Service is still its own, it
-//! creates another load balancer. So both go in one patch, and the annotation never comes back.
+//! The cloud controller serves every LoadBalancer Service without a class. It knows the load
+//! balancer by the id annotation alone. If the Service leaves with that annotation, the cloud
+//! controller deletes the listeners. If the annotation goes while the Service is still its own, it
+//! creates another load balancer. So one patch changes the type and removes the annotation, and the
+//! annotation never comes back.
 
 use super::context::{Context, listener_entries, listener_of, load_balancer_id};
 use crate::{
@@ -24,19 +25,23 @@ use crate::{
     model::{Change, Code, Field, Finding, Resource, ServiceId},
 };
 
+/// Returns whether the cloud controller manages the Service, or still has its finalizer on it.
 pub fn is_driven(service: &Service, objects: &Objects) -> bool {
     let claimed = service.kind == ServiceType::LoadBalancer && service.class.is_none();
     let held = service.finalizers.iter().any(|finalizer| finalizer == CLOUD_FINALIZER);
     objects.live && (held || (claimed && !service.deleting))
 }
 
-/// Whether a take-over left it a NodePort. Only the record then knows what it must get back.
+/// Returns whether an interrupted take-over left the Service as a NodePort. Only the record then
+/// knows which fields the Service must get back.
 pub fn is_left_as_node_port(service: &Service, record: Option<&Record>) -> bool {
     let handover = record.and_then(|record| record.handover.as_deref());
     service.kind != ServiceType::LoadBalancer
         && matches!(handover, Some(Handover::Taking { migration, .. }) if migration.uid == service.uid)
 }
 
+/// Returns the blocker for a Service that the cloud controller manages, or whose take-over was
+/// interrupted.
 pub fn still_driven(service: &ServiceId, record: Option<&Record>) -> Finding {
     let known = record.and_then(load_balancer_id).unwrap_or("ID|NAME");
     let command = format!("`lbctl adopt --nlb {known} --service {service} --take-over`");
@@ -49,7 +54,8 @@ pub fn still_driven(service: &ServiceId, record: Option<&Record>) -> Finding {
     Finding::blocker(Code::OtherController, &Resource::service(service), message, remedy)
 }
 
-/// The passage that is under way, or else a new one if the cloud controller drives the Service.
+/// Returns the migration that is under way, or else a new one if the cloud controller manages the
+/// Service.
 pub fn migration(
     config: &Config,
     service: &Service,
@@ -74,22 +80,24 @@ pub fn migration(
     }
 }
 
-/// The Service as it will arrive, but still with the id that `--nlb` has to agree with.
+/// Returns the Service as it will be after the migration. It keeps the id annotation, which `--nlb`
+/// has to agree with.
 pub fn after_migration(service: &Service, migration: &ServiceMigration) -> Service {
-    let mut arrived = migration.at(service, Phase::Final);
+    let mut migrated = migration.at(service, Phase::Final);
     let id = service.annotations.get_key_value(&ID.key());
-    arrived.annotations.extend(id.map(|(key, id)| (key.clone(), id.clone())));
-    arrived
+    migrated.annotations.extend(id.map(|(key, id)| (key.clone(), id.clone())));
+    migrated
 }
 
-/// Follows the adoption, so that the ledger has the load balancer before the Service forgets it.
+/// Adds the steps of the migration. They follow the adoption, so that the ledger has the load
+/// balancer before the Service loses its id annotation.
 pub(super) fn steps(
     context: &Context<'_>,
     spec: &Spec,
     migration: Option<&ServiceMigration>,
     draft: &mut Draft,
 ) {
-    let of = Resource::service(context.service);
+    let resource = Resource::service(context.service);
     let found = draft
         .output
         .section
@@ -101,7 +109,7 @@ pub(super) fn steps(
     else {
         if context.record.handover.is_some() && !draft.is_blocked() {
             let why = "is not the Service whose take-over was cut short";
-            draft.step(Verb::Adopt, &of, why).result(Edit::Handover(None)).add();
+            draft.step(Verb::Adopt, &resource, why).result(Edit::Handover(None)).add();
         }
         return;
     };
@@ -120,7 +128,7 @@ pub(super) fn steps(
         rules_claimed: None,
     };
     draft
-        .final_step(Verb::Record, &of, "sets out")
+        .final_step(Verb::Record, &resource, "sets out")
         .result(Edit::Handover(Some(taking.into())))
         .add();
     let annotated = context
@@ -128,7 +136,7 @@ pub(super) fn steps(
         .objects
         .services
         .get(&service)
-        .and_then(|one| one.annotations.get(&ID.key()));
+        .and_then(|service| service.annotations.get(&ID.key()));
     let move_to = |to| KubeWrite::Move {
         service: service.clone(),
         migration: migration.clone(),
@@ -136,14 +144,18 @@ pub(super) fn steps(
         address: found.ip.clone(),
     };
     draft
-        .final_step(Verb::Adopt, &of, "it is a NodePort until the cloud controller has let go")
+        .final_step(
+            Verb::Adopt,
+            &resource,
+            "it is a NodePort until the cloud controller has let go",
+        )
         .changes(annotated.map(|id| Change::removing(Field::setting(&ID.key()), id)))
         .changes([Change::adding(Field::setting("loadBalancerClass"), class)])
         .disruptive(true)
         .call_kubernetes(move_to(Phase::NodePort))
         .add();
     draft
-        .final_step(Verb::Adopt, &of, "it is lbctl's")
+        .final_step(Verb::Adopt, &resource, "it is lbctl's")
         .call_kubernetes(move_to(Phase::Final))
         .result(Edit::Handover(None))
         .add();
@@ -159,7 +171,8 @@ fn manifest_change(migration: &ServiceMigration, class: &str) -> Option<Advice> 
     patch::advice(patch::FOLLOW, annotations, &[("loadBalancerClass", class)])
 }
 
-/// What the cloud controller must be told so that it finds the load balancer and leaves it as it is.
+/// Returns the annotations with which the cloud controller finds the load balancer and leaves it as
+/// it is.
 pub(super) fn advice_for_giving_back(
     context: &Context<'_>,
     found: &LoadBalancer,

@@ -1,3 +1,5 @@
+//! Tests the plans for Exoscale against an in-memory zone.
+
 use super::fixture::{Fixture, POOL_A, POOL_B, action_log, adopt, blockers};
 use crate::{
     engine::{Consent, Goal, Impact, Successor},
@@ -55,7 +57,10 @@ async fn two_services_cannot_both_have_a_name_or_a_port() {
         fixture.deploy(&[service("a", &[annotation], HTTP), service("b", &[annotation], other)]);
         let plan = fixture.plan(Goal::Serve).await;
         assert_eq!(blockers(&plan), [code]);
-        assert_eq!(action_log(&plan).iter().filter(|deed| deed.contains("listener")).count(), 1);
+        assert_eq!(
+            action_log(&plan).iter().filter(|action| action.contains("listener")).count(),
+            1
+        );
     }
 }
 
@@ -86,11 +91,11 @@ async fn a_port_that_forwards_elsewhere_blocks_the_whole_adoption() {
 }
 
 #[tokio::test]
-async fn an_owned_adoption_adds_only_labels_and_its_fate_decides_the_destroy() {
-    for (fate, stays) in [(OnDelete::Retain, true), (OnDelete::Delete, false)] {
+async fn an_owned_adoption_adds_only_labels_and_on_delete_decides_the_destroy() {
+    for (on_delete, stays) in [(OnDelete::Retain, true), (OnDelete::Delete, false)] {
         let fixture = fixture(&[(80, POOL_A)], &[], HTTP);
         let before = fixture.load_balancers();
-        fixture.apply(adopt("edge", Some(fate))).await;
+        fixture.apply(adopt("edge", Some(on_delete))).await;
         fixture.converge().await;
         let now = &fixture.load_balancers()[0];
         assert_eq!(now.listeners, before[0].listeners);
@@ -129,7 +134,7 @@ async fn a_label_allows_only_the_namespace_that_it_names() {
 }
 
 #[tokio::test]
-async fn drift_is_mended_and_a_setting_that_is_no_longer_stated_returns_to_its_default() {
+async fn drift_is_repaired_and_a_setting_that_is_no_longer_stated_returns_to_its_default() {
     let mut fixture = fixture(&[], &["service-strategy: maglev-hash", "description: Ours"], HTTP);
     fixture.converge().await;
     fixture.change_outside(|all| {
@@ -258,7 +263,7 @@ async fn in_the_wrong_zone_nothing_is_made_again_or_forgotten() {
     for annotations in [&[][..], &[ON_EDGE]] {
         let mut fixture = fixture(&[], annotations, HTTP);
         fixture.converge().await;
-        fixture.stray_into("de-fra-1");
+        fixture.switch_zone("de-fra-1");
         for goal in [Goal::Serve, Goal::Destroy, Goal::Release(None), adopt("edge", None)] {
             let plan = fixture.plan(goal).await;
             assert_eq!((blockers(&plan), plan.steps.len()), (vec![Code::Unusable], 0));
@@ -271,7 +276,8 @@ async fn in_the_wrong_zone_nothing_is_made_again_or_forgotten() {
 async fn a_record_without_a_zone_gains_it_with_no_change() {
     let fixture = fixture(&[], &[], HTTP);
     fixture.converge().await;
-    let unzoned = |record: &mut Record| record.resources.values_mut().for_each(|it| it.zone = None);
+    let unzoned =
+        |record: &mut Record| record.resources.values_mut().for_each(|entry| entry.zone = None);
     let plan = fixture.plan_as_if(Goal::Serve, unzoned).await;
     assert_eq!((blockers(&plan), action_log(&plan)), (vec![], vec![]));
     let mut record = Record::default();
@@ -309,7 +315,8 @@ async fn with_tags_off_an_adoption_warns_and_goes_on_without_labels() {
     fixture.config.capabilities.tags = false;
     let before = fixture.load_balancers();
     let plan = fixture.apply(adopt("edge", Some(OnDelete::Retain))).await;
-    let findings: Vec<_> = plan.findings().map(|it| (it.code, it.blocks())).collect();
+    let findings: Vec<_> =
+        plan.findings().map(|finding| (finding.code, finding.blocks())).collect();
     assert_eq!(findings, [(Code::SwitchedOff, false)]);
     assert_eq!(action_log(&plan), ["adopt load balancer edge", "adopt listener 80/tcp"]);
     assert_eq!(fixture.load_balancers(), before);
@@ -321,7 +328,7 @@ async fn a_load_balancer_whose_create_lost_its_reply_is_not_left_behind_for_anot
     fixture.converge().await;
     fixture.deploy(&[service("web", &[ON_EDGE], HTTP)]);
     let unanswered =
-        |record: &mut Record| record.resources.values_mut().for_each(|it| it.id = None);
+        |record: &mut Record| record.resources.values_mut().for_each(|entry| entry.id = None);
     let plan = fixture.plan_as_if(Goal::Serve, unanswered).await;
     assert_refused(&plan, Code::ReferenceChanged);
     assert!(remedy(&plan).contains("`lbctl release`"));
@@ -338,15 +345,15 @@ async fn a_load_balancer_that_is_being_deleted_blocks_its_adoption() {
 async fn a_service_is_neither_released_nor_destroyed_halfway_through_its_take_over() {
     let mut fixture = fixture(&[(80, POOL_A)], &[], HTTP);
     fixture.apply(adopt("edge", Some(OnDelete::Delete))).await;
-    let set_out = |record: &mut Record| {
+    let begin_take_over = |record: &mut Record| {
         let (migration, bindings) = (ServiceMigration::default(), [].into());
         record.handover =
             Some(Handover::Taking { migration, bindings, rules_claimed: None }.into());
     };
-    assert_eq!(blockers(&fixture.plan_as_if(Goal::Release(None), set_out).await), []);
+    assert_eq!(blockers(&fixture.plan_as_if(Goal::Release(None), begin_take_over).await), []);
     fixture.deploy(&[service("web", &[], HTTP).replace("LoadBalancer", "NodePort")]);
     for goal in [Goal::Release(None), Goal::Destroy] {
-        assert_refused(&fixture.plan_as_if(goal, set_out).await, Code::OtherController);
+        assert_refused(&fixture.plan_as_if(goal, begin_take_over).await, Code::OtherController);
     }
 }
 

@@ -1,5 +1,5 @@
-//! Every annotation of Exoscale's cloud controller, declared once for parsing, suggestions and
-//! docs/exoscale-annotations.md. Its comment is its line in that page.
+//! Declares every annotation of Exoscale's cloud controller, for parsing, suggestions and
+//! docs/exoscale-annotations.md. An annotation's doc comment is its line in that page.
 
 use std::fmt;
 
@@ -13,22 +13,25 @@ use crate::{
 pub const PREFIX: &str = "service.beta.kubernetes.io/exoscale-loadbalancer-";
 const LONGEST_TEXT: usize = 255;
 
+/// The declaration of one annotation.
 #[derive(Debug)]
 pub struct Annotation {
-    /// What follows the prefix.
+    /// This is the part of the key that follows the prefix.
     pub name: &'static str,
-    pub form: Form,
-    /// The listener setting that it states, if it is that simple.
+    pub value_kind: ValueKind,
+    /// This is present if the annotation directly states one listener setting.
     pub setting: Option<Setting>,
-    /// As it would be written. Absent where the default depends on the Service.
+    /// This is written as a user would write it. It is absent if the default depends on the
+    /// Service.
     pub default: Option<&'static str>,
-    /// Only the reference reads it.
+    /// Only the generator of the reference page reads this.
     #[cfg(test)]
     pub meaning: &'static str,
 }
 
+/// The kind of value that an annotation takes. A range includes both of its bounds.
 #[derive(Debug, Clone, Copy)]
-pub enum Form {
+pub enum ValueKind {
     Name,
     Text,
     Uuid,
@@ -39,11 +42,11 @@ pub enum Form {
 }
 
 macro_rules! annotations {
-    ($(#[doc = $meaning:literal] $constant:ident: $name:literal, $form:expr, $setting:expr, $default:expr;)+) => {
+    ($(#[doc = $meaning:literal] $constant:ident: $name:literal, $value_kind:expr, $setting:expr, $default:expr;)+) => {
         $(#[doc = $meaning]
         pub const $constant: Annotation = Annotation {
             name: $name,
-            form: $form,
+            value_kind: $value_kind,
             setting: $setting,
             default: $default,
             #[cfg(test)]
@@ -56,41 +59,41 @@ macro_rules! annotations {
 
 annotations! {
     /// An existing load balancer. It wins over `name`. lbctl never writes it back.
-    ID: "id", Form::Uuid, None, None;
+    ID: "id", ValueKind::Uuid, None, None;
     /// The load balancer's name. Without it, `k8s-<UID>`.
-    NAME: "name", Form::Name, None, None;
+    NAME: "name", ValueKind::Name, None, None;
     /// The load balancer's description.
-    DESCRIPTION: "description", Form::Text, None, Some("");
+    DESCRIPTION: "description", ValueKind::Text, None, Some("");
     /// The load balancer, named by `id` or `name`, is shared: never created or edited, and deleted only if it is an orphan of lbctl's.
-    EXTERNAL: "external", Form::Flag, None, Some("false");
+    EXTERNAL: "external", ValueKind::Flag, None, Some("false");
     /// The listener's name, for a Service with one port. Without it, `<UID>-<port>[-udp]`.
-    LISTENER_NAME: "service-name", Form::Name, Some(Setting::Name), None;
+    LISTENER_NAME: "service-name", ValueKind::Name, Some(Setting::Name), None;
     /// The listener's description, for a Service with one port.
-    LISTENER_DESCRIPTION: "service-description", Form::Text, Some(Setting::Description), Some("");
+    LISTENER_DESCRIPTION: "service-description", ValueKind::Text, Some(Setting::Description), Some("");
     /// How connections are spread.
-    STRATEGY: "service-strategy", Form::Choice(&["round-robin", "source-hash", "maglev-hash"]),
+    STRATEGY: "service-strategy", ValueKind::Choice(&["round-robin", "source-hash", "maglev-hash"]),
         Some(Setting::Strategy), Some("round-robin");
     /// The instance pool that gets the traffic. Without it, the pool that the nodes are in.
-    POOL: "service-instancepool-id", Form::Uuid, None, None;
+    POOL: "service-instancepool-id", ValueKind::Uuid, None, None;
     /// The SKS cluster that has the nodepool. With it, the pool is never inferred.
-    SKS_CLUSTER: "sks-cluster-name", Form::Name, None, None;
+    SKS_CLUSTER: "sks-cluster-name", ValueKind::Name, None, None;
     /// The nodepool that gets the traffic, in any case. It wins over the pool's id.
-    SKS_NODEPOOL: "service-sks-nodepool-name", Form::Name, None, None;
+    SKS_NODEPOOL: "service-sks-nodepool-name", ValueKind::Name, None, None;
     /// The health check's protocol.
-    HEALTH_MODE: "service-healthcheck-mode", Form::Choice(&["tcp", "http", "https"]),
+    HEALTH_MODE: "service-healthcheck-mode", ValueKind::Choice(&["tcp", "http", "https"]),
         Some(Setting::HealthMode), Some("tcp");
     /// Its port. Without it, the nodePort, or `healthCheckNodePort` if the policy is `Local`.
-    HEALTH_PORT: "service-healthcheck-port", Form::Number(1, 65535), Some(Setting::HealthPort), None;
+    HEALTH_PORT: "service-healthcheck-port", ValueKind::Number(1, 65535), Some(Setting::HealthPort), None;
     /// Its path, for `http` and `https`.
-    HEALTH_URI: "service-healthcheck-uri", Form::Text, Some(Setting::HealthUri), Some("");
+    HEALTH_URI: "service-healthcheck-uri", ValueKind::Text, Some(Setting::HealthUri), Some("");
     /// The time between checks.
-    HEALTH_INTERVAL: "service-healthcheck-interval", Form::Seconds(5, 300),
+    HEALTH_INTERVAL: "service-healthcheck-interval", ValueKind::Seconds(5, 300),
         Some(Setting::HealthInterval), Some("10s");
     /// How long a check may take; at most the interval.
-    HEALTH_TIMEOUT: "service-healthcheck-timeout", Form::Seconds(2, 60),
+    HEALTH_TIMEOUT: "service-healthcheck-timeout", ValueKind::Seconds(2, 60),
         Some(Setting::HealthTimeout), Some("5s");
     /// How often a failed check is tried again.
-    HEALTH_RETRIES: "service-healthcheck-retries", Form::Number(1, 20),
+    HEALTH_RETRIES: "service-healthcheck-retries", ValueKind::Number(1, 20),
         Some(Setting::HealthRetries), Some("1");
 }
 
@@ -106,8 +109,8 @@ impl fmt::Display for Annotation {
     }
 }
 
-impl Form {
-    /// The value as the API spells it.
+impl ValueKind {
+    /// Parses an annotation's value, and returns it as the API spells it.
     pub fn read(self, text: &str) -> Result<String, ParseError> {
         let within = |number: i64, low: u16, high: u16| {
             (i64::from(low)..=i64::from(high)).contains(&number).then(|| number.to_string())
@@ -128,6 +131,7 @@ impl Form {
         value.ok_or_else(|| ParseError::new(text, self.expected()))
     }
 
+    /// Describes the valid values, for errors and the reference page.
     pub fn expected(self) -> String {
         match self {
             Self::Name => format!("text of 1 to {LONGEST_TEXT} characters"),

@@ -1,4 +1,4 @@
-//! From a Service, written for Exoscale's cloud controller, to intent.
+//! Reads the spec from a Service that is written for Exoscale's cloud controller.
 
 mod annotations;
 #[cfg(test)]
@@ -8,7 +8,7 @@ use std::fmt::Display;
 
 #[cfg(test)]
 pub use annotations::PREFIX;
-use annotations::{Annotation, Form};
+use annotations::{Annotation, ValueKind};
 pub use annotations::{EXTERNAL, ID, NAME, POOL, SKS_NODEPOOL};
 
 use self::annotations::{
@@ -31,12 +31,14 @@ use crate::{
     source::closest,
 };
 
+/// The result of reading one Service.
 pub struct ParsedService {
-    /// Absent exactly when one of the findings is a blocker.
+    /// This is absent exactly when one of the findings is a blocker.
     pub spec: Option<Spec>,
     pub findings: Vec<Finding>,
 }
 
+/// Reads a Service's ports and annotations into a spec, and reports what is wrong with them.
 pub fn read(service: &Service, objects: &Objects, config: &Config) -> ParsedService {
     let mut reader = Reader { service, objects, findings: Vec::new() };
     let spec = reader.spec(config);
@@ -51,7 +53,7 @@ pub fn retains(service: &Service, objects: &Objects) -> Result<bool, Finding> {
     let external = EXTERNAL.key();
     for (key, value) in &service.annotations {
         let problem = if *key == external {
-            EXTERNAL.form.read(value).err().map(|error| error.to_string())
+            EXTERNAL.value_kind.read(value).err().map(|error| error.to_string())
         } else if ALL.iter().any(|known| known.key() == *key) {
             None
         } else {
@@ -65,6 +67,7 @@ pub fn retains(service: &Service, objects: &Objects) -> Result<bool, Finding> {
     crate::aws::spec::retains(service, objects)
 }
 
+/// Returns whether the Service's `external` annotation says that its load balancer is shared.
 pub fn is_external(service: &Service) -> bool {
     service.annotations.get(&EXTERNAL.key()).is_some_and(|text| text.eq_ignore_ascii_case("true"))
 }
@@ -81,29 +84,29 @@ impl Reader<'_> {
         self.check_limits(config);
         let id = &self.service.id;
         // A Service in a file has no UID yet.
-        let stem = self.service.uid.clone();
-        let stem =
-            stem.unwrap_or_else(|| format!("{}-{}-{}", config.cluster, id.namespace, id.name));
+        let name_stem = self.service.uid.clone();
+        let name_stem =
+            name_stem.unwrap_or_else(|| format!("{}-{}-{}", config.cluster, id.namespace, id.name));
         let external = self.get(&EXTERNAL).is_some_and(|flag| flag == "true");
         let name = self.get(&NAME);
         Spec {
             reference: self.reference(external, name.as_ref()),
             external,
             name,
-            default_name: format!("k8s-{stem}"),
+            default_name: format!("k8s-{name_stem}"),
             description: self.get(&DESCRIPTION),
             address: self.service.load_balancer_ip.clone(),
             on_delete: self.parse(keys::ON_DELETE, |text| keys::ON_DELETE.read(text)),
             pool: self.pool(),
             restricted: self.is_restricted(),
-            listeners: self.listeners(&stem),
+            listeners: self.listeners(&name_stem),
         }
     }
 
     fn reference(&mut self, external: bool, name: Option<&String>) -> Option<Reference> {
         let (by_id, by_labels) = (keys::LOAD_BALANCER, keys::LOAD_BALANCER_TAGS);
         let stated = [
-            self.parse(&by_id, |text| Form::Name.read(text.trim())).map(Reference::IdOrName),
+            self.parse(&by_id, |text| ValueKind::Name.read(text.trim())).map(Reference::IdOrName),
             self.parse(&by_labels, |text| by_labels.read(text)).map(Reference::Labels),
             self.get(&ID).map(Reference::IdOrName),
         ];
@@ -115,7 +118,7 @@ impl Reader<'_> {
             let remedy = format!("keep one of {by_id}, {by_labels} and {ID}");
             self.refuse("metadata.annotations", "name the load balancer in several ways", remedy);
         }
-        let by_name = name.filter(|_| external).cloned().map(Reference::IdOrName);
+        let by_name = if external { name.cloned().map(Reference::IdOrName) } else { None };
         let reference = stated.pop().or(by_name);
         if external && reference.is_none() {
             let remedy = format!("add {ID} or {NAME}");
@@ -143,14 +146,15 @@ impl Reader<'_> {
 
     fn is_restricted(&self) -> bool {
         let annotated = self.service.annotations.get(SOURCE_RANGES).map_or("", String::as_str);
-        let mut ranges: Vec<_> = self.service.source_ranges.iter().map(|r| r.trim()).collect();
+        let mut ranges: Vec<_> =
+            self.service.source_ranges.iter().map(|range| range.trim()).collect();
         if ranges.is_empty() {
             ranges.extend(annotated.split(',').map(str::trim).filter(|range| !range.is_empty()));
         }
         !ranges.is_empty() && !ranges.contains(&"0.0.0.0/0")
     }
 
-    fn listeners(&mut self, stem: &str) -> Vec<ListenerSpec> {
+    fn listeners(&mut self, name_stem: &str) -> Vec<ListenerSpec> {
         let (stated, defaults) = (self.settings(), defaults());
         let seconds =
             |setting| stated.get(&setting).or(defaults.get(&setting))?.parse::<u16>().ok();
@@ -166,13 +170,14 @@ impl Reader<'_> {
         }
         let ports = self.service.ports.iter();
         ports
-            .filter_map(|port| self.listener(port, stem, stated.clone(), defaults.clone()))
+            .filter_map(|port| self.listener(port, name_stem, stated.clone(), defaults.clone()))
             .collect()
     }
 
-    /// What the annotations say about every listener.
+    /// Returns the settings that the annotations state for every listener.
     fn settings(&mut self) -> SettingValues {
-        let stated = ALL.iter().filter_map(|one| Some((one.setting?, self.get(one)?)));
+        let stated =
+            ALL.iter().filter_map(|annotation| Some((annotation.setting?, self.get(annotation)?)));
         let mut settings: SettingValues = stated.collect();
         if self.service.ports.len() > 1 {
             self.ignore(&mut settings, &LISTENER_NAME, "the Service has several ports");
@@ -188,53 +193,57 @@ impl Reader<'_> {
 
     fn listener(
         &mut self,
-        of: &ServicePort,
-        stem: &str,
+        service_port: &ServicePort,
+        name_stem: &str,
         mut stated: SettingValues,
         mut defaults: SettingValues,
     ) -> Option<ListenerSpec> {
-        let (protocol, suffix) = match of.transport {
+        let (protocol, suffix) = match service_port.transport {
             Transport::Tcp => (Protocol::Tcp, ""),
             Transport::Udp => (Protocol::Udp, "-udp"),
             Transport::Sctp => {
-                let message = format!("has {} as SCTP, which Exoscale does not carry", of.port);
+                let message =
+                    format!("has {} as SCTP, which Exoscale does not carry", service_port.port);
                 self.refuse("spec.ports", message, "use TCP or UDP");
                 return None;
             }
         };
-        if of.node_port.is_none() && !self.service.allocates_node_ports {
-            let message = format!("has no nodePort for {} to forward to", of.port);
+        if service_port.node_port.is_none() && !self.service.allocates_node_ports {
+            let message = format!("has no nodePort for {} to forward to", service_port.port);
             self.refuse("spec.ports", message, "state one, or allow Kubernetes to allocate it");
         }
         let text = |port: Option<u16>| port.map(|port| port.to_string());
         stated.extend([
-            (Setting::Port, of.port.to_string()),
+            (Setting::Port, service_port.port.to_string()),
             (Setting::Protocol, protocol.to_string()),
         ]);
-        stated.extend(text(of.node_port).map(|port| (Setting::TargetPort, port)));
-        defaults.insert(Setting::Name, format!("{stem}-{}{suffix}", of.port));
-        let mut awaits_node_port = of.node_port.is_none();
+        stated.extend(text(service_port.node_port).map(|port| (Setting::TargetPort, port)));
+        defaults.insert(Setting::Name, format!("{name_stem}-{}{suffix}", service_port.port));
+        let mut awaits_node_port = service_port.node_port.is_none();
         if !stated.contains_key(&Setting::HealthPort) {
             let (settings, port) = if self.service.local_traffic {
                 (&mut stated, self.service.health_check_node_port)
             } else {
-                self.check_probe(of);
-                (&mut defaults, of.node_port)
+                self.check_health_port(service_port);
+                (&mut defaults, service_port.node_port)
             };
             settings.extend(text(port).map(|port| (Setting::HealthPort, port)));
             awaits_node_port |= port.is_none();
         }
-        let port = Port { number: of.port, protocol };
+        let port = Port { number: service_port.port, protocol };
         Some(ListenerSpec { port, stated, defaults, awaits_node_port })
     }
 
-    fn check_probe(&mut self, of: &ServicePort) {
+    /// Warns if no TCP port of the Service would answer the health checks of a UDP port.
+    fn check_health_port(&mut self, service_port: &ServicePort) {
         let answers = |other: &ServicePort| {
-            other.transport == Transport::Tcp && other.node_port == of.node_port
+            other.transport == Transport::Tcp && other.node_port == service_port.node_port
         };
         if !self.service.ports.iter().any(answers) {
-            let message =
-                format!("has {}/udp, which will not answer health checks over TCP", of.port);
+            let message = format!(
+                "has {}/udp, which will not answer health checks over TCP",
+                service_port.port
+            );
             let remedy = format!("name a TCP port of the nodes in {HEALTH_PORT}");
             self.findings.push(self.warning(Code::PathClosed, "spec.ports", message, remedy));
         }
@@ -248,8 +257,11 @@ impl Reader<'_> {
             keys::PAUSED.declaration,
             keys::MANAGED.declaration,
         ];
-        let known: Vec<_> =
-            ALL.iter().map(Annotation::key).chain(own.map(|it| it.to_string())).collect();
+        let known: Vec<_> = ALL
+            .iter()
+            .map(Annotation::key)
+            .chain(own.map(|declaration| declaration.to_string()))
+            .collect();
         let meant_for_us = |key: &&String| key.contains("exoscale") || key.contains("lbctl");
         let keys = self.service.annotations.keys().filter(meant_for_us);
         for key in keys.filter(|key| !known.contains(key)) {
@@ -257,7 +269,7 @@ impl Reader<'_> {
             let remedy = meant.map_or("remove it".into(), |meant| format!("did you mean {meant}?"));
             let mut finding =
                 self.warning(Code::UnknownAnnotation, key, "means nothing on Exoscale", remedy);
-            // A slip here could make a second load balancer, or delete one that was to be kept.
+            // A misspelling could make a second load balancer, or delete one that was to be kept.
             if meant.is_some_and(|meant| meant.starts_with(keys::OURS)) {
                 finding.severity = Severity::Blocker;
             }
@@ -279,7 +291,7 @@ impl Reader<'_> {
     }
 
     fn get(&mut self, annotation: &Annotation) -> Option<String> {
-        self.parse(annotation, |text| annotation.form.read(text))
+        self.parse(annotation, |text| annotation.value_kind.read(text))
     }
 
     fn parse<T>(
@@ -296,7 +308,7 @@ impl Reader<'_> {
         if annotation
             .setting
             .and_then(|setting| settings.remove(&setting))
-            .is_some_and(|v| !v.is_empty())
+            .is_some_and(|value| !value.is_empty())
         {
             let what = format!("has no effect, since {why}");
             self.findings.push(self.warning(Code::IgnoredSetting, annotation, what, "remove it"));
@@ -307,7 +319,7 @@ impl Reader<'_> {
         self.findings.push(self.warning(Code::InvalidService, at, what, remedy).blocking());
     }
 
-    /// `at` is an annotation's key, or a path such as `spec.ports`.
+    /// Returns a warning about `at`, which is an annotation's key or a path such as `spec.ports`.
     fn warning(
         &self,
         code: Code,
@@ -322,6 +334,8 @@ impl Reader<'_> {
 }
 
 fn defaults() -> SettingValues {
-    let default = |one: &Annotation| Some((one.setting?, one.form.read(one.default?).ok()?));
+    let default = |annotation: &Annotation| {
+        Some((annotation.setting?, annotation.value_kind.read(annotation.default?).ok()?))
+    };
     ALL.iter().filter_map(default).collect()
 }

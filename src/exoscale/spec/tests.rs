@@ -1,3 +1,5 @@
+//! Tests how a Service is read into a spec, and generates the reference page for annotations.
+
 use super::{annotations::ALL, *};
 use crate::exoscale::{
     model::{HealthCheck, Settings},
@@ -6,7 +8,7 @@ use crate::exoscale::{
 
 const UUID: &str = "3f6a8c12-7d45-4e90-a1b3-c5d7e9f02468";
 
-fn reading(annotations: &[&str], spec: &str) -> ParsedService {
+fn parse(annotations: &[&str], spec: &str) -> ParsedService {
     let objects = objects(&[service("web", annotations, spec)], &[]);
     let config = Config { cluster: "prod".into(), ..Config::default() };
     read(objects.services.values().next().unwrap(), &objects, &config)
@@ -14,17 +16,22 @@ fn reading(annotations: &[&str], spec: &str) -> ParsedService {
 
 #[track_caller]
 fn spec(annotations: &[&str], spec: &str) -> Spec {
-    let ParsedService { spec, findings } = reading(annotations, spec);
+    let ParsedService { spec, findings } = parse(annotations, spec);
     assert_eq!(findings, []);
     spec.unwrap()
 }
 
 #[test]
 fn the_reference_page_is_current() {
-    let row = |one: &Annotation| {
-        let default = one.default.filter(|text| !text.is_empty());
+    let row = |annotation: &Annotation| {
+        let default = annotation.default.filter(|text| !text.is_empty());
         let default = default.map(|text| format!("`{text}`")).unwrap_or_default();
-        format!("| `{}` | {} | {default} |{} |", one.name, one.form.expected(), one.meaning)
+        format!(
+            "| `{}` | {} | {default} |{} |",
+            annotation.name,
+            annotation.value_kind.expected(),
+            annotation.meaning
+        )
     };
     let rows = ALL.iter().map(row).collect::<Vec<_>>().join("\n");
     let page = include_str!("page.md").replace("{rows}", &rows);
@@ -71,7 +78,8 @@ fn each_listener_annotation_reaches_its_setting() {
         "service-healthcheck-retries: '4'",
     ];
     let settings = spec(&annotations, HTTP).listeners[0].settings();
-    let values: Vec<_> = ALL.iter().filter_map(|one| Some(one.setting?.get(&settings))).collect();
+    let values: Vec<_> =
+        ALL.iter().filter_map(|annotation| Some(annotation.setting?.get(&settings))).collect();
     let expected = ["front", "The shop", "maglev-hash", "https", "8443", "/ready", "90", "2", "4"];
     assert_eq!(values, expected);
 }
@@ -114,12 +122,12 @@ fn what_cannot_be_read_blocks_and_says_where() {
         ("lbctl.io/on-delet: retain", "means nothing"),
     ];
     for (annotation, words) in cases {
-        let ParsedService { spec, findings } = reading(&[annotation], HTTP);
+        let ParsedService { spec, findings } = parse(&[annotation], HTTP);
         let message = &findings[0].message;
         assert!(spec.is_none(), "{annotation}");
         assert!(message.contains(words) && message.contains("app.yaml:7"), "{message}");
     }
-    assert!(reading(&[], "ports: [{port: 9, protocol: SCTP}]").spec.is_none());
+    assert!(parse(&[], "ports: [{port: 9, protocol: SCTP}]").spec.is_none());
 }
 
 #[test]
@@ -133,7 +141,7 @@ fn what_has_no_effect_is_a_warning() {
         ("name: dns", udp, Code::PathClosed),
     ];
     for (annotation, spec, code) in cases {
-        let ParsedService { spec, findings } = reading(&[annotation], spec);
+        let ParsedService { spec, findings } = parse(&[annotation], spec);
         assert!(spec.is_some(), "{annotation}");
         assert_eq!(findings.iter().map(|finding| finding.code).collect::<Vec<_>>(), [code]);
     }
