@@ -1,4 +1,4 @@
-//! Tags that mislead controllers and teardown tools, and the steps that mend them.
+//! Finds tags that mislead controllers and teardown tools, and plans the steps that repair them.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -17,11 +17,13 @@ use crate::{
     },
 };
 
+/// A misleading tag on a resource, with the way to repair it.
 pub struct TagProblem {
     pub finding: Finding,
-    /// The cluster whose `--fix-tags` mends it. Absent where no tag names one.
+    /// This is the cluster whose `--fix-tags` repairs the problem. It is absent if no tag names
+    /// one.
     cluster: Option<String>,
-    /// Absent where the planner has the choice to make.
+    /// This is absent if the planner has to choose the repair.
     repair: Option<Repair>,
 }
 
@@ -34,7 +36,7 @@ struct Repair {
 impl TagProblem {
     fn new(
         code: Code,
-        of: &Resource,
+        resource: &Resource,
         message: String,
         cluster: Option<&str>,
         repair: Option<Repair>,
@@ -44,14 +46,15 @@ impl TagProblem {
             None => "remove those tags where they are set".to_owned(),
         };
         Self {
-            finding: Finding::warning(code, of, message, remedy),
+            finding: Finding::warning(code, resource, message, remedy),
             cluster: cluster.map(str::to_owned),
             repair,
         }
     }
 }
 
-/// Plans `discover --fix-tags`: the tags of the nodes' security groups, and this cluster's `problems`.
+/// Plans `discover --fix-tags`. The plan repairs the tags of the nodes' security groups, and those
+/// of `problems` that belong to this cluster.
 pub async fn plan_repairs(
     provider: &AwsProvider,
     inputs: PlanInputs<'_>,
@@ -75,43 +78,50 @@ pub async fn plan_repairs(
 }
 
 impl ListingInputs<'_> {
-    pub(super) fn faults(
+    pub(super) fn tag_problems(
         &self,
         load_balancers: &[&LoadBalancer],
         security_groups: &[&SecurityGroup],
         observed: &Observed,
     ) -> Vec<TagProblem> {
-        let mut faults = Vec::new();
+        let mut problems = Vec::new();
         for LoadBalancer { arn, .. } in load_balancers {
-            let (part, tags) = (Taggable::Elb(arn.clone()), observed.tags(arn));
-            let of = self.name(Kind::LoadBalancer, arn.name(), arn, tags);
-            faults.extend(wrong_family(&of, &part, tags));
-            faults.extend(falsely_owned(&of, &part, tags));
+            let (taggable, tags) = (Taggable::Elb(arn.clone()), observed.tags(arn));
+            let resource = self.resource(Kind::LoadBalancer, arn.name(), arn, tags);
+            problems.extend(tagged_for_ingress(&resource, &taggable, tags));
+            problems.extend(falsely_owned(&resource, &taggable, tags));
         }
-        // On a node's group `owned` is usual, and the group should go with the cluster.
-        let fronts: BTreeSet<_> =
-            load_balancers.iter().flat_map(|it| &it.security_groups).collect();
-        for security_group in security_groups.iter().filter(|it| fronts.contains(&it.id)) {
-            let part = Taggable::SecurityGroup(security_group.id.clone());
-            faults.extend(falsely_owned(
-                &self.name_of_security_group(security_group),
-                &part,
+        // Only the security groups of load balancers are checked. On a node's security group
+        // `owned` is usual, since that security group should be deleted with the cluster.
+        let on_load_balancers: BTreeSet<_> = load_balancers
+            .iter()
+            .flat_map(|load_balancer| &load_balancer.security_groups)
+            .collect();
+        for security_group in security_groups
+            .iter()
+            .filter(|security_group| on_load_balancers.contains(&security_group.id))
+        {
+            let taggable = Taggable::SecurityGroup(security_group.id.clone());
+            problems.extend(falsely_owned(
+                &self.security_group_resource(security_group),
+                &taggable,
                 &security_group.tags,
             ));
         }
         let mut by_cluster = BTreeMap::<_, Vec<_>>::new();
         for security_group in security_groups {
             tags::clusters(&security_group.tags)
-                .for_each(|it| by_cluster.entry(it).or_default().push(*security_group));
+                .for_each(|cluster| by_cluster.entry(cluster).or_default().push(*security_group));
         }
         for (cluster, tagged) in by_cluster.into_iter().filter(|(_, tagged)| tagged.len() > 1) {
-            faults.extend(self.crowded(cluster, &tagged, observed));
+            problems.extend(self.several_tagged_on_a_node(cluster, &tagged, observed));
         }
-        faults
+        problems
     }
 
-    /// One fault for each set of tagged groups that some node has.
-    fn crowded(
+    /// Returns one problem for each set of several cluster-tagged security groups that some node
+    /// has.
+    fn several_tagged_on_a_node(
         &self,
         cluster: &str,
         tagged: &[&SecurityGroup],
@@ -128,7 +138,7 @@ impl ListingInputs<'_> {
                 .filter(|id| interface.security_groups.contains(*id));
             sets.entry(set.collect()).or_default().insert(instance);
         }
-        let faults = sets.iter().filter(|(set, _)| set.len() > 1).filter_map(|(set, nodes)| {
+        let problems = sets.iter().filter(|(set, _)| set.len() > 1).filter_map(|(set, nodes)| {
             let security_group =
                 tagged.iter().find(|security_group| set.last() == Some(&&security_group.id))?;
             let message = format!(
@@ -144,55 +154,57 @@ impl ListingInputs<'_> {
             );
             Some(TagProblem::new(
                 Code::SeveralNodeGroups,
-                &self.name_of_security_group(security_group),
+                &self.security_group_resource(security_group),
                 message,
                 Some(cluster),
                 None,
             ))
         });
-        faults.collect()
+        problems.collect()
     }
 }
 
-fn wrong_family(of: &Resource, part: &Taggable, tags: &Tags) -> Option<TagProblem> {
-    let wrong = || {
+/// Returns a problem if the resource has the tags that LBC uses for Ingresses.
+fn tagged_for_ingress(resource: &Resource, taggable: &Taggable, tags: &Tags) -> Option<TagProblem> {
+    let ingress_tags = || {
         [LBC_INGRESS_STACK, LBC_INGRESS_RESOURCE]
             .into_iter()
             .filter_map(|key| tags.get_key_value(key))
     };
-    wrong().next()?;
+    ingress_tags().next()?;
     let repair = Repair {
         reason: "these tags are for Ingresses",
-        changes: wrong()
+        changes: ingress_tags()
             .map(|(key, value)| Change::removing(Field::new(FieldKind::Tag, key), value))
             .collect(),
         write: Write::RemoveTags {
-            from: part.clone(),
-            keys: wrong().map(|(key, _)| key.clone()).collect(),
+            from: taggable.clone(),
+            keys: ingress_tags().map(|(key, _)| key.clone()).collect(),
         },
     };
     let message = format!(
         "it is tagged {}, the family for Ingresses, which means nothing to a Service",
-        join(wrong().map(|(key, _)| key))
+        join(ingress_tags().map(|(key, _)| key))
     );
     let cluster =
         tags.get(tags::LBC_CLUSTER).map(String::as_str).or_else(|| tags::clusters(tags).next());
-    Some(TagProblem::new(Code::TagFault, of, message, cluster, Some(repair)))
+    Some(TagProblem::new(Code::TagFault, resource, message, cluster, Some(repair)))
 }
 
-fn falsely_owned(of: &Resource, part: &Taggable, tags: &Tags) -> Vec<TagProblem> {
+/// Returns a problem for each cluster whose tag says `owned` on a resource that another tool made.
+fn falsely_owned(resource: &Resource, taggable: &Taggable, tags: &Tags) -> Vec<TagProblem> {
     let is_theirs =
         |maker: &&Maker| !matches!(maker, Maker::Lbctl { .. }) && !tags.contains_key(tags::CLUSTER);
-    let Some(maker) = of.maker.as_ref().filter(is_theirs) else { return Vec::new() };
-    let fault = |cluster| {
+    let Some(maker) = resource.maker.as_ref().filter(is_theirs) else { return Vec::new() };
+    let problem = |cluster| {
         let key = Some(tags::kubernetes_cluster(cluster)).filter(|key| tags[key] == OWNED)?;
         let message = format!("{maker} made it, but {key}={OWNED} has it deleted with the cluster");
         let repair = Repair {
             reason: "so that it outlives the cluster",
             changes: vec![Change::between(Field::new(FieldKind::Tag, &key), OWNED, SHARED)],
-            write: Write::AddTags { to: part.clone(), tags: [(key, SHARED.to_owned())].into() },
+            write: Write::AddTags { to: taggable.clone(), tags: [(key, SHARED.to_owned())].into() },
         };
-        Some(TagProblem::new(Code::TagFault, of, message, Some(cluster), Some(repair)))
+        Some(TagProblem::new(Code::TagFault, resource, message, Some(cluster), Some(repair)))
     };
-    tags::clusters(tags).filter_map(fault).collect()
+    tags::clusters(tags).filter_map(problem).collect()
 }

@@ -1,4 +1,5 @@
-//! `lbctl discover`: every load balancer and cluster-tagged security group, and whose it is.
+//! Lists every load balancer and cluster-tagged security group with its users, for `lbctl
+//! discover`.
 
 mod exoscale;
 mod faults;
@@ -24,28 +25,30 @@ use crate::{
     model::{Kind, Makers, ParseError, Resource, ServiceId, Tags, tags, tags::OwnerTags},
 };
 
+/// Everything that `lbctl discover` prints.
 pub struct Listing {
     pub load_balancers: Vec<Row>,
     pub security_groups: Vec<Row>,
     pub faults: Vec<TagProblem>,
 }
 
+/// One load balancer or security group in the listing.
 #[derive(Serialize)]
 pub struct Row {
     #[serde(flatten)]
     pub resource: Resource,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub vpc: Option<VpcId>,
-    /// On Exoscale, the instance pools that it forwards to.
+    /// On Exoscale, these are the instance pools that the load balancer forwards to.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub pools: Vec<String>,
-    /// A load balancer's DNS name or address, or a security group's own name.
+    /// This is a load balancer's DNS name or address, or a security group's own name.
     pub label: String,
     pub ownership: Relation,
     pub users: BTreeSet<User>,
 }
 
-/// What a resource is to lbctl, in any cluster.
+/// The ownership that lbctl has of a resource, in any cluster.
 #[derive(
     Debug,
     Clone,
@@ -74,6 +77,7 @@ pub enum Relation {
     Foreign,
 }
 
+/// The controller that manages a resource for one of its users.
 #[derive(
     Debug,
     Clone,
@@ -100,7 +104,7 @@ pub enum Controller {
     InTree,
 }
 
-/// A Service or, where only the cluster's tag is there, a whole cluster.
+/// A user of a resource. It is a Service, or a whole cluster if only the cluster's tag is there.
 #[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct User {
     cluster: String,
@@ -113,13 +117,17 @@ impl User {
         let (cluster, service, controller) =
             match (OwnerTags::from_tags(tags), tags::controller_assignment(tags)) {
                 _ if tags.contains_key(tags::ORPHANED) => return None,
-                (Some(mark), _) => (mark.cluster, mark.owner.service().cloned(), Controller::Lbctl),
+                (Some(owner_tags), _) => {
+                    (owner_tags.cluster, owner_tags.owner.service().cloned(), Controller::Lbctl)
+                }
                 (None, Some((cluster, service))) if !tags.contains_key(tags::LBC_STACK) => {
                     (cluster.to_owned(), Some(service), Controller::InTree)
                 }
-                (None, assigned) => {
-                    (tags.get(tags::LBC_CLUSTER)?.clone(), assigned.map(|it| it.1), Controller::Lbc)
-                }
+                (None, assigned) => (
+                    tags.get(tags::LBC_CLUSTER)?.clone(),
+                    assigned.map(|(_, service)| service),
+                    Controller::Lbc,
+                ),
             };
         Some(Self { cluster, service, controller: Some(controller) })
     }
@@ -133,22 +141,28 @@ impl fmt::Display for User {
     }
 }
 
+/// What a listing needs besides the cloud's resources.
 pub struct ListingInputs<'a> {
     pub config: &'a Config,
     pub makers: &'a Makers,
-    /// Tells of the users that left no tag.
+    /// This index of the ledger gives the users that left no tag.
     pub id_index: IdIndex<'a>,
 }
 
 impl ListingInputs<'_> {
+    /// Lists the Network Load Balancers, the cluster-tagged security groups and their tag problems.
     pub fn survey(&self, observed: &Observed) -> Listing {
         let is_here = |vpc: &VpcId| self.config.vpc.as_ref().is_none_or(|ours| ours == vpc);
         let mut load_balancers = observed.all_load_balancers();
-        load_balancers
-            .retain(|it| is_here(&it.vpc) && it.arn.kind() == Some(ArnKind::NetworkLoadBalancer));
+        load_balancers.retain(|load_balancer| {
+            is_here(&load_balancer.vpc)
+                && load_balancer.arn.kind() == Some(ArnKind::NetworkLoadBalancer)
+        });
         load_balancers.sort_by_key(|load_balancer| load_balancer.arn.name());
         let mut security_groups = observed.all_security_groups();
-        security_groups.retain(|it| is_here(&it.vpc) && !users(&it.tags, []).is_empty());
+        security_groups.retain(|security_group| {
+            is_here(&security_group.vpc) && !users(&security_group.tags, []).is_empty()
+        });
         security_groups.sort_by_key(|security_group| (&security_group.name, &security_group.id));
         let mut behind = BTreeMap::<_, Vec<_>>::new();
         if !load_balancers.is_empty() {
@@ -159,8 +173,9 @@ impl ListingInputs<'_> {
                     .push(&target_group.arn);
             }
         }
-        let row = |it: &&LoadBalancer| {
-            self.load_balancer(it, behind.get(&Some(&it.arn)).map_or(&[], Vec::as_slice), observed)
+        let row = |load_balancer: &&LoadBalancer| {
+            let target_groups = behind.get(&Some(&load_balancer.arn));
+            self.load_balancer(load_balancer, target_groups.map_or(&[], Vec::as_slice), observed)
         };
         Listing {
             load_balancers: load_balancers.iter().map(row).collect(),
@@ -168,7 +183,7 @@ impl ListingInputs<'_> {
                 .iter()
                 .map(|security_group| self.security_group(security_group))
                 .collect(),
-            faults: self.faults(&load_balancers, &security_groups, observed),
+            faults: self.tag_problems(&load_balancers, &security_groups, observed),
         }
     }
 
@@ -179,12 +194,11 @@ impl ListingInputs<'_> {
         observed: &Observed,
     ) -> Row {
         let (arn, tags) = (&load_balancer.arn, observed.tags(&load_balancer.arn));
-        let tagged = behind
-            .iter()
-            .filter_map(|security_group| User::from_tags(observed.tags(security_group)));
-        let users = users(tags, tagged.chain(self.recorded(arn)));
+        let tagged =
+            behind.iter().filter_map(|target_group| User::from_tags(observed.tags(target_group)));
+        let users = users(tags, tagged.chain(self.recorded_users(arn)));
         Row {
-            resource: self.name(Kind::LoadBalancer, arn.name(), arn, tags),
+            resource: self.resource(Kind::LoadBalancer, arn.name(), arn, tags),
             vpc: Some(load_balancer.vpc.clone()),
             pools: Vec::new(),
             label: load_balancer.dns_name.clone(),
@@ -193,10 +207,11 @@ impl ListingInputs<'_> {
         }
     }
 
-    /// The Services that the ledger has on a load balancer.
-    fn recorded(&self, load_balancer: &str) -> impl Iterator<Item = User> {
-        let on_it = self.id_index.of(load_balancer).iter().filter_map(|(owner, _)| owner.service());
-        on_it.map(|id| User {
+    /// Returns the Services that the ledger records as users of a load balancer.
+    fn recorded_users(&self, load_balancer: &str) -> impl Iterator<Item = User> {
+        let services =
+            self.id_index.of(load_balancer).iter().filter_map(|(owner, _)| owner.service());
+        services.map(|id| User {
             cluster: self.config.cluster.clone(),
             service: Some(id.clone()),
             controller: Some(Controller::Lbctl),
@@ -206,7 +221,7 @@ impl ListingInputs<'_> {
     fn security_group(&self, security_group: &SecurityGroup) -> Row {
         let users = users(&security_group.tags, []);
         Row {
-            resource: self.name_of_security_group(security_group),
+            resource: self.security_group_resource(security_group),
             vpc: Some(security_group.vpc.clone()),
             pools: Vec::new(),
             label: security_group.name.clone(),
@@ -215,31 +230,44 @@ impl ListingInputs<'_> {
         }
     }
 
-    fn name(&self, kind: Kind, name: &str, id: &str, tags: &Tags) -> Resource {
+    fn resource(&self, kind: Kind, name: &str, id: &str, tags: &Tags) -> Resource {
         Resource::existing(kind, name, id, observe::maker(id, tags, self.makers, self.config))
     }
 
-    fn name_of_security_group(&self, security_group: &SecurityGroup) -> Resource {
-        self.name(Kind::SecurityGroup, &security_group.id, &security_group.id, &security_group.tags)
+    fn security_group_resource(&self, security_group: &SecurityGroup) -> Resource {
+        self.resource(
+            Kind::SecurityGroup,
+            &security_group.id,
+            &security_group.id,
+            &security_group.tags,
+        )
     }
 }
 
-/// A whole cluster is listed only where none of its Services is.
+/// Returns the users that the tags name, together with `more`. A whole cluster is listed only if
+/// none of its Services is.
 fn users(tags: &Tags, more: impl IntoIterator<Item = User>) -> BTreeSet<User> {
     let mut users: Vec<_> = User::from_tags(tags).into_iter().chain(more).collect();
-    let left = tags.get(tags::CLUSTER).filter(|_| tags.contains_key(tags::ORPHANED));
-    let clusters = tags::clusters(tags).filter(|it| left.is_none_or(|left| left != it));
-    users.extend(clusters.map(|it| User {
-        cluster: it.to_owned(),
+    let orphaned_by =
+        if tags.contains_key(tags::ORPHANED) { tags.get(tags::CLUSTER) } else { None };
+    let clusters = tags::clusters(tags)
+        .filter(|cluster| orphaned_by.is_none_or(|orphaned_by| orphaned_by != cluster));
+    users.extend(clusters.map(|cluster| User {
+        cluster: cluster.to_owned(),
         service: None,
         controller: None,
     }));
     let detail = |user: &User| (user.service.is_some(), user.controller.is_some());
-    let is_told_better = |user: &User| {
-        users.iter().any(|it| it.cluster == user.cluster && detail(it) > detail(user))
+    let has_more_specific = |user: &User| {
+        users.iter().any(|other| other.cluster == user.cluster && detail(other) > detail(user))
     };
-    let vague: Vec<_> = users.iter().map(is_told_better).collect();
-    users.into_iter().zip(vague).filter(|(_, is_vague)| !is_vague).map(|(user, _)| user).collect()
+    let redundant: Vec<_> = users.iter().map(has_more_specific).collect();
+    users
+        .into_iter()
+        .zip(redundant)
+        .filter(|(_, is_redundant)| !is_redundant)
+        .map(|(user, _)| user)
+        .collect()
 }
 
 fn relation(tags: &Tags, users: &BTreeSet<User>) -> Relation {

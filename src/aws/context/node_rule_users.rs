@@ -139,25 +139,32 @@ impl NodeRuleUsers {
             .flat_map(|(_, users)| users.all())
     }
 
-    /// Returns the addresses from which this node rule's port is needed, each with who needs it.
-    pub fn on_port(&self, of: &NodeRule) -> impl Iterator<Item = (&Peer, &RuleUsers)> + use<'_> {
-        let port = port(&of.rule);
-        let peers = self.rules.get(&of.security_group).into_iter().flatten();
+    /// Returns the address sources from which some owner needs this node rule's port, each with
+    /// those owners.
+    pub fn on_port(
+        &self,
+        node_rule: &NodeRule,
+    ) -> impl Iterator<Item = (&Peer, &RuleUsers)> + use<'_> {
+        let port = port(&node_rule.rule);
+        let peers = self.rules.get(&node_rule.security_group).into_iter().flatten();
         let addresses = peers.filter(|(peer, _)| peer.security_group().is_none());
         addresses.filter_map(move |(peer, ports)| Some((peer, ports.get(&port)?)))
     }
 
-    /// Returns the owners whose source ranges this node rule would undo.
+    /// Returns the owners whose source ranges would no longer be enforced if this node rule
+    /// existed.
     pub fn undone_by(&self, node_rule: &NodeRule) -> impl Iterator<Item = &Owner> + use<'_> {
         let NodeRule { security_group, rule, .. } = node_rule;
         let covering = self.on_port(node_rule).filter(|(theirs, _)| theirs.covers(&rule.peer));
         let covering: Vec<&RuleUsers> = covering.map(|(_, users)| users).collect();
-        // Where all have the same ranges, a count spares each Service a look at all the others.
-        let share_one =
+        // If all owners have the same ranges, comparing counts saves each Service from checking all
+        // the others.
+        let all_share_a_rule =
             |all: &&Counts| covering.iter().any(|users| users.restricting.len() == all.len());
         let restricting = self.restricting.get(&(security_group.clone(), port(rule)));
-        let doubtful = restricting.filter(|all| !share_one(all)).into_iter().flat_map(Counts::keys);
-        doubtful.filter(move |owner| !covering.iter().any(|users| users.all.contains_key(owner)))
+        let candidates =
+            restricting.filter(|all| !all_share_a_rule(all)).into_iter().flat_map(Counts::keys);
+        candidates.filter(move |owner| !covering.iter().any(|users| users.all.contains_key(owner)))
     }
 }
 
@@ -207,12 +214,17 @@ mod tests {
         let (mut users, mut held) = (NodeRuleUsers::default(), Vec::new());
         for _ in 0..2000 {
             let (owner, new) = any();
-            let on_port =
-                || held.iter().filter(|(_, it): &&(Owner, NodeRule)| it.rule.from == new.rule.from);
-            let covered =
-                |who| on_port().any(|(by, it)| by == who && it.rule.peer.covers(&new.rule.peer));
-            let undone = on_port().filter(|(who, it)| it.restricts && !covered(who));
-            let undone: std::collections::BTreeSet<_> = undone.map(|(who, _)| who).collect();
+            let on_port = || {
+                held.iter()
+                    .filter(|(_, other): &&(Owner, NodeRule)| other.rule.from == new.rule.from)
+            };
+            let covered = |owner| {
+                on_port().any(|(other_owner, other)| {
+                    other_owner == owner && other.rule.peer.covers(&new.rule.peer)
+                })
+            };
+            let undone = on_port().filter(|(owner, other)| other.restricts && !covered(owner));
+            let undone: std::collections::BTreeSet<_> = undone.map(|(owner, _)| owner).collect();
             assert!(users.undone_by(&new).eq(undone), "{new:?} beside {held:?}");
 
             users.add(&owner, &new);

@@ -1,4 +1,4 @@
-//! ARNs of Elastic Load Balancing.
+//! Parses the ARNs of Elastic Load Balancing.
 
 use crate::{k8s::objects::Binding, ledger::Location, model::text_id};
 
@@ -7,10 +7,11 @@ text_id! {
     Arn
 }
 
+/// The kind of resource that an ARN of Elastic Load Balancing names.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ArnKind {
     NetworkLoadBalancer,
-    /// An Application, Gateway or Classic Load Balancer.
+    /// The ARN names an Application, Gateway or Classic Load Balancer.
     OtherLoadBalancer,
     Listener,
     TargetGroup,
@@ -33,9 +34,9 @@ impl Arn {
         Some(Location { account: self.account()?.to_owned(), region: self.region()?.to_owned() })
     }
 
-    /// What it names and that thing's name (for a listener, its load balancer's), unless it is
-    /// no well-formed ARN of Elastic Load Balancing.
-    fn subject(&self) -> Option<(ArnKind, &str)> {
+    /// Returns the resource's kind and name. For a listener, the name is its load balancer's. It
+    /// returns `None` unless this is a well-formed ARN of Elastic Load Balancing.
+    fn kind_and_name(&self) -> Option<(ArnKind, &str)> {
         if self.part(2)? != "elasticloadbalancing" {
             return None;
         }
@@ -53,12 +54,12 @@ impl Arn {
     }
 
     pub fn kind(&self) -> Option<ArnKind> {
-        self.subject().map(|(kind, _)| kind)
+        self.kind_and_name().map(|(kind, _)| kind)
     }
 
-    /// The resource's name, or the whole text where it has none.
+    /// Returns the resource's name, or the whole text if it has no name.
     pub fn name(&self) -> &str {
-        self.subject().map_or(self, |(_, name)| name)
+        self.kind_and_name().map_or(self, |(_, name)| name)
     }
 }
 
@@ -76,7 +77,7 @@ mod tests {
     use super::*;
 
     const NAME: &str = "[A-Za-z0-9]([A-Za-z0-9-]{0,30}[A-Za-z0-9])?";
-    /// Heavy in the characters that the parsers split at.
+    /// This pattern often gives the characters that the parsers split at.
     const NOISE: &str = "([:/-]|arn|net|[0-9]{1,6}|\\PC){0,16}";
 
     proptest! {

@@ -7,9 +7,13 @@ use crate::{
     model::Owner,
 };
 
+/// The steps and findings for one owner, before they become part of a plan.
 pub type Draft = engine::Draft<Call>;
+/// A builder that adds one step to a draft.
 pub type StepBuilder<'a> = engine::StepBuilder<'a, Call>;
+/// One step of a plan for AWS.
 pub type Step = engine::Step<Call>;
+/// A plan whose steps call AWS.
 pub type Plan = engine::Plan<Call>;
 
 /// What a step does in AWS.
@@ -41,8 +45,8 @@ impl Step {
     }
 }
 
-/// An event that a step can wait for. It gives the orders that no resource graph can express, and
-/// those between the steps of different Services.
+/// An event that a step can wait for. Barriers order steps in ways that a resource graph cannot
+/// express, and they order the steps of different Services.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Barrier {
     SecurityGroupCreated(SecurityGroupId),
@@ -54,7 +58,7 @@ pub enum Barrier {
     NodeRulesAuthorized(SecurityGroupId, Peer),
     /// Services have stopped using the rules for the peer that they no longer need.
     NodeRulesUnused(SecurityGroupId, Peer),
-    /// Those rules have been revoked.
+    /// The rules for the peer that no Service needs have been revoked.
     NodeRulesRevoked(SecurityGroupId, Peer),
     /// The Service's targets admit its load balancer's new security groups and subnets.
     TargetsReachable(Owner),

@@ -1,4 +1,5 @@
-//! One load balancer and all that it is made of, in enough detail for another tool to take it up.
+//! Describes one load balancer and all its parts, in enough detail for another tool to take it
+//! over.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,22 +9,23 @@ use super::{
 };
 use crate::model::Tags;
 
+/// A load balancer with its listeners, target groups, targets and security groups.
 #[derive(Debug, Clone)]
 pub struct LoadBalancerDetails {
     pub load_balancer: Described<LoadBalancer>,
-    /// Reserved capacity units.
+    /// This is the number of reserved capacity units.
     pub capacity: u32,
     pub listeners: BTreeMap<u16, Described<Listener>>,
-    /// Each TLS listener's SNI list, by its port.
+    /// This maps each TLS listener's port to its SNI list.
     pub certificates: BTreeMap<u16, BTreeSet<Arn>>,
-    /// Those that its listeners forward to.
+    /// These are the target groups that the listeners forward to.
     pub target_groups: BTreeMap<Arn, Described<TargetGroup>>,
-    /// By target group. Draining ones are left out.
+    /// This maps each target group to its targets. Draining targets are left out.
     pub targets: BTreeMap<Arn, Targets>,
     pub security_groups: BTreeMap<SecurityGroupId, SecurityGroup>,
 }
 
-/// A resource, with what takes further calls to read.
+/// A resource with its tags and attributes, which take further calls to read.
 #[derive(Debug, Clone)]
 pub struct Described<T> {
     pub resource: T,
@@ -36,12 +38,16 @@ impl<T> Described<T> {
         self.attributes.get(attribute).is_some_and(|value| value == "true")
     }
 
-    /// The attributes that someone has changed from these defaults.
+    /// Returns the attributes that someone has changed from these defaults.
     pub fn changed(&self, defaults: &Attributes) -> Attributes {
         let differs = |(key, value): &(&String, &String)| {
             defaults.get(*key).is_some_and(|default| default != *value)
         };
-        self.attributes.iter().filter(differs).map(|(k, v)| (k.clone(), v.clone())).collect()
+        self.attributes
+            .iter()
+            .filter(differs)
+            .map(|(key, value)| (key.clone(), value.clone()))
+            .collect()
     }
 }
 
@@ -50,16 +56,18 @@ impl LoadBalancerDetails {
         &self.load_balancer.resource.arn
     }
 
-    /// The listener's target group, unless it forwards to several.
+    /// Returns the listener's target group, unless it forwards to several.
     pub fn target_group_behind(&self, listener: &Listener) -> Option<&Described<TargetGroup>> {
         let mut target_groups = listener.settings.forward.keys();
-        target_groups
-            .next()
-            .filter(|_| target_groups.next().is_none())
-            .and_then(|arn| self.target_groups.get(arn))
+        let arn = target_groups.next()?;
+        if target_groups.next().is_some() {
+            return None;
+        }
+        self.target_groups.get(arn)
     }
 
-    /// The id and tags of the load balancer, and of each listener, target and security group.
+    /// Returns the id and tags of the load balancer, and of each listener, target group and
+    /// security group.
     pub fn parts(&self) -> impl Iterator<Item = (Taggable, &Tags)> {
         let listeners =
             self.listeners.values().map(|listener| (&listener.resource.arn, &listener.tags));
@@ -75,30 +83,51 @@ impl LoadBalancerDetails {
         }))
     }
 
-    /// Shows the effect of a write that relabels something. No other is part of a release.
+    /// Applies a write that changes tags or rule descriptions. Other writes are ignored, since a
+    /// release makes none.
     pub fn simulate(&mut self, write: &Write) {
         match write {
-            Write::AddTags { to, tags } => self.relabel(to, |now| now.extend(tags.clone())),
+            Write::AddTags { to, tags } => {
+                self.change_tags(to, |current| current.extend(tags.clone()))
+            }
             Write::RemoveTags { from, keys } => {
-                self.relabel(from, |now| now.retain(|key, _| !keys.contains(key)));
+                self.change_tags(from, |current| current.retain(|key, _| !keys.contains(key)));
             }
             Write::Redescribe { security_group, rules } => {
                 if let Some(security_group) = self.security_groups.get_mut(security_group) {
                     security_group.ingress.extend(rules.clone());
                 }
             }
-            _ => {}
+            Write::CreateLoadBalancer(_)
+            | Write::SetSubnets { .. }
+            | Write::SetSecurityGroups { .. }
+            | Write::SetAddressType { .. }
+            | Write::SetCapacity { .. }
+            | Write::CreateListener { .. }
+            | Write::ModifyListener { .. }
+            | Write::AddCertificate { .. }
+            | Write::RemoveCertificate { .. }
+            | Write::CreateTargetGroup { .. }
+            | Write::SetHealthCheck { .. }
+            | Write::Register { .. }
+            | Write::Deregister { .. }
+            | Write::SetAttributes { .. }
+            | Write::Delete(_)
+            | Write::CreateSecurityGroup { .. }
+            | Write::Authorize { .. }
+            | Write::Revoke { .. }
+            | Write::DeleteSecurityGroup(_) => {}
         }
     }
 
-    fn relabel(&mut self, part: &Taggable, change: impl FnOnce(&mut Tags)) {
+    fn change_tags(&mut self, part: &Taggable, change: impl FnOnce(&mut Tags)) {
         let tags = match part {
             Taggable::SecurityGroup(id) => {
                 self.security_groups.get_mut(id).map(|security_group| &mut security_group.tags)
             }
             Taggable::Elb(arn) if arn == self.arn() => Some(&mut self.load_balancer.tags),
             Taggable::Elb(arn) => {
-                match self.listeners.values_mut().find(|l| l.resource.arn == *arn) {
+                match self.listeners.values_mut().find(|listener| listener.resource.arn == *arn) {
                     Some(listener) => Some(&mut listener.tags),
                     None => {
                         self.target_groups.get_mut(arn).map(|target_group| &mut target_group.tags)

@@ -1,4 +1,4 @@
-//! The network around a load balancer.
+//! Defines the EC2 network resources that a load balancer depends on.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -22,10 +22,11 @@ use crate::{
 };
 text_id!(SubnetId);
 text_id! {
-    /// Of an Elastic IP.
+    /// The allocation id of an Elastic IP.
     AllocationId
 }
 
+/// A VPC with its address ranges.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Vpc {
@@ -33,7 +34,7 @@ pub struct Vpc {
     pub cidrs: Vec<IpNet>,
 }
 
-/// A load balancer cannot mix subnets of different kinds.
+/// The kind of zone that a subnet is in. A load balancer cannot mix subnets of different kinds.
 #[derive(
     Debug,
     Clone,
@@ -69,6 +70,7 @@ pub enum ZoneKind {
     Outpost,
 }
 
+/// A subnet, with the facts that decide whether a load balancer can use it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Subnet {
@@ -87,7 +89,7 @@ pub struct Subnet {
 }
 
 impl Subnet {
-    /// Returns its range of one address family, as the source of a rule.
+    /// Returns the subnet's range of one address family, as the source of a rule.
     pub fn as_peer(&self, family: Family) -> Option<Peer> {
         match family {
             Family::Ipv4 => self.cidr.map(|cidr| Peer::Cidr(cidr.into())),
@@ -100,6 +102,7 @@ impl Subnet {
     }
 }
 
+/// A security group with its tags and rules.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct SecurityGroup {
@@ -116,7 +119,7 @@ pub struct SecurityGroup {
     pub egress: Rules,
 }
 
-/// Rules with their descriptions. AWS tells rules apart without the description.
+/// Security group rules with their descriptions. AWS ignores descriptions when it compares rules.
 pub type Rules = BTreeMap<Rule, String>;
 
 /// An Elastic IP.
@@ -125,7 +128,7 @@ pub type Rules = BTreeMap<Rule, String>;
 pub struct Address {
     pub allocation: AllocationId,
     pub ip: Ipv4Addr,
-    /// The network interface or instance that has it.
+    /// This is the network interface or instance that the address is associated with.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub held_by: Option<String>,
 }
@@ -138,12 +141,12 @@ pub struct Interface {
     pub vpc: VpcId,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub instance: Option<InstanceId>,
-    /// Whether it is its instance's first, at which instance targets are reached.
+    /// This is true for an instance's first interface, at which instance targets are reached.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub primary: bool,
     #[serde(default)]
     pub addresses: Vec<IpAddr>,
-    /// Prefixes delegated to it, from which pods get their addresses.
+    /// These prefixes are delegated to the interface. Pods get their addresses from them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub prefixes: Vec<IpNet>,
     #[serde(rename = "groups")]
@@ -152,7 +155,8 @@ pub struct Interface {
 
 impl Interface {
     pub fn holds(&self, address: IpAddr) -> bool {
-        self.addresses.contains(&address) || self.prefixes.iter().any(|it| it.contains(&address))
+        self.addresses.contains(&address)
+            || self.prefixes.iter().any(|prefix| prefix.contains(&address))
     }
 }
 

@@ -1,4 +1,4 @@
-//! Load balancers, listeners, target groups and targets.
+//! Defines load balancers, listeners, target groups and targets.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -22,6 +22,7 @@ use crate::{
     },
 };
 
+/// The attributes of a load balancer, listener or target group, by key.
 pub type Attributes = BTreeMap<String, String>;
 
 /// A named `targetPort` gives a target group this port, which no target has.
@@ -31,6 +32,7 @@ pub const DELETION_PROTECTION: &str = "deletion_protection.enabled";
 pub const PROXY_PROTOCOL: &str = "proxy_protocol_v2.enabled";
 pub const PRESERVE_CLIENT_IP: &str = "preserve_client_ip.enabled";
 
+/// The IP address type of a load balancer.
 #[derive(
     Debug,
     Clone,
@@ -56,6 +58,7 @@ pub enum AddressType {
     Dualstack,
 }
 
+/// A setting that AWS spells `on` or `off`.
 #[derive(
     Debug,
     Clone,
@@ -81,6 +84,7 @@ pub enum Switch {
     Off,
 }
 
+/// The provisioning state that AWS reports for a load balancer.
 #[derive(
     Debug,
     Clone,
@@ -110,7 +114,8 @@ pub enum LoadBalancerState {
     Failed,
 }
 
-/// A load balancer of any type, since all types share one space of names. Its ARN tells which.
+/// A load balancer of any type, since a name must be unique across all types. Its ARN tells the
+/// type.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct LoadBalancer {
@@ -120,11 +125,11 @@ pub struct LoadBalancer {
     pub vpc: VpcId,
     pub state: LoadBalancerState,
     pub address_type: AddressType,
-    /// By Availability Zone.
+    /// The keys are the names of Availability Zones.
     pub zones: BTreeMap<String, Zone>,
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub security_groups: BTreeSet<SecurityGroupId>,
-    /// Whether inbound rules apply to PrivateLink traffic. Absent means on.
+    /// This says whether inbound rules apply to PrivateLink traffic. They do if this is absent.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub private_link_rules: Option<Switch>,
     #[serde(default, skip_serializing_if = "Not::not")]
@@ -148,25 +153,25 @@ impl LoadBalancer {
     }
 
     pub fn has_address(&self, address: IpAddr) -> bool {
-        self.addresses().any(|it| it == address)
+        self.addresses().any(|own| own == address)
     }
 }
 
-/// A load balancer's foothold in one Availability Zone.
+/// A load balancer's subnet and addresses in one Availability Zone.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Zone {
     pub subnet: SubnetId,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub allocation: Option<AllocationId>,
-    /// The allocation's address. Writes ignore it.
+    /// This is the address of the Elastic IP. Writes ignore it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub public_ip: Option<Ipv4Addr>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub private_ipv4: Option<Ipv4Addr>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ipv6: Option<Ipv6Addr>,
-    /// A /80, or in a write `auto_assigned`.
+    /// This is a /80 prefix. In a write it can also be `auto_assigned`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub source_nat_prefix: Option<String>,
 }
@@ -184,6 +189,7 @@ impl Zone {
     }
 }
 
+/// A listener on one port of a load balancer.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Listener {
     pub arn: Arn,
@@ -192,28 +198,30 @@ pub struct Listener {
     pub settings: ListenerSettings,
 }
 
-/// All that one call sets on a listener.
+/// The settings of a listener that one API call sets together.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ListenerSettings {
     pub protocol: Protocol,
-    /// Target groups and their weights. A lone group has weight 1.
+    /// This maps each target group to its weight. A single target group has weight 1.
     pub forward: BTreeMap<Arn, u16>,
     #[serde(default, skip_serializing_if = "Not::not")]
     pub sticky: bool,
-    /// Present exactly when the protocol is TLS.
+    /// This is present exactly when the protocol is TLS.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tls: Option<Tls>,
 }
 
+/// The default certificate and the policies of a TLS listener.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Tls {
-    /// The default certificate.
+    /// This is the default certificate.
     pub certificate: Arn,
     pub policy: String,
     pub alpn: Alpn,
 }
 
+/// The ALPN policy of a TLS listener.
 #[derive(
     Debug,
     Clone,
@@ -253,7 +261,7 @@ pub enum Alpn {
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TargetGroup {
     pub arn: Arn,
-    /// The load balancer whose listener forwards to it.
+    /// This is the load balancer whose listener forwards to the target group.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[serde(rename = "balancer")]
     pub load_balancer: Option<Arn>,
@@ -262,18 +270,19 @@ pub struct TargetGroup {
     pub health: HealthCheck,
 }
 
-/// What can never change about a target group.
+/// The settings of a target group that cannot change after it is created.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub struct TargetGroupShape {
     pub protocol: Protocol,
-    /// Only a default: each target is registered with its own port.
+    /// This is only a default, since each target is registered with its own port.
     pub port: u16,
     pub vpc: VpcId,
     pub target_type: TargetType,
     pub family: Family,
 }
 
+/// The protocol of a health check.
 #[derive(
     Debug,
     Clone,
@@ -300,10 +309,11 @@ pub enum HealthProtocol {
     Https,
 }
 
+/// The port that a health check goes to.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, SerializeDisplay, DeserializeFromStr, JsonSchema)]
 #[schemars(with = "String")]
 pub enum HealthPort {
-    /// Each target's own port.
+    /// The check goes to each target's own port.
     Traffic,
     Fixed(u16),
 }
@@ -329,12 +339,13 @@ impl FromStr for HealthPort {
     }
 }
 
+/// The health check settings of a target group.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct HealthCheck {
     pub protocol: HealthProtocol,
     pub port: HealthPort,
-    /// Absent for TCP, as are the success codes.
+    /// This is absent for TCP, as are the success codes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub path: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -345,6 +356,7 @@ pub struct HealthCheck {
     pub unhealthy_threshold: u16,
 }
 
+/// The health state that AWS reports for a target.
 #[derive(
     Debug,
     Clone,
@@ -369,17 +381,18 @@ pub enum Health {
     Initial,
     Healthy,
     Unhealthy,
-    /// Deregistered, and finishing its connections.
+    /// The target is deregistered and is finishing its connections.
     Draining,
-    /// Not probed: no listener uses its group, or its zone is not enabled.
+    /// AWS does not check the target, because no listener uses its target group or its zone is not
+    /// enabled.
     Unused,
     Unavailable,
 }
 
-/// A target group's members.
+/// The registered targets of a target group, with their health.
 pub type Targets = BTreeMap<Target, Health>;
 
-/// The attributes that AWS gives a new load balancer.
+/// Returns the attributes that AWS gives a new load balancer.
 pub fn default_load_balancer_attributes(scheme: Scheme) -> Attributes {
     attributes([
         ("access_logs.s3.enabled", "false"),
@@ -394,12 +407,12 @@ pub fn default_load_balancer_attributes(scheme: Scheme) -> Attributes {
     ])
 }
 
-/// The attributes that AWS gives a new listener.
+/// Returns the attributes that AWS gives a new listener.
 pub fn default_listener_attributes() -> Attributes {
     attributes([("tcp.idle_timeout.seconds", "350")])
 }
 
-/// The attributes that AWS gives a new target group.
+/// Returns the attributes that AWS gives a new target group.
 pub fn default_target_group_attributes(protocol: Protocol, target_type: TargetType) -> Attributes {
     let udp = protocol.carries_udp();
     attributes([

@@ -1,4 +1,4 @@
-//! AWS's resources as lbctl sees them, what a Service asks of them, and the writes that change them.
+//! Defines AWS's resources, what a Service asks of them, and the writes that change them.
 
 mod arn;
 mod call;

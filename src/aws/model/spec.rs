@@ -1,9 +1,9 @@
-//! What a Service asks of AWS, whichever dialect it was written in.
+//! Describes what a Service asks of AWS, whichever dialect it was written in.
 //!
-//! `None`, an empty list and an absent key all mean that the Service has no opinion.
+//! `None`, an empty list and an absent key all mean that the Service states no value.
 //!
-//! A saved plan holds a digest of the serialised intent. Renaming a field makes every saved plan stale,
-//! unless serde keeps the old name.
+//! A saved plan holds a digest of the serialised spec. Renaming a field makes every saved plan
+//! stale, unless serde keeps the old name.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -34,27 +34,29 @@ impl<T: Clone> Defaulted<T> {
     }
 }
 
+/// Everything that one Service asks of AWS.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Spec {
     pub dialect: Dialect,
-    /// `lbctl.io/load-balancer` or `lbctl.io/load-balancer-tags`.
+    /// This comes from `lbctl.io/load-balancer` or `lbctl.io/load-balancer-tags`.
     pub reference: Option<Reference>,
-    /// The name annotation.
+    /// This comes from the name annotation.
     pub name: Option<String>,
     pub on_delete: Option<OnDelete>,
     pub scheme: Defaulted<Scheme>,
     pub address_type: Defaulted<AddressType>,
     pub placement: Placement,
     pub attributes: Attributes,
-    /// Reserved capacity units. 0 asks for none.
+    /// This is the number of capacity units to reserve. A value of 0 asks for no reservation.
     pub capacity: Option<u32>,
-    /// The Service's own tags and the configured default ones. No key is a reserved one.
+    /// These are the Service's own tags and the configured default tags. No key is a reserved one.
     pub tags: Tags,
     pub security: Security,
-    /// By listener port.
+    /// This maps each listener's port to its spec.
     pub ports: BTreeMap<u16, ListenerSpec>,
 }
 
+/// The way in which a Service names an existing load balancer.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub enum Reference {
     Arn(Arn),
@@ -62,10 +64,11 @@ pub enum Reference {
     Tags(Tags),
 }
 
-/// Subnets and addresses. Lists keep the Service's order, since some pair by position.
+/// The subnets and addresses that a Service asks for. Lists keep the Service's order, since some
+/// are paired by position.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
 pub struct Placement {
-    /// Ids or `Name` tags.
+    /// Each subnet is given by its id or its `Name` tag.
     pub subnets: Vec<String>,
     pub eips: Vec<AllocationId>,
     pub private_ipv4: Vec<Ipv4Addr>,
@@ -75,43 +78,45 @@ pub struct Placement {
     pub load_balancer_ip: Option<IpAddr>,
 }
 
+/// The security groups and rules that a Service asks for.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Security {
     #[serde(rename = "groups")]
     pub security_groups: SecurityGroupsSpec,
-    /// Source ranges and prefix lists. Absent where anyone may connect.
+    /// These are the source ranges and prefix lists. This is absent if anyone may connect.
     pub sources: Option<BTreeSet<Peer>>,
-    /// Whether lbctl opens the nodes' and pods' groups to the load balancer.
+    /// This is true if lbctl writes rules that admit the load balancer to the security groups of
+    /// nodes and pods.
     pub node_rules: bool,
-    /// Whether a new load balancer also gets the cluster's backend group.
+    /// This is true if a new load balancer also gets the cluster's backend security group.
     #[serde(rename = "backend_group")]
     pub backend_security_group: bool,
-    /// Admit the ICMP messages of path MTU discovery.
+    /// This is true if the ICMP messages of path MTU discovery are admitted.
     pub path_mtu: bool,
     pub private_link_rules: Option<Switch>,
 }
 
-/// The load balancer's own security groups.
+/// The security groups that a Service asks for on its load balancer.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub enum SecurityGroupsSpec {
-    /// A new load balancer gets a frontend group of lbctl's.
+    /// A new load balancer gets a frontend security group that lbctl creates.
     Managed,
-    /// A new load balancer gets none, as the dialect or the configuration has it.
+    /// A new load balancer gets no security group, because of the dialect or the configuration.
     Without,
-    /// The Service says that it must have none.
+    /// The Service says that the load balancer must have no security group.
     Forbidden,
-    /// Ids or `Name` tags.
+    /// The Service names each security group by its id or its `Name` tag.
     Named(Vec<String>),
-    /// `lbctl.io/security-group-tags`.
+    /// The Service selects the security groups with `lbctl.io/security-group-tags`.
     Tagged(Tags),
 }
 
 impl SecurityGroupsSpec {
-    /// Whether the Service asks for this very group.
+    /// Returns whether the Service selects this security group by its id, `Name` tag or other tags.
     pub fn name(&self, security_group: &SecurityGroup) -> bool {
         match self {
-            Self::Named(names) => names.iter().any(|it| {
-                **it == *security_group.id || security_group.tags.get("Name") == Some(it)
+            Self::Named(names) => names.iter().any(|name| {
+                **name == *security_group.id || security_group.tags.get("Name") == Some(name)
             }),
             Self::Tagged(wanted) => tags::include(&security_group.tags, wanted),
             Self::Managed | Self::Without | Self::Forbidden => false,
@@ -119,38 +124,42 @@ impl SecurityGroupsSpec {
     }
 }
 
-/// One listener.
+/// What a Service asks of one listener.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct ListenerSpec {
     pub protocol: Protocol,
-    /// Present exactly when the protocol is TLS.
+    /// This is present exactly when the protocol is TLS.
     pub tls: Option<TlsSpec>,
     pub attributes: Attributes,
-    /// Never empty. Without weighted forwarding: the Service's own port, at weight 1.
+    /// This is never empty. Without weighted forwarding, it has only the Service's own port, at
+    /// weight 1.
     pub routes: Vec<Route>,
     pub sticky: bool,
 }
 
+/// The certificates and policies that a Service asks for on a TLS listener.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct TlsSpec {
     pub certificate: Arn,
-    /// The SNI list. LBC puts the default certificate on it too.
+    /// This is the SNI list. LBC puts the default certificate on it too.
     pub sni: BTreeSet<Arn>,
     pub policy: Defaulted<String>,
     pub alpn: Option<Alpn>,
 }
 
+/// One destination of a listener, with its weight.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct Route {
     pub to: Destination,
     pub weight: u16,
 }
 
+/// A target group that a listener forwards to.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub enum Destination {
-    /// A target group that lbctl feeds.
+    /// lbctl registers the targets of this target group.
     Backend(Box<TargetGroupSpec>),
-    /// Someone else's target group, which lbctl only forwards to.
+    /// This target group is someone else's, and lbctl only forwards to it.
     #[serde(rename = "Group")]
     TargetGroup(Arn),
 }
@@ -162,6 +171,7 @@ impl Destination {
 }
 
 impl ListenerSpec {
+    /// Returns the listener's target groups whose targets lbctl registers.
     pub fn backends(&self) -> impl Iterator<Item = &TargetGroupSpec> {
         self.routes.iter().filter_map(|route| match &route.to {
             Destination::Backend(backend) => Some(&**backend),
@@ -170,28 +180,31 @@ impl ListenerSpec {
     }
 }
 
-/// One target group.
+/// What a Service asks of one target group.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 pub struct TargetGroupSpec {
-    /// Its `target_type` is the stated one, or else the default.
+    /// The `target_type` in this is the stated one, or else the default.
     #[serde(rename = "feed")]
     pub target_source: TargetSource,
-    /// Without a stated type, an existing group of either type fits.
+    /// If this is false, an existing target group of either type fits.
     pub target_type_stated: bool,
     pub protocol: Protocol,
-    /// The nodePort, the numeric `targetPort`, or 1 for a named one. Absent for a nodePort that
-    /// is not allocated yet.
+    /// This is the nodePort, the numeric `targetPort`, or 1 for a named `targetPort`. It is absent
+    /// for a nodePort that is not allocated yet.
     pub port: Option<u16>,
     pub health: HealthCheckSpec,
-    /// For what the Service leaves open. Here the path and success codes are present even for TCP.
+    /// This supplies the values that the Service does not state. It has a path and success codes
+    /// even for TCP.
     pub default_health: HealthCheck,
-    /// Always holds `proxy_protocol_v2.enabled`. Values are spelled as AWS returns them.
+    /// This always has `proxy_protocol_v2.enabled`. Values are spelled as AWS returns them.
     pub attributes: Attributes,
-    /// Other clusters register targets too, so a take-over claims only this Service's.
+    /// This is true if other clusters register targets too. A take-over then claims only this
+    /// Service's targets.
     pub multi_cluster: bool,
 }
 
-/// What the Service states, and for `externalTrafficPolicy: Local` the protocol, port and path.
+/// The health check settings that a Service states. `externalTrafficPolicy: Local` also implies the
+/// protocol, port and path.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize)]
 pub struct HealthCheckSpec {
     pub protocol: Option<HealthProtocol>,
@@ -204,17 +217,19 @@ pub struct HealthCheckSpec {
     pub unhealthy_threshold: Option<u16>,
 }
 
-/// The targets that a feed yields.
+/// The targets that a target source selects.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Selection {
     pub wanted: BTreeMap<Target, Member>,
-    /// Known to be terminating or not ready, so there is no point in keeping them.
+    /// These targets are known to be terminating or not ready, so there is no point in keeping
+    /// them.
     pub leaving: BTreeSet<Target>,
 }
 
+/// What is known about a wanted target besides its host and port.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Member {
-    /// For a pod: its node's instance, where known.
+    /// This is the instance of a pod's node, if the target is a pod and the instance is known.
     pub instance: Option<InstanceId>,
     pub quic_server_id: Option<String>,
 }

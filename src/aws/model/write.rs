@@ -1,4 +1,4 @@
-//! Every change that lbctl can make in AWS, and every condition that it waits for.
+//! Lists every change that lbctl can make in AWS, and every condition that it waits for.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,7 +10,7 @@ use super::{
 };
 use crate::model::Tags;
 
-/// One API call, or several of one action where AWS limits a call's size.
+/// A change in AWS. It is one API call, or several of one action if AWS limits a call's size.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Write {
     CreateLoadBalancer(Box<NewLoadBalancer>),
@@ -28,7 +28,7 @@ pub enum Write {
         load_balancer: Arn,
         to: AddressType,
     },
-    /// 0 ends the reservation.
+    /// Reserves capacity. A value of 0 ends the reservation.
     SetCapacity {
         load_balancer: Arn,
         units: u32,
@@ -69,18 +69,19 @@ pub enum Write {
         target_group: Arn,
         targets: Vec<Registration>,
     },
-    /// Of a load balancer, listener or target group. Keys left out keep their values.
+    /// Sets attributes of a load balancer, listener or target group. Keys that are left out keep
+    /// their values.
     SetAttributes {
         of: Arn,
         attributes: Attributes,
     },
-    /// A load balancer, listener or target group.
+    /// Deletes a load balancer, listener or target group.
     Delete(Arn),
     AddTags {
         to: Taggable,
         tags: Tags,
     },
-    /// With no keys it does nothing: EC2 would take that to mean all.
+    /// Removes tags. With no keys it sends nothing, since EC2 would take that to mean all tags.
     RemoveTags {
         from: Taggable,
         keys: BTreeSet<String>,
@@ -100,7 +101,8 @@ pub enum Write {
         security_group: SecurityGroupId,
         rules: Rules,
     },
-    /// `relying_on` is for the caller: rules that it must see in place before it sends this.
+    /// Revokes ingress rules. The caller must see the rules of `relying_on` in place before it
+    /// sends this write.
     Revoke {
         security_group: SecurityGroupId,
         rules: Rules,
@@ -109,6 +111,7 @@ pub enum Write {
     DeleteSecurityGroup(SecurityGroupId),
 }
 
+/// The settings with which a load balancer is created.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NewLoadBalancer {
     pub name: String,
@@ -120,14 +123,16 @@ pub struct NewLoadBalancer {
     pub tags: Tags,
 }
 
+/// A target, with the other values that AWS needs to register or deregister it.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Registration {
     pub target: Target,
-    /// AWS wants the zone `all` for such an address.
+    /// This is true for an address outside the VPC, for which AWS wants the zone `all`.
     pub outside_vpc: bool,
     pub quic_server_id: Option<String>,
 }
 
+/// The id of a resource that can have tags. The variant tells which API sets them.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Taggable {
     Elb(Arn),
@@ -143,12 +148,13 @@ impl Taggable {
     }
 }
 
+/// A state in AWS that a step waits for.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Condition {
     /// The load balancer has been provisioned.
     Active(Arn),
     /// One of these targets passes its health check.
     Healthy { target_group: Arn, among: BTreeSet<Target> },
-    /// No target of the group is still draining.
+    /// No target of the target group is still draining.
     Drained(Arn),
 }

@@ -1,6 +1,6 @@
 //! Lists the fields that a write sets, so that a plan can show those that no Service asked for too.
 //!
-//! Each function takes its input apart in full. A new field therefore does not compile until it is
+//! Each function destructures its input in full. A new field therefore does not compile until it is
 //! listed here.
 
 use std::{collections::BTreeMap, fmt::Display};
@@ -12,7 +12,7 @@ use crate::{
     model::{Change, Field, FieldKind, Tags, join},
 };
 
-/// Fields with their values.
+/// A list of fields with their values.
 pub type Fields = Vec<(Field, String)>;
 
 fn setting(name: &str, value: impl Display) -> (Field, String) {
@@ -23,7 +23,8 @@ fn of_tags(tags: &Tags) -> impl Iterator<Item = (Field, String)> {
     tags.iter().map(|(key, value)| (Field::new(FieldKind::Tag, key), value.clone()))
 }
 
-/// The step shows the name, the subnets and the security groups itself.
+/// Returns the fields of a new load balancer. The step shows the name, the subnets and the security
+/// groups itself.
 pub fn of_new_load_balancer(new: &NewLoadBalancer) -> Fields {
     let NewLoadBalancer {
         name: _,
@@ -41,7 +42,8 @@ pub fn of_new_load_balancer(new: &NewLoadBalancer) -> Fields {
     fields
 }
 
-/// The step shows each subnet with its IPv4 address itself.
+/// Returns the IPv6 addresses and source NAT prefixes of the zones. The step shows each subnet with
+/// its IPv4 address itself.
 pub fn of_zones(zones: &BTreeMap<String, Zone>) -> Fields {
     let (mut addresses, mut prefixes) = (Vec::new(), Vec::new());
     for zone in zones.values() {
@@ -61,7 +63,8 @@ pub fn of_zones(zones: &BTreeMap<String, Zone>) -> Fields {
     stated.map(|(name, list)| setting(name, join(list))).collect()
 }
 
-/// The step shows the health check's protocol, port, path and interval itself, on one line.
+/// Returns the fields of a new target group. The step shows the health check's protocol, port, path
+/// and interval itself, on one line.
 pub fn of_new_target_group(shape: &TargetGroupShape, health: &HealthCheck, tags: &Tags) -> Fields {
     let TargetGroupShape { protocol, port, vpc, target_type, family } = shape;
     let mut fields = of_health_check(health);
@@ -108,7 +111,8 @@ pub fn of_new_listener(settings: &ListenerSettings, tags: &Tags) -> Fields {
     of_listener(settings).into_iter().chain(of_tags(tags)).collect()
 }
 
-/// The step shows the target groups itself, since a new one has a name and no ARN yet.
+/// Returns the fields of a listener. The step shows the target groups itself, since a new one has a
+/// name and no ARN yet.
 pub fn of_listener(settings: &ListenerSettings) -> Fields {
     let ListenerSettings { forward: _, protocol, sticky, tls } = settings;
     let mut fields = vec![setting("protocol", protocol)];

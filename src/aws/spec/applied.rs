@@ -12,7 +12,7 @@ use crate::{
 pub enum Difference {
     None,
     Targets,
-    /// Its attributes differ, and its targets may.
+    /// The attributes differ. The targets may differ too.
     Attributes,
     /// Something else differs, or the record does not tell.
     Other,
@@ -26,7 +26,7 @@ pub fn applied_digest(spec: &Spec) -> AppliedDigest {
         attributes.push(std::mem::take(&mut listener.attributes));
         for route in &mut listener.routes {
             let Destination::Backend(target_group) = &mut route.to else { continue };
-            // These two attributes decide on rules and blockers, so they stay in the shape.
+            // These two attributes affect rules and blockers, so they stay in the `shape` digest.
             let is_plain =
                 |key: &String, _: &mut String| key != PRESERVE_CLIENT_IP && key != PROXY_PROTOCOL;
             attributes.push(target_group.attributes.extract_if(.., is_plain).collect());
@@ -35,7 +35,8 @@ pub fn applied_digest(spec: &Spec) -> AppliedDigest {
     AppliedDigest { shape: digest(&shape), attributes: digest(&attributes) }
 }
 
-/// `spec` is absent if the Service cannot be read.
+/// Compares a Service with what its record says was last applied in full. `spec` is absent if the
+/// Service cannot be read.
 pub fn difference(
     id: &ServiceId,
     spec: Option<&Spec>,

@@ -1,4 +1,4 @@
-//! From Kubernetes objects to intent: dialects, annotations and targets.
+//! Turns Kubernetes objects into a spec and a set of targets.
 
 mod annotations;
 mod applied;

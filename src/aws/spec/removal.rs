@@ -14,8 +14,9 @@ const PROTECTIVE: [Declaration; 3] =
 
 /// Returns whether a Service that is being removed asks to keep its load balancer.
 ///
-/// The rest of the Service need not be readable. A protective annotation whose value cannot be
-/// read, or whose key is misspelled, gives a blocker: its author may have meant to keep something.
+/// The rest of the Service need not be readable. A protective annotation gives a blocker if its
+/// value cannot be read or its key is misspelled, since its author may have meant to keep
+/// something.
 pub fn retains(service: &Service, objects: &Objects) -> Result<bool, Finding> {
     let own = service.annotations.iter().filter(|(key, _)| key.to_lowercase().contains("lbctl"));
     for (key, value) in own {
@@ -40,7 +41,7 @@ fn is_protective(declared: &Declaration) -> bool {
     PROTECTIVE.iter().any(|known| (known.prefix, known.name) == (declared.prefix, declared.name))
 }
 
-/// Returns the blocker for an annotation that bears on a removal and cannot be read.
+/// Returns the blocker for an annotation that affects a removal and cannot be read.
 pub fn unreadable_at_removal(
     service: &Service,
     objects: &Objects,

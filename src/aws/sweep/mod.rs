@@ -1,7 +1,8 @@
-//! `lbctl sweep`: what is left of Services and clusters that are gone, told from tags alone.
+//! Plans `lbctl sweep`, which deletes what is left of Services and clusters that are gone. It finds
+//! those resources from their tags alone.
 //!
-//! Tags do not say whose a target is. So a target group that may have a healthy one is taken to
-//! be serving somebody, and stays, with all that it needs.
+//! Tags do not say who owns a target. A target group that may have a healthy target is therefore
+//! taken to be serving somebody. It stays, with all that it needs.
 
 mod load_balancers;
 mod security_groups;
@@ -30,19 +31,21 @@ use crate::{
     },
 };
 
-/// Whose resources are left over.
+/// The owners whose resources are left over.
 pub enum Gone {
     Cluster,
-    /// Every Service but these, as far as one of these ledgers managed it.
+    /// Every Service that is not in `present` is gone, if one of `ledgers` managed it.
     Services {
         present: BTreeSet<ServiceId>,
         ledgers: BTreeSet<LedgerId>,
     },
 }
 
+/// The inputs from which a sweep is planned.
 pub struct Sweep<'a> {
     pub config: &'a Config,
-    /// What is in here has a user, or is destroyed by its record.
+    /// A resource in these records is not swept. It either has a user or is destroyed through its
+    /// record.
     pub records: &'a Records,
     pub gone: &'a Gone,
     pub even_if_serving: bool,
@@ -69,7 +72,7 @@ impl Sweep<'_> {
             observed,
             id_index: self.records.by_id(),
             drafts: BTreeMap::new(),
-            doomed: BTreeSet::new(),
+            deleted: BTreeSet::new(),
         };
         sweeper.load_balancers();
         observed.require_complete()?;
@@ -87,12 +90,14 @@ impl Sweep<'_> {
         }
     }
 
-    /// Only its name tells a cluster that is gone, and a namesake may live in another VPC.
-    fn looks_in(&self, vpc: &VpcId) -> bool {
-        !matches!(self.gone, Gone::Cluster) || self.config.vpc.as_ref().is_none_or(|it| it == vpc)
+    /// Returns whether the sweep covers the VPC. A cluster that is gone is known only by its name,
+    /// and another VPC may have a cluster of the same name.
+    fn covers_vpc(&self, vpc: &VpcId) -> bool {
+        !matches!(self.gone, Gone::Cluster)
+            || self.config.vpc.as_ref().is_none_or(|configured| configured == vpc)
     }
 
-    fn answers_for(&self, ledger: &LedgerId) -> bool {
+    fn covers_ledger(&self, ledger: &LedgerId) -> bool {
         match self.gone {
             Gone::Cluster => true,
             Gone::Services { ledgers, .. } => ledgers.contains(ledger),
@@ -100,11 +105,11 @@ impl Sweep<'_> {
     }
 }
 
-/// A resource that lbctl created for a holder that no longer needs it.
+/// A resource that lbctl created for an owner that no longer needs it.
 struct UnusedResource {
     owner: Owner,
     resource: Resource,
-    /// Its holder left it behind because others were using it.
+    /// This is true if its owner left it behind because others were using it.
     is_orphan: bool,
 }
 
@@ -113,12 +118,13 @@ struct Sweeper<'a> {
     observed: &'a Observed,
     id_index: IdIndex<'a>,
     drafts: BTreeMap<Owner, Draft>,
-    /// The ids of what the steps so far delete.
-    doomed: BTreeSet<String>,
+    /// These are the ids of the resources that the steps so far delete.
+    deleted: BTreeSet<String>,
 }
 
 impl Sweeper<'_> {
-    /// What is left over but not lbctl's to delete is reported here, and gives `None`.
+    /// Returns the resource if it is left over and lbctl may delete it. One that is left over but
+    /// must stay is reported here.
     fn leftover(
         &mut self,
         kind: Kind,
@@ -127,37 +133,38 @@ impl Sweeper<'_> {
         tags: &Tags,
     ) -> Option<UnusedResource> {
         let config = self.sweep.config;
-        let mark = OwnerTags::from_tags(tags);
-        let (cluster, owner) = match &mark {
-            Some(mark) => (&*mark.cluster, mark.owner.clone()),
-            None => tags::controller_assignment(tags).map(|(it, to)| (it, Owner::from(&to)))?,
+        let owner_tags = OwnerTags::from_tags(tags);
+        let (cluster, owner) = match &owner_tags {
+            Some(owner_tags) => (&*owner_tags.cluster, owner_tags.owner.clone()),
+            None => tags::controller_assignment(tags)
+                .map(|(cluster, service)| (cluster, Owner::from(&service)))?,
         };
         let is_orphan = tags.contains_key(tags::ORPHANED);
-        let is_left = is_orphan || self.sweep.is_gone(&owner);
-        if !config.is_cluster(cluster) || !is_left || !self.id_index.of(id).is_empty() {
+        let is_left_over = is_orphan || self.sweep.is_gone(&owner);
+        if !config.is_cluster(cluster) || !is_left_over || !self.id_index.of(id).is_empty() {
             return None;
         }
         let maker = observe::maker(id, tags, &Makers::new(), config);
-        let left = UnusedResource {
+        let unused = UnusedResource {
             owner,
             resource: Resource::existing(kind, name, id, maker),
             is_orphan,
         };
         let is_retained =
-            tags.get(&tags::kubernetes_cluster(cluster)).is_some_and(|it| it == tags::SHARED);
+            tags.get(&tags::kubernetes_cluster(cluster)).is_some_and(|value| value == tags::SHARED);
         let by_hand = || "delete it by hand, or adopt it for a new Service".to_owned();
-        let (code, why, remedy) = match mark {
+        let (code, why, remedy) = match owner_tags {
             None => {
                 (Code::OtherController, "its tags are another controller's".to_owned(), by_hand())
             }
             Some(_) if tags.contains_key(tags::ADOPTED) => {
                 (Code::InUse, "lbctl only adopted it".to_owned(), by_hand())
             }
-            Some(_) if is_orphan => return Some(left),
+            Some(_) if is_orphan => return Some(unused),
             Some(_) if is_retained => {
                 (Code::InUse, "its Service asked to retain it".to_owned(), by_hand())
             }
-            Some(OwnerTags { ledger, .. }) if !self.sweep.answers_for(&ledger) => {
+            Some(OwnerTags { ledger, .. }) if !self.sweep.covers_ledger(&ledger) => {
                 let why = format!("ledger {ledger} manages it, perhaps for a Service in a file");
                 (
                     Code::OtherLedger,
@@ -165,34 +172,35 @@ impl Sweeper<'_> {
                     format!("if that ledger is lost, pass --lost-ledger {ledger}"),
                 )
             }
-            Some(_) => return Some(left),
+            Some(_) => return Some(unused),
         };
-        // A listener goes with its load balancer, which is reported.
+        // A listener is not reported, since its load balancer is.
         if kind != Kind::Listener {
-            self.spare(&left, code, &why, &remedy);
+            self.report_kept(&unused, code, &why, &remedy);
         }
         None
     }
 
-    fn spare(&mut self, left: &UnusedResource, code: Code, why: &str, remedy: &str) {
+    /// Reports that a resource is left over but stays.
+    fn report_kept(&mut self, unused: &UnusedResource, code: Code, why: &str, remedy: &str) {
         let message = format!("it is left over, and stays: {why}");
-        self.draft(&left.owner).report(Finding::warning(code, &left.resource, message, remedy));
+        self.draft(&unused.owner).report(Finding::warning(code, &unused.resource, message, remedy));
     }
 
     fn draft(&mut self, owner: &Owner) -> &mut Draft {
         self.drafts.entry(owner.clone()).or_insert_with(|| Draft::new(owner.clone()))
     }
 
-    /// Starts the step that deletes it.
-    fn delete(&mut self, left: &UnusedResource) -> StepBuilder<'_> {
+    /// Starts the step that deletes the resource.
+    fn delete(&mut self, unused: &UnusedResource) -> StepBuilder<'_> {
         let reason = match self.sweep.gone {
-            _ if left.is_orphan => "its last user has left",
+            _ if unused.is_orphan => "its last user has left",
             Gone::Cluster => "its cluster is gone",
             Gone::Services { .. } => "its Service is gone",
         };
-        self.doomed.extend(left.resource.id.clone());
-        // A deleted load balancer holds on to what it used for a while.
+        self.deleted.extend(unused.resource.id.clone());
+        // For a while after a load balancer is deleted, AWS still counts its resources as in use.
         let timeout = Timeout::FailAfter { seconds: self.sweep.config.timeouts.provision };
-        self.draft(&left.owner).step(Verb::Delete, &left.resource, reason).timeout(timeout)
+        self.draft(&unused.owner).step(Verb::Delete, &unused.resource, reason).timeout(timeout)
     }
 }

@@ -1,4 +1,4 @@
-//! Sweeps security groups, and lbctl's rules in other people's.
+//! Sweeps security groups, and lbctl's rules in other people's security groups.
 
 use std::collections::HashMap;
 
@@ -11,41 +11,48 @@ use crate::{
     model::{Change, Code, Field, FieldKind, Kind, Owner, Resource, tags::OwnerTags},
 };
 
-/// A rule, and the group that it is in.
-type Naming<'a> = (&'a SecurityGroupId, &'a Rule);
+/// A rule that names another security group, with the security group that the rule is in.
+type ReferencingRule<'a> = (&'a SecurityGroupId, &'a Rule);
 
 impl<'a> Sweeper<'a> {
     pub(super) fn security_groups(&mut self) {
-        let mut here = self.observed.all_security_groups();
-        let named = self.named_by_others(&here);
-        here.retain(|security_group| self.sweep.looks_in(&security_group.vpc));
-        for security_group in &here {
-            if let Some(left) = self.leftover(
+        let mut security_groups = self.observed.all_security_groups();
+        let named = self.named_by_others(&security_groups);
+        security_groups.retain(|security_group| self.sweep.covers_vpc(&security_group.vpc));
+        for security_group in &security_groups {
+            if let Some(unused) = self.leftover(
                 Kind::SecurityGroup,
                 &security_group.id,
                 &security_group.id,
                 &security_group.tags,
             ) {
-                self.security_group(security_group, &left, named.get(&security_group.id).copied());
+                self.security_group(
+                    security_group,
+                    &unused,
+                    named.get(&security_group.id).copied(),
+                );
             }
         }
-        for security_group in here {
-            if !self.doomed.contains(&*security_group.id) {
+        for security_group in security_groups {
+            if !self.deleted.contains(&*security_group.id) {
                 self.rules(security_group);
             }
         }
     }
 
-    /// For each group that someone else's rule in another group names, the first such rule.
+    /// Maps each security group to the first rule that names it from another security group. Rules
+    /// that lbctl wrote for this cluster do not count.
     fn named_by_others(
         &self,
         all: &[&'a SecurityGroup],
-    ) -> HashMap<&'a SecurityGroupId, Naming<'a>> {
+    ) -> HashMap<&'a SecurityGroupId, ReferencingRule<'a>> {
         let mut named = HashMap::new();
         for security_group in all {
             for (rule, description) in security_group.ingress.iter().chain(&security_group.egress) {
                 let peer = rule.peer.security_group().filter(|peer| **peer != security_group.id);
-                if let Some(peer) = peer.filter(|_| self.mark(description).is_none()) {
+                if let Some(peer) = peer
+                    && self.owner_tags(description).is_none()
+                {
                     named.entry(peer).or_insert((&security_group.id, rule));
                 }
             }
@@ -56,26 +63,27 @@ impl<'a> Sweeper<'a> {
     fn security_group(
         &mut self,
         security_group: &SecurityGroup,
-        left: &UnusedResource,
-        named: Option<Naming<'_>>,
+        unused: &UnusedResource,
+        named: Option<ReferencingRule<'_>>,
     ) {
-        if let Some(load_balancer) = self.staying_with(&security_group.id).first() {
+        if let Some(load_balancer) = self.remaining_load_balancers_with(&security_group.id).first()
+        {
             let why = format!("load balancer {} has it", load_balancer.arn.name());
-            self.spare(left, Code::InUse, &why, "sweep again once that has gone");
+            self.report_kept(unused, Code::InUse, &why, "sweep again once that has gone");
         } else if let Some(instance) = self
             .observed
             .interfaces_in(&security_group.id)
             .iter()
-            .find_map(|it| it.instance.as_ref())
+            .find_map(|interface| interface.instance.as_ref())
         {
             // AWS would refuse the delete, but only after the rules that name it were revoked.
             let why = format!("instance {instance} has it");
-            self.spare(left, Code::InUse, &why, "take it off that instance");
+            self.report_kept(unused, Code::InUse, &why, "take it off that instance");
         } else if let Some((other, rule)) = named {
             let why = format!("someone else's rule in {other} names it: {rule}");
-            self.spare(left, Code::InUse, &why, "remove that rule");
+            self.report_kept(unused, Code::InUse, &why, "remove that rule");
         } else {
-            let step = self.delete(left).awaits([
+            let step = self.delete(unused).awaits([
                 Barrier::SecurityGroupDetached(security_group.id.clone()),
                 Barrier::SecurityGroupUnreferenced(security_group.id.clone()),
             ]);
@@ -83,33 +91,40 @@ impl<'a> Sweeper<'a> {
         }
     }
 
-    fn staying_with(&self, security_group: &SecurityGroupId) -> Vec<&'a LoadBalancer> {
-        let with = self.observed.load_balancers_with(security_group).into_iter();
-        with.filter(|it| !self.doomed.contains(&*it.arn)).collect()
+    fn remaining_load_balancers_with(
+        &self,
+        security_group: &SecurityGroupId,
+    ) -> Vec<&'a LoadBalancer> {
+        let load_balancers = self.observed.load_balancers_with(security_group).into_iter();
+        load_balancers.filter(|load_balancer| !self.deleted.contains(&*load_balancer.arn)).collect()
     }
 
-    /// Of a rule that lbctl wrote for this cluster.
-    fn mark(&self, description: &str) -> Option<OwnerTags> {
+    /// Returns the ownership tags in a rule's description, if lbctl wrote the rule for this
+    /// cluster.
+    fn owner_tags(&self, description: &str) -> Option<OwnerTags> {
         OwnerTags::from_description(description)
-            .filter(|it| self.sweep.config.is_cluster(&it.cluster))
+            .filter(|owner_tags| self.sweep.config.is_cluster(&owner_tags.cluster))
     }
 
     fn rules(&mut self, security_group: &SecurityGroup) {
         for (rule, description) in &security_group.ingress {
-            let Some(mark) = self.mark(description) else { continue };
-            let peer = rule.peer.security_group().filter(|id| self.doomed.contains(&***id));
-            if peer.is_none() && !self.is_idle(security_group, rule, &mark) {
+            let Some(owner_tags) = self.owner_tags(description) else { continue };
+            let peer = rule.peer.security_group().filter(|id| self.deleted.contains(&***id));
+            if peer.is_none() && !self.is_rule_unused(security_group, rule, &owner_tags) {
                 continue;
             }
             let rules = Rules::from([(rule.clone(), description.clone())]);
-            let of = Resource::existing(
+            let resource = Resource::existing(
                 Kind::SecurityGroup,
                 &security_group.id,
                 &security_group.id,
                 None,
             );
-            let step =
-                self.draft(&mark.owner).step(Verb::Update, &of, "nothing needs the rule any more");
+            let step = self.draft(&owner_tags.owner).step(
+                Verb::Update,
+                &resource,
+                "nothing needs the rule any more",
+            );
             step.changes([Change::removing(Field::new(FieldKind::Rule, rule), "")])
                 .awaits(peer.cloned().map(Barrier::SecurityGroupDetached))
                 .completes(peer.cloned().map(Barrier::SecurityGroupUnreferenced))
@@ -122,22 +137,27 @@ impl<'a> Sweeper<'a> {
         }
     }
 
-    /// Whether its holder is gone, and nothing that stays can be relying on it.
-    fn is_idle(&self, security_group: &SecurityGroup, rule: &Rule, mark: &OwnerTags) -> bool {
-        if !self.sweep.is_gone(&mark.owner) || !self.sweep.answers_for(&mark.ledger) {
+    /// Returns whether the rule's owner is gone, and nothing that stays can be relying on the rule.
+    fn is_rule_unused(
+        &self,
+        security_group: &SecurityGroup,
+        rule: &Rule,
+        owner_tags: &OwnerTags,
+    ) -> bool {
+        if !self.sweep.is_gone(&owner_tags.owner) || !self.sweep.covers_ledger(&owner_tags.ledger) {
             return false;
         }
-        if mark.owner == Owner::Cluster {
+        if owner_tags.owner == Owner::Cluster {
             return self.sweep.even_if_serving
                 || self.observed.interfaces_in(&security_group.id).is_empty();
         }
-        let load_balancers = self.staying_with(&security_group.id);
+        let load_balancers = self.remaining_load_balancers_with(&security_group.id);
         let listeners = load_balancers
             .iter()
             .flat_map(|load_balancer| self.observed.listeners(&load_balancer.arn));
-        let mut staying = listeners.filter(|listener| !self.doomed.contains(&*listener.arn));
+        let mut staying = listeners.filter(|listener| !self.deleted.contains(&*listener.arn));
         // The ICMP rules for path MTU discovery serve every port.
         let has_ports = matches!(rule.protocol, IpProtocol::Tcp | IpProtocol::Udp);
-        !staying.any(|it| !has_ports || (rule.from..=rule.to).contains(&it.port.into()))
+        !staying.any(|listener| !has_ports || (rule.from..=rule.to).contains(&listener.port.into()))
     }
 }

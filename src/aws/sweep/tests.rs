@@ -24,9 +24,9 @@ subnets.subnet-a = { vpc = "vpc-1", zone = "eu-west-1a", cidr = "10.0.1.0/24" }
 "#;
 const TAGS: &str =
     r#""lbctl.io/cluster" = "prod", "lbctl.io/service" = "shop/web", "lbctl.io/ledger" = "l""#;
-const MARK: &str = "lbctl.io/cluster=prod,lbctl.io/ledger=l,lbctl.io/service=shop/web";
+const RULE_DESCRIPTION: &str = "lbctl.io/cluster=prod,lbctl.io/ledger=l,lbctl.io/service=shop/web";
 
-/// What lbctl made for shop/web, with these further tags on the load balancer.
+/// Returns what lbctl created for shop/web, with these further tags on the load balancer.
 fn made(more: &str) -> String {
     format!(
         r#"
@@ -34,9 +34,9 @@ fn made(more: &str) -> String {
 name = "front"
 vpc = "vpc-1"
 tags = {{ {TAGS} }}
-ingress."tcp 80 0.0.0.0/0" = "{MARK}"
-ingress."tcp 81 0.0.0.0/0" = "{MARK}"
-ingress."icmp 3/4 0.0.0.0/0" = "{MARK}"
+ingress."tcp 80 0.0.0.0/0" = "{RULE_DESCRIPTION}"
+ingress."tcp 81 0.0.0.0/0" = "{RULE_DESCRIPTION}"
+ingress."icmp 3/4 0.0.0.0/0" = "{RULE_DESCRIPTION}"
 
 [target-groups.web]
 protocol = "TCP"
@@ -56,7 +56,7 @@ listeners.80 = {{ protocol = "TCP", forward.web = 1, tags = {{ {TAGS} }} }}
     )
 }
 
-/// What sweeping the cluster `prod` would delete, and which rules it would revoke.
+/// Returns what sweeping the cluster `prod` would delete, and which rules it would revoke.
 async fn swept(inventory: &str, vpc: Option<&str>) -> Vec<String> {
     let inventory =
         Inventory::parse(&format!("{NETWORK}{inventory}"), Path::new("estate")).unwrap();
@@ -69,11 +69,11 @@ async fn swept(inventory: &str, vpc: Option<&str>) -> Vec<String> {
         observe::observe(&cloud, &config, |observed| sweep.drafts(observed)).await.unwrap();
     let scope =
         Scope { account: None, region: None, cluster: "prod".into(), ledger: records.ledger };
-    let deed = |step: &Step| match step.changes.first() {
+    let summary = |step: &Step| match step.changes.first() {
         Some(change) => change.field.to_string(),
         None => step.resource.to_string(),
     };
-    Plan::assemble(scope, drafts).steps.iter().map(deed).collect()
+    Plan::assemble(scope, drafts).steps.iter().map(summary).collect()
 }
 
 const ALL: [&str; 4] =
@@ -93,16 +93,16 @@ async fn a_retained_load_balancer_keeps_its_path_mtu_rule() {
 }
 
 #[tokio::test]
-async fn a_group_that_an_instance_has_stays() {
+async fn a_security_group_that_an_instance_has_stays() {
     let interface = r#"
 [interfaces.eni-a]
 vpc = "vpc-1"
 instance = "i-0a"
 groups = ["sg-front"]
 "#;
-    let action_log = swept(&(made("") + interface), None).await;
-    assert_eq!(action_log[..3], ALL[..3]);
-    assert!(!action_log.iter().any(|deed| deed == ALL[3]), "{action_log:?}");
+    let steps = swept(&(made("") + interface), None).await;
+    assert_eq!(steps[..3], ALL[..3]);
+    assert!(!steps.iter().any(|summary| summary == ALL[3]), "{steps:?}");
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! The JSON of weighted forwarding.
+//! Parses the JSON annotation that asks for weighted forwarding.
 
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use serde::Deserialize;
@@ -10,9 +10,10 @@ use crate::{
 };
 
 const MAX_WEIGHT: u16 = 999;
-/// A listener forwards to five groups at most, and one is the Service's own.
+/// A listener forwards to five target groups at most, and one is the Service's own.
 const MAX_OTHERS: usize = 4;
 
+/// A listener's weighted forwarding, as an `actions` annotation states it.
 #[derive(Debug)]
 pub struct Action {
     pub own_weight: u16,
@@ -20,10 +21,11 @@ pub struct Action {
     pub sticky: bool,
 }
 
+/// A destination of weighted forwarding other than the Service's own target group.
 #[derive(Debug, PartialEq)]
 pub enum ForwardTarget {
     TargetGroup(Arn),
-    /// In the same namespace. The port is a number or a name.
+    /// The Service is in the same namespace. The port is a number or a name.
     Service {
         name: String,
         port: String,
@@ -89,24 +91,24 @@ impl Written {
         if !(1..=MAX_OTHERS).contains(&count) {
             return Err(format!("targetGroups takes 1 to {MAX_OTHERS} entries"));
         }
-        let weigh = |weight| match weight {
+        let check_weight = |weight| match weight {
             Some(weight @ ..=MAX_WEIGHT) => Ok(weight),
             None if count == 1 => Ok(1),
             _ => Err(format!("baseServiceWeight and each weight take 0 to {MAX_WEIGHT}")),
         };
         let mut others = Vec::new();
         for entry in forward.target_groups {
-            let (weight, recipient) = (weigh(entry.weight)?, entry.recipient()?);
-            others.push((recipient, weight));
+            let (weight, destination) = (check_weight(entry.weight)?, entry.destination()?);
+            others.push((destination, weight));
         }
         let sticky = forward.target_group_stickiness_config.and_then(|config| config.enabled);
-        let own_weight = weigh(forward.base_service_weight)?;
+        let own_weight = check_weight(forward.base_service_weight)?;
         Ok(Action { own_weight, others, sticky: sticky.unwrap_or(false) })
     }
 }
 
 impl Entry {
-    fn recipient(self) -> Result<ForwardTarget, &'static str> {
+    fn destination(self) -> Result<ForwardTarget, &'static str> {
         match (self.arn, self.service_name, self.service_port) {
             (Some(arn), None, None) if arn.kind() == Some(ArnKind::TargetGroup) => {
                 Ok(ForwardTarget::TargetGroup(arn))

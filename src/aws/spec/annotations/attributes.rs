@@ -1,4 +1,5 @@
-//! Attributes of load balancers, listeners and target groups, spelled as AWS returns them.
+//! Parses the attributes of load balancers, listeners and target groups, and spells their values as
+//! AWS returns them.
 
 use std::{marker::PhantomData, ops::RangeInclusive};
 
@@ -17,8 +18,11 @@ pub trait HasAttributes {
     fn defaults() -> Attributes;
 }
 
+/// Selects the attributes of a load balancer.
 pub struct OfLoadBalancer;
+/// Selects the attributes of a listener.
 pub struct OfListener;
+/// Selects the attributes of a target group.
 pub struct OfTargetGroup;
 
 impl HasAttributes for OfLoadBalancer {
@@ -39,8 +43,10 @@ impl HasAttributes for OfTargetGroup {
     }
 }
 
-/// A key that is unknown, and not close to a known one, is left for AWS to judge, since AWS
-/// keeps adding them. An empty value is no opinion, unless it is also the default.
+/// The form of an annotation that sets the attributes of one kind of resource.
+///
+/// AWS keeps adding attributes, so an unknown key is passed on unless it is close to a known one.
+/// An empty value leaves the attribute unmanaged, unless the default is empty too.
 pub struct Settings<B>(PhantomData<B>);
 
 impl<B: HasAttributes> Form for Settings<B> {
@@ -77,7 +83,7 @@ impl<B: HasAttributes> Form for Settings<B> {
     }
 }
 
-/// The value as AWS spells it, or else what the key takes.
+/// Returns the value as AWS spells it. The error says which values the key takes.
 fn normalise(key: &str, value: &str, default: &str) -> Result<String, String> {
     let number = |range: RangeInclusive<u32>| {
         let number = value.parse().ok().filter(|number| range.contains(number));

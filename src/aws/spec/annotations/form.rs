@@ -1,4 +1,4 @@
-//! The forms that an annotation's value can have.
+//! Defines the forms that an annotation's value can have.
 
 use std::{
     collections::BTreeMap,
@@ -18,13 +18,15 @@ use crate::{
     model::{ParseError, join},
 };
 
+/// The syntax of an annotation's value, with its parser.
 pub trait Form {
     type Value;
 
-    /// What it takes, to follow "is not" in a message and to stand in the reference.
+    /// Describes the valid values. The text follows "is not" in a message, and also appears in
+    /// docs/annotations.md.
     fn describe() -> String;
 
-    /// `text` has no space around it.
+    /// Returns the value if `text` is valid. `text` has no space around it.
     fn read(text: &str) -> Option<Self::Value>;
 
     fn parse(text: &str, _: Dialect) -> Result<Self::Value, ParseError> {
@@ -57,15 +59,25 @@ macro_rules! keyword_forms {
 
 keyword_forms!(AddressType, Alpn, Dialect, Scheme, Switch);
 
+/// Any text, even an empty one.
 pub struct Anything;
+/// Text that is not empty.
 pub struct Text;
+/// The literal value `*`.
 pub struct Star;
+/// The name of a new load balancer.
 pub struct Name;
+/// The ARN of one certificate.
 pub struct Certificate;
+/// The id of a managed prefix list.
 pub struct PrefixList;
+/// An IPv6 prefix for source NAT, or `auto_assigned`.
 pub struct NatPrefix;
+/// A number of reserved capacity units.
 pub struct Capacity;
+/// The path of an HTTP health check.
 pub struct Path;
+/// The HTTP codes that pass a health check.
 pub struct SuccessCodes;
 
 pub const AUTO_ASSIGNED: &str = "auto_assigned";
@@ -75,7 +87,9 @@ forms! {
     Text => String, "text that is not empty", |text| (!text.is_empty()).then(|| text.to_owned());
     bool => bool, "true or false", flag;
     Star => (), "\"*\"", |text| (text == "*").then_some(());
-    TargetType => Self, "one of instance, ip", |text| text.parse().ok().filter(|it| *it != Self::Alb);
+    TargetType => Self, "one of instance, ip", |text| {
+        text.parse().ok().filter(|target_type| *target_type != Self::Alb)
+    };
     OnDelete => Self, "one of delete, retain, in any letter case", |text| text.to_lowercase().parse().ok();
     HealthProtocol => Self, "one of TCP, HTTP, HTTPS", |text| text.to_uppercase().parse().ok();
     Name => String,
@@ -102,7 +116,7 @@ forms! {
     };
     Capacity => u32, "CapacityUnits=NUMBER", |text| {
         let (key, units) = text.trim_end_matches(',').split_once('=')?;
-        units.trim().parse().ok().filter(|_| key.trim() == "CapacityUnits")
+        if key.trim() == "CapacityUnits" { units.trim().parse().ok() } else { None }
     };
     Path => String, "a path that starts with /", |text| {
         let fits = text.len() <= 1024 && !text.contains(char::is_whitespace);
@@ -111,7 +125,7 @@ forms! {
     SuccessCodes => String, "HTTP codes from 200 to 599, such as 200,204 or 200-399", success_codes;
 }
 
-/// The spellings that Go, and so either controller, takes.
+/// Parses a boolean. It takes the spellings that Go takes, as LBC and the in-tree provider do.
 pub fn flag(text: &str) -> Option<bool> {
     match text {
         "1" | "t" | "T" | "true" | "TRUE" | "True" => Some(true),
@@ -142,6 +156,7 @@ fn success_codes(text: &str) -> Option<String> {
     (valid && !items.is_empty()).then(|| items.join(","))
 }
 
+/// A number from `MIN` to `MAX`, inclusive.
 pub struct Between<const MIN: u16, const MAX: u16>;
 
 impl<const MIN: u16, const MAX: u16> Form for Between<MIN, MAX> {
@@ -156,6 +171,7 @@ impl<const MIN: u16, const MAX: u16> Form for Between<MIN, MAX> {
     }
 }
 
+/// Values of the form `F`, separated by commas or line breaks.
 pub struct List<F>(PhantomData<F>);
 
 fn items(text: &str) -> impl Iterator<Item = &str> {
@@ -178,6 +194,7 @@ impl<F: Form> Form for List<F> {
     }
 }
 
+/// Pairs of the form `key=value`, separated by commas or line breaks.
 pub struct Map;
 
 impl Form for Map {
@@ -202,7 +219,8 @@ impl Form for Map {
     }
 }
 
-/// Each item's text before and after its first `=`. Only LBC knows the backslash as an escape.
+/// Returns each item's text before and after its first `=`. Only LBC treats the backslash as an
+/// escape.
 fn split_pairs(text: &str, dialect: Dialect) -> Vec<(String, Option<String>)> {
     let mut pairs = Vec::new();
     let (mut key, mut value) = (String::new(), None::<String>);

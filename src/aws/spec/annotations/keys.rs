@@ -1,6 +1,7 @@
-//! Every annotation, declared once for parsing, suggestions and docs/annotations.md.
+//! Declares every annotation once, for parsing, suggestions and docs/annotations.md.
 //!
-//! Each reads `NAME: form = PREFIX "name", who reads it;` and its comment is its line in the page.
+//! A declaration is written `NAME: form = PREFIX "name", dialects;`. Its doc comment becomes its
+//! line in that page.
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
@@ -34,7 +35,7 @@ macro_rules! annotations {
 
         pub const ALL: &[Declaration] = &[$($key.declaration),+];
 
-        /// The form and meaning of each of `ALL`.
+        /// This gives the form and the meaning of each annotation in `ALL`.
         #[cfg(test)]
         pub const TEXTS: &[(fn() -> String, &str)] =
             &[$((<$form as super::Form>::describe, concat!($($doc),+))),+];
@@ -163,7 +164,7 @@ annotations! {
     PRIVATE_LINK_RULES: Switch = AWS "inbound-sg-rules-on-private-link-traffic", Lbc;
 }
 
-/// Names under `AWS` that only ever applied to a Classic Load Balancer.
+/// These names under the `AWS` prefix only ever applied to a Classic Load Balancer.
 pub const CLASSIC: [&str; 5] = [
     "access-log-emit-interval",
     "connection-draining-enabled",

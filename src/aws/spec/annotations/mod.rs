@@ -1,4 +1,4 @@
-//! Annotations: their keys, the forms of their values, and what a stray key was meant to be.
+//! Declares and parses annotations, and suggests what an unknown key was meant to be.
 
 pub mod action;
 mod attributes;
@@ -13,30 +13,31 @@ pub use form::{Form, flag};
 
 use crate::{aws::model::Dialect, model::ParseError, source::closest};
 
-/// Which dialects give an annotation a meaning.
+/// The dialects that give an annotation a meaning.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Readers {
     Both,
     Lbc,
 }
 
-/// An annotation, whatever its form.
+/// The key of an annotation and the check of its value, without the value's type.
 #[derive(Debug, Clone, Copy)]
 pub struct Declaration {
     pub prefix: &'static str,
-    /// What follows a dot in it stands for a port or a listener.
+    /// This is the key without its prefix. Any text after a dot stands for a port or a listener.
     pub name: &'static str,
     pub readers: Readers,
     pub check: fn(&str, Dialect) -> Result<(), ParseError>,
 }
 
 impl Declaration {
-    /// The declaration of a key, with the port or listener that the key ends in.
+    /// Returns the declaration of a key, with the port or listener that the key ends in.
     pub fn of(key: &str) -> Option<(&'static Self, &str)> {
         keys::ALL.iter().find_map(|declared| Some((declared, declared.subject(key)?)))
     }
 
-    /// What a key of this declaration has after its dot, if the key is one.
+    /// Returns the port or listener that the key ends in, which is empty if the annotation takes
+    /// none. It returns `None` if the key is not this annotation's.
     pub fn subject<'a>(&self, key: &'a str) -> Option<&'a str> {
         let name = key.strip_prefix(self.prefix)?;
         match self.name.split_once('.') {
@@ -49,6 +50,7 @@ impl Declaration {
         self.readers == Readers::Both || dialect == Dialect::Lbc
     }
 
+    /// Returns the name without its placeholder for a port or a listener.
     fn stem(&self) -> &'static str {
         self.name.split('.').next().unwrap_or(self.name)
     }
@@ -77,7 +79,7 @@ impl<F: Form> Key<F> {
         F::parse(text, Dialect::Lbc)
     }
 
-    /// The key for one port or listener.
+    /// Returns the key for one port or listener.
     pub fn on(&self, subject: impl fmt::Display) -> String {
         format!("{}{}.{subject}", self.declaration.prefix, self.declaration.stem())
     }
@@ -89,7 +91,7 @@ impl<F> fmt::Display for Key<F> {
     }
 }
 
-/// The annotation that an undeclared key was most likely meant to be.
+/// Returns the annotation that an undeclared key was most likely meant to be.
 pub fn suggestion(key: &str) -> Option<&'static Declaration> {
     let (domain, name) = key.rsplit_once('/').unwrap_or(("", key));
     let name = name.split('.').next().unwrap_or(name).to_lowercase().replace('_', "-");
@@ -97,23 +99,25 @@ pub fn suggestion(key: &str) -> Option<&'static Declaration> {
         let meant = closest(name, candidates.iter().map(|declared| declared.stem()))?;
         candidates.iter().copied().find(|declared| declared.stem() == meant)
     };
-    let (aws, rest): (Vec<_>, Vec<_>) = keys::ALL.iter().partition(|it| it.prefix == keys::AWS);
+    let (aws, others): (Vec<_>, Vec<_>) =
+        keys::ALL.iter().partition(|declared| declared.prefix == keys::AWS);
     let all: Vec<_> = keys::ALL.iter().collect();
     if domain.contains("lbctl") {
-        return by_name(&name, &all).or_else(|| by_words(&name, &rest));
+        return by_name(&name, &all).or_else(|| by_words(&name, &others));
     }
-    let beta: Vec<_> = rest.into_iter().filter(|it| it.prefix == keys::BETA).collect();
+    let beta: Vec<_> =
+        others.into_iter().filter(|declared| declared.prefix == keys::BETA).collect();
     let in_beta = || by_name(&name, &beta);
     match after_aws_prefix(&name).or(domain.starts_with("alb.ingress.").then_some(&name)) {
         Some(tail) => by_name(tail, &aws).or_else(|| by_words(tail, &all)).or_else(in_beta),
         None if domain.starts_with("service.") => {
-            in_beta().or_else(|| aws.into_iter().find(|it| it.stem() == name))
+            in_beta().or_else(|| aws.into_iter().find(|declared| declared.stem() == name))
         }
         None => None,
     }
 }
 
-/// What follows `aws-load-balancer-`, or a slip of it.
+/// Returns what follows `aws-load-balancer-`, or a misspelling of that prefix.
 fn after_aws_prefix(name: &str) -> Option<&str> {
     let splits = name.match_indices('-').take(3).map(|(at, _)| name.split_at(at));
     let is_prefix = |head: &str| {
@@ -124,7 +128,8 @@ fn after_aws_prefix(name: &str) -> Option<&str> {
     (name.starts_with("aws") || name.starts_with("load")).then(|| tail.trim_start_matches('-'))
 }
 
-/// The shortest name that has all of the words, as `nlb-target-type` has those of `target-type`.
+/// Returns the annotation with the shortest name that has all the words of `name`. For example,
+/// `nlb-target-type` has the words of `target-type`.
 fn by_words(name: &str, candidates: &[&'static Declaration]) -> Option<&'static Declaration> {
     let has_all = |declared: &&Declaration| {
         name.split('-').all(|word| declared.stem().split('-').any(|known| known == word))

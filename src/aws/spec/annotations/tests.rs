@@ -15,7 +15,7 @@ use super::{
 };
 use crate::k8s::metadata;
 
-/// Each with the first annotation under it.
+/// Each pair is the first annotation of a section and that section's title.
 const SECTIONS: [(&str, &str); 7] = [
     ("load-balancer", "lbctl's own"),
     ("type", "The load balancer"),
@@ -44,14 +44,14 @@ fn the_reference_page_is_current() {
 }
 
 #[test]
-fn the_marks_that_the_controller_reads_are_declared() {
+fn the_annotations_that_the_controller_reads_are_declared() {
     assert!(
         Declaration::of(metadata::PAUSED).is_some() && Declaration::of(metadata::MANAGED).is_some()
     );
 }
 
 #[test]
-fn a_stray_key_gets_the_one_that_was_meant() {
+fn an_unknown_key_gets_the_one_that_was_meant() {
     let meant = |key: &str| suggestion(key).map(|declared| declared.name);
     let aws = |name| meant(&format!("{AWS}{name}"));
     assert_eq!(aws("target-type"), Some("nlb-target-type"));
@@ -131,8 +131,10 @@ proptest! {
     }
 
     #[test]
-    fn space_around_a_value_never_changes_the_verdict(value in text("true1025*/-.:é{\"=, ", 0..8)) {
-        for (declared, dialect) in ALL.iter().flat_map(|it| Dialect::VARIANTS.iter().map(move |d| (it, *d))) {
+    fn space_around_a_value_never_changes_the_result(value in text("true1025*/-.:é{\"=, ", 0..8)) {
+        let in_each_dialect =
+            |declared| Dialect::VARIANTS.iter().map(move |dialect| (declared, *dialect));
+        for (declared, dialect) in ALL.iter().flat_map(in_each_dialect) {
             let padded = (declared.check)(&format!(" {value}\n"), dialect);
             prop_assert_eq!((declared.check)(&value, dialect).is_ok(), padded.is_ok(), "{}", declared);
         }

@@ -1,4 +1,4 @@
-//! From a Service's port to a target group.
+//! Turns a Service's port into the spec of a target group.
 
 use super::{Reader, listener::PORTS};
 use crate::{
@@ -17,15 +17,16 @@ use crate::{
 const FAMILIES: &str = "spec.ipFamilies";
 
 impl Reader<'_> {
-    /// `service` is the one that feeds the group. The annotations are always the reader's own.
+    /// Returns the spec of a target group whose targets come from `service`. The annotations always
+    /// come from the Service that is being read.
     pub(super) fn backend(
         &mut self,
         service: &Service,
         port: &ServicePort,
         protocol: Protocol,
     ) -> TargetGroupSpec {
-        let wish = self.target_type();
-        let target_type = wish.or_default();
+        let requested = self.target_type();
+        let target_type = requested.or_default();
         let health = self.health(service, target_type);
         let number = match target_type {
             TargetType::Ip => port.target_port.or(Some(1)),
@@ -41,10 +42,10 @@ impl Reader<'_> {
                 dialect: self.dialect,
                 node_labels: self.node_labels(target_type),
             },
-            target_type_stated: wish.stated.is_some(),
+            target_type_stated: requested.stated.is_some(),
             protocol,
-            port: number.filter(|_| !health.awaits_node_port),
-            health: health.wish,
+            port: if health.awaits_node_port { None } else { number },
+            health: health.stated,
             default_health: health.default,
             attributes: self.target_group_attributes(port.port, protocol),
             multi_cluster: self.get(&keys::MULTI_CLUSTER).unwrap_or(false),
@@ -65,7 +66,7 @@ impl Reader<'_> {
         Defaulted { stated, default: self.config.lbc.default_target_type }
     }
 
-    /// The protocol of the Service's own target group behind a listener.
+    /// Returns the protocol of the Service's own target group behind a listener.
     pub(super) fn backend_protocol(&mut self, listener: Protocol) -> Protocol {
         if listener != Protocol::Tls {
             return listener;
@@ -103,12 +104,13 @@ impl Reader<'_> {
         labels
     }
 
-    /// The Service's primary family, unless AWS leaves no choice.
+    /// Returns the targets' address family. It is the Service's primary one, unless AWS leaves no
+    /// choice.
     fn family(&mut self, service: &Service, protocol: Protocol) -> Family {
         if self.dialect == Dialect::InTree {
             return Family::Ipv4;
         }
-        // A manifest seldom states its families; the API server fills them in.
+        // A manifest seldom states its families, since the API server fills them in.
         let slices = self.objects.slices.get(&service.id).into_iter().flatten();
         let seen = slices.map(|slice| slice.family).min();
         let primary = service.families.first().copied().or(seen).unwrap_or(Family::Ipv4);

@@ -1,4 +1,4 @@
-//! Whose reading of the annotations applies.
+//! Chooses whether annotations are read as LBC or as the in-tree provider reads them.
 
 use crate::{
     aws::{
@@ -9,11 +9,11 @@ use crate::{
     k8s::{metadata::CLOUD_FINALIZER, objects::Service},
 };
 
-/// The dialect, and the reason as a clause.
+/// Returns the dialect, and the reason for it as a clause.
 pub fn choose(service: &Service, config: &Config) -> (Dialect, String) {
     let annotation = |key: String| service.annotations.get(&key).map(|value| value.trim());
-    let held_by = |finalizer| service.finalizers.iter().any(|held| held == finalizer);
-    if let Some(stated) = annotation(keys::DIALECT.to_string()).and_then(|it| it.parse().ok()) {
+    let has_finalizer = |finalizer| service.finalizers.iter().any(|present| present == finalizer);
+    if let Some(stated) = annotation(keys::DIALECT.to_string()).and_then(|text| text.parse().ok()) {
         return (stated, format!("{} says so", keys::DIALECT));
     }
     if let Some(class) = &service.class {
@@ -22,15 +22,16 @@ pub fn choose(service: &Service, config: &Config) -> (Dialect, String) {
     let typed = |kind| format!("its aws-load-balancer-type is {kind}");
     match annotation(keys::TYPE.to_string()) {
         Some(kind @ ("external" | "nlb-ip")) => (Dialect::Lbc, typed(kind)),
-        _ if held_by(LBC_FINALIZER) => (Dialect::Lbc, "it has LBC's finalizer".to_owned()),
+        _ if has_finalizer(LBC_FINALIZER) => (Dialect::Lbc, "it has LBC's finalizer".to_owned()),
         Some(kind @ "nlb") => (Dialect::InTree, format!("it has no class and {}", typed(kind))),
-        _ if held_by(CLOUD_FINALIZER) => {
+        _ if has_finalizer(CLOUD_FINALIZER) => {
             (Dialect::InTree, "it has the cloud provider's finalizer".to_owned())
         }
         _ => (config.dialect, "it names no controller and that is the default".to_owned()),
     }
 }
 
+/// Returns the dialect's name as messages spell it.
 pub fn title(dialect: Dialect) -> &'static str {
     match dialect {
         Dialect::Lbc => "LBC",

@@ -1,8 +1,9 @@
-//! Where a listener forwards to: its own Service, and with weights other Services and groups.
+//! Reads where a listener forwards to. It forwards to its own Service, and with weights also to
+//! other Services and target groups.
 
 use std::collections::BTreeSet;
 
-use super::{Reader, listener::names};
+use super::{Reader, listener::names_port};
 use crate::{
     aws::{
         model::{Destination, Protocol, Route},
@@ -16,12 +17,13 @@ use crate::{
     model::{Code, ServiceId},
 };
 
-/// The other Services that reading this one needs, with their endpoints.
+/// Returns the other Services that this one forwards to. Reading this Service needs them and their
+/// endpoints.
 pub fn forwards_to(service: &Service) -> BTreeSet<ServiceId> {
     let is_action = |key: &str| keys::ACTIONS.declaration.subject(key).is_some();
     let texts = service.annotations.iter().filter(|(key, _)| is_action(key));
-    let recipients = texts.filter_map(|(_, text)| Action::read(text)).flat_map(|it| it.others);
-    let services = recipients.filter_map(|(recipient, _)| match recipient {
+    let targets = texts.filter_map(|(_, text)| Action::read(text)).flat_map(|action| action.others);
+    let services = targets.filter_map(|(target, _)| match target {
         ForwardTarget::Service { name, .. } => Some(ServiceId::new(&service.id.namespace, &name)),
         ForwardTarget::TargetGroup(_) => None,
     });
@@ -29,7 +31,7 @@ pub fn forwards_to(service: &Service) -> BTreeSet<ServiceId> {
 }
 
 impl Reader<'_> {
-    /// A listener's routes, and whether a client sticks to one.
+    /// Returns a listener's routes, and whether a client sticks to one.
     pub(super) fn routes(
         &mut self,
         own: &ServicePort,
@@ -43,8 +45,8 @@ impl Reader<'_> {
             return (vec![Route { to, weight: 1 }], false);
         };
         let mut routes = vec![Route { to, weight: action.own_weight }];
-        for (recipient, weight) in action.others {
-            let Some(to) = self.destination(&key, recipient, listener) else { continue };
+        for (target, weight) in action.others {
+            let Some(to) = self.destination(&key, target, listener) else { continue };
             if routes.iter().any(|route| route.to == to) {
                 self.refuse(&key, "names one destination twice", "the Service's own is implied");
             }
@@ -76,8 +78,8 @@ impl Reader<'_> {
         };
         let id = ServiceId::new(&self.service.id.namespace, &name);
         let fits = |entry: &&ServicePort| match entry.transport {
-            Transport::Tcp => listener.carries_tcp() && names(&port, entry),
-            Transport::Udp => listener.carries_udp() && names(&port, entry),
+            Transport::Tcp => listener.carries_tcp() && names_port(&port, entry),
+            Transport::Udp => listener.carries_udp() && names_port(&port, entry),
             Transport::Sctp => false,
         };
         let service = self.objects.services.get(&id);

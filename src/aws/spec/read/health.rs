@@ -1,4 +1,4 @@
-//! Health checks.
+//! Reads the health check that a Service asks for.
 
 use super::Reader;
 use crate::{
@@ -12,10 +12,11 @@ use crate::{
 const KUBE_PROXY_PORT: u16 = 10256;
 const KUBE_PROXY_PATH: &str = "/healthz";
 
+/// A target group's health check, as the Service states it and as it is by default.
 pub(super) struct Health {
-    pub wish: HealthCheckSpec,
+    pub stated: HealthCheckSpec,
     pub default: HealthCheck,
-    /// The check goes to a nodePort that is not allocated yet.
+    /// This is true if the check goes to a nodePort that is not allocated yet.
     pub awaits_node_port: bool,
 }
 
@@ -28,7 +29,7 @@ impl Reader<'_> {
             Some(text) => Some(self.health_port(&text, service, target_type)),
             None => local.then_some(service.health_check_node_port.map(HealthPort::Fixed)),
         };
-        let mut wish = HealthCheckSpec {
+        let mut stated = HealthCheckSpec {
             protocol: self.get(&keys::HEALTH_PROTOCOL).or(local.then_some(HealthProtocol::Http)),
             port: port.flatten(),
             path: self.get(&keys::HEALTH_PATH),
@@ -39,16 +40,16 @@ impl Reader<'_> {
             unhealthy_threshold: self.get(&keys::UNHEALTHY_THRESHOLD),
         };
         if !self.config.lbc.advanced_health_checks {
-            (wish.timeout, wish.success_codes) = (None, None);
+            (stated.timeout, stated.success_codes) = (None, None);
         }
-        let mut default = self.default_health(local, wish.protocol);
-        if wish.protocol.unwrap_or(default.protocol) == HealthProtocol::Tcp {
-            self.drop_http(&mut wish);
+        let mut default = self.default_health(local, stated.protocol);
+        if stated.protocol.unwrap_or(default.protocol) == HealthProtocol::Tcp {
+            self.drop_http(&mut stated);
         } else if local {
-            wish.path.get_or_insert_with(|| KUBE_PROXY_PATH.to_owned());
+            stated.path.get_or_insert_with(|| KUBE_PROXY_PATH.to_owned());
         }
-        self.fit_timeout(&wish, &mut default);
-        Health { wish, default, awaits_node_port: port == Some(None) }
+        self.fit_timeout(&stated, &mut default);
+        Health { stated, default, awaits_node_port: port == Some(None) }
     }
 
     fn default_health(&self, local: bool, stated: Option<HealthProtocol>) -> HealthCheck {
@@ -56,7 +57,7 @@ impl Reader<'_> {
         let shared = in_tree && !local && self.config.in_tree.shared_health_probe;
         let protocol = if local || shared { HealthProtocol::Http } else { HealthProtocol::Tcp };
         // The in-tree provider sends no timeout, and AWS's own is shorter for HTTP.
-        let quick =
+        let has_short_timeout =
             if in_tree { stated.unwrap_or(protocol) == HealthProtocol::Http } else { local };
         let threshold = if local { 2 } else { 3 };
         HealthCheck {
@@ -65,18 +66,24 @@ impl Reader<'_> {
             path: Some(if local || shared { KUBE_PROXY_PATH } else { "/" }.to_owned()),
             success_codes: Some("200-399".to_owned()),
             interval: if in_tree && !local { 30 } else { 10 },
-            timeout: if quick { 6 } else { 10 },
+            timeout: if has_short_timeout { 6 } else { 10 },
             healthy_threshold: threshold,
             unhealthy_threshold: threshold,
         }
     }
 
-    /// `None` for a nodePort that is not allocated yet.
-    fn health_port(&mut self, text: &str, of: &Service, targets: TargetType) -> Option<HealthPort> {
+    /// Resolves the health check's port. It returns `None` for a nodePort that is not allocated
+    /// yet, and for a value that it refuses.
+    fn health_port(
+        &mut self,
+        text: &str,
+        service: &Service,
+        targets: TargetType,
+    ) -> Option<HealthPort> {
         if let Ok(port) = text.parse() {
             return Some(port);
         }
-        let what = match of.ports.iter().find(|port| port.name == text) {
+        let what = match service.ports.iter().find(|port| port.name == text) {
             Some(port) if targets != TargetType::Ip => {
                 return port.node_port.map(HealthPort::Fixed);
             }
@@ -84,26 +91,29 @@ impl Reader<'_> {
                 return port.target_port.map(HealthPort::Fixed);
             }
             Some(_) => format!("names {text:?}, whose targetPort is a name too"),
-            None => format!("is {text:?}, which is neither a port number nor a port of {}", of.id),
+            None => {
+                format!("is {text:?}, which is neither a port number nor a port of {}", service.id)
+            }
         };
         self.refuse(keys::HEALTH_PORT, what, "write traffic-port, or a number from 1 to 65535");
         None
     }
 
-    fn drop_http(&mut self, wish: &mut HealthCheckSpec) {
+    fn drop_http(&mut self, stated: &mut HealthCheckSpec) {
         let (why, remedy) =
             ("the check is TCP", "set aws-load-balancer-healthcheck-protocol: HTTP");
-        if wish.path.take().is_some() {
+        if stated.path.take().is_some() {
             self.ignore(keys::HEALTH_PATH, why, remedy);
         }
-        if wish.success_codes.take().is_some() {
+        if stated.success_codes.take().is_some() {
             self.ignore(keys::HEALTH_CODES, why, remedy);
         }
     }
 
-    /// AWS refuses a timeout above the interval, so a default gives way to what is stated.
-    fn fit_timeout(&mut self, wish: &HealthCheckSpec, default: &mut HealthCheck) {
-        match (wish.timeout, wish.interval) {
+    /// Adjusts the default timeout or interval to the stated one, since AWS refuses a timeout above
+    /// the interval.
+    fn fit_timeout(&mut self, stated: &HealthCheckSpec, default: &mut HealthCheck) {
+        match (stated.timeout, stated.interval) {
             (Some(timeout), Some(interval)) if timeout > interval => {
                 let what = format!("is {timeout}, above the interval of {interval}");
                 self.refuse(keys::HEALTH_TIMEOUT, what, "lower it, or raise the interval");

@@ -1,4 +1,4 @@
-//! From a Service's ports to listeners: protocols, TLS and QUIC.
+//! Turns a Service's ports into listeners, and chooses their protocols, including TLS and QUIC.
 
 use std::collections::BTreeMap;
 
@@ -16,8 +16,8 @@ use crate::{
 pub(super) const PORTS: &str = "spec.ports";
 const MAX_LISTENERS: usize = 50;
 
-/// Whether an annotation's item, a number or a name, means this port.
-pub(super) fn names(item: &str, port: &ServicePort) -> bool {
+/// Returns whether an annotation's item, which is a number or a name, means this port.
+pub(super) fn names_port(item: &str, port: &ServicePort) -> bool {
     item == port.name || item.parse() == Ok(port.port)
 }
 
@@ -36,11 +36,12 @@ impl Reader<'_> {
             .filter_map(|(number, entries)| Some((number, self.listener(&entries, tls.as_ref())?)));
         let ports = listeners.collect();
         self.check_port_lists();
-        self.check_subjects(&ports);
+        self.check_key_suffixes(&ports);
         ports
     }
 
-    /// `entries` are all that have one port number.
+    /// Returns the listener for one port number. `entries` are the Service's ports with that
+    /// number.
     fn listener(
         &mut self,
         entries: &[&ServicePort],
@@ -48,26 +49,26 @@ impl Reader<'_> {
     ) -> Option<ListenerSpec> {
         let first = *entries.first()?;
         let listed = |items: &[String]| {
-            items.iter().any(|item| entries.iter().any(|entry| names(item, entry)))
+            items.iter().any(|item| entries.iter().any(|entry| names_port(item, entry)))
         };
         let tls_ports = self.get(&keys::TLS_PORTS).unwrap_or_default();
         let every = tls_ports.is_empty() || tls_ports.iter().any(|item| item == "*");
         let secure = tls.is_some() && (every || listed(&tls_ports));
         let quic = listed(&self.get(&keys::QUIC_PORTS).unwrap_or_default());
-        let plain = self.transports(first, entries);
-        let protocol = self.upgrade(first.port, plain, secure, quic);
+        let plain = self.plain_protocol(first, entries);
+        let protocol = self.with_tls_or_quic(first.port, plain, secure, quic);
         let subject = format!("{protocol}-{}", first.port);
         let (routes, sticky) = self.routes(first, protocol, &subject);
         Some(ListenerSpec {
             protocol,
-            tls: tls.filter(|_| protocol == Protocol::Tls).cloned(),
+            tls: if protocol == Protocol::Tls { tls.cloned() } else { None },
             attributes: self.listener_attributes(protocol, &subject),
             routes,
             sticky,
         })
     }
 
-    fn transports(&mut self, first: &ServicePort, entries: &[&ServicePort]) -> Protocol {
+    fn plain_protocol(&mut self, first: &ServicePort, entries: &[&ServicePort]) -> Protocol {
         let number = first.port;
         if entries.iter().any(|entry| entry.transport == Transport::Sctp) {
             let what = format!("has SCTP on {number}, which a load balancer cannot carry");
@@ -103,7 +104,13 @@ impl Reader<'_> {
         Protocol::TcpUdp
     }
 
-    fn upgrade(&mut self, number: u16, plain: Protocol, secure: bool, quic: bool) -> Protocol {
+    fn with_tls_or_quic(
+        &mut self,
+        number: u16,
+        plain: Protocol,
+        secure: bool,
+        quic: bool,
+    ) -> Protocol {
         if quic && self.target_type().or_default() != TargetType::Ip {
             let remedy = "set aws-load-balancer-nlb-target-type: ip";
             self.refuse(keys::QUIC_PORTS, "needs ip targets", remedy);
@@ -165,19 +172,20 @@ impl Reader<'_> {
         Attributes::new()
     }
 
-    /// Annotations that list ports must list the Service's own.
+    /// Checks that annotations which list ports list only the Service's own.
     fn check_port_lists(&mut self) {
         let ports = &self.service.ports;
-        let strange = |item: &&String| *item != "*" && !ports.iter().any(|port| names(item, port));
+        let is_unknown =
+            |item: &&String| *item != "*" && !ports.iter().any(|port| names_port(item, port));
         let remedy = "list only numbers and names from spec.ports";
         let tls_ports = self.get(&keys::TLS_PORTS).unwrap_or_default();
         let has_certificate = self.get(&keys::CERTIFICATES).is_some_and(|list| !list.is_empty());
-        let fault = match tls_ports.iter().find(strange) {
+        let problem = match tls_ports.iter().find(is_unknown) {
             Some(item) => Some((format!("names {item:?}, which is no port"), remedy)),
             None if tls_ports.is_empty() || has_certificate => None,
             None => Some(("has no certificate".to_owned(), "set aws-load-balancer-ssl-cert")),
         };
-        match (fault, self.dialect) {
+        match (problem, self.dialect) {
             (Some((what, remedy)), Dialect::Lbc) => self.refuse(keys::TLS_PORTS, what, remedy),
             (Some((what, remedy)), Dialect::InTree) => {
                 self.warn(Code::IgnoredSetting, keys::TLS_PORTS, what, remedy);
@@ -185,7 +193,7 @@ impl Reader<'_> {
             (None, _) => {}
         }
         for item in self.get(&keys::QUIC_PORTS).unwrap_or_default() {
-            if !ports.iter().any(|port| names(&item, port)) {
+            if !ports.iter().any(|port| names_port(&item, port)) {
                 let what = format!("names {item:?}, which is no port");
                 self.warn(Code::IgnoredSetting, keys::QUIC_PORTS, what, remedy);
             }
@@ -198,15 +206,15 @@ impl Reader<'_> {
         }
     }
 
-    /// Keys that end in a port or a listener must end in one that exists.
-    fn check_subjects(&mut self, ports: &BTreeMap<u16, ListenerSpec>) {
+    /// Checks that a key which ends in a port or a listener ends in one that exists.
+    fn check_key_suffixes(&mut self, ports: &BTreeMap<u16, ListenerSpec>) {
         let listeners = ports.iter().map(|(number, port)| format!("{}-{number}", port.protocol));
         let listeners: Vec<_> = listeners.collect();
-        let fed = ports
+        let backend_ports = ports
             .values()
             .flat_map(ListenerSpec::backends)
             .map(|backend| backend.target_source.port);
-        let numbers: Vec<_> = fed.map(|number| number.to_string()).collect();
+        let numbers: Vec<_> = backend_ports.map(|number| number.to_string()).collect();
         for key in self.service.annotations.keys() {
             let Some((declared, subject)) = Declaration::of(key) else { continue };
             let known = match declared.name.split_once('.') {
@@ -214,7 +222,7 @@ impl Reader<'_> {
                 Some(_) => &listeners,
                 None => continue,
             };
-            if declared.is_read_in(self.dialect) && !known.iter().any(|it| it == subject) {
+            if declared.is_read_in(self.dialect) && !known.iter().any(|suffix| suffix == subject) {
                 let remedy = format!("end the key in one of {}", join(known));
                 self.ignore(key, format!("the Service has no {subject}"), remedy);
             }

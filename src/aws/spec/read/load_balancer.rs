@@ -1,4 +1,4 @@
-//! What a Service asks of the load balancer itself.
+//! Reads what a Service asks of the load balancer itself.
 
 use std::collections::BTreeMap;
 
@@ -42,8 +42,9 @@ impl Reader<'_> {
         let ignored = self.service.annotations.get(&keys::SCHEME.to_string());
         let default = match self.dialect {
             Dialect::Lbc => self.config.lbc.default_scheme,
-            // The provider would make it public all the same, which its author cannot have meant.
-            Dialect::InTree if ignored.is_some_and(|it| it.trim() == "internal") => {
+            // The in-tree provider would make the load balancer internet-facing all the same. The
+            // Service's author cannot have meant that.
+            Dialect::InTree if ignored.is_some_and(|text| text.trim() == "internal") => {
                 let what = "still makes a new load balancer internal, unlike the in-tree provider";
                 self.note(Code::DiffersFromController, keys::SCHEME, what);
                 Scheme::Internal
@@ -86,7 +87,8 @@ impl Reader<'_> {
         }
     }
 
-    /// Whatever needs the subnets themselves is for the planner to check.
+    /// Reads the subnets and addresses. The planner makes the checks that need facts about the
+    /// subnets.
     pub(super) fn placement(
         &mut self,
         scheme: Option<Scheme>,

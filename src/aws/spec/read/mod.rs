@@ -1,4 +1,4 @@
-//! What a Service asks for, or why that cannot be told.
+//! Reads a Service into a spec, or reports why it cannot be read.
 
 mod backend;
 mod dialect;
@@ -23,17 +23,18 @@ use crate::{
     model::{Code, Finding, Resource, limit_findings},
 };
 
-/// What a Service's annotations and spec come to.
+/// The result of reading a Service's annotations and fields.
 #[derive(Debug, Clone)]
 pub struct ParsedService {
-    /// Absent exactly when one of the findings is a blocker.
+    /// This is absent exactly when one of the findings is a blocker.
     pub spec: Option<Spec>,
-    /// Which dialect was read, and why.
+    /// This says which dialect was read, and why.
     pub dialect: String,
     pub findings: Vec<Finding>,
 }
 
-/// `objects` is for the Services that it forwards to, its address family and its place in a file.
+/// Reads what a Service asks of AWS. `objects` supplies the Services that it forwards to, its
+/// address family and its position in a file.
 pub fn read(service: &Service, objects: &Objects, config: &Config) -> ParsedService {
     let (dialect, why) = dialect::choose(service, config);
     let mut reader = Reader {
@@ -45,11 +46,11 @@ pub fn read(service: &Service, objects: &Objects, config: &Config) -> ParsedServ
         messages: HashSet::new(),
     };
     reader.review();
-    // A value that cannot be read would pass for an absent one, and raise false alarms.
+    // A value that cannot be read would look absent, and would cause misleading findings.
     let spec = (!reader.is_blocked()).then(|| reader.spec());
     limit_findings(&mut reader.findings);
     ParsedService {
-        spec: spec.filter(|_| !reader.is_blocked()),
+        spec: if reader.is_blocked() { None } else { spec },
         dialect: format!("{} dialect, since {why}", dialect::title(dialect)),
         findings: reader.findings,
     }
@@ -61,7 +62,7 @@ struct Reader<'a> {
     config: &'a Config,
     dialect: Dialect,
     findings: Vec<Finding>,
-    /// The messages of those findings.
+    /// These are the messages of `findings`.
     messages: HashSet<String>,
 }
 
@@ -85,14 +86,16 @@ impl Reader<'_> {
         }
     }
 
-    /// An annotation's value, if the Service has it and the dialect reads it.
+    /// Returns an annotation's value, if the Service has it and the dialect reads it.
     fn get<F: Form>(&self, key: &Key<F>) -> Option<F::Value> {
         self.get_at(key, &key.to_string())
     }
 
-    fn get_at<F: Form>(&self, key: &Key<F>, full: &str) -> Option<F::Value> {
-        let text = self.service.annotations.get(full);
-        F::parse(text.filter(|_| key.declaration.is_read_in(self.dialect))?, self.dialect).ok()
+    fn get_at<F: Form>(&self, key: &Key<F>, full_key: &str) -> Option<F::Value> {
+        if !key.declaration.is_read_in(self.dialect) {
+            return None;
+        }
+        F::parse(self.service.annotations.get(full_key)?, self.dialect).ok()
     }
 
     fn is_blocked(&self) -> bool {
@@ -103,23 +106,36 @@ impl Reader<'_> {
         self.block(Code::InvalidService, at, what, remedy);
     }
 
-    fn block(&mut self, code: Code, at: impl Display, what: impl Display, fix: impl Into<String>) {
-        self.add(Finding::blocker(code, &self.resource(), self.message(at, what), fix));
+    fn block(
+        &mut self,
+        code: Code,
+        at: impl Display,
+        what: impl Display,
+        remedy: impl Into<String>,
+    ) {
+        self.add(Finding::blocker(code, &self.resource(), self.message(at, what), remedy));
     }
 
     fn ignore(&mut self, at: impl Display, why: impl Display, remedy: impl Into<String>) {
         self.warn(Code::IgnoredSetting, at, format_args!("has no effect, since {why}"), remedy);
     }
 
-    fn warn(&mut self, code: Code, at: impl Display, what: impl Display, fix: impl Into<String>) {
-        self.add(Finding::warning(code, &self.resource(), self.message(at, what), fix));
+    fn warn(
+        &mut self,
+        code: Code,
+        at: impl Display,
+        what: impl Display,
+        remedy: impl Into<String>,
+    ) {
+        self.add(Finding::warning(code, &self.resource(), self.message(at, what), remedy));
     }
 
     fn note(&mut self, code: Code, at: impl Display, what: impl Display) {
         self.add(Finding::note(code, &self.resource(), self.message(at, what)));
     }
 
-    /// Each port reads the same annotations, so a finding can come up many times.
+    /// Adds a finding unless it is a repeat. Each port reads the same annotations, so a finding can
+    /// come up many times.
     fn add(&mut self, finding: Finding) {
         if self.messages.insert(finding.message.clone()) {
             self.findings.push(finding);
@@ -130,7 +146,7 @@ impl Reader<'_> {
         Resource::service(&self.service.id)
     }
 
-    /// `at` is an annotation's key, or a path such as `spec.ports`.
+    /// Returns a finding's message. `at` is an annotation's key, or a path such as `spec.ports`.
     fn message(&self, at: impl Display, what: impl Display) -> String {
         let at = at.to_string();
         format!("{}{} {what}", short(&at), self.objects.place(&self.service.id, &at))

@@ -1,4 +1,4 @@
-//! Each annotation on its own: is it known, is it read in this dialect, and is its value valid?
+//! Checks that each annotation is known, is read in this dialect and has a valid value.
 
 use super::Reader;
 use crate::{
@@ -10,7 +10,7 @@ impl Reader<'_> {
     pub(super) fn review(&mut self) {
         for (key, value) in &self.service.annotations {
             match Declaration::of(key) {
-                None => self.stray(key),
+                None => self.report_unknown(key),
                 Some((declared, _)) if !declared.is_read_in(self.dialect) => {
                     let remedy = format!("remove it, or set {}: lbc", keys::DIALECT);
                     self.ignore(key, "the in-tree provider does not read it", remedy);
@@ -32,7 +32,7 @@ impl Reader<'_> {
         }
     }
 
-    fn stray(&mut self, key: &str) {
+    fn report_unknown(&mut self, key: &str) {
         let aws_name = key.strip_prefix(keys::AWS);
         if aws_name.is_some_and(|name| keys::CLASSIC.contains(&name)) {
             let what = "has no effect, since it is for Classic Load Balancers";
@@ -40,8 +40,8 @@ impl Reader<'_> {
         }
         let (code, what) = (Code::UnknownAnnotation, "is not a known annotation");
         match suggestion(key) {
-            // No other controller has been ignoring it, and a slip here could make a second load
-            // balancer or delete one that was to be kept.
+            // A misspelled lbctl annotation blocks, since no other controller has been ignoring it.
+            // It could create a second load balancer, or delete one that was to be kept.
             Some(meant) if meant.prefix == keys::OURS && key.contains("lbctl") => {
                 self.block(code, key, what, format!("did you mean {meant}?"));
             }

@@ -1,4 +1,4 @@
-//! Security groups, and who may connect.
+//! Reads which security groups a Service asks for, and who may connect.
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -16,7 +16,7 @@ const IP: &str = "nlb-target-type: ip";
 const CANARY: &str = "{apiVersion: v1, kind: Service, metadata: {name: canary, namespace: shop}, \
                       spec: {ports: [{name: web, port: 81, targetPort: 9090}]}}";
 
-/// An annotation's key without a `/` gets AWS's prefix.
+/// Reads a Service with these annotations and fields. A key without a `/` gets AWS's prefix.
 fn read_with(config: &Config, annotations: &[&str], spec: &str) -> ParsedService {
     let line = |text: &&str| {
         let prefix = if text.split(':').next().unwrap().contains('/') { "" } else { keys::AWS };
@@ -48,8 +48,11 @@ fn backend(spec: &Spec, port: u16) -> &TargetGroupSpec {
 #[track_caller]
 fn finds(severity: Severity, annotations: &[&str], spec: &str, text: &str) {
     let ParsedService { spec, findings, .. } = reading(annotations, spec);
-    let says = |it: &Finding| format!("{}; {}", it.message, it.remedy.as_deref().unwrap_or(""));
-    let found = findings.iter().any(|it| it.severity == severity && says(it).contains(text));
+    let says = |finding: &Finding| {
+        format!("{}; {}", finding.message, finding.remedy.as_deref().unwrap_or(""))
+    };
+    let found =
+        findings.iter().any(|finding| finding.severity == severity && says(finding).contains(text));
     assert!(found, "no {severity} says {text:?}: {findings:#?}");
     assert_eq!(spec.is_none(), severity == Severity::Blocker);
 }
@@ -249,7 +252,7 @@ fn a_second_family_is_no_demand_for_ipv6() {
 }
 
 #[test]
-fn node_rules_follow_the_groups_unless_stated() {
+fn node_rules_follow_the_security_groups_unless_stated() {
     let rules = |annotations: &[&str]| {
         let security = spec(annotations, HTTP).security;
         (security.node_rules, security.backend_security_group)
@@ -286,7 +289,7 @@ fn a_namespace_uses_only_its_own_certificates() {
 }
 
 #[test]
-fn weights_share_a_listener_among_services_and_groups() {
+fn weights_share_a_listener_among_services_and_target_groups() {
     let action = |entries: &str| {
         let config = format!(r#"{{"baseServiceWeight": 7, "targetGroups": [{entries}]}}"#);
         format!(

@@ -1,4 +1,4 @@
-//! A target group's targets, from nodes and EndpointSlices.
+//! Selects a target group's targets from nodes and EndpointSlices.
 
 #[cfg(test)]
 mod tests;
@@ -24,12 +24,12 @@ const COMPUTE_TYPE: &str = "eks.amazonaws.com/compute-type";
 const AUTOSCALER_TAINT: &str = "ToBeDeletedByClusterAutoscaler:";
 const KARPENTER_TAINT: &str = "karpenter.sh/disrupted:NoSchedule";
 
-/// The targets that a feed yields now, or `None` where the objects do not tell.
+/// Returns the targets that a target source selects now, or `None` if the objects do not tell.
 pub fn select(target_source: &TargetSource, objects: &Objects) -> Option<Selection> {
     let ports = &objects.services.get(&target_source.service)?.ports;
-    let port = ports
-        .iter()
-        .find(|it| it.port == target_source.port && it.transport == target_source.transport)?;
+    let port = ports.iter().find(|port| {
+        port.port == target_source.port && port.transport == target_source.transport
+    })?;
     match target_source.target_type {
         TargetType::Instance => instances(target_source, port.node_port?, objects),
         TargetType::Ip => pods(target_source, port, objects),
@@ -37,8 +37,8 @@ pub fn select(target_source: &TargetSource, objects: &Objects) -> Option<Selecti
     }
 }
 
-/// Returns every node or endpoint of this cluster that the feed could yield, ready or not. It
-/// returns `None` where the objects do not tell.
+/// Returns every node or endpoint of this cluster that the target source could select, ready or
+/// not. It returns `None` if the objects do not tell.
 pub fn own_hosts(target_source: &TargetSource, objects: &Objects) -> Option<BTreeSet<Host>> {
     match target_source.target_type {
         TargetType::Instance => {
@@ -58,29 +58,31 @@ pub fn own_hosts(target_source: &TargetSource, objects: &Objects) -> Option<BTre
     }
 }
 
-/// How a node or an endpoint stands to a target group.
+/// Whether a node or an endpoint should be a target.
 #[derive(PartialEq)]
 enum Eligibility {
     Eligible,
-    /// Its node has stopped reporting. If all have, the control plane is the likelier fault.
+    /// The node has stopped reporting. If all nodes have, the control plane has more likely failed
+    /// than the nodes.
     LastResort,
     Ineligible,
-    /// It may well be serving, but is no longer asked for.
+    /// The node may well be serving, but the Service no longer selects it.
     Unwanted,
 }
 
-fn settle(candidates: Vec<(Target, Member, Eligibility)>) -> Selection {
-    let any_fit = candidates.iter().any(|(_, _, fitness)| *fitness == Eligibility::Eligible);
+fn to_selection(candidates: Vec<(Target, Member, Eligibility)>) -> Selection {
+    let any_eligible =
+        candidates.iter().any(|(_, _, eligibility)| *eligibility == Eligibility::Eligible);
     let mut selection = Selection::default();
-    for (target, member, fitness) in candidates {
-        match fitness {
+    for (target, member, eligibility) in candidates {
+        match eligibility {
             Eligibility::Eligible => selection.wanted.extend([(target, member)]),
-            Eligibility::LastResort if !any_fit => selection.wanted.extend([(target, member)]),
+            Eligibility::LastResort if !any_eligible => selection.wanted.extend([(target, member)]),
             Eligibility::LastResort | Eligibility::Ineligible => selection.leaving.extend([target]),
             Eligibility::Unwanted => {}
         }
     }
-    // An address can pass from a dying pod to a new one while both are listed.
+    // An address can pass from a terminating pod to a new one while both are listed.
     selection.leaving.retain(|target| !selection.wanted.contains_key(target));
     selection
 }
@@ -88,34 +90,34 @@ fn settle(candidates: Vec<(Target, Member, Eligibility)>) -> Selection {
 fn instances(target_source: &TargetSource, port: u16, objects: &Objects) -> Option<Selection> {
     let candidates = objects.nodes.values().filter_map(|node| {
         let target = Target { host: Host::Instance(instance(node)?), port };
-        Some((target, Member::default(), node_fitness(node, target_source)))
+        Some((target, Member::default(), node_eligibility(node, target_source)))
     });
     let candidates: Vec<_> = candidates.collect();
     // Nodes without an instance id, as in a hand-written file, say nothing about targets.
-    (!candidates.is_empty()).then(|| settle(candidates))
+    (!candidates.is_empty()).then(|| to_selection(candidates))
 }
 
-/// The EC2 instance in a `providerID` such as `aws:///us-east-1a/i-0abc`.
+/// Returns the EC2 instance id from a `providerID` such as `aws:///us-east-1a/i-0abc`.
 pub fn instance(node: &Node) -> Option<InstanceId> {
     let id = node.provider_id.as_ref()?.rsplit('/').next()?;
     id.starts_with("i-").then(|| id.into())
 }
 
-fn node_fitness(node: &Node, target_source: &TargetSource) -> Eligibility {
+fn node_eligibility(node: &Node, target_source: &TargetSource) -> Eligibility {
     let label = |key: &str| node.labels.get(key).map(String::as_str);
     let tainted = |start| node.taints.iter().any(|taint| taint.starts_with(start));
     let in_tree = target_source.dialect == Dialect::InTree;
     let selected = target_source.node_labels.iter().all(|(key, wanted)| {
         label(key).is_some_and(|value| value == wanted || (in_tree && wanted.is_empty()))
     });
-    let (excluded, going) = if in_tree {
+    let (excluded, is_leaving) = if in_tree {
         (label(EXCLUDE).is_some_and(|value| value != "false"), node.deleting)
     } else {
         let labelled = LBC_EXCLUDES.into_iter().any(|key| label(key).is_some());
         (labelled || label(COMPUTE_TYPE) == Some("fargate"), tainted(KARPENTER_TAINT))
     };
     match node.ready {
-        _ if going || tainted(AUTOSCALER_TAINT) => Eligibility::Ineligible,
+        _ if is_leaving || tainted(AUTOSCALER_TAINT) => Eligibility::Ineligible,
         _ if excluded || !selected => Eligibility::Unwanted,
         _ if in_tree => Eligibility::Eligible,
         Some(true) => Eligibility::Eligible,
@@ -130,17 +132,23 @@ fn pods(target_source: &TargetSource, port: &ServicePort, objects: &Objects) -> 
     slices.peek()?;
     let (mut candidates, mut lacks_port) = (Vec::new(), false);
     for slice in slices {
-        let Some(number) = slice.ports.iter().find(|it| it.name == port.name) else {
+        let Some(slice_port) = slice.ports.iter().find(|slice_port| slice_port.name == port.name)
+        else {
             lacks_port |= !slice.endpoints.is_empty();
             continue;
         };
         candidates.extend(slice.endpoints.iter().map(|endpoint| {
-            let (member, fitness) = pod(endpoint, target_source, objects);
-            (Target { host: Host::Ip(endpoint.address), port: number.port }, member, fitness)
+            let (member, eligibility) = pod(endpoint, target_source, objects);
+            (
+                Target { host: Host::Ip(endpoint.address), port: slice_port.port },
+                member,
+                eligibility,
+            )
         }));
     }
-    // Slices lag behind a Service whose port was just renamed, and that is not "no targets".
-    (!(candidates.is_empty() && lacks_port)).then(|| settle(candidates))
+    // EndpointSlices lag behind a Service whose port was just renamed. That must not be taken to
+    // mean that there are no targets.
+    (!(candidates.is_empty() && lacks_port)).then(|| to_selection(candidates))
 }
 
 fn pod(
@@ -149,11 +157,11 @@ fn pod(
     objects: &Objects,
 ) -> (Member, Eligibility) {
     let node = endpoint.node.as_deref().and_then(|name| objects.nodes.get(name));
-    let name = endpoint.pod.as_ref().filter(|_| !objects.pods.is_empty());
+    let name = if objects.pods.is_empty() { None } else { endpoint.pod.as_ref() };
     let pod = name
         .and_then(|name| objects.pods.get(&format!("{}/{name}", target_source.service.namespace)));
     let ready = node.map(|node| node.ready);
-    let fitness = match ready {
+    let eligibility = match ready {
         _ if endpoint.ready => Eligibility::Eligible,
         _ if endpoint.terminating => Eligibility::Ineligible,
         Some(None) => Eligibility::LastResort,
@@ -161,5 +169,5 @@ fn pod(
         _ => Eligibility::Ineligible,
     };
     let quic_server_id = pod.and_then(|pod| pod.quic_server_id.clone());
-    (Member { instance: node.and_then(instance), quic_server_id }, fitness)
+    (Member { instance: node.and_then(instance), quic_server_id }, eligibility)
 }

@@ -30,7 +30,8 @@ fn node(name: &str, ready: &str, labels: &str, taints: &str) -> String {
     )
 }
 
-/// Each endpoint is the last part of its address, its conditions and its node.
+/// Returns an EndpointSlice. Each endpoint is given as the last part of its address, its conditions
+/// and its node.
 fn slice(port: &str, endpoints: &[(u8, &str, &str)]) -> String {
     let endpoints = endpoints.iter().map(|(host, conditions, node)| {
         format!(
@@ -53,7 +54,7 @@ fn selection(target_source: &TargetSource, objects: &[String]) -> Option<Selecti
     )
 }
 
-/// The wanted hosts, then those that are leaving.
+/// Returns the wanted hosts, followed by those that are leaving.
 fn hosts(target_source: &TargetSource, objects: &[String]) -> Option<String> {
     let Selection { wanted, leaving } = selection(target_source, objects)?;
     let host = |target: &Target| target.host.to_string().replace("10.0.0.", "");
@@ -71,7 +72,7 @@ fn the_dialects_choose_nodes_differently() {
         node("f", "True", "", "{key: node.kubernetes.io/unschedulable, effect: NoSchedule}"),
     ];
     let [mut lbc, mut in_tree] =
-        [Dialect::Lbc, Dialect::InTree].map(|it| target_source(TargetType::Instance, it));
+        [Dialect::Lbc, Dialect::InTree].map(|dialect| target_source(TargetType::Instance, dialect));
     assert_eq!(hosts(&lbc, &nodes).unwrap(), "i-a, i-f / i-b, i-e");
     assert_eq!(hosts(&in_tree, &nodes).unwrap(), "i-a, i-b, i-c, i-d, i-f / i-e");
     lbc.node_labels.insert("pool".into(), String::new());
@@ -81,11 +82,11 @@ fn the_dialects_choose_nodes_differently() {
 }
 
 #[test]
-fn silent_nodes_serve_only_when_no_other_does() {
-    let (silent, ready) = (node("a", "Unknown", "", ""), node("b", "True", "", ""));
+fn nodes_that_stopped_reporting_serve_only_when_no_other_does() {
+    let (not_reporting, ready) = (node("a", "Unknown", "", ""), node("b", "True", "", ""));
     let instances = target_source(TargetType::Instance, Dialect::Lbc);
-    assert_eq!(hosts(&instances, &[silent.clone(), ready]).unwrap(), "i-b / i-a");
-    let pods = [silent, slice("http", &[(1, "ready: false", "a")])];
+    assert_eq!(hosts(&instances, &[not_reporting.clone(), ready]).unwrap(), "i-b / i-a");
+    let pods = [not_reporting, slice("http", &[(1, "ready: false", "a")])];
     assert_eq!(hosts(&instances, &pods).unwrap(), "i-a / ");
     assert_eq!(hosts(&target_source(TargetType::Ip, Dialect::Lbc), &pods).unwrap(), "1 / ");
 }
@@ -97,11 +98,11 @@ fn pods_are_targets_when_ready_or_waiting_only_for_the_gate() {
         spec: {readinessGates: [{conditionType: lbctl.io/target-health}], containers: [{name: app, \
         env: [{name: AWS_LBC_QUIC_SERVER_ID, value: AAAAAAAAAP8=}]}]}, \
         status: {conditions: [{type: ContainersReady, status: 'True'}]}}";
-    let dying = "ready: false, terminating: true";
+    let terminating = "ready: false, terminating: true";
     let endpoints = [
         (1, "", "a"),
-        (1, dying, "a"),
-        (2, dying, "a"),
+        (1, terminating, "a"),
+        (2, terminating, "a"),
         (3, "ready: false", "a"),
         (4, "ready: false", "a"),
     ];
