@@ -4,30 +4,31 @@ use std::collections::BTreeMap;
 
 use similar::{Algorithm, DiffTag, capture_diff_slices};
 
-use super::{FOLD_AT, counted, folded, names::Shown};
+use super::{FOLD_AT, counted, folded, names::ShownStep};
 use crate::{
     engine::Verb,
     model::{Change, Field, FieldKind, join, printable::one_line, tags},
 };
 
-pub const SIDES: [&str; 3] = ["last-applied", "observed", "desired"];
+pub const VALUE_LABELS: [&str; 3] = ["last-applied", "observed", "desired"];
 
+/// What a step does to a field whose change fits on one line.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Sign {
     Add,
-    /// lbctl had added it before.
+    /// lbctl had added the member before, and someone else removed it.
     PutBack,
-    /// It is already as wanted.
+    /// The field already has the desired value.
     Keep,
     Remove,
-    /// It stays, or is gone already, and lbctl stops answering for it.
+    /// lbctl stops managing the field, which either stays or is already gone.
     Forget,
 }
 
 impl Sign {
     fn of(change: &Change, verb: Verb) -> Option<Self> {
         let member = is_member(change);
-        let [last, observed, desired] = sides(change);
+        let [last, observed, desired] = values(change);
         let untouched = last.is_none() || last == observed;
         match (observed, desired) {
             (None, Some(_)) if last.is_none() => Some(Self::Add),
@@ -40,7 +41,7 @@ impl Sign {
         }
     }
 
-    pub fn mark(self) -> char {
+    pub fn symbol(self) -> char {
         match self {
             Self::Add | Self::PutBack => '+',
             Self::Keep => '=',
@@ -58,15 +59,16 @@ impl Sign {
     }
 }
 
+/// A step's changes, split into those shown on one line and those shown as a comparison.
 pub struct Fields<'a> {
-    /// What one value, or none, describes in full.
+    /// These lines show the changes that need at most one value to describe them.
     pub lines: Vec<(Sign, String)>,
-    /// What has sides that differ.
+    /// These changes have last-applied, observed and desired values that differ.
     pub compared: Vec<&'a Change>,
 }
 
 impl<'a> Fields<'a> {
-    pub fn of(Shown { step, changes, .. }: &'a Shown<'_>) -> Self {
+    pub fn of(ShownStep { step, changes, .. }: &'a ShownStep<'_>) -> Self {
         let mut fields = Self { lines: Vec::new(), compared: Vec::new() };
         let mut members: BTreeMap<_, Vec<&str>> = BTreeMap::new();
         let mut ownership_tags = Vec::new();
@@ -78,17 +80,17 @@ impl<'a> Fields<'a> {
                     ownership_tags.push(format!(
                         "{}={}",
                         change.field.name,
-                        shown(change.desired.as_deref())
+                        format_value(change.desired.as_deref())
                     ));
                 }
                 Some(sign) if is_member(change) && change.field.kind != FieldKind::Tag => {
                     members.entry((change.field.kind, sign)).or_default().push(&change.field.name);
                 }
                 Some(sign) => {
-                    let value = sides(change).into_iter().flatten().last();
+                    let value = values(change).into_iter().flatten().last();
                     fields
                         .lines
-                        .push((sign, format!("{} = {}", name(&change.field), shown(value))));
+                        .push((sign, format!("{} = {}", name(&change.field), format_value(value))));
                 }
                 None => fields.compared.push(change),
             }
@@ -103,12 +105,14 @@ impl<'a> Fields<'a> {
     }
 }
 
-/// Every new resource gets much the same ownership tags, so they share a line.
+/// Returns whether a field is an ownership tag. Every new resource gets nearly the same ownership
+/// tags, so they share a line.
 fn is_ownership_tag(field: &Field) -> bool {
     field.kind == FieldKind::Tag && tags::is_reserved(&field.name)
 }
 
-/// Targets share a line. Rules and certificates are long, and each is worth reading.
+/// Returns the lines that list the members of one kind. Targets share a line. Rules and
+/// certificates get a line each, because they are long and each is worth reading.
 fn list(kind: FieldKind, names: &[&str]) -> Vec<String> {
     let noun = match kind {
         // The default certificate is a setting, and is often in this list too.
@@ -124,12 +128,13 @@ fn list(kind: FieldKind, names: &[&str]) -> Vec<String> {
     lines.chain(rest.map(|rest| format!("{rest} more {noun}s"))).collect()
 }
 
-pub fn sides(change: &Change) -> [Option<&str>; 3] {
+/// Returns the last-applied, observed and desired values of a change, in that order.
+pub fn values(change: &Change) -> [Option<&str>; 3] {
     [&change.last_applied, &change.observed, &change.desired].map(Option::as_deref)
 }
 
 fn is_member(change: &Change) -> bool {
-    change.field.kind.has_members() && sides(change).into_iter().flatten().all(str::is_empty)
+    change.field.kind.has_members() && values(change).into_iter().flatten().all(str::is_empty)
 }
 
 pub fn name(field: &Field) -> String {
@@ -139,15 +144,15 @@ pub fn name(field: &Field) -> String {
     }
 }
 
-/// One side of a field, as it reads in a comparison.
-pub fn side(change: &Change, value: Option<&str>) -> String {
+/// Formats one of a change's three values for a comparison.
+pub fn compared_value(change: &Change, value: Option<&str>) -> String {
     match value {
         Some("") if is_member(change) => "present".to_owned(),
-        value => shown(value),
+        value => format_value(value),
     }
 }
 
-fn shown(value: Option<&str>) -> String {
+fn format_value(value: Option<&str>) -> String {
     match value {
         None => "(none)".to_owned(),
         Some("") => "\"\"".to_owned(),
@@ -155,12 +160,13 @@ fn shown(value: Option<&str>) -> String {
     }
 }
 
-/// A value in pieces, each with whether the other value lacks it.
-pub type Marked<'a> = Vec<(bool, &'a str)>;
+/// A value split into pieces, each paired with whether the other value lacks it.
+pub type DiffPieces<'a> = Vec<(bool, &'a str)>;
 
-/// Marks the words in which two values differ, unless they share too little for that to help.
-pub fn marked<'a>(old: &'a str, new: &'a str) -> [Marked<'a>; 2] {
-    /// Diffing is quadratic at worst.
+/// Finds the words in which two values differ. No word is flagged if the values are too long, or
+/// have too little in common for that to help.
+pub fn word_diff<'a>(old: &'a str, new: &'a str) -> [DiffPieces<'a>; 2] {
+    /// Longer values are not compared, because a diff takes quadratic time at worst.
     const MOST_WORDS: usize = 400;
 
     let whole = [vec![(false, old)], vec![(false, new)]];
@@ -181,7 +187,7 @@ pub fn marked<'a>(old: &'a str, new: &'a str) -> [Marked<'a>; 2] {
     if 3 * common < old.len().min(new.len()) || common == 0 { whole } else { pieces }
 }
 
-/// Runs of letters and digits, and each other character by itself.
+/// Splits text into runs of letters and digits. Every other character is a word by itself.
 fn words(text: &str) -> Vec<&str> {
     let pieces = text.split_inclusive(|character: char| !character.is_alphanumeric());
     let parted = pieces.flat_map(|piece| {

@@ -1,4 +1,4 @@
-//! What Services need, as a tree, DOT or Mermaid.
+//! Renders the resource graphs of Services as a tree, DOT or Mermaid.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
 
@@ -54,17 +54,17 @@ impl Tree<'_> {
         self.text.push('\n');
 
         let targets = self.fold_targets(&mut children);
-        for (place, child) in children.iter().enumerate() {
-            let is_last = place + 1 == children.len() && targets.is_none();
-            let (fork, rail) =
+        for (position, child) in children.iter().enumerate() {
+            let is_last = position + 1 == children.len() && targets.is_none();
+            let (connector, indent) =
                 if is_last { ("└── ", "    ") } else { ("├── ", "│   ") };
-            self.text.extend([margin, fork]);
-            self.branch(*child, &format!("{margin}{rail}"));
+            self.text.extend([margin, connector]);
+            self.branch(*child, &format!("{margin}{indent}"));
         }
         self.text.extend(targets.map(|targets| format!("{margin}└── {targets}\n")));
     }
 
-    /// Takes a long run of targets out, and returns the one line that stands for them.
+    /// Removes the targets from `children` if there are many, and returns one line that lists them.
     fn fold_targets(&self, children: &mut Vec<NodeId>) -> Option<String> {
         let target = |child: &NodeId| {
             let resource = &self.graph.node(*child).resource;
@@ -78,7 +78,7 @@ impl Tree<'_> {
     }
 }
 
-/// Several graphs as one, in which a resource that Services share is one node.
+/// The union of several graphs, in which a resource that Services share is one node.
 #[derive(Default)]
 struct Union<'a> {
     nodes: Vec<&'a Node>,
@@ -90,41 +90,41 @@ impl<'a> Union<'a> {
         let mut union = Self::default();
         let mut by_id = HashMap::new();
         for graph in graphs {
-            let mut place = |node: &'a Node| {
+            let mut index_of = |node: &'a Node| {
                 let next = union.nodes.len();
                 let id = node.resource.id.as_ref();
-                let place = id.map_or(next, |id| *by_id.entry(id).or_insert(next));
-                union.nodes.extend((place == next).then_some(node));
-                place
+                let index = id.map_or(next, |id| *by_id.entry(id).or_insert(next));
+                union.nodes.extend((index == next).then_some(node));
+                index
             };
             let needed = graph.needed();
-            let places: HashMap<_, _> =
-                needed.iter().map(|&node| (node, place(graph.node(node)))).collect();
+            let indexes: HashMap<_, _> =
+                needed.iter().map(|&node| (node, index_of(graph.node(node)))).collect();
             for node in needed {
                 union.edges.extend(
-                    graph.dependencies(node).iter().map(|needed| (places[&node], places[needed])),
+                    graph.dependencies(node).iter().map(|needed| (indexes[&node], indexes[needed])),
                 );
             }
         }
         union
     }
 
-    /// Each node's number, the lines of its label, and whether it is yet to be made.
+    /// Returns each node's index, the lines of its label, and whether it is yet to be created.
     fn labels(&self) -> impl Iterator<Item = (usize, Vec<String>, bool)> {
-        self.nodes.iter().enumerate().map(|(place, node)| {
+        self.nodes.iter().enumerate().map(|(index, node)| {
             let lines = [node.resource.to_string()].into_iter().chain(remarks(node));
             let lines = lines.map(|line| visible(&line)).collect();
-            (place, lines, node.status() == Some(NodeStatus::New))
+            (index, lines, node.status() == Some(NodeStatus::New))
         })
     }
 }
 
 pub fn dot(graphs: &[&ResourceGraph]) -> String {
     let union = Union::of(graphs);
-    let nodes = union.labels().map(|(place, lines, is_new)| {
+    let nodes = union.labels().map(|(index, lines, is_new)| {
         let quoted = |line: &String| line.replace('\\', "\\\\").replace('"', "\\\"");
         let label = lines.iter().map(quoted).collect::<Vec<_>>().join("\\n");
-        format!("  n{place} [label=\"{label}\"{}]\n", if is_new { ", style=dashed" } else { "" })
+        format!("  n{index} [label=\"{label}\"{}]\n", if is_new { ", style=dashed" } else { "" })
     });
     let edges = union.edges.iter().map(|(from, to)| format!("  n{from} -> n{to}\n"));
     let body: String = nodes.chain(edges).collect();
@@ -133,14 +133,14 @@ pub fn dot(graphs: &[&ResourceGraph]) -> String {
 
 pub fn mermaid(graphs: &[&ResourceGraph]) -> String {
     let union = Union::of(graphs);
-    let nodes = union.labels().map(|(place, lines, is_new)| {
+    let nodes = union.labels().map(|(index, lines, is_new)| {
         let entity = |character: char| match character {
             '"' | '#' | '<' | '>' | '&' | '`' => format!("#{};", u32::from(character)),
             _ => character.to_string(),
         };
         let quoted = |line: &String| line.chars().map(entity).collect::<String>();
         let label = lines.iter().map(quoted).collect::<Vec<_>>().join("<br>");
-        format!("  n{place}[\"{label}\"]{}\n", if is_new { ":::new" } else { "" })
+        format!("  n{index}[\"{label}\"]{}\n", if is_new { ":::new" } else { "" })
     });
     let edges = union.edges.iter().map(|(from, to)| format!("  n{from} --> n{to}\n"));
     let body: String = nodes.chain(edges).collect();

@@ -1,4 +1,4 @@
-//! A plan for programs. Within a version, keys are only ever added.
+//! Renders a plan as JSON for programs. Within a version, keys are only ever added.
 
 use std::collections::BTreeSet;
 
@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::{
     Summary,
-    names::{Names, Shown},
+    names::{PlaceholderNames, ShownStep},
 };
 use crate::{
     engine::{Advice, Impact, Scope, Verb},
@@ -61,18 +61,20 @@ struct Step<'a> {
     after: BTreeSet<usize>,
 }
 
-fn steps<'a>(plan: &'a Plan, names: &Names) -> Vec<Step<'a>> {
+fn steps<'a>(plan: &'a Plan, names: &PlaceholderNames) -> Vec<Step<'a>> {
     let mut shown = Vec::new();
-    // For each step, its place among those shown or, if it is hidden, those of the steps before it.
-    let mut places: Vec<BTreeSet<usize>> = Vec::new();
+    // This holds each step's index among the steps that are shown. For a hidden step it holds the
+    // indexes of the shown steps that it depends on.
+    let mut indexes: Vec<BTreeSet<usize>> = Vec::new();
     for step in &plan.steps {
-        let after = step.after.iter().filter_map(|at| places.get(*at)).flatten().copied().collect();
+        let after =
+            step.after.iter().filter_map(|at| indexes.get(*at)).flatten().copied().collect();
         if !step.is_shown() {
-            places.push(after);
+            indexes.push(after);
             continue;
         }
-        places.push([shown.len()].into());
-        let Shown { changes, .. } = names.step(step);
+        indexes.push([shown.len()].into());
+        let ShownStep { changes, .. } = names.step(step);
         shown.push(Step {
             owner: &step.owner,
             verb: step.verb,
@@ -102,7 +104,7 @@ pub fn plan(plan: &Plan) -> serde_json::Result<String> {
 }
 
 fn report(plan: &Plan) -> Report<'_> {
-    let names = Names::of(plan);
+    let names = PlaceholderNames::of(plan);
     let mut report = Report {
         version: VERSION,
         scope: &plan.scope,
@@ -125,7 +127,7 @@ fn report(plan: &Plan) -> Report<'_> {
     report
 }
 
-/// Prints a value as JSON. JSON allows bidirectional controls and some line breaks as they are, so
+/// Renders a value as JSON. JSON allows bidirectional controls and some line breaks unescaped, so
 /// they are escaped here. A program reads the same value either way.
 pub(super) fn to_text(value: &impl Serialize) -> serde_json::Result<String> {
     let json = serde_json::to_string_pretty(value)?;

@@ -1,14 +1,13 @@
-//! A plan for a pull request. Whoever wrote a Service chose much of the text in it, so none of
-//! that may become markup, a link or a mention.
+//! Renders a plan as Markdown for a pull request. The author of a Service chooses much of the text
+//! in a plan, so none of that text may become markup, a link or a mention.
 
 use super::{
-    CONTROLLER_ACTS, NEXT_APPLY, described,
-    digest::{Digest, Group},
-    fields,
-    fields::{Fields, SIDES},
-    folded, hazard,
-    names::{Names, Shown},
-    next_apply_warning, owner, place,
+    CONTROLLER_ACTS, NEXT_APPLY, describe_maker, describe_resource, describe_scope, fields,
+    fields::{Fields, VALUE_LABELS},
+    folded, impact_warning,
+    names::{PlaceholderNames, ShownStep},
+    next_apply_warning,
+    outline::{Outline, OwnerOutline},
     style::visible,
 };
 use crate::{
@@ -28,41 +27,42 @@ pub fn plan(plan: &Plan) -> String {
 }
 
 fn body(heading: &str, plan: &Plan) -> Vec<String> {
-    let names = Names::of(plan);
-    let Digest { groups, quiet, summary } = Digest::of(plan, &names);
+    let names = PlaceholderNames::of(plan);
+    let Outline { owners, up_to_date, summary } = Outline::of(plan, &names);
     let mut blocks = vec![format!("### {heading}\n\n**{summary}**")];
-    blocks.extend(place(&plan.scope).map(|place| format!("For {}.", prose(&place))));
-    blocks.extend(groups.iter().flat_map(group));
-    if !quiet.is_empty() {
-        blocks.push(format!("Up to date: {}", folded(quiet.iter())));
+    blocks.extend(describe_scope(&plan.scope).map(|scope| format!("For {}.", prose(&scope))));
+    blocks.extend(owners.iter().flat_map(owner_blocks));
+    if !up_to_date.is_empty() {
+        blocks.push(format!("Up to date: {}", folded(up_to_date.iter())));
     }
     blocks
 }
 
-fn group(group: &Group<'_>) -> Vec<String> {
-    let mut blocks = vec![format!("#### {}", group.title())];
+fn owner_blocks(outline: &OwnerOutline<'_>) -> Vec<String> {
+    let mut blocks = vec![format!("#### {}", outline.title())];
     blocks.extend(
-        group
+        outline
             .load_balancer()
-            .map(|load_balancer| format!("On {}.", prose(&described(load_balancer)))),
+            .map(|load_balancer| format!("On {}.", prose(&describe_resource(load_balancer)))),
     );
-    blocks.extend(group.reading().map(prose));
-    let rows: String = group.steps().map(|one| step(&one, group.maker(one.step))).collect();
+    blocks.extend(outline.dialect_note().map(prose));
+    let rows: String =
+        outline.steps().map(|shown| step(&shown, outline.maker(shown.step))).collect();
     if !rows.is_empty() {
         blocks.push(format!("| Step | Resource | Why | Fields |\n|---|---|---|---|{rows}"));
     }
-    blocks.extend(group.findings().map(finding));
-    blocks.extend(group.advice().map(advice));
+    blocks.extend(outline.findings().map(finding));
+    blocks.extend(outline.advice().map(advice));
     blocks
 }
 
-fn step(shown: &Shown<'_>, maker: Option<String>) -> String {
+fn step(shown: &ShownStep<'_>, maker: Option<String>) -> String {
     let (step, reason) = (shown.step, &shown.step.reason);
     let mut verb = match step.withheld {
         Some(_) => format!("~~{}~~", step.verb),
         None => step.verb.to_string(),
     };
-    verb.extend(hazard(step).map(|hazard| format!("<br>**{hazard}**")));
+    verb.extend(impact_warning(step).map(|warning| format!("<br>**{warning}**")));
     let mut resource = format!("{} {}", step.resource.kind.noun(), code(&step.resource.name));
     resource.extend(maker.map(|maker| format!("<br>{}", prose(&maker))));
     let mut why = prose(reason);
@@ -70,16 +70,17 @@ fn step(shown: &Shown<'_>, maker: Option<String>) -> String {
 
     let Fields { lines, compared } = Fields::of(shown);
     let lines =
-        lines.iter().map(|(sign, text)| code(&format!("{} {text}", sign.mark())) + sign.remark());
+        lines.iter().map(|(sign, text)| code(&format!("{} {text}", sign.symbol())) + sign.remark());
     let fields: Vec<_> = lines.chain(compared.into_iter().map(comparison)).collect();
     let cells = [verb, resource, why, fields.join("<br>")].map(|cell| cell.replace('|', "\\|"));
     format!("\n| {} |", cells.join(" | "))
 }
 
 fn comparison(change: &Change) -> String {
-    let sides = SIDES.iter().zip(fields::sides(change));
-    let sides = sides.map(|(label, side)| format!("{label} {}", code(&fields::side(change, side))));
-    format!("{}: {}", code(&fields::name(&change.field)), join(sides))
+    let values = VALUE_LABELS.iter().zip(fields::values(change));
+    let values = values
+        .map(|(label, value)| format!("{label} {}", code(&fields::compared_value(change, value))));
+    format!("{}: {}", code(&fields::name(&change.field)), join(values))
 }
 
 fn finding(finding: &Finding) -> String {
@@ -88,7 +89,7 @@ fn finding(finding: &Finding) -> String {
     let mut lines =
         vec![format!("- **{severity}** `{name}` on {kind} {resource}: {}", prose(message))];
     lines.extend(change.as_deref().map(comparison));
-    lines.extend(owner(finding).map(|owner| format!("Owner: {}", prose(&owner))));
+    lines.extend(describe_maker(finding).map(|maker| format!("Owner: {}", prose(&maker))));
     lines.extend(remedy.iter().map(|remedy| format!("Way out: {}", prose(remedy))));
     lines.join("\n  - ")
 }
@@ -99,7 +100,7 @@ fn advice(Advice { title, language, text }: &Advice) -> String {
     format!("Advice: {}\n\n{fence}{language}\n{}\n{fence}", prose(title), lines.join("\n"))
 }
 
-/// More backticks than the text has in a row.
+/// Returns a run of backticks that is longer than any run in the text, and at least `least` long.
 fn fence(text: &str, least: usize) -> String {
     let longest = text.split(|character| character != '`').map(str::len).max().unwrap_or(0);
     "`".repeat(least.max(longest + 1))
@@ -111,7 +112,7 @@ fn code(text: &str) -> String {
     format!("{fence}{space}{}{space}{fence}", visible(text))
 }
 
-/// A sentence, in which only what stands between backticks is set as code.
+/// Escapes a sentence for Markdown. Only the text between backticks is formatted as code.
 fn prose(text: &str) -> String {
     let parts: Vec<_> = text.split('`').collect();
     if parts.len() % 2 == 0 || text.contains("``") {
@@ -130,7 +131,8 @@ fn escaped(text: &str) -> String {
             '>' => safe += "&gt;",
             '&' => safe += "&amp;",
             '|' => safe += "&#124;",
-            // Forges find mentions and references after unescaping, so only a gap stops them.
+            // Code hosts such as GitHub find mentions and references after unescaping, so only a
+            // zero-width space stops them.
             '@' | '#' => safe += &format!("{character}&#8203;"),
             _ => safe.push(character),
         }

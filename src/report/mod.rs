@@ -1,11 +1,11 @@
-//! Plans and graphs as text, Markdown and JSON. Nothing here prints.
+//! Renders plans and graphs as text, Markdown and JSON. Nothing in this module prints.
 
-mod digest;
 mod fields;
 pub mod graph;
 pub mod json;
 pub mod markdown;
 mod names;
+mod outline;
 pub mod style;
 mod summary;
 pub mod survey;
@@ -23,10 +23,10 @@ use crate::{
     reconcile::{Plan, Step},
 };
 
-/// How many members of a list are spelled out.
+/// A list with more items than this is abbreviated.
 const FOLD_AT: usize = 6;
 
-/// The heading of what follows an adoption.
+/// This is the heading of the plan that follows an adoption.
 const NEXT_APPLY: &str = "What `lbctl apply` would do next";
 const CONTROLLER_ACTS: &str =
     "A running controller does this within seconds of the adoption, without asking.";
@@ -44,26 +44,28 @@ pub fn next_apply_warning(adoption: &Plan) -> Option<String> {
     })
 }
 
-/// Where a plan holds, if it is about anything.
-fn place(scope: &Scope) -> Option<String> {
+/// Describes the cluster, account and region of a plan. Returns `None` if the plan has none of
+/// them.
+fn describe_scope(scope: &Scope) -> Option<String> {
     let parts = [
         Some(&scope.cluster).filter(|name| !name.is_empty()).map(|name| format!("cluster {name}")),
         scope.account.as_ref().map(|account| format!("account {account}")),
         scope.region.clone(),
     ];
-    Some(join(parts.iter().flatten())).filter(|place| !place.is_empty())
+    Some(join(parts.iter().flatten())).filter(|text| !text.is_empty())
 }
 
-/// A resource and, where known, its maker.
-fn described(resource: &Resource) -> String {
+/// Returns the name of a resource, followed by its maker if that is known.
+fn describe_resource(resource: &Resource) -> String {
     match &resource.maker {
         Some(maker) => format!("{resource}, made by {maker}"),
         None => resource.to_string(),
     }
 }
 
-/// Who a finding's resource belongs to. A refusal always says, if only that nothing tells.
-fn owner(finding: &Finding) -> Option<String> {
+/// Describes the maker of a finding's resource. For a blocker or a finding about a field, it says
+/// so if the maker of an existing resource is unknown.
+fn describe_maker(finding: &Finding) -> Option<String> {
     match (&finding.resource.maker, &finding.resource.id) {
         (Some(maker), _) => Some(maker.to_string()),
         (None, Some(_)) if finding.blocks() || finding.change.is_some() => {
@@ -73,8 +75,8 @@ fn owner(finding: &Finding) -> Option<String> {
     }
 }
 
-/// The warning that a step carries.
-fn hazard(step: &Step) -> Option<&'static str> {
+/// Returns the warning for a step that is disruptive or destructive.
+fn impact_warning(step: &Step) -> Option<&'static str> {
     match step.impact {
         Impact::Harmless => None,
         Impact::Disruptive => Some("disruptive"),
@@ -82,7 +84,7 @@ fn hazard(step: &Step) -> Option<&'static str> {
     }
 }
 
-/// The first few items, and how many more there are.
+/// Joins the items. A long list is cut to its first few items and the number of the others.
 pub fn folded(items: impl ExactSizeIterator<Item = impl Display>) -> String {
     match items.len() {
         count if count <= FOLD_AT => join(items),
@@ -90,7 +92,7 @@ pub fn folded(items: impl ExactSizeIterator<Item = impl Display>) -> String {
     }
 }
 
-/// `1 target`, `2 targets`.
+/// Returns a count with its noun, such as `1 target` or `2 targets`.
 pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

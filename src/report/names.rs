@@ -1,4 +1,4 @@
-//! Calls a security group that does not exist yet by the name that it will have.
+//! Replaces the placeholder of a security group that does not exist yet with its future name.
 
 use std::collections::HashMap;
 
@@ -8,16 +8,16 @@ use crate::{
     reconcile::{Plan, Step},
 };
 
-/// The names of the security groups that a plan creates, by their placeholders.
-pub struct Names(HashMap<String, String>);
+/// The names of the security groups that a plan creates, keyed by their placeholders.
+pub struct PlaceholderNames(HashMap<String, String>);
 
 /// A step, with its changes as they are printed.
-pub struct Shown<'a> {
+pub struct ShownStep<'a> {
     pub step: &'a Step,
     pub changes: Vec<Change>,
 }
 
-impl Names {
+impl PlaceholderNames {
     pub fn of(plan: &Plan) -> Self {
         let names = plan.steps.iter().filter_map(|step| {
             let key = step.creates.as_ref().filter(|key| key.kind == Kind::SecurityGroup)?;
@@ -26,7 +26,8 @@ impl Names {
         Self(names.collect())
     }
 
-    /// Only a security group's id, which is also the last word of a rule, can be a placeholder.
+    /// Returns the change with its placeholder replaced by a name. Only a security group's id can
+    /// be a placeholder. That id is also the last word of a rule.
     pub fn change(&self, change: &Change) -> Change {
         let mut shown = change.clone();
         let Field { kind, name } = &change.field;
@@ -39,7 +40,8 @@ impl Names {
         shown
     }
 
-    pub fn step<'a>(&self, step: &'a Step) -> Shown<'a> {
-        Shown { step, changes: step.all_changes().map(|change| self.change(change)).collect() }
+    /// Returns the step with the placeholders in all its changes replaced by names.
+    pub fn step<'a>(&self, step: &'a Step) -> ShownStep<'a> {
+        ShownStep { step, changes: step.all_changes().map(|change| self.change(change)).collect() }
     }
 }

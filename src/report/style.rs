@@ -1,4 +1,4 @@
-//! Colour, and keeping other people's text from driving the terminal.
+//! Colours text, and escapes control characters so that untrusted text cannot control the terminal.
 
 use std::fmt::Display;
 
@@ -14,13 +14,14 @@ pub const YELLOW: Style = AnsiColor::Yellow.on_default();
 pub const RED: Style = AnsiColor::Red.on_default();
 pub const CYAN: Style = AnsiColor::Cyan.on_default();
 
-/// Text on one line, in a style that the output stream drops where it cannot be shown.
+/// Returns the text on one line and in a style. The output stream drops the style where it cannot
+/// be shown.
 pub fn paint(style: Style, text: impl Display) -> String {
     format!("{style}{}{style:#}", visible(&text.to_string()))
 }
 
-/// Text of several lines, each after the first indented.
-pub fn hanging(text: &str, indent: usize) -> String {
+/// Indents every line of the text but the first.
+pub fn hanging_indent(text: &str, indent: usize) -> String {
     let lines: Vec<_> = text.trim_end().lines().map(visible).collect();
     lines.join(&format!("\n{:indent$}", ""))
 }

@@ -1,4 +1,4 @@
-//! A plan in one line.
+//! Summarises a plan in one line.
 
 use std::{collections::BTreeMap, fmt};
 
@@ -12,6 +12,8 @@ use crate::{
     reconcile::{Plan, Step},
 };
 
+// A summary counts the steps and findings of a plan. A doc comment here would become part of the
+// published JSON schema.
 #[derive(Debug, Default, Serialize, JsonSchema)]
 pub struct Summary {
     /// How many steps of each verb an apply would run. Empty when there is nothing to do.
@@ -26,15 +28,16 @@ pub struct Summary {
 
 impl Summary {
     pub fn of(plan: &Plan) -> Self {
-        Self::showing(plan, &plan.steps)
+        Self::of_steps(plan, &plan.steps)
     }
 
-    /// Counts only these of the plan's steps.
-    pub(super) fn showing<'a>(plan: &Plan, steps: impl IntoIterator<Item = &'a Step>) -> Self {
-        let graded = |grade| plan.findings().filter(|finding| finding.severity == grade).count();
+    /// Returns a summary that counts all findings of the plan, but only the given steps.
+    pub(super) fn of_steps<'a>(plan: &Plan, steps: impl IntoIterator<Item = &'a Step>) -> Self {
+        let count_findings =
+            |severity| plan.findings().filter(|finding| finding.severity == severity).count();
         let mut summary = Self {
-            blockers: graded(Severity::Blocker),
-            warnings: graded(Severity::Warning),
+            blockers: count_findings(Severity::Blocker),
+            warnings: count_findings(Severity::Warning),
             ..Self::default()
         };
         for step in steps.into_iter().filter(|step| step.verb != Verb::Record) {

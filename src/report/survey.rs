@@ -1,4 +1,4 @@
-//! What `lbctl discover` found, as tables or as JSON.
+//! Renders the listing of `lbctl discover` as tables or as JSON.
 
 use serde_json::json;
 
@@ -13,20 +13,20 @@ use crate::{
 };
 
 const VERSION: u32 = 1;
-const NOTHING: &str = "-";
+const EMPTY_CELL: &str = "-";
 
-pub fn json(survey: &Listing) -> String {
+pub fn json(listing: &Listing) -> String {
     let report = json!({
         "version": VERSION,
-        "load-balancers": survey.load_balancers,
-        "security-groups": survey.security_groups,
-        "findings": Vec::from_iter(survey.faults.iter().map(|fault| &fault.finding)),
+        "load-balancers": listing.load_balancers,
+        "security-groups": listing.security_groups,
+        "findings": Vec::from_iter(listing.faults.iter().map(|fault| &fault.finding)),
     });
     super::json::to_text(&report).unwrap_or_default()
 }
 
-pub fn text(survey: &Listing) -> String {
-    let Listing { load_balancers, security_groups, faults } = survey;
+pub fn text(listing: &Listing) -> String {
+    let Listing { load_balancers, security_groups, faults } = listing;
     let mut blocks = vec![
         table("LOAD BALANCER", load_balancers, |row| row.resource.name.clone()),
         table("SECURITY GROUP", security_groups, |row| {
@@ -53,17 +53,17 @@ fn table(title: &str, rows: &[Row], name: fn(&Row) -> String) -> Vec<String> {
         let pools = row.pools.iter().map(|pool| format!("pool {pool}"));
         let users = join(row.users.iter().map(ToString::to_string).chain(pools));
         let cells = [name(row), row.ownership.to_string(), maker, users];
-        cells.map(|cell| if cell.is_empty() { NOTHING.to_owned() } else { visible(&cell) })
+        cells.map(|cell| if cell.is_empty() { EMPTY_CELL.to_owned() } else { visible(&cell) })
     };
     let heading = [title, "OWNERSHIP", "MADE BY", "USED BY"].map(str::to_owned);
     let all: Vec<_> = [heading].into_iter().chain(rows.iter().map(cells)).collect();
     let width =
         |column: usize| all.iter().map(|row| row[column].chars().count()).max().unwrap_or_default();
     let widths: [usize; 4] = std::array::from_fn(width);
-    let line = |(place, row): (usize, &[String; 4])| {
+    let line = |(index, row): (usize, &[String; 4])| {
         let padded: String =
             row.iter().zip(widths).map(|(cell, to)| format!("{cell:to$}  ")).collect();
-        if place == 0 { paint(DIM, padded.trim_end()) } else { padded.trim_end().to_owned() }
+        if index == 0 { paint(DIM, padded.trim_end()) } else { padded.trim_end().to_owned() }
     };
     all.iter().enumerate().map(line).collect()
 }

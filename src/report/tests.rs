@@ -1,3 +1,5 @@
+//! Tests how plans and graphs are rendered.
+
 use super::{graph, json, text, *};
 use crate::{
     engine::{Advice, ManagedResource, NodeStatus, Placeholder, ResourceGraph, Scope, Verb},
@@ -49,7 +51,7 @@ fn sample() -> Plan {
 }
 
 #[test]
-fn text_has_a_line_for_each_step_and_sets_sides_together() {
+fn text_has_a_line_for_each_step_and_compares_values_side_by_side() {
     let expected = "\
 For cluster prod, account 111122223333, eu-west-1
 

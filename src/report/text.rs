@@ -1,16 +1,15 @@
-//! A plan for a terminal.
+//! Renders a plan as text for a terminal.
 
 use anstyle::Style;
 
 use super::{
-    CONTROLLER_ACTS, NEXT_APPLY, described,
-    digest::{Digest, Group},
-    fields,
-    fields::{Fields, Marked, SIDES, Sign},
-    folded, hazard,
-    names::{Names, Shown},
-    next_apply_warning, owner, place,
-    style::{BOLD, CYAN, DIM, GREEN, PLAIN, RED, YELLOW, hanging, paint, visible},
+    CONTROLLER_ACTS, NEXT_APPLY, describe_maker, describe_resource, describe_scope, fields,
+    fields::{DiffPieces, Fields, Sign, VALUE_LABELS},
+    folded, impact_warning,
+    names::{PlaceholderNames, ShownStep},
+    next_apply_warning,
+    outline::{Outline, OwnerOutline},
+    style::{BOLD, CYAN, DIM, GREEN, PLAIN, RED, YELLOW, hanging_indent, paint, visible},
 };
 use crate::{
     engine::{Advice, Verb},
@@ -18,12 +17,13 @@ use crate::{
     reconcile::Plan,
 };
 
-/// Values that would make a comparison wider than this go one under the other.
+/// If a comparison would be wider than this many columns, its values go on separate lines.
 const WIDTH: usize = 100;
 const INDENT: &str = "      ";
 
 pub fn plan(plan: &Plan) -> String {
-    let mut blocks = Vec::from_iter(place(&plan.scope).map(|it| paint(DIM, format!("For {it}"))));
+    let mut blocks =
+        Vec::from_iter(describe_scope(&plan.scope).map(|scope| paint(DIM, format!("For {scope}"))));
     blocks.extend(body(plan));
     if let Some(next) = &plan.next_apply {
         blocks.push(paint(BOLD, format!("{NEXT_APPLY}:")));
@@ -35,33 +35,35 @@ pub fn plan(plan: &Plan) -> String {
 }
 
 fn body(plan: &Plan) -> Vec<String> {
-    let names = Names::of(plan);
-    let Digest { groups, quiet, summary } = Digest::of(plan, &names);
+    let names = PlaceholderNames::of(plan);
+    let Outline { owners, up_to_date, summary } = Outline::of(plan, &names);
     let mut blocks = Vec::new();
-    blocks.extend(groups.iter().flat_map(group).map(|lines| lines.join("\n")));
-    if !quiet.is_empty() {
-        blocks.push(format!("Up to date: {}", folded(quiet.iter())));
+    blocks.extend(owners.iter().flat_map(owner_blocks).map(|lines| lines.join("\n")));
+    if !up_to_date.is_empty() {
+        blocks.push(format!("Up to date: {}", folded(up_to_date.iter())));
     }
     blocks.push(paint(BOLD, summary));
     blocks
 }
 
-/// Blocks of lines, to be parted by blank ones.
-fn group(group: &Group<'_>) -> Vec<Vec<String>> {
-    let load_balancer =
-        group.load_balancer().map(|load_balancer| format!(" on {}", described(load_balancer)));
+/// Renders one owner's part of the plan as blocks of lines. The caller separates the blocks with
+/// blank lines.
+fn owner_blocks(outline: &OwnerOutline<'_>) -> Vec<Vec<String>> {
+    let load_balancer = outline
+        .load_balancer()
+        .map(|load_balancer| format!(" on {}", describe_resource(load_balancer)));
     let mut heading =
-        vec![paint(BOLD, group.title()) + &visible(&load_balancer.unwrap_or_default())];
-    heading.extend(group.reading().map(|reading| paint(DIM, format!("  {reading}"))));
-    let steps = group.steps().flat_map(|one| step(&one, group.maker(one.step))).collect();
-    let findings = group.findings().map(finding);
-    let blocks = [heading, steps].into_iter().chain(findings).chain(group.advice().map(advice));
+        vec![paint(BOLD, outline.title()) + &visible(&load_balancer.unwrap_or_default())];
+    heading.extend(outline.dialect_note().map(|note| paint(DIM, format!("  {note}"))));
+    let steps = outline.steps().flat_map(|shown| step(&shown, outline.maker(shown.step))).collect();
+    let findings = outline.findings().map(finding);
+    let blocks = [heading, steps].into_iter().chain(findings).chain(outline.advice().map(advice));
     blocks.filter(|block| !block.is_empty()).collect()
 }
 
-fn step(shown: &Shown<'_>, maker: Option<String>) -> Vec<String> {
+fn step(shown: &ShownStep<'_>, maker: Option<String>) -> Vec<String> {
     let (step, reason) = (shown.step, &shown.step.reason);
-    let (mark, colour) = match step.verb {
+    let (symbol, colour) = match step.verb {
         _ if step.withheld.is_some() => ('x', DIM),
         Verb::Adopt => ('>', CYAN),
         Verb::Create => ('+', GREEN),
@@ -70,13 +72,13 @@ fn step(shown: &Shown<'_>, maker: Option<String>) -> Vec<String> {
         Verb::Release => ('<', CYAN),
         Verb::Wait | Verb::Record => ('.', DIM),
     };
-    let verb = paint(colour.bold(), format!("{mark} {}", step.verb));
+    let verb = paint(colour.bold(), format!("{symbol} {}", step.verb));
     let mut line = format!("  {verb} {}", paint(BOLD, &step.resource));
     if !reason.is_empty() {
         line += &format!(": {}", visible(reason));
     }
     line.extend(maker.map(|maker| paint(DIM, format!("; {maker}"))));
-    line.extend(hazard(step).map(|hazard| paint(RED.bold(), format!("  [{hazard}]"))));
+    line.extend(impact_warning(step).map(|warning| paint(RED.bold(), format!("  [{warning}]"))));
     line.extend(step.withheld.iter().map(|why| paint(YELLOW, format!("  [withheld: {why}]"))));
 
     let Fields { lines, compared } = Fields::of(shown);
@@ -87,26 +89,27 @@ fn step(shown: &Shown<'_>, maker: Option<String>) -> Vec<String> {
             Sign::Remove => RED,
             Sign::Keep | Sign::Forget => DIM,
         };
-        format!("{INDENT}{} {}{}", paint(colour, sign.mark()), visible(&text), sign.remark())
+        format!("{INDENT}{} {}{}", paint(colour, sign.symbol()), visible(&text), sign.remark())
     });
     [line].into_iter().chain(lines).chain(comparison(&compared)).collect()
 }
 
+/// Renders a finding as lines for a terminal.
 pub fn finding(finding: &Finding) -> Vec<String> {
     let colour = match finding.severity {
         Severity::Blocker => RED,
         Severity::Warning => YELLOW,
         Severity::Note => CYAN,
     };
-    let grade = paint(colour.bold(), format!("{}[{}]", finding.severity, finding.code));
+    let label = paint(colour.bold(), format!("{}[{}]", finding.severity, finding.code));
     let mut lines = vec![
-        format!("  {grade} {}", paint(BOLD, &finding.resource)),
+        format!("  {label} {}", paint(BOLD, &finding.resource)),
         format!("{INDENT}{}", visible(&finding.message)),
     ];
     lines.extend(comparison(finding.change.as_deref().as_slice()));
     let labelled =
         |label: &str, text: &str| format!("{INDENT}{} {}", paint(DIM, label), visible(text));
-    lines.extend(owner(finding).map(|owner| labelled("owner:", &owner)));
+    lines.extend(describe_maker(finding).map(|maker| labelled("owner:", &maker)));
     lines.extend(finding.remedy.iter().map(|remedy| labelled("way out:", remedy)));
     lines
 }
@@ -115,7 +118,7 @@ fn advice(advice: &Advice) -> Vec<String> {
     let title = format!(
         "  {} {}",
         paint(CYAN.bold(), "advice:"),
-        hanging(&advice.title, "  advice: ".len())
+        hanging_indent(&advice.title, "  advice: ".len())
     );
     let text = advice.text.lines().map(|line| format!("{INDENT}{}", visible(line)));
     [title, String::new()].into_iter().chain(text.map(|line| line.trim_end().to_owned())).collect()
@@ -128,7 +131,7 @@ struct Cell {
 }
 
 impl Cell {
-    fn new(style: Style, pieces: &Marked<'_>) -> Self {
+    fn new(style: Style, pieces: &DiffPieces<'_>) -> Self {
         let mut cell = Self { painted: String::new(), carets: String::new() };
         for run in pieces.chunk_by(|a, b| a.0 == b.0) {
             let differs = run.iter().any(|piece| piece.0);
@@ -148,13 +151,14 @@ impl Cell {
     }
 }
 
-/// The field's name, then its three sides.
+/// A field's name, followed by its last-applied, observed and desired values.
 type Row = [Cell; 4];
 
 fn row(change: &Change) -> Row {
-    let [last, observed, desired] = fields::sides(change).map(|side| fields::side(change, side));
+    let [last, observed, desired] =
+        fields::values(change).map(|value| fields::compared_value(change, value));
     let [old, new] = match (&change.observed, &change.desired) {
-        (Some(_), Some(_)) => fields::marked(&observed, &desired),
+        (Some(_), Some(_)) => fields::word_diff(&observed, &desired),
         _ => [vec![(false, &*observed)], vec![(false, &*desired)]],
     };
     let name = Cell::plain(PLAIN, &fields::name(&change.field));
@@ -174,7 +178,7 @@ fn side_by_side(mut rows: Vec<Row>) -> Vec<String> {
     if rows.is_empty() {
         return Vec::new();
     }
-    let [last, observed, desired] = SIDES;
+    let [last, observed, desired] = VALUE_LABELS;
     rows.insert(0, ["field", last, observed, desired].map(|title| Cell::plain(DIM, title)));
     let mut widths = [0; 4];
     for row in &rows {
@@ -188,14 +192,14 @@ fn side_by_side(mut rows: Vec<Row>) -> Vec<String> {
     rows.iter().map(line).collect()
 }
 
-fn stacked([name, sides @ ..]: &Row) -> Vec<String> {
-    let side = |label: &str, text: &str| {
+fn stacked([name, values @ ..]: &Row) -> Vec<String> {
+    let line = |label: &str, text: &str| {
         format!("{INDENT}  {}  {text}", paint(DIM, format!("{label:12}")))
     };
     let mut lines = vec![format!("{INDENT}{}", name.painted)];
-    lines.extend(SIDES.iter().zip(sides).map(|(label, cell)| side(label, &cell.painted)));
-    let [_, _, desired] = sides;
+    lines.extend(VALUE_LABELS.iter().zip(values).map(|(label, cell)| line(label, &cell.painted)));
+    let [_, _, desired] = values;
     let carets = Some(desired.carets.trim_end()).filter(|carets| !carets.is_empty());
-    lines.extend(carets.map(|carets| side("", carets)));
+    lines.extend(carets.map(|carets| line("", carets)));
     lines
 }

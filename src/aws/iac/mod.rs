@@ -1,4 +1,5 @@
-//! What Terraform and CloudFormation hold, and the text that keeps them in step with lbctl.
+//! Reads what Terraform and CloudFormation manage, and writes code that keeps them in agreement
+//! with lbctl.
 
 pub mod cloudformation;
 pub mod terraform;
@@ -12,21 +13,21 @@ use crate::{
     model::{Change, Code, FieldKind, Maker, Makers, Owner, Resource, Tags},
 };
 
-/// The tags that a user's code may state. AWS keeps the others to itself.
+/// Returns the tags that a user's code may set. AWS reserves the keys that start with `aws:`.
 pub fn declarable(tags: &Tags) -> impl Iterator<Item = (&String, &String)> {
     tags.iter().filter(|(key, _)| !key.starts_with("aws:"))
 }
 
-/// How a resource comes to differ from the code that made it.
+/// The changes that make a resource differ from the code that created it.
 struct Drift<'a> {
     resource: &'a Resource,
     changes: Vec<Change>,
 }
 
-/// Adds the changes to their code that keep other tools from undoing what the plan does to
-/// resources that stay theirs.
+/// Adds advice to the plan on how to change Terraform or CloudFormation code, so that those tools
+/// do not undo the plan. The advice covers only the resources that lbctl does not own.
 pub fn advise<C: CloudCall>(plan: &mut Plan<C>, records: &Records, makers: &Makers) {
-    let changes = changes_to_code(plan);
+    let changes = changes_to_declared_resources(plan);
     if changes.is_empty() {
         return;
     }
@@ -34,30 +35,36 @@ pub fn advise<C: CloudCall>(plan: &mut Plan<C>, records: &Records, makers: &Make
     let (id_index, overrides) = (after.by_id(), Overrides::new(&after, makers));
     let advice = |(owner, changes): (&Owner, Vec<_>)| -> (Owner, Vec<Advice>) {
         let drifts = drifts(changes, &id_index);
-        let sources = drifts.iter().filter_map(cloudformation::source::retagging);
+        let sources = drifts.iter().filter_map(cloudformation::source::tag_advice);
         (owner.clone(), overrides.advice(&drifts).into_iter().chain(sources).collect())
     };
-    let all: Vec<_> = changes.into_iter().map(advice).filter(|(_, it)| !it.is_empty()).collect();
+    let all: Vec<_> =
+        changes.into_iter().map(advice).filter(|(_, advice)| !advice.is_empty()).collect();
     for (owner, advice) in all {
         plan.sections.entry(owner).or_default().advice.extend(advice);
     }
 }
 
-/// What the plan writes, or has given up writing, on resources that some code declares.
-fn changes_to_code<C: CloudCall>(plan: &Plan<C>) -> BTreeMap<&Owner, Vec<(&Resource, &Change)>> {
+/// Returns the plan's changes to resources that Terraform or CloudFormation created. They include
+/// the changes that lbctl has stopped making because another tool kept reverting them.
+fn changes_to_declared_resources<C: CloudCall>(
+    plan: &Plan<C>,
+) -> BTreeMap<&Owner, Vec<(&Resource, &Change)>> {
     let steps = plan.steps.iter().filter(|step| step.is_pending() && step.action.is_some());
     let written = steps.filter(|step| step.verb != Verb::Delete).flat_map(|step| {
         step.changes.iter().map(move |change| (&step.owner, &step.resource, change))
     });
     let contested = plan.sections.iter().flat_map(|(owner, section)| {
         let findings = section.findings.iter().filter(|finding| finding.code == Code::Contested);
-        findings.filter_map(move |it| Some((owner, &*it.resource, it.change.as_deref()?)))
+        findings.filter_map(move |finding| {
+            Some((owner, &*finding.resource, finding.change.as_deref()?))
+        })
     });
     let mut changes = BTreeMap::<_, Vec<_>>::new();
     for (owner, resource, change) in written.chain(contested) {
-        let is_coded =
+        let is_declared =
             matches!(resource.maker, Some(Maker::Terraform { .. } | Maker::CloudFormation { .. }));
-        if is_coded && change.field.kind != FieldKind::Target {
+        if is_declared && change.field.kind != FieldKind::Target {
             changes.entry(owner).or_default().push((resource, change));
         }
     }
@@ -67,10 +74,10 @@ fn changes_to_code<C: CloudCall>(plan: &Plan<C>) -> BTreeMap<&Owner, Vec<(&Resou
 fn drifts<'a>(changes: Vec<(&'a Resource, &Change)>, after: &IdIndex<'_>) -> Vec<Drift<'a>> {
     let mut drifts = BTreeMap::new();
     for (resource, change) in changes {
-        // Taking back what lbctl had set brings a resource closer to its code.
+        // A change that undoes what lbctl had set brings the resource closer to its code.
         let is_restored = |id: &str| {
             change.last_applied.is_some()
-                && !after.of(id).iter().any(|(_, it)| it.claims.contains_key(&change.field))
+                && !after.of(id).iter().any(|(_, entry)| entry.claims.contains_key(&change.field))
         };
         let is_owned = |id: &str| after.of(id).iter().any(|(_, entry)| entry.ownership.is_owned());
         if let Some(id) = resource.id.as_deref().filter(|id| !is_owned(id) && !is_restored(id)) {

@@ -1,10 +1,11 @@
-//! `adopt --nlb` alone: the manifest of a Service that fits a load balancer as it is.
+//! Generates the manifest of a Service that matches an existing load balancer. `adopt --nlb` prints
+//! it when no Service is given.
 
 use std::{collections::BTreeSet, ops::RangeInclusive};
 
 use serde_json::json;
 
-use super::infer_annotations::{infer_annotations, listed};
+use super::infer_annotations::{comma_separated, infer_annotations};
 use crate::{
     aws::{
         model::{
@@ -23,29 +24,32 @@ use crate::{
     model::{ServiceId, join},
 };
 
-/// What the API server hands out unless it is told otherwise.
+/// The API server allocates nodePorts from this range by default.
 const NODE_PORTS: RangeInclusive<u16> = 30000..=32767;
-/// For a load balancer without a listener, since a Service needs a port.
+/// A Service needs a port. If no listener provides one, the Service gets the first free port from
+/// this one up.
 const FIRST_PORT: u16 = 80;
 
 type PortMapping<'a> = (&'a Listener, &'a TargetGroup);
 
+/// The YAML manifest of a Service, with remarks for the operator.
 pub struct GeneratedManifest {
     pub manifest: String,
-    /// What the operator has to see to.
+    /// These tell the operator what to complete or check in the manifest.
     pub remarks: Vec<String>,
 }
 
-/// Fails with the reasons why no Service fits.
+/// Generates a Service that matches the load balancer, or fails with the reasons why none does.
 pub fn generate_manifest(
     id: &ServiceId,
     details: &LoadBalancerDetails,
     config: &Config,
 ) -> Result<GeneratedManifest, String> {
     let mappings = mappings(details);
-    let mut service = skeleton(id, details, &mappings, config);
+    let mut service = base_service(id, details, &mappings, config);
     let inferred = infer_annotations(&service, details, &Objects::default(), config);
-    let inferred = inferred.map_err(|blockers| join(blockers.iter().map(|it| &it.message)))?;
+    let inferred =
+        inferred.map_err(|blockers| join(blockers.iter().map(|blocker| &blocker.message)))?;
     inferred.annotations.apply(&mut service.annotations);
 
     let mut remarks = vec!["Set its name, namespace and selector.".to_owned()];
@@ -66,11 +70,13 @@ pub fn generate_manifest(
     Ok(GeneratedManifest { manifest: render(&service), remarks })
 }
 
-/// The listeners that one Service can describe: it has one target type, and one way of doing TLS.
+/// Returns the listeners that one Service can describe, each with its target group. A Service has
+/// one target type and one TLS configuration.
 fn mappings(details: &LoadBalancerDetails) -> Vec<PortMapping<'_>> {
     let all = details.listeners.values().map(|listener| &listener.resource);
-    let mut mappings: Vec<PortMapping<'_>> =
-        all.filter_map(|it| Some((it, &details.target_group_behind(it)?.resource))).collect();
+    let mut mappings: Vec<PortMapping<'_>> = all
+        .filter_map(|listener| Some((listener, &details.target_group_behind(listener)?.resource)))
+        .collect();
     mappings.retain(|(listener, target_group)| {
         let protocols = [listener.settings.protocol, target_group.shape.protocol];
         let is_plain = protocols[0] == protocols[1] || protocols == [Protocol::Tls, Protocol::Tcp];
@@ -89,18 +95,20 @@ fn mappings(details: &LoadBalancerDetails) -> Vec<PortMapping<'_>> {
             .map(|tls| (tls.certificate.clone(), target_group.shape.protocol))
     };
     let first = (mappings.first().map(targets), mappings.iter().find_map(tls));
-    mappings.retain(|it| Some(targets(it)) == first.0 && (tls(it).is_none() || tls(it) == first.1));
+    mappings.retain(|mapping| {
+        Some(targets(mapping)) == first.0 && (tls(mapping).is_none() || tls(mapping) == first.1)
+    });
     mappings
 }
 
-fn skeleton(
+fn base_service(
     id: &ServiceId,
     details: &LoadBalancerDetails,
     mappings: &[PortMapping<'_>],
     config: &Config,
 ) -> Service {
     let shape = mappings.first().map(|(_, target_group)| &target_group.shape);
-    let health_check_node_port = local_check(mappings);
+    let health_check_node_port = local_health_check_port(mappings);
     let mut node_ports = BTreeSet::from_iter(health_check_node_port);
     let mut ports: Vec<_> =
         mappings.iter().flat_map(|mapping| ports(mapping, details, &mut node_ports)).collect();
@@ -122,7 +130,11 @@ fn skeleton(
         allocates_node_ports: true,
         source_ranges: Vec::new(),
         load_balancer_ip: None,
-        families: shape.map(|it| it.family).filter(|it| *it == Family::Ipv6).into_iter().collect(),
+        families: shape
+            .map(|shape| shape.family)
+            .filter(|family| *family == Family::Ipv6)
+            .into_iter()
+            .collect(),
         client_affinity: false,
         published: None,
     };
@@ -130,44 +142,50 @@ fn skeleton(
     service
 }
 
-/// Those that shape the Service's ports. `fit` adds the rest.
+/// Returns the annotations that decide the Service's ports. [`infer_annotations`] adds the rest.
 fn annotations(details: &LoadBalancerDetails, mappings: &[PortMapping<'_>]) -> Annotations {
     let load_balancer = &details.load_balancer.resource;
     let with = |wanted: fn(Protocol) -> bool| {
-        mappings.iter().filter(move |it| wanted(it.0.settings.protocol))
+        mappings.iter().filter(move |(listener, _)| wanted(listener.settings.protocol))
     };
-    let ports = |wanted| listed(with(wanted).map(|(listener, _)| listener.port));
+    let ports = |wanted| comma_separated(with(wanted).map(|(listener, _)| listener.port));
     let is_tls = |protocol| protocol == Protocol::Tls;
-    let secure: Vec<_> = with(is_tls).collect();
-    let default =
-        secure.first().and_then(|(it, _)| it.settings.tls.as_ref()).map(|it| &it.certificate);
+    let tls_mappings: Vec<_> = with(is_tls).collect();
+    let default = tls_mappings
+        .first()
+        .and_then(|(listener, _)| listener.settings.tls.as_ref())
+        .map(|tls| &tls.certificate);
     let lists =
-        || secure.iter().filter_map(|(listener, _)| details.certificates.get(&listener.port));
+        || tls_mappings.iter().filter_map(|(listener, _)| details.certificates.get(&listener.port));
     let is_common = |arn: &&Arn| Some(*arn) != default && lists().all(|list| list.contains(*arn));
-    let more = lists().next().into_iter().flatten().filter(is_common);
+    let sni_certificates = lists().next().into_iter().flatten().filter(is_common);
     let encrypts_again =
-        secure.iter().any(|(_, target_group)| target_group.shape.protocol == Protocol::Tls);
+        tls_mappings.iter().any(|(_, target_group)| target_group.shape.protocol == Protocol::Tls);
     let is_dualstack = load_balancer.address_type == AddressType::Dualstack;
 
     let mut all = Annotations::default();
     let mut put = |key: &dyn ToString, value: Option<String>| all.put(&key.to_string(), value);
     put(&keys::LOAD_BALANCER, Some(details.arn().name().to_owned()));
-    put(&keys::TARGET_TYPE, mappings.first().map(|(_, it)| it.shape.target_type.to_string()));
+    put(
+        &keys::TARGET_TYPE,
+        mappings.first().map(|(_, target_group)| target_group.shape.target_type.to_string()),
+    );
     put(&keys::ADDRESS_TYPE, is_dualstack.then(|| load_balancer.address_type.to_string()));
-    put(&keys::CERTIFICATES, listed(default.into_iter().chain(more)));
+    put(&keys::CERTIFICATES, comma_separated(default.into_iter().chain(sni_certificates)));
     put(&keys::TLS_PORTS, ports(is_tls));
     put(&keys::BACKEND_PROTOCOL, encrypts_again.then(|| "ssl".to_owned()));
     put(&keys::QUIC_PORTS, ports(Protocol::is_quic));
     if !mappings.is_empty() {
-        // Whoever made it has seen to the rules that its listeners need.
-        put(&keys::SECURITY_GROUPS, listed(&load_balancer.security_groups));
+        // The load balancer's maker has already added the rules that its listeners need.
+        put(&keys::SECURITY_GROUPS, comma_separated(&load_balancer.security_groups));
         put(&keys::MANAGE_RULES, Some(false.to_string()));
     }
     all
 }
 
-/// The `healthCheckNodePort`, if every group is checked as `externalTrafficPolicy: Local` has it.
-fn local_check(mappings: &[PortMapping<'_>]) -> Option<u16> {
+/// Returns the `healthCheckNodePort` if every target group has the health check that
+/// `externalTrafficPolicy: Local` implies.
+fn local_health_check_port(mappings: &[PortMapping<'_>]) -> Option<u16> {
     let HealthPort::Fixed(port) = mappings.first()?.1.health.port else { return None };
     let is_local = |(_, TargetGroup { shape, health, .. }): &PortMapping<'_>| {
         (shape.target_type, health.protocol, health.port)
@@ -188,26 +206,27 @@ fn ports(
     details: &LoadBalancerDetails,
     node_ports: &mut BTreeSet<u16>,
 ) -> Vec<ServicePort> {
-    // A group's own port is only a default, which its targets need not use.
+    // A target group's port is only a default, which its targets need not use.
     let target = details.targets.get(&target_group.arn).and_then(|targets| targets.keys().next());
-    let behind = target.map_or(target_group.shape.port, |target| target.port);
+    let registered_port = target.map_or(target_group.shape.port, |target| target.port);
     let (target_port, node_port) = match target_group.shape.target_type {
-        TargetType::Ip => (behind, None),
+        TargetType::Ip => (registered_port, None),
         _ => (
             listener.port,
-            Some(behind).filter(|it| NODE_PORTS.contains(it) && node_ports.insert(*it)),
+            Some(registered_port)
+                .filter(|port| NODE_PORTS.contains(port) && node_ports.insert(*port)),
         ),
     };
     let protocol = listener.settings.protocol;
     let transports =
         [(Transport::Tcp, protocol.carries_tcp()), (Transport::Udp, protocol.carries_udp())];
     let carried = transports.into_iter().filter(|(_, is_carried)| *is_carried);
-    let one = |(it, _)| ServicePort {
+    let service_port = |(transport, _)| ServicePort {
         target_port: Some(target_port),
         node_port,
-        ..port(listener.port, it)
+        ..port(listener.port, transport)
     };
-    carried.map(one).collect()
+    carried.map(service_port).collect()
 }
 
 fn render(service: &Service) -> String {

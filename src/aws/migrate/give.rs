@@ -1,7 +1,8 @@
-//! `release --to lbc`: has LBC find the load balancer, and leave it as it is.
+//! Plans `release --to lbc`, after which LBC finds the load balancer and leaves it as it is.
 //!
-//! LBC finds resources by tags that it caches, so the tags go on well before the Service moves.
-//! lbctl's own release comes last, since the record is what a run that was cut short goes by.
+//! LBC finds resources by their tags, which it caches. The tags are therefore added well before the
+//! Service moves. lbctl's own release comes last, because an interrupted run resumes from the
+//! record.
 
 use super::{hazards::LbcCheck, infer_annotations, migration, parts, take};
 use crate::{
@@ -24,9 +25,10 @@ use crate::{
     },
 };
 
-/// How long LBC goes by what it last read of a resource's tags, in seconds, and a minute more.
-const TAGS_CACHED: i64 = 21 * 60;
+/// LBC caches a resource's tags for 20 minutes. This is that time plus one minute, in seconds.
+const LBC_TAG_CACHE_SECONDS: i64 = 21 * 60;
 
+/// Adds the steps that hand the Service and its load balancer to LBC, or blocks the plan.
 pub(super) async fn give_to_lbc(
     provider: &AwsProvider,
     inputs: PlanInputs<'_>,
@@ -57,13 +59,17 @@ pub(super) async fn give_to_lbc(
             let (migration, findings) =
                 check_migration(provider, inputs, service, record, details).await?;
             draft.output.section.findings = findings;
-            let Some(migration) = migration.filter(|_| !draft.is_blocked()) else {
-                parts::refuse(plan, id, draft.output.section.findings);
-                return Ok(());
+            let migration = match migration {
+                Some(migration) if !draft.is_blocked() => migration,
+                _ => {
+                    parts::refuse(plan, id, draft.output.section.findings);
+                    return Ok(());
+                }
             };
             let since = tag_for_lbc(inputs, id, details, &mut draft);
             let why = "LBC may not see its tags yet, and would build a second load balancer";
-            if let Some(waiting) = parts::wait_for_lbc(inputs.request, id, since + TAGS_CACHED, why)
+            if let Some(waiting) =
+                parts::wait_for_lbc(inputs.request, id, since + LBC_TAG_CACHE_SECONDS, why)
             {
                 parts::refuse(plan, id, [waiting]);
                 plan.prepend(draft);
@@ -77,7 +83,8 @@ pub(super) async fn give_to_lbc(
     Ok(())
 }
 
-/// The passage, if the Service can be read as LBC would, and all that speaks against it.
+/// Returns the migration to LBC and the findings against it. The migration is absent if the Service
+/// cannot be read as LBC would read it.
 async fn check_migration(
     provider: &AwsProvider,
     inputs: PlanInputs<'_>,
@@ -87,14 +94,15 @@ async fn check_migration(
 ) -> Result<(Option<ServiceMigration>, Vec<Finding>)> {
     let goals = [(service.id.clone(), Goal::Serve)].into();
     let request = Request { goals, ..inputs.request.clone() };
-    let serving = provider.plan(PlanInputs { request: &request, ..inputs }).await?;
+    let serving_plan = provider.plan(PlanInputs { request: &request, ..inputs }).await?;
     let mut stated = Annotations::default();
     for key in service.annotations.keys().filter(|key| key.starts_with(keys::OURS)) {
         stated.put(key, None::<&str>);
     }
-    let theirs = migration::to_lbc(service, &stated, inputs.config).at(service, Phase::Final);
+    let service_under_lbc =
+        migration::to_lbc(service, &stated, inputs.config).at(service, Phase::Final);
     let inferred = match infer_annotations::infer_annotations(
-        &theirs,
+        &service_under_lbc,
         details,
         &inputs.request.objects,
         inputs.config,
@@ -103,20 +111,21 @@ async fn check_migration(
         Err(blockers) => return Ok((None, blockers)),
     };
     stated.extend(&inferred.annotations);
-    stated.extend(&for_lbc_alone(service, &inferred.spec, details));
+    stated.extend(&annotations_only_lbc_needs(service, &inferred.spec, details));
     let findings =
-        LbcCheck { inputs, service, record, details, inferred: &inferred }.findings(&serving);
+        LbcCheck { inputs, service, record, details, inferred: &inferred }.findings(&serving_plan);
     Ok((Some(migration::to_lbc(service, &stated, inputs.config)), findings))
 }
 
-/// Tags the resources as LBC's, and returns since when they all have been.
+/// Adds the steps that tag the resources for LBC. Returns the time since which all of them have had
+/// those tags.
 fn tag_for_lbc(
     inputs: PlanInputs<'_>,
     id: &ServiceId,
     details: &LoadBalancerDetails,
     draft: &mut Draft,
 ) -> i64 {
-    let tracking = |resource: String| -> Tags {
+    let lbc_tags = |resource: String| -> Tags {
         let pairs = [
             (LBC_CLUSTER, inputs.config.cluster.clone()),
             (LBC_STACK, id.to_string()),
@@ -126,13 +135,13 @@ fn tag_for_lbc(
     };
     let target_groups = details.listeners.iter().filter_map(|(port, listener)| {
         let target_group = details.target_group_behind(&listener.resource)?;
-        Some((&target_group.resource.arn, &target_group.tags, tracking(format!("{id}:{port}"))))
+        Some((&target_group.resource.arn, &target_group.tags, lbc_tags(format!("{id}:{port}"))))
     });
     let load_balancer =
-        (details.arn(), &details.load_balancer.tags, tracking("LoadBalancer".to_owned()));
+        (details.arn(), &details.load_balancer.tags, lbc_tags("LoadBalancer".to_owned()));
     let mut missing: Vec<_> = [load_balancer].into_iter().chain(target_groups).collect();
-    missing.retain_mut(|(_, has, wanted)| {
-        wanted.retain(|key, value| has.get(key) != Some(value));
+    missing.retain_mut(|(_, current_tags, wanted)| {
+        wanted.retain(|key, value| current_tags.get(key) != Some(value));
         !wanted.is_empty()
     });
     let since = match parts::recorded_handover(inputs, id) {
@@ -141,15 +150,15 @@ fn tag_for_lbc(
     };
     let offered = Edit::Handover(Some(Handover::Offered { since }.into()));
     draft.step(Verb::Record, &Resource::service(id), "is on offer").result(offered).add();
-    for (arn, has, tags) in missing {
+    for (arn, current_tags, tags) in missing {
         let to = Taggable::Elb(arn.clone());
         let changes = tags.iter().map(|(key, value)| Change {
-            observed: has.get(key).cloned(),
+            observed: current_tags.get(key).cloned(),
             ..Change::adding(Field::new(FieldKind::Tag, key), value)
         });
         let step = draft.final_step(
             Verb::FixTags,
-            &parts::resource(inputs, details, &to, has),
+            &parts::resource(inputs, details, &to, current_tags),
             "so that LBC finds it",
         );
         step.changes(changes).call(Write::AddTags { to, tags }).add();
@@ -158,10 +167,10 @@ fn tag_for_lbc(
     for security_group in details
         .security_groups
         .values()
-        .filter(|it| parts::has_lbc_tags(inputs.config, id, &it.tags))
+        .filter(|security_group| parts::has_lbc_tags(inputs.config, id, &security_group.tags))
     {
         let part = Taggable::SecurityGroup(security_group.id.clone());
-        take::untag(
+        take::remove_tags(
             &parts::resource(inputs, details, &part, &security_group.tags),
             part,
             &security_group.tags,
@@ -172,28 +181,40 @@ fn tag_for_lbc(
     since
 }
 
-/// What lbctl leaves alone by itself, and LBC only if it is told.
-fn for_lbc_alone(service: &Service, spec: &Spec, details: &LoadBalancerDetails) -> Annotations {
+/// Returns annotations for the settings that lbctl leaves alone by default, but that LBC changes
+/// unless the Service states them.
+fn annotations_only_lbc_needs(
+    service: &Service,
+    spec: &Spec,
+    details: &LoadBalancerDetails,
+) -> Annotations {
     let mut all = Annotations::default();
     let mut put = |key: &dyn ToString, value: Option<String>| all.put(&key.to_string(), value);
-    // With groups of its own LBC would swap them in before it opens the nodes to them.
+    // LBC would otherwise attach its own security groups before it adds node rules for them.
     if let Some(security_groups) =
-        infer_annotations::listed(&details.load_balancer.resource.security_groups)
+        infer_annotations::comma_separated(&details.load_balancer.resource.security_groups)
     {
         put(&keys::SECURITY_GROUPS, Some(security_groups));
         put(&keys::MANAGE_RULES, Some(spec.security.node_rules.to_string()));
     }
-    let is_users = |(key, _): &(&String, &String)| !tags::is_reserved(key);
-    let kept = Vec::from_iter(declarable(&details.load_balancer.tags).filter(is_users));
+    let is_user_tag = |(key, _): &(&String, &String)| !tags::is_reserved(key);
+    let kept = Vec::from_iter(declarable(&details.load_balancer.tags).filter(is_user_tag));
     if kept.iter().any(|(key, value)| spec.tags.get(*key) != Some(value)) {
         let escaped =
             |text: &str| text.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\=");
         let pairs = kept.iter().map(|(key, value)| format!("{}={}", escaped(key), escaped(value)));
-        put(&keys::TAGS, infer_annotations::listed(pairs));
+        put(&keys::TAGS, infer_annotations::comma_separated(pairs));
     }
-    if service.annotations.get(&keys::TLS_PORTS.to_string()).is_some_and(|it| it.contains('*')) {
-        let secure = spec.ports.iter().filter(|(_, port)| port.tls.is_some());
-        put(&keys::TLS_PORTS, infer_annotations::listed(secure.map(|(number, _)| number)));
+    if service
+        .annotations
+        .get(&keys::TLS_PORTS.to_string())
+        .is_some_and(|ports| ports.contains('*'))
+    {
+        let tls_ports = spec.ports.iter().filter(|(_, port)| port.tls.is_some());
+        put(
+            &keys::TLS_PORTS,
+            infer_annotations::comma_separated(tls_ports.map(|(number, _)| number)),
+        );
     }
     all
 }
@@ -204,14 +225,15 @@ fn move_to_lbc(
     details: &LoadBalancerDetails,
     draft: &mut Draft,
 ) {
-    let (of, arrived) = (Resource::service(&service.id), migration.at(service, Phase::Final));
+    let (resource, final_service) =
+        (Resource::service(&service.id), migration.at(service, Phase::Final));
     draft.output.section.advice.extend(manifest::advice(&migration, service));
     let giving = Handover::Giving { migration: migration.clone() };
     draft
-        .final_step(Verb::Record, &of, "sets out")
+        .final_step(Verb::Record, &resource, "sets out")
         .result(Edit::Handover(Some(giving.into())))
         .add();
-    let changes_class = arrived.class != service.class;
+    let changes_class = final_service.class != service.class;
     let write = KubeWrite::Move {
         service: service.id.clone(),
         migration: migration.into(),
@@ -220,11 +242,11 @@ fn move_to_lbc(
     };
     let step = draft.final_step(
         Verb::Release,
-        &of,
+        &resource,
         if changes_class { manifest::CLASS_CHANGE_REASON } else { "it is LBC's" },
     );
     step.disruptive(changes_class)
-        .changes(manifest::differences(service, &arrived))
+        .changes(manifest::differences(service, &final_service))
         .call_kubernetes(write)
         .add();
 }

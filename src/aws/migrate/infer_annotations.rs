@@ -1,4 +1,4 @@
-//! The annotations with which a Service asks for exactly what a load balancer already is.
+//! Infers the annotations with which a Service asks for exactly what a load balancer already has.
 
 use std::collections::BTreeSet;
 
@@ -16,19 +16,21 @@ use crate::{
     model::Finding,
 };
 
-/// One annotation changes the defaults of others: the target type those of the health check,
-/// whose protocol decides whether it has a path.
+/// Inference runs this many times, because one annotation can change the defaults of others. The
+/// target type sets the defaults of the health check. The health check's protocol decides whether
+/// it has a path.
 const ROUNDS: usize = 3;
 
+/// The annotation changes that make a Service match a load balancer.
 pub struct InferredAnnotations {
     pub annotations: Annotations,
-    /// What the Service asks for with them.
+    /// This is the Service's spec once it has those annotations.
     pub spec: Spec,
-    /// Annotations that hold for every port, where the ports differ.
+    /// These annotations apply to all ports at once, but the ports would need different values.
     pub differing: BTreeSet<String>,
 }
 
-/// A port of the Service, and what serves it today.
+/// A port of the Service, with the listener and target group that serve it now.
 pub struct PortMapping<'a> {
     pub port: &'a ListenerSpec,
     pub backend: &'a TargetGroupSpec,
@@ -36,7 +38,8 @@ pub struct PortMapping<'a> {
     pub target_group: &'a Described<TargetGroup>,
 }
 
-/// Leaves out ports without a listener, and listeners with several target groups.
+/// Pairs each port of the spec with its listener and target group. Ports without a listener are
+/// left out, and so are listeners with several target groups.
 pub fn mappings<'a>(spec: &'a Spec, details: &'a LoadBalancerDetails) -> Vec<PortMapping<'a>> {
     let mapping = |(number, port): (&u16, &'a ListenerSpec)| {
         let listener = &details.listeners.get(number)?.resource;
@@ -50,7 +53,8 @@ pub fn mappings<'a>(spec: &'a Spec, details: &'a LoadBalancerDetails) -> Vec<Por
     spec.ports.iter().filter_map(mapping).collect()
 }
 
-/// Fails with the blockers of a Service that cannot be read.
+/// Infers the annotations that make the Service match the load balancer. Fails with the blockers if
+/// the Service cannot be read.
 pub fn infer_annotations(
     service: &Service,
     details: &LoadBalancerDetails,
@@ -63,38 +67,38 @@ pub fn infer_annotations(
         let mut reading = spec::read(&service, objects, config);
         reading.findings.retain(Finding::blocks);
         let spec = reading.spec.ok_or(reading.findings)?;
-        let Inference { more, differing } = Inference::of(&spec, details);
+        let Inference { additions, differing } = Inference::of(&spec, details);
         if round == ROUNDS {
             return Ok(InferredAnnotations { annotations, spec, differing });
         }
-        more.apply(&mut service.annotations);
-        annotations.extend(&more);
+        additions.apply(&mut service.annotations);
+        annotations.extend(&additions);
         round += 1;
     }
 }
 
-/// A list as annotations write it.
-pub fn listed(items: impl IntoIterator<Item = impl ToString>) -> Option<String> {
+/// Joins items with commas, as an annotation lists them. Returns `None` if there are no items.
+pub fn comma_separated(items: impl IntoIterator<Item = impl ToString>) -> Option<String> {
     let items: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
     (!items.is_empty()).then(|| items.join(","))
 }
 
 #[derive(Default)]
 struct Inference {
-    more: Annotations,
+    additions: Annotations,
     differing: BTreeSet<String>,
 }
 
 impl Inference {
     fn of(spec: &Spec, details: &LoadBalancerDetails) -> Self {
-        let (mut all, mappings) = (Self::default(), mappings(spec, details));
+        let (mut inference, mappings) = (Self::default(), mappings(spec, details));
         let load_balancer = &details.load_balancer.resource;
-        all.state(keys::SCHEME, [(spec.scheme.stated, load_balancer.scheme)]);
-        all.state(
+        inference.infer(keys::SCHEME, [(spec.scheme.stated, load_balancer.scheme)]);
+        inference.infer(
             keys::ADDRESS_TYPE,
             [(Some(spec.address_type.or_default()), load_balancer.address_type)],
         );
-        all.state(
+        inference.infer(
             keys::TARGET_TYPE,
             mappings.iter().map(|PortMapping { backend, target_group, .. }| {
                 (
@@ -103,90 +107,108 @@ impl Inference {
                 )
             }),
         );
-        all.health(&mappings);
-        all.proxy_protocol(&mappings);
-        let secure = || {
-            mappings
-                .iter()
-                .filter_map(|it| it.port.tls.as_ref().zip(it.listener.settings.tls.as_ref()))
+        inference.health(&mappings);
+        inference.proxy_protocol(&mappings);
+        let tls_settings = || {
+            mappings.iter().filter_map(|mapping| {
+                mapping.port.tls.as_ref().zip(mapping.listener.settings.tls.as_ref())
+            })
         };
-        all.state(
+        inference.infer(
             keys::TLS_POLICY,
-            secure().map(|(asked, is)| (Some(asked.policy.or_default()), is.policy.clone())),
+            tls_settings().map(|(desired, observed)| {
+                (Some(desired.policy.or_default()), observed.policy.clone())
+            }),
         );
-        all.state(
+        inference.infer(
             keys::ALPN,
-            secure().map(|(asked, is)| (asked.alpn.or(Some(Alpn::None)), is.alpn)),
+            tls_settings()
+                .map(|(desired, observed)| (desired.alpn.or(Some(Alpn::None)), observed.alpn)),
         );
-        let is_both =
-            |it: &PortMapping<'_>| matches!(it.port.protocol, Protocol::TcpUdp | Protocol::TcpQuic);
-        if mappings.iter().any(is_both) {
-            all.more.put(&keys::TCP_UDP.to_string(), Some(true));
+        let is_tcp_and_udp = |mapping: &PortMapping<'_>| {
+            matches!(mapping.port.protocol, Protocol::TcpUdp | Protocol::TcpQuic)
+        };
+        if mappings.iter().any(is_tcp_and_udp) {
+            inference.additions.put(&keys::TCP_UDP.to_string(), Some(true));
         }
-        all
+        inference
     }
 
     fn health(&mut self, mappings: &[PortMapping<'_>]) {
-        let sides = || {
-            mappings.iter().map(|it| {
-                (&it.backend.health, &it.backend.default_health, &it.target_group.resource.health)
+        let health_checks = || {
+            mappings.iter().map(|mapping| {
+                (
+                    &mapping.backend.health,
+                    &mapping.backend.default_health,
+                    &mapping.target_group.resource.health,
+                )
             })
         };
-        macro_rules! state {
+        macro_rules! infer {
             ($($key:ident: $field:ident),+) => {$(
-                let rows = sides().map(|(asked, default, is)| (asked.$field.or(Some(default.$field)), is.$field));
-                self.state(keys::$key, rows);
+                let rows = health_checks().map(|(desired, default, observed)| (desired.$field.or(Some(default.$field)), observed.$field));
+                self.infer(keys::$key, rows);
             )+};
         }
-        state!(HEALTH_PROTOCOL: protocol, HEALTH_PORT: port, HEALTH_INTERVAL: interval);
-        state!(HEALTHY_THRESHOLD: healthy_threshold, UNHEALTHY_THRESHOLD: unhealthy_threshold);
-        // lbctl's default timeout gives way to a short interval, and LBC's does not.
-        let timeouts = sides().map(|(asked, default, is)| {
-            (asked.timeout.or(asked.interval.is_none().then_some(default.timeout)), is.timeout)
+        infer!(HEALTH_PROTOCOL: protocol, HEALTH_PORT: port, HEALTH_INTERVAL: interval);
+        infer!(HEALTHY_THRESHOLD: healthy_threshold, UNHEALTHY_THRESHOLD: unhealthy_threshold);
+        // lbctl shortens its default timeout to fit a short interval, and LBC does not.
+        let timeouts = health_checks().map(|(desired, default, observed)| {
+            (
+                desired.timeout.or(desired.interval.is_none().then_some(default.timeout)),
+                observed.timeout,
+            )
         });
-        self.state(keys::HEALTH_TIMEOUT, timeouts);
+        self.infer(keys::HEALTH_TIMEOUT, timeouts);
         let over_http = || {
-            sides().filter(|(asked, default, _)| {
-                asked.protocol.unwrap_or(default.protocol) != HealthProtocol::Tcp
+            health_checks().filter(|(desired, default, _)| {
+                desired.protocol.unwrap_or(default.protocol) != HealthProtocol::Tcp
             })
         };
-        let paths = over_http().filter_map(|(asked, default, is)| {
-            Some((asked.path.as_ref().or(default.path.as_ref()), is.path.as_ref()?))
+        let paths = over_http().filter_map(|(desired, default, observed)| {
+            Some((desired.path.as_ref().or(default.path.as_ref()), observed.path.as_ref()?))
         });
-        self.state(keys::HEALTH_PATH, paths);
-        let codes = over_http().filter_map(|(asked, default, is)| {
+        self.infer(keys::HEALTH_PATH, paths);
+        let codes = over_http().filter_map(|(desired, default, observed)| {
             Some((
-                asked.success_codes.as_ref().or(default.success_codes.as_ref()),
-                is.success_codes.as_ref()?,
+                desired.success_codes.as_ref().or(default.success_codes.as_ref()),
+                observed.success_codes.as_ref()?,
             ))
         });
-        self.state(keys::HEALTH_CODES, codes);
+        self.infer(keys::HEALTH_CODES, codes);
     }
 
     fn proxy_protocol(&mut self, mappings: &[PortMapping<'_>]) {
-        let differs = |it: &PortMapping<'_>| {
-            it.backend.attributes.get(PROXY_PROTOCOL)
-                != it.target_group.attributes.get(PROXY_PROTOCOL)
+        let differs = |mapping: &PortMapping<'_>| {
+            mapping.backend.attributes.get(PROXY_PROTOCOL)
+                != mapping.target_group.attributes.get(PROXY_PROTOCOL)
         };
         if mappings.iter().any(differs) {
-            let on = mappings.iter().filter(|it| it.target_group.is_on(PROXY_PROTOCOL));
-            self.more.put(&keys::PROXY_PROTOCOL.to_string(), None::<&str>);
-            self.more.put(&keys::PROXY_PORTS.to_string(), listed(on.map(|it| it.listener.port)));
+            let on = mappings.iter().filter(|mapping| mapping.target_group.is_on(PROXY_PROTOCOL));
+            self.additions.put(&keys::PROXY_PROTOCOL.to_string(), None::<&str>);
+            self.additions.put(
+                &keys::PROXY_PORTS.to_string(),
+                comma_separated(on.map(|mapping| mapping.listener.port)),
+            );
         }
     }
 
-    /// Each row has what the Service asks for on one port, and what is there.
-    fn state<T: PartialEq + ToString>(
+    /// Sets the annotation to the observed value if the Service asks for another. Each row holds
+    /// the desired and the observed value for one port. If the observed values disagree, the key is
+    /// added to `differing` instead.
+    fn infer<T: PartialEq + ToString>(
         &mut self,
         key: impl ToString,
         rows: impl IntoIterator<Item = (Option<T>, T)>,
     ) {
         let rows: Vec<_> = rows.into_iter().collect();
-        let Some((_, value)) = rows.iter().find(|(asked, is)| asked.as_ref() != Some(is)) else {
+        let Some((_, value)) =
+            rows.iter().find(|(desired, observed)| desired.as_ref() != Some(observed))
+        else {
             return;
         };
-        if rows.iter().all(|(_, is)| is == value) {
-            self.more.put(&key.to_string(), Some(value.to_string()));
+        if rows.iter().all(|(_, observed)| observed == value) {
+            self.additions.put(&key.to_string(), Some(value.to_string()));
         } else {
             self.differing.insert(key.to_string());
         }

@@ -1,4 +1,4 @@
-//! The passages by which a Service leaves, or goes to, one of AWS's controllers.
+//! Builds the migrations that move a Service from or to one of the other controllers on AWS.
 
 use crate::{
     aws::{
@@ -14,18 +14,20 @@ use crate::{
     },
 };
 
-/// Without a target type beside it, this value of the type annotation keeps both controllers out.
+/// LBC and the in-tree provider both ignore a Service whose type annotation has this value, as long
+/// as the Service has no target type annotation.
 const EXTERNAL: &str = "external";
 
-/// From its driver. Without one, it is a Service that only a TargetGroupBinding connects.
+/// Returns the migration from the other controller to lbctl. If there is no other controller, only
+/// a TargetGroupBinding connects the Service to the load balancer.
 pub fn to_lbctl(
     service: &Service,
     other_controller: Option<OtherController>,
     config: &Config,
 ) -> ServiceMigration {
-    let is_balanced = service.kind == ServiceType::LoadBalancer;
-    let is_classed = is_balanced && config.has_class_of(service);
-    let changes_class = !is_classed && (other_controller.is_some() || !is_balanced);
+    let is_load_balancer = service.kind == ServiceType::LoadBalancer;
+    let has_lbctl_class = is_load_balancer && config.has_class_of(service);
+    let changes_class = !has_lbctl_class && (other_controller.is_some() || !is_load_balancer);
     let mut migration = ServiceMigration {
         uid: service.uid.clone(),
         class_change: changes_class
@@ -35,18 +37,25 @@ pub fn to_lbctl(
     match other_controller {
         Some(OtherController::Lbc) => {
             migration.finalizer = Some(LBC_FINALIZER.to_owned());
-            unclaim(&mut migration, service);
-            // Should LBC get its finalizer back on, this stops the teardown that would follow.
+            hide_from_controllers(&mut migration, service);
+            // If LBC adds its finalizer again, deletion protection stops the teardown that would
+            // follow.
             let key = keys::ATTRIBUTES.to_string();
-            let stated = service.annotations.get(&key).map(|it| it.trim().trim_end_matches(','));
-            let stated = stated.filter(|it| !it.is_empty()).map(|it| format!("{it},"));
+            let stated = service
+                .annotations
+                .get(&key)
+                .map(|attributes| attributes.trim().trim_end_matches(','));
+            let stated = stated
+                .filter(|attributes| !attributes.is_empty())
+                .map(|attributes| format!("{attributes},"));
             let guarded = format!("{}{DELETION_PROTECTION}=true", stated.unwrap_or_default());
             migration.hold(service, &key, Some(&guarded));
         }
         Some(OtherController::InTree) => {
             migration.finalizer = Some(CLOUD_FINALIZER.to_owned());
-            unclaim(&mut migration, service);
-            // For good: the provider may look late, and with `nlb` back it would delete everything.
+            hide_from_controllers(&mut migration, service);
+            // This annotation is permanent. The in-tree provider may process the Service late, and
+            // it would delete everything if the type were `nlb` again.
             migration.final_annotations.put(&keys::TYPE.to_string(), Some(EXTERNAL));
             migration.final_annotations.put(&keys::DIALECT.to_string(), Some(Dialect::InTree));
         }
@@ -55,7 +64,8 @@ pub fn to_lbctl(
     migration
 }
 
-/// `stated` holds the annotations that keep LBC from changing what it finds.
+/// Returns the migration from lbctl to LBC. `stated` holds the annotations that keep LBC from
+/// changing the existing resources.
 pub fn to_lbc(service: &Service, stated: &Annotations, config: &Config) -> ServiceMigration {
     let class = &config.lbc.class;
     let mut migration = ServiceMigration {
@@ -64,13 +74,13 @@ pub fn to_lbc(service: &Service, stated: &Annotations, config: &Config) -> Servi
         class_change: service
             .class
             .as_ref()
-            .filter(|it| *it != class)
-            .map(|_| ClassChange::new(service, class)),
+            .is_some_and(|current| current != class)
+            .then(|| ClassChange::new(service, class)),
         ..ServiceMigration::default()
     };
-    unclaim(&mut migration, service);
+    hide_from_controllers(&mut migration, service);
     let is_claimed =
-        service.annotations.get(&keys::TYPE.to_string()).is_some_and(|it| it == "nlb-ip");
+        service.annotations.get(&keys::TYPE.to_string()).is_some_and(|value| value == "nlb-ip");
     if service.class.is_none() && !is_claimed {
         migration.final_annotations.put(&keys::TYPE.to_string(), Some(EXTERNAL));
     }
@@ -78,16 +88,21 @@ pub fn to_lbc(service: &Service, stated: &Annotations, config: &Config) -> Servi
     migration
 }
 
-/// As a NodePort it has no source ranges, so a controller that claimed it would open it to all.
-fn unclaim(migration: &mut ServiceMigration, service: &Service) {
+/// Sets interim annotations that make the other controllers ignore the Service. The Service has no
+/// source ranges while it is a NodePort, so a controller that claimed it would admit every client.
+fn hide_from_controllers(migration: &mut ServiceMigration, service: &Service) {
     migration.hold(service, &keys::TYPE.to_string(), Some(EXTERNAL));
     migration.hold(service, &keys::TARGET_TYPE.to_string(), None);
 }
 
-/// A recorded passage, if it is this Service's. What a hop must give back is read afresh for as
-/// long as the Service has not set out, since it may have been edited.
+/// Returns the recorded migration if it belongs to this Service. While the Service is still a
+/// LoadBalancer, the values that a class change must restore are read from it again, because
+/// someone may have edited them.
 pub fn resumed(recorded: &ServiceMigration, service: &Service) -> Option<ServiceMigration> {
-    let mut migration = Some(recorded.clone()).filter(|it| it.uid == service.uid)?;
+    if recorded.uid != service.uid {
+        return None;
+    }
+    let mut migration = recorded.clone();
     if service.kind == ServiceType::LoadBalancer {
         migration.class_change = migration
             .class_change

@@ -1,7 +1,7 @@
 //! Moves a live load balancer between lbctl and other controllers, Terraform or CloudFormation.
 //!
-//! The provider plans the resources in AWS. This module puts around that plan the steps that make the
-//! other controller stop or start, and the text that an operator needs for their own code.
+//! The provider plans the resources in AWS. This module adds to that plan the steps that make the
+//! other controller stop or start. It also adds the advice that operators need for their own code.
 
 mod generate_manifest;
 mod give;
@@ -40,8 +40,8 @@ pub async fn plan(provider: &AwsProvider, inputs: PlanInputs<'_>) -> Result<Plan
     for (id, goal) in &inputs.request.goals {
         if let Some(blocker) = unfinished_handover(inputs, id, goal) {
             request.to_mut().goals.remove(id);
-            refused.push(parts::with_finding(id, blocker));
-        } else if let Some(moved) = take::service_after(inputs, id, goal) {
+            refused.push(parts::draft_with_finding(id, blocker));
+        } else if let Some(moved) = take::service_after_take_over(inputs, id, goal) {
             request.to_mut().objects.services.insert(id.clone(), moved.into());
         }
     }
@@ -76,14 +76,14 @@ async fn adopt(
     if adoption.take_over {
         take::take_over(inputs, id, record, &details, plan);
     }
-    // A take-over that is refused leaves lbctl owning nothing.
+    // lbctl owns nothing after a refused take-over.
     if adoption.owned.is_some() && !plan.blocks(&id.into()) {
         plan.append(advise_former_owners(inputs, id, record, &details));
     }
     Ok(())
 }
 
-/// Says how to make Terraform and CloudFormation forget what lbctl owns from now on.
+/// Returns advice on how to make Terraform and CloudFormation forget what lbctl now owns.
 fn advise_former_owners(
     inputs: PlanInputs<'_>,
     id: &ServiceId,
@@ -101,7 +101,7 @@ fn advise_former_owners(
         &owned,
         &inputs.request.makers,
     ));
-    draft.output.section.advice.extend(cloudformation::source::retaining(&makers));
+    draft.output.section.advice.extend(cloudformation::source::retain_advice(&makers));
     draft
 }
 
@@ -137,7 +137,7 @@ async fn release_to(
     for write in plan.steps.iter().filter(|step| step.is_pending()).filter_map(Step::write) {
         details.simulate(write);
     }
-    // What Terraform still holds needs no import.
+    // A resource that is still in Terraform's state needs no import.
     let mut released = parts::owned_ids(record);
     released
         .retain(|id| successor != Successor::Terraform || !inputs.request.makers.contains_key(id));
@@ -163,14 +163,14 @@ async fn release_to(
     Ok(())
 }
 
-/// Returns a blocker for a Service that is between two controllers, unless the goal finishes that move.
+/// Returns a blocker for a Service with an unfinished hand-over, unless the goal finishes it.
 fn unfinished_handover(inputs: PlanInputs<'_>, id: &ServiceId, goal: &Goal) -> Option<Finding> {
     let (record, service) = (inputs.records.of(id)?, inputs.request.objects.live_service(id)?);
     let (migration, command) = match (record.handover.as_deref()?, goal) {
         (Handover::Taking { .. }, Goal::Adopt(Adoption { take_over: true, .. }))
         | (Handover::Giving { .. }, Goal::Release(Some(Successor::Lbc)))
         | (Handover::Offered { .. }, _) => return None,
-        // Until the Service has been touched, a take-over can be called off.
+        // A take-over can be cancelled until lbctl has changed the Service.
         (Handover::Taking { migration, .. }, Goal::Release(None))
             if !migration.is_under_way(service) =>
         {
@@ -195,7 +195,8 @@ fn unfinished_handover(inputs: PlanInputs<'_>, id: &ServiceId, goal: &Goal) -> O
     })
 }
 
-/// A hand-over does not carry over to a new Service of the same name.
+/// Adds a step that removes an unfinished hand-over from the record. A hand-over does not apply to
+/// a new Service of the same name.
 fn forget_handover_of_earlier_service(inputs: PlanInputs<'_>, id: &ServiceId, plan: &mut Plan) {
     if inputs.records.of(id).is_some_and(Record::has_unfinished_handover) {
         let mut draft = Draft::new(id.into());

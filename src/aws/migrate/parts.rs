@@ -1,4 +1,4 @@
-//! Holds what a take-over and a hand-over to LBC have in common.
+//! Holds the functions that a take-over and a hand-over to LBC both use.
 
 use std::collections::BTreeSet;
 
@@ -18,8 +18,8 @@ pub fn recorded_handover<'a>(inputs: PlanInputs<'a>, id: &ServiceId) -> Option<&
     inputs.records.of(id)?.handover.as_deref()
 }
 
-/// Returns a blocker while LBC's cache may still be stale. The wait is too long to hold the ledger's
-/// lock for, so it falls between two runs.
+/// Returns a blocker while LBC's cache may still be stale. lbctl cannot hold the ledger's lock for
+/// so long, so the operator waits and runs the command again.
 pub fn wait_for_lbc(request: &Request, id: &ServiceId, until: i64, why: &str) -> Option<Finding> {
     let seconds = until - request.now;
     let remedy = format!(
@@ -30,7 +30,7 @@ pub fn wait_for_lbc(request: &Request, id: &ServiceId, until: i64, why: &str) ->
         .then(|| Finding::blocker(Code::Waiting, &Resource::service(id), why, remedy))
 }
 
-/// Returns whether LBC would take a resource with these tags for the Service's.
+/// Returns whether LBC would treat a resource with these tags as belonging to the Service.
 pub fn has_lbc_tags(config: &Config, id: &ServiceId, tags: &Tags) -> bool {
     tags.contains_key(tags::LBC_STACK)
         && tags::controller_assignment(tags)
@@ -70,7 +70,8 @@ pub fn owned_ids(record: &Record) -> BTreeSet<String> {
     owned.filter_map(|entry| entry.id.clone()).collect()
 }
 
-pub fn with_finding(id: &ServiceId, finding: Finding) -> Draft {
+/// Returns a draft for the Service that holds only this finding.
+pub fn draft_with_finding(id: &ServiceId, finding: Finding) -> Draft {
     let mut draft = Draft::new(id.into());
     draft.report(finding);
     draft
@@ -79,5 +80,5 @@ pub fn with_finding(id: &ServiceId, finding: Finding) -> Draft {
 /// Withholds all of a Service's steps, because a hand-over is all or nothing.
 pub fn refuse(plan: &mut Plan, id: &ServiceId, blockers: impl IntoIterator<Item = Finding>) {
     plan.withhold(&Owner::from(id), "the hand-over is blocked");
-    blockers.into_iter().for_each(|finding| plan.append(with_finding(id, finding)));
+    blockers.into_iter().for_each(|finding| plan.append(draft_with_finding(id, finding)));
 }

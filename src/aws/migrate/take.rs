@@ -1,7 +1,9 @@
-//! `adopt --take-over`: makes LBC or the in-tree provider let go, without its teardown.
+//! Plans `adopt --take-over`, which makes LBC or the in-tree provider stop managing a load balancer
+//! without deleting it.
 //!
 //! The adoption comes first, with node rules that the other controller will not revoke. Then the
-//! Service leaves that controller, its bindings go, and it arrives at lbctl.
+//! Service leaves that controller and its TargetGroupBindings are removed. Finally the Service is
+//! assigned to lbctl.
 
 use std::collections::BTreeSet;
 
@@ -23,11 +25,11 @@ use crate::{
     },
 };
 
-/// How long LBC goes by what it last read of a security group, in seconds.
-const RULES_CACHED: i64 = 10 * 60;
+/// LBC caches the rules of a security group for this many seconds.
+const LBC_RULE_CACHE_SECONDS: i64 = 10 * 60;
 
-/// The Service as a take-over leaves it, which is what the provider must plan for.
-pub(super) fn service_after(
+/// Returns the Service as it will be after a take-over, which is what the provider must plan for.
+pub(super) fn service_after_take_over(
     inputs: PlanInputs<'_>,
     id: &ServiceId,
     goal: &Goal,
@@ -46,14 +48,15 @@ fn migration_for(inputs: PlanInputs<'_>, service: &Service) -> ServiceMigration 
     let mut migration =
         migration::to_lbctl(service, other_controller(service, inputs.config), inputs.config);
     let key = keys::TARGET_TYPE.to_string();
-    // Without nodePorts, only pods can be what its binding registers.
+    // A ClusterIP Service has no nodePorts, so its TargetGroupBinding can only register pods.
     if service.kind == ServiceType::ClusterIp && !service.annotations.contains_key(&key) {
         migration.final_annotations.put(&key, Some(TargetType::Ip));
     }
     migration
 }
 
-/// `record` is as the adoption leaves it.
+/// Adds the steps of a take-over to the plan of an adoption, or blocks that plan. `record` is the
+/// Service's record as it will be after the adoption.
 pub(super) fn take_over(
     inputs: PlanInputs<'_>,
     id: &ServiceId,
@@ -78,10 +81,12 @@ pub(super) fn take_over(
         return;
     };
     let bindings = inputs.request.objects.bindings.iter();
-    let bound: Vec<_> = bindings.filter(|it| is_held(it, record)).collect();
-    let objections = objections::to_take_over(inputs, service, details, &bound, plan);
-    if !objections.is_empty() {
-        return parts::refuse(plan, id, objections);
+    let bindings_to_remove: Vec<_> =
+        bindings.filter(|binding| binds_recorded_target_group(binding, record)).collect();
+    let blockers =
+        objections::take_over_blockers(inputs, service, details, &bindings_to_remove, plan);
+    if !blockers.is_empty() {
+        return parts::refuse(plan, id, blockers);
     }
 
     let mut migration = migration_for(inputs, service);
@@ -95,7 +100,11 @@ pub(super) fn take_over(
         }
         _ => (BTreeSet::new(), None),
     };
-    bindings.extend(bound.iter().map(|it| format!("{}/{}", it.service.namespace, it.name)));
+    bindings.extend(
+        bindings_to_remove
+            .iter()
+            .map(|binding| format!("{}/{}", binding.service.namespace, binding.name)),
+    );
     let redescribes = |step: &Step| matches!(step.write(), Some(Write::Redescribe { .. }));
     if !bindings.is_empty() && plan.steps.iter().any(redescribes) {
         rules_claimed = Some(inputs.request.now);
@@ -120,8 +129,8 @@ pub(super) fn take_over(
         .result(Edit::Handover(None))
         .add();
     let why = "LBC may still take the node rules for its own, and would revoke them";
-    if let Some(waiting) =
-        rules_claimed.and_then(|at| parts::wait_for_lbc(inputs.request, id, at + RULES_CACHED, why))
+    if let Some(waiting) = rules_claimed
+        .and_then(|at| parts::wait_for_lbc(inputs.request, id, at + LBC_RULE_CACHE_SECONDS, why))
     {
         draft.report(waiting);
         draft.withhold_all("it is too early");
@@ -137,26 +146,27 @@ fn move_to_lbctl(
     details: &LoadBalancerDetails,
     draft: &mut Draft,
 ) {
-    let of = Resource::service(&service.id);
-    let travel = |to| KubeWrite::Move {
+    let resource = Resource::service(&service.id);
+    let move_to = |to| KubeWrite::Move {
         service: service.id.clone(),
         migration: migration.clone().into(),
         to,
         address: Some(details.load_balancer.resource.dns_name.clone()),
     };
-    let [away, arrived] = [Phase::Interim, Phase::Final].map(|phase| migration.at(service, phase));
+    let [interim_service, final_service] =
+        [Phase::Interim, Phase::Final].map(|phase| migration.at(service, phase));
     if let Some(finalizer) = &migration.finalizer {
-        let changes_class = away.class != service.class;
+        let changes_class = interim_service.class != service.class;
         let reason =
             if changes_class { manifest::CLASS_CHANGE_REASON } else { "its controller lets go" };
-        let step = draft.final_step(Verb::Adopt, &of, reason).disruptive(changes_class);
-        step.changes(manifest::differences(service, &away))
-            .call_kubernetes(travel(Phase::Interim))
+        let step = draft.final_step(Verb::Adopt, &resource, reason).disruptive(changes_class);
+        step.changes(manifest::differences(service, &interim_service))
+            .call_kubernetes(move_to(Phase::Interim))
             .add();
         let (finalizer, seconds) = (finalizer.clone(), inputs.config.timeouts.handover);
         let reason = format!("until {finalizer} has stayed off for {seconds} s");
         let keep_off = KubeWrite::KeepOff { service: service.id.clone(), finalizer, seconds };
-        draft.final_step(Verb::Wait, &of, &reason).call_kubernetes(keep_off).add();
+        draft.final_step(Verb::Wait, &resource, &reason).call_kubernetes(keep_off).add();
     }
     for (namespace, name) in bindings.iter().filter_map(|binding| binding.split_once('/')) {
         let binding = Resource::new(Kind::TargetGroupBinding, format!("{namespace}/{name}"));
@@ -164,9 +174,11 @@ fn move_to_lbctl(
         let reason = "it is removed, and its targets stay";
         draft.final_step(Verb::Adopt, &binding, reason).call_kubernetes(unbind).add();
     }
-    let from = if migration.finalizer.is_some() { &away } else { service };
-    let step = draft.final_step(Verb::Adopt, &of, "it is lbctl's");
-    step.changes(manifest::differences(from, &arrived)).call_kubernetes(travel(Phase::Final)).add();
+    let from = if migration.finalizer.is_some() { &interim_service } else { service };
+    let step = draft.final_step(Verb::Adopt, &resource, "it is lbctl's");
+    step.changes(manifest::differences(from, &final_service))
+        .call_kubernetes(move_to(Phase::Final))
+        .add();
 
     draft.output.section.advice.extend(manifest::advice(migration, service));
     if migration.finalizer.is_none() && !bindings.is_empty() {
@@ -178,7 +190,8 @@ fn move_to_lbctl(
     }
 }
 
-/// With LBC's tags on, a later Service of this name would reuse or delete the resources.
+/// Adds the steps that remove LBC's tags. If the tags stayed, LBC would reuse or delete the
+/// resources for a later Service of the same name.
 fn remove_lbc_tags(
     inputs: PlanInputs<'_>,
     id: &ServiceId,
@@ -197,23 +210,32 @@ fn remove_lbc_tags(
             draft.report(Finding::warning(Code::TagFault, &resource, message, remedy));
             continue;
         }
-        // That is all that tells a frontend group, in which lbctl opens new ports.
+        // A frontend security group keeps the `LBC_RESOURCE` tag, because nothing else identifies
+        // it. lbctl opens new ports in that security group.
         let is_frontend = matches!(part, Taggable::SecurityGroup(_)) && !owned.contains(part.id());
         let keys = [LBC_CLUSTER, LBC_STACK, LBC_RESOURCE];
-        untag(&resource, part, tags, if is_frontend { &keys[..2] } else { &keys }, draft);
+        remove_tags(&resource, part, tags, if is_frontend { &keys[..2] } else { &keys }, draft);
     }
 }
 
-pub(super) fn untag(of: &Resource, from: Taggable, tags: &Tags, keys: &[&str], draft: &mut Draft) {
-    let gone = || tags.iter().filter(|(key, _)| keys.contains(&key.as_str()));
+/// Adds a final step that removes the tags with these keys, so that LBC ignores the resource.
+pub(super) fn remove_tags(
+    resource: &Resource,
+    from: Taggable,
+    tags: &Tags,
+    keys: &[&str],
+    draft: &mut Draft,
+) {
+    let removed = || tags.iter().filter(|(key, _)| keys.contains(&key.as_str()));
     let changes =
-        gone().map(|(key, value)| Change::removing(Field::new(FieldKind::Tag, key), value));
-    let keys = gone().map(|(key, _)| key.clone()).collect();
-    let step = draft.final_step(Verb::FixTags, of, "so that LBC does not take it for its own");
+        removed().map(|(key, value)| Change::removing(Field::new(FieldKind::Tag, key), value));
+    let keys = removed().map(|(key, _)| key.clone()).collect();
+    let step =
+        draft.final_step(Verb::FixTags, resource, "so that LBC does not take it for its own");
     step.changes(changes).call(Write::RemoveTags { from, keys }).add();
 }
 
-fn is_held(binding: &Binding, record: &Record) -> bool {
+fn binds_recorded_target_group(binding: &Binding, record: &Record) -> bool {
     let target_groups = record.resources.iter().filter(|(key, _)| key.kind == Kind::TargetGroup);
     target_groups
         .filter_map(|(_, entry)| entry.id.as_deref())

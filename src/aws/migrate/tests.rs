@@ -1,3 +1,5 @@
+//! Tests the plans for a take-over and for a hand-over to LBC.
+
 use std::{path::Path, sync::Arc};
 
 use crate::{
@@ -15,7 +17,8 @@ use crate::{
 const ONE: &str = "arn:aws:acm:eu-west-1:111122223333:certificate/one";
 const TWO: &str = "arn:aws:acm:eu-west-1:111122223333:certificate/two";
 
-/// A stack's load balancer, whose listener has the certificates [`ONE`] and [`TWO`].
+/// Returns an inventory with a load balancer that a CloudFormation stack created. Its listener has
+/// the certificates [`ONE`] and [`TWO`].
 fn inventory() -> Inventory {
     let text = format!(
         r#"
@@ -42,7 +45,7 @@ certificates = ["{TWO}"]
     Inventory::parse(&text, Path::new("estate")).unwrap()
 }
 
-/// For shop/web, as a file has it.
+/// Returns a request for shop/web, with the Service read from a manifest.
 fn request(class: &str, certificates: &str, goal: Goal) -> Request {
     let text = format!(
         r#"
@@ -88,7 +91,8 @@ async fn a_refused_take_over_tells_no_stack_to_let_go() {
         let request = request(class, ONE, Goal::Adopt(owning.clone()));
         let plan = plan(&request, &Records::empty(LedgerId::not_yet_known())).await;
         let mut advice = plan.sections.values().flat_map(|section| &section.advice);
-        let is_told = advice.any(|it| it.title.starts_with("Stack Net must let go of Edge"));
+        let is_told =
+            advice.any(|advice| advice.title.starts_with("Stack Net must let go of Edge"));
         assert_eq!((plan.is_blocked(), is_told), (is_refused, !is_refused), "{class}");
     }
 }
@@ -107,7 +111,7 @@ async fn lbc_gets_no_listener_whose_certificate_it_would_remove() {
             Arc::make_mut(service).uid = Some("1".into());
         }
         let plan = plan(&giving, &records).await;
-        let found = plan.findings().any(|it| it.blocks() && it.message == refusal);
+        let found = plan.findings().any(|finding| finding.blocks() && finding.message == refusal);
         assert_eq!(found, is_refused, "{:?}", Vec::from_iter(plan.findings()));
     }
 }

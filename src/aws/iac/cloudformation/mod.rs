@@ -1,4 +1,4 @@
-//! CloudFormation, and the CDK that writes it.
+//! Writes advice and templates for CloudFormation and the CDK.
 
 pub mod source;
 pub mod template;

@@ -1,4 +1,4 @@
-//! Changes to the code of an existing stack.
+//! Writes advice on how to change the code of an existing CloudFormation stack.
 
 use std::collections::BTreeMap;
 
@@ -10,8 +10,9 @@ use crate::{
     model::{FieldKind, Maker, join},
 };
 
-/// A deployment puts back the tags that its template states, and leaves all others alone.
-pub(in crate::aws::iac) fn retagging(drift: &Drift<'_>) -> Option<Advice> {
+/// Returns CDK code that makes the same tag changes in the stack. A deployment restores the tags
+/// that its template sets, and leaves all other tags alone.
+pub(in crate::aws::iac) fn tag_advice(drift: &Drift<'_>) -> Option<Advice> {
     let Some(Maker::CloudFormation { stack, logical_id }) = &drift.resource.maker else {
         return None;
     };
@@ -20,7 +21,7 @@ pub(in crate::aws::iac) fn retagging(drift: &Drift<'_>) -> Option<Advice> {
     let lines = stated.map(|change| {
         let key = json!(change.field.name);
         let call = match &change.desired {
-            // It has to beat the tag that the app adds elsewhere.
+            // The priority makes this tag override the one that the app adds elsewhere.
             Some(value) => format!("add({key}, {}, {{ priority: 300 }})", json!(value)),
             None => format!("remove({key})"),
         };
@@ -33,12 +34,13 @@ pub(in crate::aws::iac) fn retagging(drift: &Drift<'_>) -> Option<Advice> {
              {logical_id};\nwith CDK, add this after the stack is built"
         ),
         language: "typescript".to_owned(),
-        text: for_each(&[logical_id], &body),
+        text: cdk_loop(&[logical_id], &body),
     })
 }
 
-/// One for each stack among the makers of what lbctl owns from now on.
-pub fn retaining<'a>(makers: impl IntoIterator<Item = &'a Maker>) -> Vec<Advice> {
+/// Returns advice for each stack among `makers` on how to remove resources from the stack without
+/// deleting them. `makers` are the makers of the resources that lbctl now owns.
+pub fn retain_advice<'a>(makers: impl IntoIterator<Item = &'a Maker>) -> Vec<Advice> {
     let mut stacks = BTreeMap::<_, Vec<_>>::new();
     for maker in makers {
         if let Maker::CloudFormation { stack, logical_id } = maker {
@@ -53,13 +55,14 @@ pub fn retaining<'a>(makers: impl IntoIterator<Item = &'a Maker>) -> Vec<Advice>
             join(&ids)
         ),
         language: "typescript".to_owned(),
-        text: for_each(&ids, "  it.applyRemovalPolicy(RemovalPolicy.RETAIN);\n"),
+        text: cdk_loop(&ids, "  it.applyRemovalPolicy(RemovalPolicy.RETAIN);\n"),
     };
     stacks.into_iter().map(advice).collect()
 }
 
-/// Tags tell the logical id of a resource, but not which construct made it.
-fn for_each(logical_ids: &[&String], body: &str) -> String {
+/// Returns CDK code that runs `body` on each resource with one of these logical ids. The code has
+/// to search, because tags give a resource's logical id but not the construct that created it.
+fn cdk_loop(logical_ids: &[&String], body: &str) -> String {
     format!(
         "for (const it of stack.node.findAll().filter(CfnResource.isCfnResource)) {{\n  \
          if (!{}.includes(stack.resolve(it.logicalId))) continue;\n{body}}}\n",

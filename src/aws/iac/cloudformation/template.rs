@@ -1,4 +1,4 @@
-//! A template, and the list of resources that CloudFormation is to import into it.
+//! Writes a CloudFormation template, and the list of resources to import into its stack.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -23,29 +23,39 @@ const LISTENER: (&str, &str) = ("AWS::ElasticLoadBalancingV2::Listener", "Listen
 const TARGET_GROUP: (&str, &str) = ("AWS::ElasticLoadBalancingV2::TargetGroup", "TargetGroupArn");
 const SECURITY_GROUP: (&str, &str) = ("AWS::EC2::SecurityGroup", "Id");
 
-/// `released` holds the ids to import. Everything else is named by its id.
+/// Returns the template and the list of resources to import. `released` holds the ids of those
+/// resources. The template refers to every other resource by its literal id.
 pub fn advice(details: &LoadBalancerDetails, released: &BTreeSet<String>) -> [Advice; 2] {
     let stack = Stack { details, names: logical_ids(details, released) };
     let mut all = vec![(&**details.arn(), LOAD_BALANCER, stack.load_balancer())];
     all.extend(
-        details.listeners.values().map(|it| (&*it.resource.arn, LISTENER, stack.listener(it))),
+        details
+            .listeners
+            .values()
+            .map(|listener| (&*listener.resource.arn, LISTENER, stack.listener(listener))),
     );
     all.extend(
-        details.target_groups.iter().map(|(arn, it)| (&**arn, TARGET_GROUP, target_group(it))),
+        details
+            .target_groups
+            .iter()
+            .map(|(arn, described)| (&**arn, TARGET_GROUP, target_group(described))),
     );
     all.extend(
-        details.security_groups.values().map(|it| (&*it.id, SECURITY_GROUP, security_group(it))),
+        details
+            .security_groups
+            .values()
+            .map(|described| (&*described.id, SECURITY_GROUP, security_group(described))),
     );
 
     let (mut resources, mut imports) = (BTreeMap::new(), Vec::new());
     for (id, (kind, identifier), properties) in all {
         let Some(name) = stack.names.get(id) else { continue };
-        // An import demands a DeletionPolicy.
+        // CloudFormation imports a resource only if it has a DeletionPolicy.
         let resource = json!({
             "Type": kind,
             "DeletionPolicy": "Retain",
             "UpdateReplacePolicy": "Retain",
-            "Properties": pruned(properties),
+            "Properties": without_empty_properties(properties),
         });
         resources.insert(name, resource);
         imports.push(json!({
@@ -91,18 +101,18 @@ fn logical_ids<'a>(
 
 struct Stack<'a> {
     details: &'a LoadBalancerDetails,
-    /// The logical id of each resource in the template, by its id.
+    /// This maps the AWS id of each resource in the template to its logical id.
     names: BTreeMap<&'a str, String>,
 }
 
 impl Stack<'_> {
-    fn refer(&self, id: &str) -> Value {
+    fn reference(&self, id: &str) -> Value {
         self.names.get(id).map_or_else(|| id.into(), |name| json!({ "Ref": name }))
     }
 
     fn load_balancer(&self) -> Value {
         let LoadBalancerDetails { load_balancer, capacity, .. } = self.details;
-        let it = &load_balancer.resource;
+        let resource = &load_balancer.resource;
         let mapping = |zone: &Zone| {
             json!({
                 "SubnetId": zone.subnet,
@@ -113,16 +123,16 @@ impl Stack<'_> {
             })
         };
         json!({
-            "Name": it.arn.name(),
+            "Name": resource.arn.name(),
             "Type": "network",
-            "Scheme": it.scheme,
-            "IpAddressType": it.address_type,
-            "SubnetMappings": Vec::from_iter(it.zones.values().map(mapping)),
-            "SecurityGroups": Vec::from_iter(it.security_groups.iter().map(|id| self.refer(id))),
-            "EnforceSecurityGroupInboundRulesOnPrivateLinkTraffic": it.private_link_rules,
-            "EnablePrefixForIpv6SourceNat": it.source_nat.then_some("on"),
+            "Scheme": resource.scheme,
+            "IpAddressType": resource.address_type,
+            "SubnetMappings": Vec::from_iter(resource.zones.values().map(mapping)),
+            "SecurityGroups": Vec::from_iter(resource.security_groups.iter().map(|id| self.reference(id))),
+            "EnforceSecurityGroupInboundRulesOnPrivateLinkTraffic": resource.private_link_rules,
+            "EnablePrefixForIpv6SourceNat": resource.source_nat.then_some("on"),
             "MinimumLoadBalancerCapacity": (*capacity > 0).then(|| json!({ "CapacityUnits": capacity })),
-            "LoadBalancerAttributes": pairs(&load_balancer.changed(&default_load_balancer_attributes(it.scheme))),
+            "LoadBalancerAttributes": pairs(&load_balancer.changed(&default_load_balancer_attributes(resource.scheme))),
             "Tags": pairs(declarable(&load_balancer.tags)),
         })
     }
@@ -131,10 +141,10 @@ impl Stack<'_> {
         let Listener { port, settings, .. } = &listener.resource;
         let tls = settings.tls.as_ref();
         let action = match Vec::from_iter(settings.forward.keys())[..] {
-            [only] => json!({ "Type": "forward", "TargetGroupArn": self.refer(only) }),
+            [only] => json!({ "Type": "forward", "TargetGroupArn": self.reference(only) }),
             _ => {
                 let target_groups = settings.forward.iter().map(
-                    |(arn, weight)| json!({ "TargetGroupArn": self.refer(arn), "Weight": weight }),
+                    |(arn, weight)| json!({ "TargetGroupArn": self.reference(arn), "Weight": weight }),
                 );
                 json!({ "Type": "forward", "ForwardConfig": {
                     "TargetGroups": Vec::from_iter(target_groups),
@@ -143,7 +153,7 @@ impl Stack<'_> {
             }
         };
         json!({
-            "LoadBalancerArn": self.refer(self.details.arn()),
+            "LoadBalancerArn": self.reference(self.details.arn()),
             "Port": port,
             "Protocol": settings.protocol,
             "DefaultActions": [action],
@@ -189,13 +199,13 @@ fn security_group(security_group: &SecurityGroup) -> Value {
     })
 }
 
-fn rules(rules: &Rules, end: &str) -> Value {
+fn rules(rules: &Rules, peer_prefix: &str) -> Value {
     let rules = rules.iter().map(|(rule, description)| {
         let peer = match &rule.peer {
             Peer::Cidr(cidr) if cidr.addr().is_ipv4() => "CidrIp".to_owned(),
             Peer::Cidr(_) => "CidrIpv6".to_owned(),
-            Peer::SecurityGroup(_) => format!("{end}SecurityGroupId"),
-            Peer::PrefixList(_) => format!("{end}PrefixListId"),
+            Peer::SecurityGroup(_) => format!("{peer_prefix}SecurityGroupId"),
+            Peer::PrefixList(_) => format!("{peer_prefix}PrefixListId"),
         };
         let has_ports = !matches!(rule.protocol, IpProtocol::All | IpProtocol::Other(_));
         json!({
@@ -213,14 +223,14 @@ fn pairs<'a>(pairs: impl IntoIterator<Item = (&'a String, &'a String)>) -> Value
     pairs.into_iter().map(|(key, value)| json!({ "Key": key, "Value": value })).collect()
 }
 
-/// Without the properties that are null or empty lists.
-fn pruned(value: Value) -> Value {
-    let says_something = |value: &Value| !value.is_null() && *value != json!([]);
+/// Removes the properties that are null or empty lists, at any depth.
+fn without_empty_properties(value: Value) -> Value {
+    let has_content = |value: &Value| !value.is_null() && *value != json!([]);
     match value {
-        Value::Array(items) => items.into_iter().map(pruned).collect(),
+        Value::Array(items) => items.into_iter().map(without_empty_properties).collect(),
         Value::Object(fields) => {
-            let kept = fields.into_iter().filter(|(_, value)| says_something(value));
-            kept.map(|(key, value)| (key, pruned(value))).collect()
+            let kept = fields.into_iter().filter(|(_, value)| has_content(value));
+            kept.map(|(key, value)| (key, without_empty_properties(value))).collect()
         }
         other => other,
     }

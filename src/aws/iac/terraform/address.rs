@@ -1,23 +1,25 @@
-//! Terraform addresses, such as `module.edge["eu"].aws_lb.this[0]`.
+//! Parses Terraform addresses, such as `module.edge["eu"].aws_lb.this[0]`.
 
 use hcl_edit::expr::{Expression, TraversalOperator};
 
 use crate::model::{Maker, Makers};
 
+/// The address of one resource instance in Terraform's state.
 #[derive(Debug, Clone)]
 pub struct Address {
     pub expression: Expression,
-    /// The names of the module calls that lead to it, without their keys.
+    /// These are the names of the module calls that lead to the resource, without their keys.
     pub modules: Vec<String>,
-    /// Those calls with their keys, which tell one instance of a module from another.
+    /// These are the same calls with their keys, which tell one instance of a module from another.
     pub instance: Vec<String>,
     pub kind: String,
     pub name: String,
-    /// Whether it, or a module around it, has `count` or `for_each`.
+    /// This is true if the resource, or a module that contains it, has `count` or `for_each`.
     pub keyed: bool,
 }
 
 impl Address {
+    /// Returns the address of the resource with this AWS id, if Terraform created it.
     pub fn of(id: &str, makers: &Makers) -> Option<Self> {
         Self::from_maker(makers.get(id)?)
     }
@@ -26,18 +28,20 @@ impl Address {
         let Maker::Terraform { address } = maker else { return None };
         let expression: Expression = address.parse().ok()?;
         let traversal = expression.as_traversal()?;
-        // Each name, and the key that follows it.
-        let mut words = vec![(traversal.expr.as_variable()?.to_string(), String::new())];
+        // Each segment is a name and the key that follows it.
+        let mut segments = vec![(traversal.expr.as_variable()?.to_string(), String::new())];
         for operator in &traversal.operators {
             match operator.value() {
-                TraversalOperator::GetAttr(name) => words.push((name.to_string(), String::new())),
-                TraversalOperator::Index(key) => words.last_mut()?.1 = format!("[{key}]"),
+                TraversalOperator::GetAttr(name) => {
+                    segments.push((name.to_string(), String::new()))
+                }
+                TraversalOperator::Index(key) => segments.last_mut()?.1 = format!("[{key}]"),
                 _ => return None,
             }
         }
-        let keyed = words.iter().any(|(_, key)| !key.is_empty());
-        let ((name, _), (kind, _)) = (words.pop()?, words.pop()?);
-        let calls = || words.iter().skip(1).step_by(2);
+        let keyed = segments.iter().any(|(_, key)| !key.is_empty());
+        let ((name, _), (kind, _)) = (segments.pop()?, segments.pop()?);
+        let calls = || segments.iter().skip(1).step_by(2);
         Some(Self {
             modules: calls().map(|(name, _)| name.clone()).collect(),
             instance: calls().map(|(name, key)| format!("{name}{key}")).collect(),
@@ -48,7 +52,7 @@ impl Address {
         })
     }
 
-    /// Where its source is, to follow "in".
+    /// Describes where the resource's code is, in words that can follow "in".
     pub fn directory(&self) -> String {
         if self.modules.is_empty() {
             return "the root module".to_owned();

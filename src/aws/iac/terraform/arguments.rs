@@ -1,4 +1,5 @@
-//! What the AWS provider calls each field. A dot leads into a nested block.
+//! Maps lbctl's fields to the arguments of Terraform's AWS provider. A dot in an argument's path
+//! separates a nested block from what it contains.
 
 use crate::model::{Field, FieldKind, Kind};
 
@@ -76,12 +77,13 @@ const HEALTH_CHECK: Table = &[
     ("unhealthy-threshold", "health_check.unhealthy_threshold"),
 ];
 
-/// The arguments that hold a field. Tags are in a map, and some members in resources of their own.
+/// Returns the arguments that hold a field. There are none for tags, which are keys of a map. There
+/// are none for targets and certificates, which are separate Terraform resources.
 pub fn for_field(kind: Kind, field: &Field) -> Vec<&'static str> {
     let table = match field.kind {
         FieldKind::Setting => SETTINGS,
         FieldKind::HealthCheck => HEALTH_CHECK,
-        FieldKind::Attribute => of(kind),
+        FieldKind::Attribute => attribute_table(kind),
         FieldKind::SecurityGroup => return vec!["security_groups"],
         FieldKind::Rule => return vec!["ingress"],
         FieldKind::Tag | FieldKind::Target | FieldKind::Certificate => &[],
@@ -89,21 +91,29 @@ pub fn for_field(kind: Kind, field: &Field) -> Vec<&'static str> {
     table.iter().filter(|(name, _)| *name == &*field.name).map(|(_, path)| *path).collect()
 }
 
-/// Each attribute of a kind of resource, with its argument.
-pub fn of(kind: Kind) -> Table {
+/// Returns each attribute of a kind of resource, with the argument that holds it.
+pub fn attribute_table(kind: Kind) -> Table {
     match kind {
         Kind::LoadBalancer => LOAD_BALANCER,
         Kind::Listener => LISTENER,
         Kind::TargetGroup => TARGET_GROUP,
-        _ => &[],
+        Kind::Service
+        | Kind::Certificate
+        | Kind::Target
+        | Kind::SecurityGroup
+        | Kind::Rule
+        | Kind::Subnet
+        | Kind::Address
+        | Kind::TargetGroupBinding
+        | Kind::InstancePool => &[],
     }
 }
 
 pub fn for_attribute(kind: Kind, attribute: &str) -> Option<&'static str> {
-    of(kind).iter().find(|(key, _)| *key == attribute).map(|(_, argument)| *argument)
+    attribute_table(kind).iter().find(|(key, _)| *key == attribute).map(|(_, argument)| *argument)
 }
 
-/// The argument itself, or the block that it is in.
+/// Returns the outermost block of an argument's path, or the argument if it is in no block.
 pub fn outermost(path: &str) -> &str {
     path.split_once('.').map_or(path, |(block, _)| block)
 }

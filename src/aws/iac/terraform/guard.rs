@@ -1,13 +1,13 @@
-//! Judges a saved Terraform plan against the ledger.
+//! Checks a saved Terraform plan against the ledger.
 //!
-//! Like state, a plan holds secrets. Its values are compared and never shown.
+//! A plan holds secrets, as state does. Its values are compared and never shown.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{arguments, canonical, overrides, state};
+use super::{arguments, canonical_type, overrides, state};
 use crate::{
     aws::model::{Host, PROXY_PROTOCOL},
     ledger::{Entry, Record, Records},
@@ -17,28 +17,29 @@ use crate::{
 
 const WHAT_TO_GIVE: &str = "give the output of `terraform show -json FILE`, for a saved plan";
 
+/// A saved Terraform plan, as `terraform show -json` prints it.
 #[derive(Deserialize)]
 pub struct SavedPlan {
     format_version: Option<String>,
-    /// Only a plan has this, even an empty one.
+    /// Every plan has this field, even an empty plan. State does not have it.
     planned_values: Option<serde::de::IgnoredAny>,
     #[serde(default)]
     errored: bool,
     #[serde(default)]
-    resource_changes: Vec<Planned>,
+    resource_changes: Vec<ResourceChange>,
 }
 
 #[derive(Deserialize)]
-struct Planned {
+struct ResourceChange {
     address: String,
     mode: String,
     #[serde(rename = "type")]
     kind: String,
-    change: Difference,
+    change: PlannedChange,
 }
 
 #[derive(Deserialize)]
-struct Difference {
+struct PlannedChange {
     actions: Vec<String>,
     #[serde(default)]
     before: Value,
@@ -48,22 +49,23 @@ struct Difference {
     replace_paths: Vec<Vec<Value>>,
 }
 
-/// A holder's stake in one resource.
+/// The use of one resource by the owner of a record.
 struct Use<'a> {
     owner: &'a Owner,
     record: &'a Record,
     resource: Resource,
-    /// Absent for a security group that only a node rule names.
+    /// This is absent for a security group that only a node rule names.
     entry: Option<&'a Entry>,
 }
 
-/// By the resource's id.
+/// The uses of each resource, keyed by the resource's id.
 type Uses<'a> = HashMap<&'a str, Vec<Use<'a>>>;
 
 impl SavedPlan {
     pub fn read(source: &Source) -> Result<Self, InputError> {
         let plan: Self = state::parse(source, WHAT_TO_GIVE)?;
-        let is_known = plan.format_version.as_ref().is_some_and(|it| it.starts_with("1."));
+        let is_known =
+            plan.format_version.as_ref().is_some_and(|version| version.starts_with("1."));
         if !is_known || plan.planned_values.is_none() {
             return Err(source.fault(None, format!("this is no Terraform plan; {WHAT_TO_GIVE}")));
         }
@@ -73,37 +75,38 @@ impl SavedPlan {
         Ok(plan)
     }
 
-    /// How many resources it would touch.
+    /// Returns how many resources the plan would change.
     pub fn size(&self) -> usize {
-        self.managed().filter(|it| !it.change.does("no-op")).count()
+        self.managed().filter(|planned| !planned.change.has_action("no-op")).count()
     }
 
-    /// A blocker for each thing of a Service's that it would delete, replace or revert.
+    /// Returns a blocker for each resource or field that the plan would delete, replace or revert
+    /// while a Service or the cluster depends on it.
     pub fn judge(&self, records: &Records) -> Vec<Finding> {
         let uses = uses_by_id(records);
         self.managed().filter_map(|planned| planned.judge(&uses)).flatten().collect()
     }
 
-    fn managed(&self) -> impl Iterator<Item = &Planned> {
+    fn managed(&self) -> impl Iterator<Item = &ResourceChange> {
         self.resource_changes.iter().filter(|planned| planned.mode == "managed")
     }
 }
 
-impl Planned {
+impl ResourceChange {
     fn judge(&self, all: &Uses<'_>) -> Option<Vec<Finding>> {
-        let (id, member) = self.subject(all)?;
+        let (id, member) = self.ledger_id(all)?;
         let mut uses = Vec::from_iter(all.get(id)?);
-        uses.retain(|it| member.as_ref().is_none_or(|field| it.claims(field)));
+        uses.retain(|usage| member.as_ref().is_none_or(|field| usage.claims(field)));
         let maker = Some(Maker::Terraform { address: self.address.clone() });
         let resource = Resource { maker, ..uses.first()?.resource.clone() };
-        let users = join(uses.iter().map(|it| it.user()).collect::<BTreeSet<_>>());
-        if self.change.does("delete") {
+        let users = join(uses.iter().map(|usage| usage.user()).collect::<BTreeSet<_>>());
+        if self.change.has_action("delete") {
             let what = member.map_or_else(|| "it".to_owned(), |field| format!("its {field}"));
-            let (deed, remedy) = self.change.destruction();
-            let message = format!("the plan would {deed} {what}, which {users} uses");
+            let (verb, remedy) = self.change.deletion_verb_and_remedy();
+            let message = format!("the plan would {verb} {what}, which {users} uses");
             return Some(vec![Finding::blocker(Code::InUse, &resource, message, remedy)]);
         }
-        let reverted = uses.iter().flat_map(|it| it.reverted_by(&self.change));
+        let reverted = uses.iter().flat_map(|usage| usage.reverted_by(&self.change));
         let finding = |(field, ignored): (String, String)| {
             let message = format!("the plan would change its {field}, which {users} depends on");
             let remedy = format!(
@@ -113,14 +116,15 @@ impl Planned {
             Finding::blocker(Code::Contested, &resource, message, remedy)
         };
         let reverted = reverted.collect::<BTreeMap<_, _>>().into_iter().map(finding);
-        self.change.does("update").then(|| reverted.collect())
+        self.change.has_action("update").then(|| reverted.collect())
     }
 
-    /// The id that the ledger would have, and the member if it is only a part of that resource.
-    fn subject(&self, uses: &Uses<'_>) -> Option<(&str, Option<Field>)> {
+    /// Returns the id under which the ledger would record this resource. For an attachment, it
+    /// returns the id of the listener or target group, and the attached member as a field.
+    fn ledger_id(&self, uses: &Uses<'_>) -> Option<(&str, Option<Field>)> {
         let before = &self.change.before;
         let text = |key| before.get(key)?.as_str();
-        Some(match canonical(&self.kind).as_str() {
+        Some(match canonical_type(&self.kind).as_str() {
             "aws_lb" | "aws_lb_listener" | "aws_lb_target_group" => (text("arn")?, None),
             "aws_security_group" | "aws_default_security_group" => (text("id")?, None),
             "aws_lb_listener_certificate" => {
@@ -130,12 +134,13 @@ impl Planned {
             "aws_lb_target_group_attachment" => {
                 let (target_group, host) =
                     (text("target_group_arn")?, Host::from(text("target_id")?));
-                // Without a port it has the group's, which the ledger does not know.
+                // An attachment without a port uses the target group's port, which the ledger does
+                // not record.
                 let port = before["port"].as_u64().filter(|port| *port > 0);
-                let entries = uses.get(target_group)?.iter().filter_map(|it| it.entry);
+                let entries = uses.get(target_group)?.iter().filter_map(|usage| usage.entry);
                 let mut targets = entries.flat_map(Entry::targets);
-                let target = targets.find(|it| {
-                    it.host == host && port.is_none_or(|port| port == u64::from(it.port))
+                let target = targets.find(|target| {
+                    target.host == host && port.is_none_or(|port| port == u64::from(target.port))
                 })?;
                 (target_group, Some(Field::new(FieldKind::Target, target)))
             }
@@ -144,14 +149,15 @@ impl Planned {
     }
 }
 
-impl Difference {
-    fn does(&self, action: &str) -> bool {
-        self.actions.iter().any(|it| it == action)
+impl PlannedChange {
+    fn has_action(&self, action: &str) -> bool {
+        self.actions.iter().any(|planned| planned == action)
     }
 
-    /// The deed, and the way out.
-    fn destruction(&self) -> (&'static str, String) {
-        if !self.does("create") {
+    /// Returns the verb, "delete" or "replace", and the remedy for a change that deletes a
+    /// resource.
+    fn deletion_verb_and_remedy(&self) -> (&'static str, String) {
+        if !self.has_action("create") {
             let remedy = "keep it in the code, or have Terraform forget it: `lbctl adopt --owned \
                           --terraform-state` prints the blocks";
             return ("delete", remedy.to_owned());
@@ -163,14 +169,16 @@ impl Difference {
         }
     }
 
-    /// Whether the argument at this path gets another value. A nested block is a list of one.
+    /// Returns whether the argument at this path gets another value. The plan represents a nested
+    /// block as a list with one element.
     fn alters(&self, path: &str) -> bool {
         let pointer = format!("/{}", path.replace('.', "/0/"));
         let [before, after] = [&self.before, &self.after].map(|side| side.pointer(&pointer));
         before.is_some() && before != after
     }
 
-    /// A tag that lbctl removed is claimed too, with an empty value.
+    /// Returns whether the plan changes or removes the tag, or adds it with a value other than the
+    /// claimed one. A tag that lbctl removed is claimed too, with an empty value.
     fn alters_tag(&self, key: &str, claimed: Option<&str>) -> bool {
         // `tags_all` is absent where its value is not known yet.
         let map = if self.after["tags_all"].is_object() { "tags_all" } else { "tags" };
@@ -181,7 +189,7 @@ impl Difference {
         }
     }
 
-    /// The security groups that a load balancer has, and is not known to keep.
+    /// Returns the security groups that a load balancer has now and is not known to keep.
     fn detached_security_groups(&self) -> impl Iterator<Item = &str> {
         let [before, after] =
             [&self.before, &self.after].map(|side| side["security_groups"].as_array());
@@ -191,7 +199,8 @@ impl Difference {
         before.into_iter().flatten().filter(is_lost).filter_map(Value::as_str)
     }
 
-    /// The provider lists rules in blocks that have one description each.
+    /// Returns whether the plan changes or removes an inbound rule that lbctl wrote. The provider
+    /// lists rules in blocks that have one description each.
     fn drops_our_rule(&self) -> bool {
         let blocks = |side: &Value| side["ingress"].as_array().cloned().unwrap_or_default();
         let is_ours = |block: &&Value| {
@@ -208,7 +217,7 @@ fn uses_by_id(records: &Records) -> Uses<'_> {
         for (key, entry) in &record.resources {
             // The cluster's record also remembers load balancers that were released.
             let is_used = owner.service().is_some() || key.kind == Kind::SecurityGroup;
-            if let Some(id) = entry.id.as_deref().filter(|_| is_used) {
+            if is_used && let Some(id) = entry.id.as_deref() {
                 let resource = Resource::existing(key.kind, entry.title(key), id, None);
                 uses.entry(id).or_default().push(Use {
                     owner,
@@ -217,11 +226,10 @@ fn uses_by_id(records: &Records) -> Uses<'_> {
                     entry: Some(entry),
                 });
             }
-            let ends = entry
-                .node_rules
-                .iter()
-                .flat_map(|it| [Some(&it.security_group), it.rule.peer.security_group()]);
-            for id in ends.flatten().collect::<BTreeSet<_>>() {
+            let security_groups = entry.node_rules.iter().flat_map(|node_rule| {
+                [Some(&node_rule.security_group), node_rule.rule.peer.security_group()]
+            });
+            for id in security_groups.flatten().collect::<BTreeSet<_>>() {
                 let resource = Resource::existing(Kind::SecurityGroup, id, id, None);
                 uses.entry(id).or_default().push(Use { owner, record, resource, entry: None });
             }
@@ -239,27 +247,33 @@ impl Use<'_> {
         self.entry.is_some_and(|entry| entry.claims.contains_key(field))
     }
 
-    /// Whether the group admits its clients, or is what its node rules admit.
+    /// Returns whether the security group admits the owner's clients, or is a source in the owner's
+    /// node rules.
     fn relies_on(&self, security_group: &str) -> bool {
         self.record.resources.values().any(|entry| {
-            let mut peers = entry.node_rules.iter().filter_map(|it| it.rule.peer.security_group());
+            let mut peers = entry
+                .node_rules
+                .iter()
+                .filter_map(|node_rule| node_rule.rule.peer.security_group());
             entry.id.as_deref() == Some(security_group)
                 || peers.any(|peer| **peer == *security_group)
         })
     }
 
-    /// What lbctl set, and what the Service implies, that a change would alter. Each comes with
-    /// what Terraform would have to ignore.
-    fn reverted_by(&self, change: &Difference) -> Vec<(String, String)> {
+    /// Returns the fields that a change would alter, among those that lbctl set or the Service
+    /// implies. Each field is paired with the `ignore_changes` entries that would protect it.
+    fn reverted_by(&self, change: &PlannedChange) -> Vec<(String, String)> {
         let Some(entry) = self.entry else { return Vec::new() };
         let kind = self.resource.kind;
-        let identity = tags::OWNERSHIP.iter().filter(|_| entry.ownership.is_owned());
-        let mut fields: Vec<_> = identity.map(|key| Field::new(FieldKind::Tag, key)).collect();
+        let mut fields = Vec::new();
+        if entry.ownership.is_owned() {
+            fields.extend(tags::OWNERSHIP.iter().map(|key| Field::new(FieldKind::Tag, key)));
+        }
         fields.extend(entry.claims.keys().cloned());
         fields.push(Field::new(FieldKind::Attribute, PROXY_PROTOCOL));
         let is_altered = |field: &&Field| match field.kind {
             FieldKind::Tag => {
-                change.alters_tag(&field.name, entry.claims.get(field).map(|it| &*it.value))
+                change.alters_tag(&field.name, entry.claims.get(field).map(|claim| &*claim.value))
             }
             FieldKind::Rule => change.drops_our_rule(),
             _ => arguments::for_field(kind, field).into_iter().any(|path| change.alters(path)),
@@ -271,12 +285,13 @@ impl Use<'_> {
             .filter(|security_group| self.relies_on(security_group));
         let detached =
             detached.map(|security_group| Field::new(FieldKind::SecurityGroup, security_group));
-        let with_way_out = |field: Field| {
-            let was_set = entry.claims.get(&field).is_some_and(|it| it.prior.is_some());
-            let ignored = overrides::ignoring(kind, &field, was_set, "", &Makers::new());
+        let with_ignore_entries = |field: Field| {
+            let was_set = entry.claims.get(&field).is_some_and(|claim| claim.prior.is_some());
+            let ignored = overrides::ignore_entries(kind, &field, was_set, "", &Makers::new());
             (field.to_string(), join(ignored.keys()))
         };
-        let altered = fields.iter().filter(is_altered).cloned().chain(detached).map(with_way_out);
+        let altered =
+            fields.iter().filter(is_altered).cloned().chain(detached).map(with_ignore_entries);
         altered.chain(routing.map(|path| (path.to_owned(), path.to_owned()))).collect()
     }
 }
@@ -293,7 +308,8 @@ mod tests {
         model::{LedgerId, ServiceId},
     };
 
-    /// shop/web shares `edge` and `web`, and the cluster took its tag off `sg-extra`.
+    /// Returns records in which shop/web shares `edge` and `web`, and the cluster has removed a tag
+    /// from `sg-extra`.
     fn records() -> Records {
         let web = json!({ "resources": {
             "load-balancer": {
@@ -310,10 +326,11 @@ mod tests {
             "name": "sg-extra", "id": "sg-extra", "ownership": "shared",
             "claims": { "tag k8s": { "prior": "owned" } },
         }}});
-        let held =
+        let by_owner =
             [(Owner::Service(ServiceId::new("shop", "web")), web), (Owner::Cluster, cluster)];
-        let held = held.map(|(owner, record)| (owner, Arc::new(Record::from_stored_json(record))));
-        Records { by_owner: held.into(), ..Records::empty(LedgerId::not_yet_known()) }
+        let by_owner =
+            by_owner.map(|(owner, record)| (owner, Arc::new(Record::from_stored_json(record))));
+        Records { by_owner: by_owner.into(), ..Records::empty(LedgerId::not_yet_known()) }
     }
 
     fn judged(kind: &str, action: &str, before: Value, after: Value) -> Vec<Finding> {
@@ -330,7 +347,7 @@ mod tests {
     }
 
     #[test]
-    fn a_load_balancer_must_keep_the_group_that_node_rules_name() {
+    fn a_load_balancer_must_keep_the_security_group_that_node_rules_name() {
         let with = |security_groups: &[&str]| json!({ "arn": "arn:edge", "security_groups": security_groups });
         let to = |after| messages(judged("aws_lb", "update", with(&["sg-front", "sg-b"]), after));
         let lost = "the plan would change its security-group sg-front, which shop/web depends on";
@@ -363,7 +380,7 @@ mod tests {
     }
 
     #[test]
-    fn the_way_out_names_what_to_ignore() {
+    fn the_remedy_names_what_to_ignore() {
         let with = |tags| json!({ "arn": "arn:edge", "tags_all": tags });
         let found = judged("aws_lb", "update", with(json!({ "team": "web" })), with(json!({})));
         let remedy = found[0].remedy.as_deref().unwrap();

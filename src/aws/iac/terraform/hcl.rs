@@ -1,4 +1,5 @@
-//! Builds HCL, laid out as `terraform fmt` would. Values only ever enter as string literals.
+//! Builds HCL, formatted as `terraform fmt` would format it. Text is always written as a string
+//! literal, so Terraform never evaluates it.
 
 use hcl_edit::{
     Decorate, Ident,
@@ -12,7 +13,7 @@ use hcl_edit::{
 
 const INDENT: &str = "  ";
 
-/// A block being filled in.
+/// A builder for one HCL block.
 #[derive(Debug, Clone)]
 pub struct Hcl(Block);
 
@@ -25,17 +26,19 @@ impl Hcl {
         Self(Block::builder(Ident::new_sanitized("resource")).labels([kind, name]).build())
     }
 
-    /// Sets an argument. With dots in its path it goes into nested blocks, made as needed.
+    /// Sets an argument. A path with dots sets it in nested blocks, which are created as needed.
     pub fn set(mut self, path: &str, value: impl Into<Expression>) -> Self {
         let value: Expression = value.into();
         set(&mut self.0.body, path, value.as_str().map(text).unwrap_or(value));
         self
     }
 
+    /// Sets an argument if there is a value for it.
     pub fn set_some(self, path: &str, value: Option<impl Into<Expression>>) -> Self {
         value.into_iter().fold(self, |block, value| block.set(path, value))
     }
 
+    /// Appends nested blocks.
     pub fn nest(mut self, blocks: impl IntoIterator<Item = Self>) -> Self {
         self.0.body.extend(blocks.into_iter().map(|block| block.0));
         self
@@ -54,7 +57,8 @@ fn set(body: &mut Body, path: &str, value: Expression) {
     }
 }
 
-/// `hcl_edit` is only sure to escape the first `${` or `%{` of a literal, so each gets its own.
+/// Returns a string literal in which `${` and `%{` are escaped. `hcl_edit` reliably escapes only
+/// the first of them in a literal, so the value is split after each `{`.
 pub fn text(value: impl ToString) -> Expression {
     let value = value.to_string();
     if value.contains('{') {
@@ -64,17 +68,19 @@ pub fn text(value: impl ToString) -> Expression {
     }
 }
 
+/// Returns a list of string literals.
 pub fn texts(values: impl IntoIterator<Item = impl ToString>) -> Expression {
     values.into_iter().map(text).collect()
 }
 
-/// A value that AWS holds as text, as the boolean or number that it spells, if it does.
+/// Converts a value that AWS holds as text to a boolean or a number if it spells one. Any other
+/// value becomes a string literal.
 pub fn typed(value: &str) -> Expression {
     let number = value.parse::<u32>().ok().filter(|number| number.to_string() == value);
     value.parse::<bool>().map(Into::into).ok().or(number.map(Into::into)).unwrap_or(text(value))
 }
 
-/// `first.second.third`.
+/// Returns a reference such as `first.second.third`.
 pub fn reference(first: &str, rest: &[&str]) -> Expression {
     let root = Ident::new_sanitized(first);
     let step = |name: &&str| TraversalOperator::GetAttr(Ident::new_sanitized(*name).into()).into();
@@ -84,14 +90,14 @@ pub fn reference(first: &str, rest: &[&str]) -> Expression {
     }
 }
 
-/// `map["key"]`.
-pub fn member(map: &str, key: &str) -> Expression {
+/// Returns the expression `map["key"]`.
+pub fn map_element(map: &str, key: &str) -> Expression {
     let index = TraversalOperator::Index(text(key)).into();
     Traversal::new(Ident::new_sanitized(map), vec![index]).into()
 }
 
-/// `block[0].argument`.
-pub fn in_first(block: &str, argument: &str) -> Expression {
+/// Returns the expression `block[0].argument`.
+pub fn first_block_argument(block: &str, argument: &str) -> Expression {
     let argument = TraversalOperator::GetAttr(Ident::new_sanitized(argument).into());
     let steps = vec![TraversalOperator::Index(0.into()).into(), argument.into()];
     Traversal::new(Ident::new_sanitized(block), steps).into()
@@ -101,8 +107,8 @@ pub fn map<'a>(pairs: impl IntoIterator<Item = (&'a String, &'a String)>) -> Exp
     pairs.into_iter().map(|(key, value)| (text(key), text(value))).collect()
 }
 
-/// A list with one item on each line.
-pub fn column(items: impl IntoIterator<Item = Expression>) -> Expression {
+/// Returns a list that is rendered with one item on each line.
+pub fn multiline_list(items: impl IntoIterator<Item = Expression>) -> Expression {
     let mut array = Array::from_iter(items);
     array.set_trailing_comma(true);
     array.into()
@@ -112,23 +118,26 @@ pub fn render(blocks: impl IntoIterator<Item = Hcl>) -> String {
     lay_out(blocks.into_iter().map(|block| block.0).collect(), 0).to_string()
 }
 
-/// One-line arguments first and aligned, then the rest, each after a blank line.
+/// Formats a body. The one-line arguments come first, with their `=` aligned. Every other item
+/// follows after a blank line.
 fn lay_out(body: Body, depth: usize) -> Body {
-    let is_line = |item: &Structure| item.as_attribute().is_some_and(|it| !is_tall(&it.value));
+    let is_line = |item: &Structure| {
+        item.as_attribute().is_some_and(|attribute| !is_multiline(&attribute.value))
+    };
     let (lines, rest): (Vec<_>, Vec<_>) = body.into_iter().partition(is_line);
     let keys = lines.iter().filter_map(Structure::as_attribute);
     let width = keys.map(|line| line.key.len()).max().unwrap_or_default();
     let (indent, aligned) = (INDENT.repeat(depth), lines.len());
     let mut items: Vec<_> = lines.into_iter().chain(rest).collect();
-    for (place, item) in items.iter_mut().enumerate() {
-        let gap = if place >= aligned && place > 0 { "\n" } else { "" };
+    for (index, item) in items.iter_mut().enumerate() {
+        let gap = if index >= aligned && index > 0 { "\n" } else { "" };
         item.decor_mut().set_prefix(format!("{gap}{indent}"));
         match item {
-            Structure::Attribute(line) if place < aligned => {
+            Structure::Attribute(line) if index < aligned => {
                 let padding = " ".repeat(1 + width - line.key.len());
                 line.key.decor_mut().set_suffix(padding);
             }
-            Structure::Attribute(tall) => spread(&mut tall.value, &indent),
+            Structure::Attribute(multiline) => break_into_lines(&mut multiline.value, &indent),
             Structure::Block(block) => {
                 block.body = lay_out(std::mem::take(&mut block.body), depth + 1);
                 block.body.decor_mut().set_suffix(indent.clone());
@@ -138,11 +147,11 @@ fn lay_out(body: Body, depth: usize) -> Body {
     items.into()
 }
 
-fn is_tall(value: &Expression) -> bool {
+fn is_multiline(value: &Expression) -> bool {
     value.is_object() || value.as_array().is_some_and(Array::trailing_comma)
 }
 
-fn spread(value: &mut Expression, indent: &str) {
+fn break_into_lines(value: &mut Expression, indent: &str) {
     let line = format!("\n{indent}{INDENT}");
     match value {
         Expression::Array(array) => {
@@ -151,7 +160,7 @@ fn spread(value: &mut Expression, indent: &str) {
         }
         Expression::Object(object) => {
             let length =
-                |key: &ObjectKey| key.as_expr().map_or(0, |k| k.to_string().chars().count());
+                |key: &ObjectKey| key.as_expr().map_or(0, |key| key.to_string().chars().count());
             let width = object.iter().map(|(key, _)| length(key)).max().unwrap_or_default();
             let entry = |(mut key, mut value): (ObjectKey, ObjectValue)| {
                 let padding = " ".repeat(1 + width - length(&key));
@@ -177,7 +186,7 @@ mod tests {
         let block = Hcl::resource("aws_lb", "edge")
             .set("tags", map(&tags))
             .set("name", "edge")
-            .set("lifecycle.ignore_changes", column([member("tags", "a")]))
+            .set("lifecycle.ignore_changes", multiline_list([map_element("tags", "a")]))
             .set("internal", true);
         let expected = r#"resource "aws_lb" "edge" {
   name     = "edge"

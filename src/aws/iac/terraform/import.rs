@@ -1,6 +1,6 @@
-//! `import` blocks and resources, written so that Terraform's plan only imports.
+//! Writes `import` and `resource` blocks for which Terraform plans imports and no changes.
 //!
-//! Terraform can generate these itself, but what it makes of a load balancer does not validate.
+//! Terraform can generate such blocks itself, but its output for a load balancer does not validate.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -25,16 +25,18 @@ use crate::{
     model::{Kind, Tags},
 };
 
-/// `released` holds the ids to import. Everything else is named by its id.
+/// Returns the blocks that import a load balancer and its parts. `released` holds the ids of the
+/// resources to import. The blocks refer to every other resource by its literal id.
 pub fn advice(details: &LoadBalancerDetails, released: &BTreeSet<String>) -> Advice {
     let import = Import { details, addresses: addresses(details, released) };
     let load_balancer = import.declare(details.arn(), |block| import.load_balancer(block));
-    let security = details.security_groups.values();
-    let security =
-        security.flat_map(|it| import.declare(&it.id, |block| security_group(block, it)));
+    let security_groups = details.security_groups.values();
+    let security_groups = security_groups.flat_map(|described| {
+        import.declare(&described.id, |block| security_group(block, described))
+    });
     let target_groups = details.target_groups.iter();
-    let target_groups =
-        target_groups.flat_map(|(arn, it)| import.declare(arn, |block| target_group(block, it)));
+    let target_groups = target_groups
+        .flat_map(|(arn, described)| import.declare(arn, |block| target_group(block, described)));
     let listeners = details.listeners.values().flat_map(|listener| {
         let blocks =
             import.declare(&listener.resource.arn, |block| import.listener(block, listener));
@@ -47,26 +49,26 @@ pub fn advice(details: &LoadBalancerDetails, released: &BTreeSet<String>) -> Adv
             .to_owned(),
         language: "hcl".to_owned(),
         text: hcl::render(
-            load_balancer.into_iter().chain(security).chain(target_groups).chain(listeners),
+            load_balancer.into_iter().chain(security_groups).chain(target_groups).chain(listeners),
         ),
     }
 }
 
-/// The type and a unique name for each resource, by its id.
+/// The Terraform type and unique name of each resource, keyed by its AWS id.
 type Addresses<'a> = BTreeMap<&'a str, (&'static str, String)>;
 
 fn addresses<'a>(details: &'a LoadBalancerDetails, released: &BTreeSet<String>) -> Addresses<'a> {
     let name = details.arn().name();
     let mut all = vec![(&**details.arn(), "aws_lb", name.to_owned())];
     let listeners = details.listeners.iter();
-    all.extend(
-        listeners.map(|(port, l)| (&*l.resource.arn, "aws_lb_listener", format!("{name}_{port}"))),
-    );
+    all.extend(listeners.map(|(port, listener)| {
+        (&*listener.resource.arn, "aws_lb_listener", format!("{name}_{port}"))
+    }));
     all.extend(
         details.target_groups.keys().map(|arn| (&**arn, "aws_lb_target_group", arn.name().into())),
     );
-    let security = details.security_groups.values();
-    all.extend(security.map(|security_group| {
+    let security_groups = details.security_groups.values();
+    all.extend(security_groups.map(|security_group| {
         (&*security_group.id, "aws_security_group", security_group.name.clone())
     }));
 
@@ -89,38 +91,39 @@ struct Import<'a> {
 impl Import<'_> {
     fn declare(&self, id: &str, fill: impl FnOnce(Hcl) -> Hcl) -> Vec<Hcl> {
         let Some((kind, name)) = self.addresses.get(id) else { return Vec::new() };
-        vec![importing(kind, name, id), fill(Hcl::resource(kind, name))]
+        vec![import_block(kind, name, id), fill(Hcl::resource(kind, name))]
     }
 
-    fn refer(&self, id: &str) -> Expression {
+    fn reference(&self, id: &str) -> Expression {
         let Some((kind, name)) = self.addresses.get(id) else { return text(id) };
         hcl::reference(kind, &[name, if id.starts_with("arn:") { "arn" } else { "id" }])
     }
 
     fn load_balancer(&self, block: Hcl) -> Hcl {
         let LoadBalancerDetails { load_balancer, capacity, .. } = self.details;
-        let it = &load_balancer.resource;
-        let security_groups = Vec::from_iter(it.security_groups.iter().map(|id| self.refer(id)));
+        let resource = &load_balancer.resource;
+        let security_groups =
+            Vec::from_iter(resource.security_groups.iter().map(|id| self.reference(id)));
         let block = block
-            .set("name", it.arn.name())
+            .set("name", resource.arn.name())
             .set("load_balancer_type", "network")
-            .set("internal", it.scheme == Scheme::Internal)
-            .set("ip_address_type", it.address_type.into_str())
+            .set("internal", resource.scheme == Scheme::Internal)
+            .set("ip_address_type", resource.address_type.into_str())
             .set_some("security_groups", (!security_groups.is_empty()).then_some(security_groups))
             .set_some(
                 "enforce_security_group_inbound_rules_on_private_link_traffic",
-                it.private_link_rules.map(text),
+                resource.private_link_rules.map(text),
             )
             .set_some(
                 "minimum_load_balancer_capacity.capacity_units",
                 (*capacity > 0).then_some(*capacity),
             )
-            .nest(it.zones.values().map(subnet_mapping));
-        described(
+            .nest(resource.zones.values().map(subnet_mapping));
+        with_attributes_and_tags(
             block,
             Kind::LoadBalancer,
             load_balancer,
-            &default_load_balancer_attributes(it.scheme),
+            &default_load_balancer_attributes(resource.scheme),
         )
     }
 
@@ -128,7 +131,7 @@ impl Import<'_> {
         let Listener { port, settings, .. } = &listener.resource;
         let tls = settings.tls.as_ref();
         let block = block
-            .set("load_balancer_arn", self.refer(self.details.arn()))
+            .set("load_balancer_arn", self.reference(self.details.arn()))
             .set("port", *port)
             .set("protocol", settings.protocol.into_str())
             .set_some("certificate_arn", tls.map(|tls| text(&tls.certificate)))
@@ -138,22 +141,24 @@ impl Import<'_> {
                 tls.filter(|tls| tls.alpn != Alpn::None).map(|tls| text(tls.alpn)),
             )
             .nest([self.action(settings)]);
-        // An import reads a lone group both ways, with values that `forward` would not accept.
-        let forward =
-            (settings.forward.len() == 1).then(|| hcl::in_first("default_action", "forward"));
-        let block = block.set_some("lifecycle.ignore_changes", forward.map(|it| vec![it]));
-        described(block, Kind::Listener, listener, &default_listener_attributes())
+        // An import reads a single target group into both `target_group_arn` and `forward`, with
+        // values that `forward` would not accept.
+        let forward = (settings.forward.len() == 1)
+            .then(|| hcl::first_block_argument("default_action", "forward"));
+        let block =
+            block.set_some("lifecycle.ignore_changes", forward.map(|forward| vec![forward]));
+        with_attributes_and_tags(block, Kind::Listener, listener, &default_listener_attributes())
     }
 
     fn action(&self, settings: &ListenerSettings) -> Hcl {
         let action = Hcl::block("default_action").set("type", "forward");
         if let [only] = Vec::from_iter(settings.forward.keys())[..] {
-            return action.set("target_group_arn", self.refer(only));
+            return action.set("target_group_arn", self.reference(only));
         }
         let target_groups = settings.forward.iter().map(|(arn, weight)| {
-            Hcl::block("target_group").set("arn", self.refer(arn)).set("weight", *weight)
+            Hcl::block("target_group").set("arn", self.reference(arn)).set("weight", *weight)
         });
-        // The provider demands a duration, which Network Load Balancers do not use.
+        // The provider requires a duration, which Network Load Balancers do not use.
         let stickiness = Hcl::block("stickiness").set("enabled", true).set("duration", 1);
         action.nest([Hcl::block("forward")
             .nest(target_groups)
@@ -168,15 +173,15 @@ impl Import<'_> {
         let blocks = listed.filter(|arn| Some(*arn) != default).zip(1..).map(|(arn, number)| {
             let name = format!("{name}_{number}");
             let resource = Hcl::resource(KIND, &name)
-                .set("listener_arn", self.refer(&listener.arn))
+                .set("listener_arn", self.reference(&listener.arn))
                 .set("certificate_arn", text(arn));
-            [importing(KIND, &name, &format!("{}_{arn}", listener.arn)), resource]
+            [import_block(KIND, &name, &format!("{}_{arn}", listener.arn)), resource]
         });
         blocks.flatten().collect()
     }
 }
 
-fn importing(kind: &str, name: &str, id: &str) -> Hcl {
+fn import_block(kind: &str, name: &str, id: &str) -> Hcl {
     Hcl::block("import").set("to", hcl::reference(kind, &[name])).set("id", id)
 }
 
@@ -206,46 +211,53 @@ fn target_group(block: Hcl, target_group: &Described<TargetGroup>) -> Hcl {
         .set("health_check.healthy_threshold", health.healthy_threshold)
         .set("health_check.unhealthy_threshold", health.unhealthy_threshold);
     let defaults = default_target_group_attributes(shape.protocol, shape.target_type);
-    described(block, Kind::TargetGroup, target_group, &defaults)
+    with_attributes_and_tags(block, Kind::TargetGroup, target_group, &defaults)
 }
 
-/// Adds the tags and each changed attribute. A nested block is given whole, or not at all.
-fn described<T>(block: Hcl, kind: Kind, of: &Described<T>, defaults: &Attributes) -> Hcl {
-    let changed = of.changed(defaults);
+/// Adds the tags and each attribute that differs from its default. A nested block is written with
+/// all its attributes or not at all.
+fn with_attributes_and_tags<T>(
+    block: Hcl,
+    kind: Kind,
+    described: &Described<T>,
+    defaults: &Attributes,
+) -> Hcl {
+    let changed = described.changed(defaults);
     let changed = changed.keys().filter_map(|key| arguments::for_attribute(kind, key));
     let changed: BTreeSet<_> = changed.map(arguments::outermost).collect();
-    let wanted = arguments::of(kind).iter();
+    let wanted = arguments::attribute_table(kind).iter();
     let wanted = wanted.filter(|(_, path)| changed.contains(arguments::outermost(path)));
     let block = wanted.fold(block, |block, (key, path)| {
-        block.set_some(path, of.attributes.get(*key).map(|value| hcl::typed(value)))
+        block.set_some(path, described.attributes.get(*key).map(|value| hcl::typed(value)))
     });
-    tagged(block, &of.tags)
+    with_tags(block, &described.tags)
 }
 
-fn tagged(block: Hcl, tags: &Tags) -> Hcl {
-    let any = declarable(tags).next().is_some();
-    block.set_some("tags", any.then(|| hcl::map(declarable(tags))))
+fn with_tags(block: Hcl, tags: &Tags) -> Hcl {
+    let has_tags = declarable(tags).next().is_some();
+    block.set_some("tags", has_tags.then(|| hcl::map(declarable(tags))))
 }
 
 fn security_group(block: Hcl, security_group: &SecurityGroup) -> Hcl {
-    // Without its description, the plan would replace the group.
+    // Terraform would replace the security group if the block lacked its description.
     let block = block
         .set("name", text(&security_group.name))
         .set("description", text(&security_group.description))
         .set("vpc_id", text(&security_group.vpc))
         .nest(rules("ingress", &security_group.ingress, security_group))
         .nest(rules("egress", &security_group.egress, security_group));
-    tagged(block, &security_group.tags)
+    with_tags(block, &security_group.tags)
 }
 
-/// The provider reads rules back with one block for each protocol, port range and description.
-fn rules(direction: &str, rules: &Rules, of: &SecurityGroup) -> Vec<Hcl> {
+/// Returns one block for each protocol, port range and description, because the provider reads
+/// rules back in that form.
+fn rules(direction: &str, rules: &Rules, parent: &SecurityGroup) -> Vec<Hcl> {
     let mut blocks = BTreeMap::<_, BTreeMap<_, Vec<_>>>::new();
     for (rule, description) in rules {
         let argument = match &rule.peer {
             Peer::Cidr(cidr) if cidr.addr().is_ipv4() => "cidr_blocks",
             Peer::Cidr(_) => "ipv6_cidr_blocks",
-            Peer::SecurityGroup(security_group) if *security_group == of.id => "self",
+            Peer::SecurityGroup(security_group) if *security_group == parent.id => "self",
             Peer::SecurityGroup(_) => "security_groups",
             Peer::PrefixList(_) => "prefix_list_ids",
         };

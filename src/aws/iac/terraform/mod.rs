@@ -1,4 +1,4 @@
-//! Terraform and OpenTofu.
+//! Reads the state and plans of Terraform and OpenTofu, and writes HCL for them.
 
 mod address;
 mod arguments;
@@ -11,7 +11,8 @@ mod state;
 
 pub use state::makers;
 
-/// The provider takes `aws_alb` for `aws_lb` in every type's name.
-fn canonical(kind: &str) -> String {
+/// Returns the usual name of a resource type. The AWS provider accepts `aws_alb` in place of
+/// `aws_lb` in the name of every type.
+fn canonical_type(kind: &str) -> String {
     kind.replacen("aws_alb", "aws_lb", 1)
 }

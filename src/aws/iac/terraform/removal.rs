@@ -1,38 +1,48 @@
-//! `moved` and `removed` blocks that make Terraform forget what lbctl now owns.
+//! Writes the `moved` and `removed` blocks that make Terraform forget what lbctl now owns.
 
 use std::collections::BTreeSet;
 
 use super::{address::Address, hcl, hcl::Hcl, state};
 use crate::{aws::model::LoadBalancerDetails, engine::Advice, model::Makers};
 
-/// `taken` holds the ids that lbctl owns from now on.
+/// Returns the blocks that remove resources from Terraform's state without deleting them.
+/// `owned_ids` holds the ids of the resources that lbctl now owns.
 pub fn advice(
     details: &LoadBalancerDetails,
-    taken: &BTreeSet<String>,
+    owned_ids: &BTreeSet<String>,
     makers: &Makers,
 ) -> Option<Advice> {
     let eips =
         details.load_balancer.resource.zones.values().filter_map(|zone| zone.allocation.as_deref());
     let ids = details.parts().map(|(part, _)| part.id().to_owned()).chain(eips.map(str::to_owned));
-    let (owned, others): (Vec<_>, Vec<_>) = ids.partition(|id| taken.contains(id));
-    let with_parts = |ids: Vec<String>| -> Vec<Address> {
-        let all =
-            ids.iter().flat_map(|id| makers.get(id).into_iter().chain(state::parts(id, makers)));
+    let (owned, others): (Vec<_>, Vec<_>) = ids.partition(|id| owned_ids.contains(id));
+    let with_members = |ids: Vec<String>| -> Vec<Address> {
+        let all = ids
+            .iter()
+            .flat_map(|id| makers.get(id).into_iter().chain(state::member_makers(id, makers)));
         all.filter_map(Address::from_maker).collect()
     };
-    let mut forgotten = with_parts(owned);
+    let mut forgotten = with_members(owned);
     if forgotten.is_empty() {
         return None;
     }
-    // Dropping a module's call deletes whatever in it has no `removed` block.
-    let (beside, kept): (Vec<_>, Vec<_>) = with_parts(others).into_iter().partition(|other| {
-        !other.instance.is_empty() && forgotten.iter().any(|it| it.instance == other.instance)
-    });
+    // Removing a module call deletes every resource in the module that has no `removed` block.
+    let (in_same_module, kept): (Vec<_>, Vec<_>) =
+        with_members(others).into_iter().partition(|other| {
+            !other.instance.is_empty()
+                && forgotten.iter().any(|address| address.instance == other.instance)
+        });
     let notes = [
-        listed("lbctl does not own these, but they would be deleted with their module:", &beside),
-        listed("Terraform keeps these. Where they refer to the others, put in the ids:", &kept),
+        comment_list(
+            "lbctl does not own these, but they would be deleted with their module:",
+            &in_same_module,
+        ),
+        comment_list(
+            "Terraform keeps these. Where they refer to the others, put in the ids:",
+            &kept,
+        ),
     ];
-    forgotten.extend(beside);
+    forgotten.extend(in_same_module);
     Some(Advice {
         title: "Terraform must forget what lbctl now owns. Save this in the root module, remove \
                 these resources (or their key or module call) and any override for them from the \
@@ -43,7 +53,7 @@ pub fn advice(
     })
 }
 
-fn listed(heading: &str, addresses: &[Address]) -> String {
+fn comment_list(heading: &str, addresses: &[Address]) -> String {
     if addresses.is_empty() {
         return String::new();
     }
@@ -51,8 +61,9 @@ fn listed(heading: &str, addresses: &[Address]) -> String {
     format!("# {heading}\n{}\n", lines.concat())
 }
 
-/// `removed` takes no instance key, and would forget every instance. So one instance is first moved
-/// to an address that nothing declares.
+/// Returns a `removed` block for each address. Such a block accepts no instance key, and would
+/// forget every instance. A single instance is therefore first moved to an address that nothing
+/// declares.
 fn blocks(addresses: &[Address]) -> impl Iterator<Item = Hcl> {
     addresses.iter().flat_map(|address| {
         let removed =

@@ -1,7 +1,7 @@
-//! Reads who made what from Terraform or OpenTofu state.
+//! Reads from Terraform or OpenTofu state which Terraform resource created each AWS resource.
 //!
-//! State holds secrets. Only the addresses and ids of a few kinds of resource are kept, and no
-//! error quotes the file.
+//! State holds secrets. Only the addresses and ids of a few kinds of resource are kept. No error
+//! quotes the file.
 
 use std::path::PathBuf;
 
@@ -20,7 +20,7 @@ use crate::{
 const STATE_VERSION: u32 = 4;
 const WHAT_TO_GIVE: &str = "give a state file, or the output of `terraform show -json`";
 
-/// The makers of all that these files hold.
+/// Reads state files, and returns the maker of each resource in them.
 pub fn makers(files: &[PathBuf]) -> Result<Makers, InputErrors> {
     let mut makers = Makers::new();
     for file in files {
@@ -29,12 +29,14 @@ pub fn makers(files: &[PathBuf]) -> Result<Makers, InputErrors> {
     Ok(makers)
 }
 
-/// The attachments and rules that Terraform holds as resources of their own within this one.
-pub fn parts<'a>(of: &str, makers: &'a Makers) -> impl Iterator<Item = &'a Maker> {
-    makers.range(format!("{of} ")..format!("{of}!")).map(|(_, maker)| maker)
+/// Returns the makers of the attachments and rules that belong to the resource with this id.
+/// Terraform manages those as separate resources.
+pub fn member_makers<'a>(id: &str, makers: &'a Makers) -> impl Iterator<Item = &'a Maker> {
+    makers.range(format!("{id} ")..format!("{id}!")).map(|(_, maker)| maker)
 }
 
-/// serde's own message would quote the value that it stumbled on.
+/// Parses a JSON file that Terraform wrote. The error omits serde's message, which would quote the
+/// invalid value.
 pub fn parse<T: DeserializeOwned>(source: &Source, what_to_give: &str) -> Result<T, InputError> {
     serde_json::from_str(&source.text).map_err(|error| {
         let problem =
@@ -43,21 +45,22 @@ pub fn parse<T: DeserializeOwned>(source: &Source, what_to_give: &str) -> Result
     })
 }
 
-/// Either form.
+/// A state file, or the output of `terraform show -json`.
 #[derive(Deserialize)]
 struct File {
     version: Option<u32>,
     #[serde(default)]
-    resources: Vec<Stored>,
+    resources: Vec<StateResource>,
     encrypted_data: Option<IgnoredAny>,
     format_version: Option<String>,
     values: Option<Values>,
-    /// Where a saved plan has the state.
+    /// A saved plan holds the state in this field.
     prior_state: Option<Box<File>>,
 }
 
+/// A resource block in a state file.
 #[derive(Deserialize)]
-struct Stored {
+struct StateResource {
     module: Option<String>,
     mode: String,
     #[serde(rename = "type")]
@@ -82,13 +85,14 @@ struct Values {
 #[derive(Deserialize)]
 struct Module {
     #[serde(default)]
-    resources: Vec<Shown>,
+    resources: Vec<ShownResource>,
     #[serde(default)]
     child_modules: Vec<Module>,
 }
 
+/// A resource instance in the output of `terraform show -json`.
 #[derive(Deserialize)]
-struct Shown {
+struct ShownResource {
     address: String,
     mode: String,
     #[serde(rename = "type")]
@@ -97,7 +101,8 @@ struct Shown {
     values: Option<Ids>,
 }
 
-/// Another provider's resources may have any type of value under these names.
+/// The attributes that identify a resource. They are untyped, because another provider's resources
+/// may have any type of value under these names.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Ids {
@@ -109,19 +114,20 @@ struct Ids {
 }
 
 impl Ids {
-    /// A part has no id that AWS knows, so it is filed after the resource that it is in.
+    /// Returns the resource's entry in [`Makers`]. An attachment or a rule has no id that AWS
+    /// knows, so its key is the id of the resource that it belongs to, followed by its own address.
     fn entry(&self, kind: &str, address: String) -> Option<(String, Maker)> {
-        let part_of = |whole: &Value| Some(format!("{} {address}", whole.as_str()?));
-        let key = match super::canonical(kind).as_str() {
+        let member_key = |parent: &Value| Some(format!("{} {address}", parent.as_str()?));
+        let key = match super::canonical_type(kind).as_str() {
             "aws_lb" | "aws_lb_listener" | "aws_lb_target_group" => self.arn.as_str()?.to_owned(),
             "aws_security_group" | "aws_default_security_group" | "aws_eip" => {
                 self.id.as_str()?.to_owned()
             }
-            "aws_lb_listener_certificate" => part_of(&self.listener_arn)?,
-            "aws_lb_target_group_attachment" => part_of(&self.target_group_arn)?,
+            "aws_lb_listener_certificate" => member_key(&self.listener_arn)?,
+            "aws_lb_target_group_attachment" => member_key(&self.target_group_arn)?,
             "aws_security_group_rule"
             | "aws_vpc_security_group_ingress_rule"
-            | "aws_vpc_security_group_egress_rule" => part_of(&self.security_group_id)?,
+            | "aws_vpc_security_group_egress_rule" => member_key(&self.security_group_id)?,
             _ => return None,
         };
         Some((key, Maker::Terraform { address }))
@@ -138,13 +144,15 @@ fn read(source: &Source) -> Result<Makers, InputError> {
         _ if file.encrypted_data.is_some() => {
             "this state is encrypted; give the output of `tofu show -json`".to_owned()
         }
-        (Some(STATE_VERSION), _) => return Ok(file.resources.iter().flat_map(stored).collect()),
+        (Some(STATE_VERSION), _) => {
+            return Ok(file.resources.iter().flat_map(makers_in_state).collect());
+        }
         (None, Some(format)) if format.starts_with("1.") => {
             return Ok(file
                 .values
                 .iter()
-                .flat_map(|all| &all.root_module)
-                .flat_map(shown)
+                .flat_map(|values| &values.root_module)
+                .flat_map(makers_in_module)
                 .collect());
         }
         (Some(version), _) => format!(
@@ -156,12 +164,13 @@ fn read(source: &Source) -> Result<Makers, InputError> {
     Err(source.fault(None, problem))
 }
 
-fn stored(resource: &Stored) -> impl Iterator<Item = (String, Maker)> {
-    let Stored { module, mode, kind, name, instances } = resource;
+fn makers_in_state(resource: &StateResource) -> impl Iterator<Item = (String, Maker)> {
+    let StateResource { module, mode, kind, name, instances } = resource;
     let module = module.as_ref().map(|module| format!("{module}.")).unwrap_or_default();
-    // A data source carries the ARN of what it only reads.
-    let made = instances.iter().filter(move |it| mode == "managed" && it.deposed.is_none());
-    made.filter_map(move |instance| {
+    // A data source has the ARN of a resource that it only reads, so it is not a maker.
+    let managed =
+        instances.iter().filter(move |instance| mode == "managed" && instance.deposed.is_none());
+    managed.filter_map(move |instance| {
         let key = match &instance.index_key {
             Some(Value::String(key)) => format!("[{}]", hcl::text(key)),
             Some(Value::Number(index)) => format!("[{index}]"),
@@ -171,11 +180,15 @@ fn stored(resource: &Stored) -> impl Iterator<Item = (String, Maker)> {
     })
 }
 
-fn shown(module: &Module) -> Vec<(String, Maker)> {
-    let made =
-        module.resources.iter().filter(|it| it.mode == "managed" && it.deposed_key.is_none());
-    let own = made.filter_map(|it| it.values.as_ref()?.entry(&it.kind, it.address.clone()));
-    own.chain(module.child_modules.iter().flat_map(shown)).collect()
+fn makers_in_module(module: &Module) -> Vec<(String, Maker)> {
+    let managed = module
+        .resources
+        .iter()
+        .filter(|resource| resource.mode == "managed" && resource.deposed_key.is_none());
+    let own = managed.filter_map(|resource| {
+        resource.values.as_ref()?.entry(&resource.kind, resource.address.clone())
+    });
+    own.chain(module.child_modules.iter().flat_map(makers_in_module)).collect()
 }
 
 #[cfg(test)]
@@ -185,7 +198,7 @@ mod tests {
     use super::*;
 
     fn read_text(text: impl ToString) -> Result<Makers, String> {
-        read(&Source::new("state", text.to_string())).map_err(|it| it.to_string())
+        read(&Source::new("state", text.to_string())).map_err(|error| error.to_string())
     }
 
     fn terraform(address: &str) -> Maker {
@@ -218,7 +231,7 @@ mod tests {
     }
 
     #[test]
-    fn parts_are_found_by_their_whole() {
+    fn rules_are_found_by_the_id_of_their_security_group() {
         let rule = |name, security_group| {
             let instances =
                 json!([{ "index_key": 0, "attributes": { "security_group_id": security_group } }]);
@@ -226,7 +239,7 @@ mod tests {
         };
         let state = json!({ "version": 4, "resources": [rule("a", "sg-1"), rule("b", "sg-12")] });
         let makers = read_text(state).unwrap();
-        let found: Vec<_> = parts("sg-1", &makers).cloned().collect();
+        let found: Vec<_> = member_makers("sg-1", &makers).cloned().collect();
         assert_eq!(found, [terraform("aws_security_group_rule.a[0]")]);
     }
 
