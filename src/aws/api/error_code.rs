@@ -2,7 +2,7 @@
 
 use crate::cloud::ErrorKind;
 
-/// Returns `None` for a code that says nothing more than that AWS refused the call.
+/// Returns the kind of error, or `None` if the code says only that AWS refused the call.
 pub fn kind_of(code: &str) -> Option<ErrorKind> {
     Some(match code {
         "Throttling" | "ThrottlingException" | "ThrottledException" | "RequestLimitExceeded" => {
@@ -24,7 +24,7 @@ pub fn kind_of(code: &str) -> Option<ErrorKind> {
         "AllocationIdNotFound" | "CertificateNotFound" | "SSLPolicyNotFound" | "SubnetNotFound" => {
             ErrorKind::InputNotFound
         }
-        // ELB says this of a security group that EC2 has yet to tell it about.
+        // ELB returns this code for a new security group that it has not yet learned of from EC2.
         "InvalidSecurityGroup" => ErrorKind::NotFound,
         _ if code.ends_with(".Duplicate") => ErrorKind::Duplicate,
         _ if code.ends_with("NotFound") => ErrorKind::NotFound,

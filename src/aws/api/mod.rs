@@ -1,4 +1,5 @@
-//! One narrow interface to AWS, served by the SDK or by a snapshot. No SDK type leaves it.
+//! Defines one narrow interface to AWS, which the SDK and the snapshot both implement. No type of
+//! the SDK leaves this module.
 
 #[cfg(test)]
 mod contract;
@@ -25,34 +26,39 @@ use super::model::{
 };
 use crate::{cloud::Result, model::Tags};
 
-/// Reads are whole or fail: every page is fetched, and a list of any length may be asked for.
-/// What does not exist is left out of a list. Asking about nothing makes no call.
-/// A read of one resource that does not exist fails with [`ErrorKind::NotFound`].
+/// The reads and writes that lbctl makes in AWS.
+///
+/// A read is complete or it fails: every page is fetched, and a list of any length may be asked
+/// for. A resource that does not exist is left out of a list. A read of an empty list makes no
+/// call. A read of one resource that does not exist fails with [`ErrorKind::NotFound`].
 #[async_trait]
 pub trait AwsApi: Send + Sync {
     async fn account(&self) -> Result<Account>;
 
-    /// Load balancers of any type that the Tagging API lists with all of these keys, each with
-    /// one of its values (or any, if none is given). It lags, so it only nominates.
+    /// Returns the load balancers of any type that the Tagging API lists as matching the filter. A
+    /// match has all of the filter's keys, each with one of its values, or with any value if none
+    /// is given. The Tagging API lags, so the results are only candidates.
     async fn nominate(&self, filter: &TagFilter) -> Result<Vec<Arn>>;
 
     async fn load_balancers(&self, select: Select<'_>) -> Result<Vec<LoadBalancer>>;
 
     async fn listeners(&self, load_balancer: &Arn) -> Result<Vec<Listener>>;
 
-    /// Groups that no Network Load Balancer could use (HTTP, Lambda, GENEVE) are left out.
+    /// Returns the selected target groups. Those that no Network Load Balancer could use (HTTP,
+    /// Lambda, GENEVE) are left out.
     async fn target_groups(&self, select: Select<'_>) -> Result<Vec<TargetGroup>>;
 
-    /// Of load balancers, listeners and target groups.
+    /// Returns the tags of load balancers, listeners and target groups.
     async fn tags(&self, of: &[Arn]) -> Result<BTreeMap<Arn, Tags>>;
 
-    /// Of a load balancer, listener or target group.
+    /// Returns the attributes of a load balancer, listener or target group.
     async fn attributes(&self, of: &Arn) -> Result<Attributes>;
 
-    /// Reserved capacity units, 0 for none.
+    /// Returns the number of reserved capacity units, or 0 if there is no reservation.
     async fn capacity(&self, load_balancer: &Arn) -> Result<u32>;
 
-    /// A listener's SNI list, which has its default certificate only if that was added too.
+    /// Returns a listener's SNI list. The list has the default certificate only if that was added
+    /// to it too.
     async fn certificates(&self, listener: &Arn) -> Result<BTreeSet<Arn>>;
 
     async fn targets(&self, target_group: &Arn) -> Result<Targets>;
@@ -63,7 +69,7 @@ pub trait AwsApi: Send + Sync {
 
     async fn subnets(&self) -> Result<Vec<Subnet>>;
 
-    /// The VPC's subnets that have a route to an internet gateway.
+    /// Returns the VPC's subnets that have a route to an internet gateway.
     async fn public_subnets(&self, vpc: &VpcId) -> Result<BTreeSet<SubnetId>>;
 
     async fn addresses(&self) -> Result<Vec<Address>>;
@@ -72,22 +78,26 @@ pub trait AwsApi: Send + Sync {
 
     async fn endpoint_services(&self) -> Result<Vec<EndpointService>>;
 
-    /// How many rules each prefix list counts as.
+    /// Returns the number of rules that each prefix list counts as.
     async fn prefix_list_weights(&self, lists: &[String]) -> Result<BTreeMap<String, u32>>;
 
-    /// Sends a write, and again only if it was throttled. After [`ErrorKind::Unsure`] the caller
-    /// looks before it tries again.
+    /// Sends a write, and repeats it only if it was throttled. After [`ErrorKind::Unsure`], the
+    /// caller must check whether the write took effect before it tries again.
     async fn write(&self, write: &Write) -> Result<Written>;
 }
 
+/// The AWS account and region that calls go to.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Account {
     pub id: String,
     pub region: String,
 }
 
+/// The tag keys that a resource must have, each with the values that are accepted. An empty set
+/// accepts any value.
 pub type TagFilter = BTreeMap<String, BTreeSet<String>>;
 
+/// A choice of the load balancers or target groups to read.
 #[derive(Debug, Clone, Copy)]
 pub enum Select<'a> {
     All,
@@ -95,31 +105,33 @@ pub enum Select<'a> {
     Names(&'a [String]),
 }
 
+/// A choice of the security groups to read.
 #[derive(Debug, Clone, Copy)]
 pub enum SecurityGroupSelect<'a> {
     All,
     Ids(&'a [SecurityGroupId]),
-    /// By group name, in any VPC.
+    /// This selects by security group name, in any VPC.
     Names(&'a [String]),
     Tagged(&'a TagFilter),
-    /// Those with an ingress or egress rule that names one of these.
+    /// This selects the security groups with an ingress or egress rule that names one of these.
     Naming(&'a [SecurityGroupId]),
 }
 
+/// A choice of the network interfaces to read.
 #[derive(Debug, Clone, Copy)]
 pub enum InterfaceSelect<'a> {
     OfInstances(&'a [InstanceId]),
-    /// Misses an address that comes from a delegated prefix.
+    /// This does not find an address that comes from a delegated prefix.
     WithAddresses(&'a [IpAddr]),
     InSecurityGroups(&'a [SecurityGroupId]),
 }
 
-/// What a write returned. A create may return a resource that already was someone else's.
+/// The result of a write. A create may return an existing resource that is someone else's.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Written {
     Nothing,
     LoadBalancer(Box<LoadBalancer>),
-    /// A listener or a target group.
+    /// This is the ARN of a listener or a target group.
     Arn(Arn),
     SecurityGroup(SecurityGroupId),
 }

@@ -23,21 +23,22 @@ use crate::{
     model::{ServiceId, Tags, tags},
 };
 
-/// Calls in flight. The client paces them; this only bounds memory and connections.
-const WIDTH: usize = 32;
+/// At most this many calls are in flight. The client limits their rate, so this only bounds memory
+/// and connections.
+const CONCURRENT_READS: usize = 32;
 /// The Tagging API takes this many values for one key.
 const VALUES_IN_A_FILTER: usize = 20;
 
-/// Files what a read returned.
+/// A function that stores the result of a read in an [`Observed`].
 type Answer = Box<dyn FnOnce(&mut Observed) + Send>;
 type TableOf<K, V> = fn(&mut Observed) -> &mut Table<K, V>;
 
-struct Round<'a, 's> {
-    observed: &'s mut Observed,
+struct Round<'a, 'observed> {
+    observed: &'observed mut Observed,
     reads: Vec<BoxFuture<'a, Result<Answer>>>,
 }
 
-/// Either every question is answered, or the error says which call failed.
+/// Answers every open question, or returns an error that says which call failed.
 pub async fn all(cloud: &dyn AwsApi, config: &Config, observed: &mut Observed) -> Result<()> {
     let mut round = Round { observed, reads: Vec::new() };
     round.load_balancers(cloud, config);
@@ -46,7 +47,8 @@ pub async fn all(cloud: &dyn AwsApi, config: &Config, observed: &mut Observed) -
     round.security_groups(cloud);
     round.network(cloud);
     let Round { observed, reads } = round;
-    let answers: Vec<Answer> = stream::iter(reads).buffer_unordered(WIDTH).try_collect().await?;
+    let answers: Vec<Answer> =
+        stream::iter(reads).buffer_unordered(CONCURRENT_READS).try_collect().await?;
     for answer in answers {
         answer(observed);
     }
@@ -55,13 +57,13 @@ pub async fn all(cloud: &dyn AwsApi, config: &Config, observed: &mut Observed) -
 }
 
 impl<'a> Round<'a, '_> {
-    /// One read for all of a table's questions. `file` gets what it returned. A question that is
-    /// still open after that has the empty answer.
+    /// Queues one read for all of a table's questions. `store` gets the result. A question that is
+    /// still open after that gets the empty answer.
     fn batch<K, V, T, F>(
         &mut self,
         table: TableOf<K, V>,
         read: impl FnOnce(Vec<K>) -> F,
-        file: fn(&mut Observed, &[K], T),
+        store: fn(&mut Observed, &[K], T),
     ) where
         K: Ord + Hash + Clone + Send + 'static,
         V: Default + 'static,
@@ -75,7 +77,7 @@ impl<'a> Round<'a, '_> {
         let reading = read(keys.clone());
         let answer = move |found: T| -> Answer {
             Box::new(move |observed| {
-                file(observed, &keys, found);
+                store(observed, &keys, found);
                 for key in keys {
                     table(observed).answers.entry(key).or_default();
                 }
@@ -84,12 +86,12 @@ impl<'a> Round<'a, '_> {
         self.reads.push(async move { reading.await.map(answer) }.boxed());
     }
 
-    /// One read for each of a table's questions. `file` makes the answer of what it returned.
+    /// Queues one read for each of a table's questions. `store` turns its result into the answer.
     fn each<K, V, T, F>(
         &mut self,
         table: TableOf<K, V>,
         read: impl Fn(K) -> F,
-        file: fn(&mut Observed, T) -> V,
+        store: fn(&mut Observed, T) -> V,
     ) where
         K: Ord + Hash + Clone + Send + 'static,
         V: 'static,
@@ -100,7 +102,7 @@ impl<'a> Round<'a, '_> {
             let reading = read(key.clone());
             let answer = move |found: T| -> Answer {
                 Box::new(move |observed| {
-                    let value = file(observed, found);
+                    let value = store(observed, found);
                     table(observed).answers.insert(key, value);
                 })
             };
@@ -112,25 +114,25 @@ impl<'a> Round<'a, '_> {
         self.batch(
             |observed| &mut observed.load_balancers,
             |arns| async move { cloud.load_balancers(Select::Arns(&arns)).await },
-            |observed, _, found| file_load_balancers(observed, found),
+            |observed, _, found| store_load_balancers(observed, found),
         );
         self.batch(
             |observed| &mut observed.load_balancer_names,
             |names| async move { cloud.load_balancers(Select::Names(&names)).await },
-            |observed, _, found| file_load_balancers(observed, found),
+            |observed, _, found| store_load_balancers(observed, found),
         );
         self.each(
             |observed| &mut observed.all_load_balancers,
             |()| cloud.load_balancers(Select::All),
             |observed, found| {
                 let listing = Listing::of(&found);
-                file_load_balancers(observed, found);
+                store_load_balancers(observed, found);
                 listing
             },
         );
         self.batch(
             |observed| &mut observed.load_balancers_tagged,
-            |wishes| tagged(cloud, wishes),
+            |tag_sets| tagged(cloud, tag_sets),
             |observed, _, found| observed.load_balancers_tagged.answers.extend(found),
         );
         self.batch(
@@ -144,17 +146,17 @@ impl<'a> Round<'a, '_> {
         self.batch(
             |observed| &mut observed.target_groups,
             |arns| async move { cloud.target_groups(Select::Arns(&arns)).await },
-            |observed, _, found| drop(file_target_groups(observed, found)),
+            |observed, _, found| drop(store_target_groups(observed, found)),
         );
         self.batch(
             |observed| &mut observed.target_group_names,
             |names| async move { cloud.target_groups(Select::Names(&names)).await },
-            |observed, _, found| drop(file_target_groups(observed, found)),
+            |observed, _, found| drop(store_target_groups(observed, found)),
         );
         self.each(
             |observed| &mut observed.all_target_groups,
             |()| cloud.target_groups(Select::All),
-            file_target_groups,
+            store_target_groups,
         );
     }
 
@@ -164,18 +166,30 @@ impl<'a> Round<'a, '_> {
             |arns| tags_of_all(cloud, arns),
             |observed, _, found| observed.tags.answers.extend(found),
         );
-        self.each(|s| &mut s.listeners, |arn| async move { cloud.listeners(&arn).await }, as_it_is);
-        self.each(|s| &mut s.targets, |arn| async move { cloud.targets(&arn).await }, as_it_is);
-        self.each(|s| &mut s.capacity, |arn| async move { cloud.capacity(&arn).await }, as_it_is);
+        self.each(
+            |observed| &mut observed.listeners,
+            |arn| async move { cloud.listeners(&arn).await },
+            unchanged,
+        );
+        self.each(
+            |observed| &mut observed.targets,
+            |arn| async move { cloud.targets(&arn).await },
+            unchanged,
+        );
+        self.each(
+            |observed| &mut observed.capacity,
+            |arn| async move { cloud.capacity(&arn).await },
+            unchanged,
+        );
         self.each(
             |observed| &mut observed.attributes,
             |arn| async move { cloud.attributes(&arn).await },
-            as_it_is,
+            unchanged,
         );
         self.each(
             |observed| &mut observed.certificates,
             |arn| async move { cloud.certificates(&arn).await },
-            as_it_is,
+            unchanged,
         );
     }
 
@@ -183,7 +197,7 @@ impl<'a> Round<'a, '_> {
         self.batch(
             |observed| &mut observed.security_groups,
             |ids| async move { cloud.security_groups(SecurityGroupSelect::Ids(&ids)).await },
-            |observed, _, found| drop(file_security_groups(observed, found)),
+            |observed, _, found| drop(store_security_groups(observed, found)),
         );
         self.batch(
             |observed| &mut observed.security_group_names,
@@ -197,23 +211,23 @@ impl<'a> Round<'a, '_> {
                         .or_default();
                     named.push(security_group.id.clone());
                 }
-                file_security_groups(observed, found);
+                store_security_groups(observed, found);
             },
         );
         self.each(
             |observed| &mut observed.all_security_groups,
             |()| cloud.security_groups(SecurityGroupSelect::All),
-            file_security_groups,
+            store_security_groups,
         );
         self.each(
             |observed| &mut observed.security_groups_tagged,
-            |filter| async move { cloud.security_groups(SecurityGroupSelect::Tagged(&filter)).await },
-            file_security_groups,
+            |tags| async move { cloud.security_groups(SecurityGroupSelect::Tagged(&tags)).await },
+            store_security_groups,
         );
         self.each(
             |observed| &mut observed.security_groups_naming,
             |id| async move { cloud.security_groups(SecurityGroupSelect::Naming(&[id])).await },
-            file_security_groups,
+            store_security_groups,
         );
         self.batch(
             |observed| &mut observed.prefix_lists,
@@ -226,50 +240,54 @@ impl<'a> Round<'a, '_> {
     }
 
     fn network(&mut self, cloud: &'a dyn AwsApi) {
-        self.each(|observed| &mut observed.vpcs, |()| cloud.vpcs(), as_it_is);
-        self.each(|observed| &mut observed.subnets, |()| cloud.subnets(), as_it_is);
-        self.each(|observed| &mut observed.addresses, |()| cloud.addresses(), as_it_is);
+        self.each(|observed| &mut observed.vpcs, |()| cloud.vpcs(), unchanged);
+        self.each(|observed| &mut observed.subnets, |()| cloud.subnets(), unchanged);
+        self.each(|observed| &mut observed.addresses, |()| cloud.addresses(), unchanged);
         self.each(
             |observed| &mut observed.endpoint_services,
             |()| cloud.endpoint_services(),
-            as_it_is,
+            unchanged,
         );
         self.each(
             |observed| &mut observed.public_subnets,
             |vpc| async move { cloud.public_subnets(&vpc).await },
-            as_it_is,
+            unchanged,
         );
         self.batch(
             |observed| &mut observed.interfaces_of,
             |ids| async move { cloud.interfaces(InterfaceSelect::OfInstances(&ids)).await },
             |observed, asked, found| {
-                file_interfaces(&mut observed.interfaces_of, asked, &found, |one| &one.instance);
+                store_interfaces(&mut observed.interfaces_of, asked, &found, |interface| {
+                    &interface.instance
+                });
             },
         );
         self.batch(
             |observed| &mut observed.interfaces_with,
             |ips| async move { cloud.interfaces(InterfaceSelect::WithAddresses(&ips)).await },
             |observed, asked, found| {
-                file_interfaces(&mut observed.interfaces_with, asked, &found, |one| &one.addresses);
+                store_interfaces(&mut observed.interfaces_with, asked, &found, |interface| {
+                    &interface.addresses
+                });
             },
         );
         self.batch(
             |observed| &mut observed.interfaces_in,
             |ids| async move { cloud.interfaces(InterfaceSelect::InSecurityGroups(&ids)).await },
             |observed, asked, found| {
-                file_interfaces(&mut observed.interfaces_in, asked, &found, |one| {
-                    &one.security_groups
+                store_interfaces(&mut observed.interfaces_in, asked, &found, |interface| {
+                    &interface.security_groups
                 });
             },
         );
     }
 }
 
-fn as_it_is<T>(_: &mut Observed, found: T) -> T {
+fn unchanged<T>(_: &mut Observed, found: T) -> T {
     found
 }
 
-fn file_load_balancers(observed: &mut Observed, found: Vec<LoadBalancer>) {
+fn store_load_balancers(observed: &mut Observed, found: Vec<LoadBalancer>) {
     for load_balancer in found {
         let arn = load_balancer.arn.clone();
         observed.load_balancer_names.answers.insert(arn.name().to_owned(), Some(arn.clone()));
@@ -277,30 +295,30 @@ fn file_load_balancers(observed: &mut Observed, found: Vec<LoadBalancer>) {
     }
 }
 
-fn file_target_groups(observed: &mut Observed, found: Vec<TargetGroup>) -> Vec<Arn> {
-    let file = |target_group: TargetGroup| {
+fn store_target_groups(observed: &mut Observed, found: Vec<TargetGroup>) -> Vec<Arn> {
+    let store = |target_group: TargetGroup| {
         let arn = target_group.arn.clone();
         observed.target_group_names.answers.insert(arn.name().to_owned(), Some(arn.clone()));
         observed.target_groups.answers.insert(arn.clone(), Some(target_group));
         arn
     };
-    found.into_iter().map(file).collect()
+    found.into_iter().map(store).collect()
 }
 
-fn file_security_groups(
+fn store_security_groups(
     observed: &mut Observed,
     found: Vec<SecurityGroup>,
 ) -> Vec<SecurityGroupId> {
-    let file = |security_group: SecurityGroup| {
+    let store = |security_group: SecurityGroup| {
         let id = security_group.id.clone();
         observed.security_groups.answers.insert(id.clone(), Some(security_group));
         id
     };
-    found.into_iter().map(file).collect()
+    found.into_iter().map(store).collect()
 }
 
-/// Files each interface under those of its keys that were asked about, which are in order.
-fn file_interfaces<'i, K: Ord + Hash + Clone + 'i, I: IntoIterator<Item = &'i K>>(
+/// Stores each interface under those of its keys that are in `asked`, which must be sorted.
+fn store_interfaces<'i, K: Ord + Hash + Clone + 'i, I: IntoIterator<Item = &'i K>>(
     table: &mut Table<K, Vec<Arc<Interface>>>,
     asked: &[K],
     found: &'i [Arc<Interface>],
@@ -313,7 +331,8 @@ fn file_interfaces<'i, K: Ord + Hash + Clone + 'i, I: IntoIterator<Item = &'i K>
     }
 }
 
-/// A resource whose tags cannot be read must not pass for one that has none.
+/// Reads the tags of every resource, and fails if one is missing. A resource whose tags cannot be
+/// read must not be taken for one that has no tags.
 async fn tags_of_all(cloud: &dyn AwsApi, arns: Vec<Arn>) -> Result<BTreeMap<Arn, Tags>> {
     let found = cloud.tags(&arns).await?;
     match arns.iter().find(|arn| !found.contains_key(*arn)) {
@@ -326,22 +345,25 @@ async fn tags_of_all(cloud: &dyn AwsApi, arns: Vec<Arn>) -> Result<BTreeMap<Arn,
     }
 }
 
-/// For each set of tags, the load balancers that have them all. Only a full listing proves that
-/// none has.
-async fn tagged(cloud: &dyn AwsApi, wishes: Vec<Tags>) -> Result<BTreeMap<Tags, Vec<Arn>>> {
-    let filters: Vec<TagFilter> = wishes.iter().map(tags::filter).collect();
-    let nominating: Vec<_> = filters.iter().map(|filter| cloud.nominate(filter)).collect();
-    let nominees: Vec<Vec<Arn>> = stream::iter(nominating).buffered(WIDTH).try_collect().await?;
-    let distinct: BTreeSet<Arn> = nominees.iter().flatten().cloned().collect();
+/// Returns, for each set of tags, the load balancers that have them all. Only a full listing proves
+/// that no load balancer has them.
+async fn tagged(cloud: &dyn AwsApi, tag_sets: Vec<Tags>) -> Result<BTreeMap<Tags, Vec<Arn>>> {
+    let filters: Vec<TagFilter> = tag_sets.iter().map(tags::filter).collect();
+    let searches: Vec<_> = filters.iter().map(|filter| cloud.nominate(filter)).collect();
+    let candidates: Vec<Vec<Arn>> =
+        stream::iter(searches).buffered(CONCURRENT_READS).try_collect().await?;
+    let distinct: BTreeSet<Arn> = candidates.iter().flatten().cloned().collect();
     let known = cloud.tags(&Vec::from_iter(distinct)).await?;
     let mut found = BTreeMap::new();
-    for (wanted, nominees) in wishes.into_iter().zip(&nominees) {
-        let arns = having(&wanted, nominees.iter().filter_map(|arn| known.get_key_value(arn)));
+    for (wanted, candidates) in tag_sets.into_iter().zip(&candidates) {
+        let arns = having(&wanted, candidates.iter().filter_map(|arn| known.get_key_value(arn)));
         found.insert(wanted, arns);
     }
     if found.values().any(Vec::is_empty) {
         let all = cloud.load_balancers(Select::All).await?;
-        let known = cloud.tags(&Vec::from_iter(all.into_iter().map(|it| it.arn))).await?;
+        let known = cloud
+            .tags(&Vec::from_iter(all.into_iter().map(|load_balancer| load_balancer.arn)))
+            .await?;
         for (wanted, arns) in found.iter_mut().filter(|(_, arns)| arns.is_empty()) {
             *arns = having(wanted, known.iter());
         }
@@ -361,16 +383,16 @@ async fn assigned(
 ) -> Result<BTreeMap<ServiceId, Vec<Arn>>> {
     let filters: Vec<TagFilter> = services
         .chunks(VALUES_IN_A_FILTER)
-        .flat_map(|some| {
-            let names: BTreeSet<String> = some.iter().map(ToString::to_string).collect();
+        .flat_map(|batch| {
+            let names: BTreeSet<String> = batch.iter().map(ToString::to_string).collect();
             [tags::SERVICE, tags::LBC_STACK, tags::IN_TREE_SERVICE]
                 .map(|key| TagFilter::from([(key.to_owned(), names.clone())]))
         })
         .collect();
-    let nominees = try_join_all(filters.iter().map(|filter| cloud.nominate(filter))).await?;
-    let nominees: BTreeSet<Arn> = nominees.into_iter().flatten().collect();
+    let candidates = try_join_all(filters.iter().map(|filter| cloud.nominate(filter))).await?;
+    let candidates: BTreeSet<Arn> = candidates.into_iter().flatten().collect();
     let mut found: BTreeMap<ServiceId, Vec<Arn>> = BTreeMap::new();
-    for (arn, tags) in cloud.tags(&Vec::from_iter(nominees)).await? {
+    for (arn, tags) in cloud.tags(&Vec::from_iter(candidates)).await? {
         if let Some((cluster, service)) = tags::assignment(&tags)
             && config.is_cluster(cluster)
             && services.binary_search(&service).is_ok()

@@ -4,6 +4,7 @@ use super::Observed;
 use crate::aws::model::{Arn, Described, Health, LoadBalancer, LoadBalancerDetails, Targets};
 
 impl Observed {
+    /// Returns the load balancer with its listeners, target groups, targets and security groups.
     pub fn details(&self, load_balancer: &LoadBalancer) -> LoadBalancerDetails {
         let listeners = self.listeners(&load_balancer.arn);
         let behind = listeners.iter().flat_map(|listener| listener.settings.forward.keys());
@@ -13,31 +14,40 @@ impl Observed {
         LoadBalancerDetails {
             load_balancer: self.described(&load_balancer.arn, load_balancer),
             capacity: self.capacity(&load_balancer.arn),
-            listeners: listeners.iter().map(|it| (it.port, self.described(&it.arn, it))).collect(),
+            listeners: listeners
+                .iter()
+                .map(|listener| (listener.port, self.described(&listener.arn, listener)))
+                .collect(),
             certificates: secure
-                .map(|it| (it.port, self.certificates(&it.arn).cloned().collect()))
+                .map(|listener| {
+                    (listener.port, self.certificates(&listener.arn).cloned().collect())
+                })
                 .collect(),
             target_groups: target_groups
                 .iter()
-                .map(|it| (it.arn.clone(), self.described(&it.arn, *it)))
+                .map(|target_group| {
+                    (target_group.arn.clone(), self.described(&target_group.arn, *target_group))
+                })
                 .collect(),
             targets: target_groups
                 .iter()
-                .map(|it| (it.arn.clone(), self.registered(&it.arn)))
+                .map(|target_group| (target_group.arn.clone(), self.registered(&target_group.arn)))
                 .collect(),
-            security_groups: security_groups.map(|it| (it.id.clone(), it.clone())).collect(),
+            security_groups: security_groups
+                .map(|security_group| (security_group.id.clone(), security_group.clone()))
+                .collect(),
         }
     }
 
-    /// A group's targets, less those that are draining.
+    /// Returns a target group's targets, without those that are draining.
     pub fn registered(&self, target_group: &Arn) -> Targets {
         let mut targets = self.targets(target_group).clone();
         targets.retain(|_, health| *health != Health::Draining);
         targets
     }
 
-    fn described<T: Clone>(&self, arn: &Arn, it: &T) -> Described<T> {
+    fn described<T: Clone>(&self, arn: &Arn, resource: &T) -> Described<T> {
         let (tags, attributes) = (self.tags(arn).clone(), self.attributes(arn).clone());
-        Described { resource: it.clone(), tags, attributes }
+        Described { resource: resource.clone(), tags, attributes }
     }
 }

@@ -1,11 +1,12 @@
-//! Who made a resource.
+//! Works out which tool made a resource.
 
 use crate::{
     config::Config,
     model::{Maker, Makers, Tags, tags},
 };
 
-/// Another controller's tags do not count: people copy them onto what they make themselves.
+/// Returns the tool that made the resource, if that is known. Another controller's tags do not
+/// count, because people copy them onto resources that they make themselves.
 pub fn maker(id: &str, tags: &Tags, makers: &Makers, config: &Config) -> Option<Maker> {
     let cloudformation = || {
         Some(Maker::CloudFormation {
@@ -14,7 +15,10 @@ pub fn maker(id: &str, tags: &Tags, makers: &Makers, config: &Config) -> Option<
         })
     };
     let lbctl = || {
-        let cluster = tags.get(tags::CLUSTER).filter(|_| !tags.contains_key(tags::ADOPTED))?;
+        if tags.contains_key(tags::ADOPTED) {
+            return None;
+        }
+        let cluster = tags.get(tags::CLUSTER)?;
         Some(Maker::Lbctl { cluster: cluster.clone() })
     };
     let is_marked = |marker: &str| match marker.split_once('=') {

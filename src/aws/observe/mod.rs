@@ -1,9 +1,9 @@
-//! What exists in AWS, and who made it.
+//! Reads what exists in AWS, and works out who made it.
 //!
-//! Discovery is driven by demand. A pure function looks facts up in an [`Observed`]. A fact that
-//! has not been read yet is noted as a question, and whatever the function made of its absence is
-//! thrown away. [`observe`] answers all open questions in batches and runs the function again. So
-//! only what matters is read, and "not read" can never pass for "not there".
+//! Facts are read on demand. A pure function looks them up in an [`Observed`]. A fact that has not
+//! been read yet is noted as a question, and the function's result is thrown away. [`observe`]
+//! answers all open questions in batches and runs the function again. So only what matters is read,
+//! and a resource that was not read is never taken to be absent.
 
 mod answer;
 mod details;
@@ -19,7 +19,7 @@ use crate::{
     config::Config,
 };
 
-/// How often to start over because a resource went away between two reads.
+/// Reading starts over at most this many times when a resource goes away between two reads.
 const RESTARTS: u8 = 3;
 
 /// Runs `conclude` until it asks for nothing that has not been read.

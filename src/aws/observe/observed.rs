@@ -1,4 +1,4 @@
-//! What has been read from AWS so far, and what has been asked for since.
+//! Holds what has been read from AWS so far, and what has been asked for since.
 
 use std::{
     cell::{Cell, RefCell},
@@ -20,7 +20,7 @@ use crate::{
     model::{ServiceId, Tags},
 };
 
-/// A conclusion would rest on something that has yet to be read.
+/// The error that says that a result depends on a fact that has not been read yet.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct NotRead;
 
@@ -43,7 +43,8 @@ impl<K, V> Table<K, V> {
     }
 }
 
-/// Every load balancer, also by what AWS has no filter for.
+/// A listing of every load balancer. It is indexed by security group and by address, for which AWS
+/// has no filter.
 #[derive(Debug, Default)]
 pub(super) struct Listing {
     all: Vec<Arn>,
@@ -71,7 +72,8 @@ impl Listing {
     }
 }
 
-/// Until a fact has been read, its look-up gives nothing and opens a question.
+/// The facts that have been read from AWS. Until a fact has been read, its look-up returns an empty
+/// value and opens a question.
 #[derive(Debug, Default)]
 pub struct Observed {
     incomplete: Cell<bool>,
@@ -109,14 +111,15 @@ static NO_PAIRS: BTreeMap<String, String> = BTreeMap::new();
 static NO_TARGETS: Targets = Targets::new();
 
 impl Observed {
-    /// Fails if a look-up has come up empty for want of a read. Stopping there keeps a guess from
-    /// raising questions that the real answer would not.
+    /// Fails if a look-up has returned an empty value because its fact had not been read. A caller
+    /// that stops there avoids opening questions that the real answer would not lead to.
     pub fn require_complete(&self) -> Result<(), NotRead> {
         if self.incomplete.get() { Err(NotRead) } else { Ok(()) }
     }
 
-    /// Runs work that does not depend on the questions open so far, so that its own can join them.
-    /// Its result stands only if all that it looked up had been read.
+    /// Runs work that does not depend on the questions that are open so far, so that its questions
+    /// are answered in the same round. Its result is kept only if all that it looked up had been
+    /// read.
     pub fn independently<T, E: From<NotRead>>(
         &self,
         work: impl FnOnce() -> Result<T, E>,
@@ -128,8 +131,8 @@ impl Observed {
         complete.map_err(E::from).and(result)
     }
 
-    /// Runs `work` for every item, even if some lack a read, so that all their questions are asked in
-    /// one round of calls. Fails if any lacked one.
+    /// Runs `work` for every item, even if some lack a read, so that all their questions are asked
+    /// in one round of calls. Fails if any item lacked a read.
     pub fn for_each<T>(
         &self,
         items: impl IntoIterator<Item = T>,
@@ -139,11 +142,16 @@ impl Observed {
         results.fold(Ok(()), Result::and).and(self.require_complete())
     }
 
+    /// Records that every open question has been answered.
     pub(super) fn answered(&mut self) {
         self.incomplete.set(false);
     }
 
-    fn look<'a, K: Ord + Hash + Clone, V>(&self, table: &'a Table<K, V>, key: &K) -> Option<&'a V> {
+    fn look_up<'a, K: Ord + Hash + Clone, V>(
+        &self,
+        table: &'a Table<K, V>,
+        key: &K,
+    ) -> Option<&'a V> {
         let answer = table.answers.get(key);
         if answer.is_none() {
             table.open.borrow_mut().insert(key.clone());
@@ -153,15 +161,15 @@ impl Observed {
     }
 
     fn list<'a, K: Ord + Hash + Clone, V>(&self, table: &'a Table<K, Vec<V>>, key: &K) -> &'a [V] {
-        self.look(table, key).map_or(&[], Vec::as_slice)
+        self.look_up(table, key).map_or(&[], Vec::as_slice)
     }
 
     pub fn load_balancer(&self, arn: &Arn) -> Option<&LoadBalancer> {
-        self.look(&self.load_balancers, arn)?.as_ref()
+        self.look_up(&self.load_balancers, arn)?.as_ref()
     }
 
     pub fn load_balancer_named(&self, name: &str) -> Option<&LoadBalancer> {
-        self.load_balancer(self.look(&self.load_balancer_names, &name.to_owned())?.as_ref()?)
+        self.load_balancer(self.look_up(&self.load_balancer_names, &name.to_owned())?.as_ref()?)
     }
 
     fn these_load_balancers(&self, arns: &[Arn]) -> Vec<&LoadBalancer> {
@@ -170,29 +178,30 @@ impl Observed {
 
     pub fn all_load_balancers(&self) -> Vec<&LoadBalancer> {
         self.these_load_balancers(
-            self.look(&self.all_load_balancers, &()).map_or(&[], |it| &it.all),
+            self.look_up(&self.all_load_balancers, &()).map_or(&[], |listing| &listing.all),
         )
     }
 
-    /// Those that have the security group. To know, it lists them all.
+    /// Returns the load balancers that have the security group. This lists all load balancers.
     pub fn load_balancers_with(&self, security_group: &SecurityGroupId) -> Vec<&LoadBalancer> {
         let arns = self
-            .look(&self.all_load_balancers, &())
-            .and_then(|it| it.by_security_group.get(security_group));
+            .look_up(&self.all_load_balancers, &())
+            .and_then(|listing| listing.by_security_group.get(security_group));
         self.these_load_balancers(arns.map_or(&[], Vec::as_slice))
     }
 
-    /// The first in a listing of them all that has the address.
+    /// Returns the first load balancer that has the address. This lists all load balancers.
     pub fn load_balancer_at(&self, address: IpAddr) -> Option<&LoadBalancer> {
-        self.load_balancer(self.look(&self.all_load_balancers, &())?.by_address.get(&address)?)
+        self.load_balancer(self.look_up(&self.all_load_balancers, &())?.by_address.get(&address)?)
     }
 
+    /// Returns the load balancers that have all of these tags.
     pub fn load_balancers_tagged(&self, tags: &Tags) -> Vec<&LoadBalancer> {
         self.these_load_balancers(self.list(&self.load_balancers_tagged, tags))
     }
 
-    /// Those whose tags, lbctl's or another controller's, name this cluster and the Service. The
-    /// Tagging API nominates them, so a very new one may be missing.
+    /// Returns the load balancers whose tags, lbctl's or another controller's, name this cluster
+    /// and the Service. The candidates come from the Tagging API, so a very new one may be missing.
     pub fn load_balancers_assigned(&self, service: &ServiceId) -> Vec<&LoadBalancer> {
         self.these_load_balancers(self.list(&self.load_balancers_assigned, service))
     }
@@ -202,11 +211,11 @@ impl Observed {
     }
 
     pub fn target_group(&self, arn: &Arn) -> Option<&TargetGroup> {
-        self.look(&self.target_groups, arn)?.as_ref()
+        self.look_up(&self.target_groups, arn)?.as_ref()
     }
 
     pub fn target_group_named(&self, name: &str) -> Option<&TargetGroup> {
-        self.target_group(self.look(&self.target_group_names, &name.to_owned())?.as_ref()?)
+        self.target_group(self.look_up(&self.target_group_names, &name.to_owned())?.as_ref()?)
     }
 
     pub fn all_target_groups(&self) -> Vec<&TargetGroup> {
@@ -214,32 +223,33 @@ impl Observed {
         arns.iter().filter_map(|arn| self.target_group(arn)).collect()
     }
 
-    /// Like the next four, only for a resource that was seen to exist.
+    /// Returns a resource's tags. Call this only for a resource that was seen to exist. The same
+    /// applies to `attributes`, `capacity`, `certificates` and `targets`.
     pub fn tags(&self, of: &Arn) -> &Tags {
-        self.look(&self.tags, of).unwrap_or(&NO_PAIRS)
+        self.look_up(&self.tags, of).unwrap_or(&NO_PAIRS)
     }
 
     pub fn attributes(&self, of: &Arn) -> &Attributes {
-        self.look(&self.attributes, of).unwrap_or(&NO_PAIRS)
+        self.look_up(&self.attributes, of).unwrap_or(&NO_PAIRS)
     }
 
     pub fn capacity(&self, load_balancer: &Arn) -> u32 {
-        self.look(&self.capacity, load_balancer).copied().unwrap_or_default()
+        self.look_up(&self.capacity, load_balancer).copied().unwrap_or_default()
     }
 
     pub fn certificates(&self, listener: &Arn) -> impl Iterator<Item = &Arn> + use<'_> {
-        self.look(&self.certificates, listener).into_iter().flatten()
+        self.look_up(&self.certificates, listener).into_iter().flatten()
     }
 
     pub fn targets(&self, target_group: &Arn) -> &Targets {
-        self.look(&self.targets, target_group).unwrap_or(&NO_TARGETS)
+        self.look_up(&self.targets, target_group).unwrap_or(&NO_TARGETS)
     }
 
     pub fn security_group(&self, id: &SecurityGroupId) -> Option<&SecurityGroup> {
-        self.look(&self.security_groups, id)?.as_ref()
+        self.look_up(&self.security_groups, id)?.as_ref()
     }
 
-    /// Those of the security groups that exist.
+    /// Returns those of the security groups that exist.
     pub fn security_groups<'k>(
         &self,
         ids: impl IntoIterator<Item = &'k SecurityGroupId>,
@@ -251,7 +261,7 @@ impl Observed {
         self.security_groups(self.list(&self.all_security_groups, &()))
     }
 
-    /// In any VPC.
+    /// Returns the security groups that have this name, in any VPC.
     pub fn security_groups_named(&self, name: &str) -> Vec<&SecurityGroup> {
         self.security_groups(self.list(&self.security_group_names, &name.to_owned()))
     }
@@ -260,7 +270,7 @@ impl Observed {
         self.security_groups(self.list(&self.security_groups_tagged, filter))
     }
 
-    /// Those with a rule that names this group.
+    /// Returns the security groups with a rule that names this security group.
     pub fn security_groups_naming(&self, id: &SecurityGroupId) -> Vec<&SecurityGroup> {
         self.security_groups(self.list(&self.security_groups_naming, id))
     }
@@ -273,11 +283,12 @@ impl Observed {
         self.list(&self.subnets, &())
     }
 
-    /// Whether it has a route to an internet gateway.
+    /// Returns whether the subnet has a route to an internet gateway.
     pub fn is_public(&self, subnet: &Subnet) -> bool {
-        self.look(&self.public_subnets, &subnet.vpc).is_some_and(|ids| ids.contains(&subnet.id))
+        self.look_up(&self.public_subnets, &subnet.vpc).is_some_and(|ids| ids.contains(&subnet.id))
     }
 
+    /// Returns the account's Elastic IPs.
     pub fn addresses(&self) -> &[Address] {
         self.list(&self.addresses, &())
     }
@@ -290,17 +301,19 @@ impl Observed {
         self.list(&self.interfaces_of, instance)
     }
 
-    /// In any VPC. An address from a delegated prefix is not found this way.
+    /// Returns the network interfaces that have the address, in any VPC. This does not find an
+    /// address from a delegated prefix.
     pub fn interfaces_with(&self, address: IpAddr) -> &[Arc<Interface>] {
         self.list(&self.interfaces_with, &address)
     }
 
+    /// Returns the network interfaces that are in the security group.
     pub fn interfaces_in(&self, security_group: &SecurityGroupId) -> &[Arc<Interface>] {
         self.list(&self.interfaces_in, security_group)
     }
 
-    /// How many rules a prefix list counts as.
+    /// Returns the number of rules that a prefix list counts as.
     pub fn prefix_list_weight(&self, list: &str) -> Option<u32> {
-        *self.look(&self.prefix_lists, &list.to_owned())?
+        *self.look_up(&self.prefix_lists, &list.to_owned())?
     }
 }

@@ -1,5 +1,5 @@
-//! Keeps a ledger to its account and region. Anywhere else, all that it records would seem to be
-//! gone, and would be forgotten or created again.
+//! Keeps a ledger to its account and region. Anywhere else, every resource that it records would
+//! seem to be gone, and would be forgotten or created again.
 
 use crate::{
     aws::model::{Arn, Plan},
@@ -13,15 +13,19 @@ use crate::{
 pub fn check(here: &Location, request: &Request, records: &Records) -> Result<()> {
     let is_own = |owner: &Owner| records.other_ledger_of(owner).is_none();
     let mut planned = request.goals.keys().filter_map(|service| location_of(records.of(service)?));
-    let shared = records.cluster().filter(|_| is_own(&Owner::Cluster)).and_then(location_of);
-    // A cluster's record of format 1 may not tell. The other records then speak for it.
-    let by_the_rest = || {
+    let shared = match records.cluster() {
+        Some(record) if is_own(&Owner::Cluster) => location_of(record),
+        _ => None,
+    };
+    // A cluster's record of format 1 may not give its location. The other records then decide.
+    let from_other_records = || {
         let own = records.by_owner.iter().filter(|(owner, _)| is_own(owner));
         let mut locations = own.filter_map(|(_, record)| location_of(record));
         let first = locations.next()?;
         (first != *here && locations.all(|location| location != *here)).then_some(first)
     };
-    let elsewhere = planned.find(|location| location != here).or(shared).or_else(by_the_rest);
+    let elsewhere =
+        planned.find(|location| location != here).or(shared).or_else(from_other_records);
     let Some(there) = elsewhere.filter(|location| location != here) else { return Ok(()) };
     let message = format!("the ledger holds resources in {there}, and lbctl is working in {here}");
     Err(CloudError::new(ErrorKind::Credentials, "sts:GetCallerIdentity", message))
@@ -32,7 +36,7 @@ fn location_of(record: &Record) -> Option<Location> {
     record.location.clone().or_else(|| ids.find_map(|id| Arn::from(id).location()))
 }
 
-/// Has each record that lacks a location get one, in the same write that first adds to it.
+/// Adds the location to each record that lacks one, in the first write that adds to the record.
 pub fn record(here: &Location, records: &Records, plan: &mut Plan) {
     for step in &mut plan.steps {
         if records.by_owner.get(&step.owner).is_some_and(|record| record.location.is_some()) {

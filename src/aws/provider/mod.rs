@@ -1,4 +1,4 @@
-//! Joins the plan for AWS to AWS itself: it observes what planning asks about, and carries out calls.
+//! Connects planning to AWS. It reads what planning asks about, and carries out the plan's calls.
 
 mod location;
 mod wait;
@@ -34,7 +34,7 @@ use crate::{
     model::{Owner, ServiceId},
 };
 
-/// Plans for one AWS account and region, and sends its calls there.
+/// The provider that plans for one AWS account and region, and sends its calls there.
 pub struct AwsProvider {
     pub api: Arc<dyn AwsApi>,
     /// This is kept between plans, so that a plan for one Service does not index the whole ledger.
@@ -46,7 +46,8 @@ impl AwsProvider {
         Self { api, ledger_index: Mutex::default() }
     }
 
-    /// Plans the resources in AWS. [`crate::aws::migrate::plan`] adds the steps for a change of controller.
+    /// Plans the resources in AWS. [`crate::aws::migrate::plan`] adds the steps for a change of
+    /// controller.
     pub async fn plan(&self, inputs: PlanInputs<'_>) -> Result<Plan> {
         let mut parsed = ParsedRequest::new(inputs);
         if parsed.needs_cloud() {
@@ -66,7 +67,7 @@ impl AwsProvider {
         Ok(plan)
     }
 
-    /// Returns `None` if only a full plan will do.
+    /// Plans one Service from its own record. Returns `None` if a full plan is needed.
     pub async fn plan_shortcut(
         &self,
         service: &ServiceId,
@@ -83,13 +84,14 @@ impl AwsProvider {
         .await
         {
             Ok(draft) => Ok(draft.map(|draft| Plan::assemble(scope(inputs, None), [draft]))),
-            // The ledger is behind the cloud.
+            // The ledger records a resource that AWS no longer has.
             Err(error) if error.kind == ErrorKind::NotFound => Ok(None),
             Err(error) => Err(error),
         }
     }
 
-    /// Returns the pod addresses that are healthy in every target group of the record that has them.
+    /// Returns the pod addresses that are healthy in each of the record's target groups that has
+    /// them.
     pub async fn healthy_addresses(&self, record: &Record) -> Result<BTreeSet<IpAddr>> {
         let has_pods = |entry: &&Entry| {
             entry.role.as_ref().is_some_and(|role| role.target_source.target_type == TargetType::Ip)

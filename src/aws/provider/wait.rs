@@ -1,4 +1,4 @@
-//! Whether what a step waits for has come about.
+//! Checks the conditions that steps wait for.
 
 use std::collections::BTreeMap;
 
@@ -12,8 +12,9 @@ use crate::{
     model::join,
 };
 
+/// Checks a condition once. A read that is throttled or finds no resource counts as not yet.
 pub async fn check(cloud: &dyn AwsApi, condition: &Condition) -> Result<Progress> {
-    match obstacle(cloud, condition).await {
+    match unmet_reason(cloud, condition).await {
         Ok(why) => Ok(why.map_or(Progress::Done, Progress::NotYet)),
         Err(error) if matches!(error.kind, ErrorKind::NotFound | ErrorKind::Throttled) => {
             Ok(Progress::NotYet(error.to_string()))
@@ -22,8 +23,8 @@ pub async fn check(cloud: &dyn AwsApi, condition: &Condition) -> Result<Progress
     }
 }
 
-/// Why it has not, if it has not.
-async fn obstacle(cloud: &dyn AwsApi, condition: &Condition) -> Result<Option<String>> {
+/// Returns why the condition is not met, or `None` if it is met.
+async fn unmet_reason(cloud: &dyn AwsApi, condition: &Condition) -> Result<Option<String>> {
     Ok(match condition {
         Condition::Active(arn) => {
             let found = cloud.load_balancers(Select::Arns(std::slice::from_ref(arn))).await?;
@@ -44,8 +45,11 @@ async fn obstacle(cloud: &dyn AwsApi, condition: &Condition) -> Result<Option<St
         }
         Condition::Healthy { target_group, among } => {
             let mut counts = BTreeMap::new();
-            for (_, health) in
-                cloud.targets(target_group).await?.into_iter().filter(|it| among.contains(&it.0))
+            for (_, health) in cloud
+                .targets(target_group)
+                .await?
+                .into_iter()
+                .filter(|(target, _)| among.contains(target))
             {
                 *counts.entry(health).or_insert(0) += 1;
             }
@@ -58,7 +62,7 @@ async fn obstacle(cloud: &dyn AwsApi, condition: &Condition) -> Result<Option<St
                 .targets(target_group)
                 .await?
                 .into_values()
-                .filter(|it| *it == Health::Draining)
+                .filter(|health| *health == Health::Draining)
                 .count();
             (draining > 0).then(|| format!("{draining} still draining"))
         }

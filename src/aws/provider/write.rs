@@ -1,4 +1,4 @@
-//! Sends a write so that it takes effect once, whatever becomes of the reply.
+//! Sends a write so that it takes effect once, even if its response is lost.
 
 use std::slice::from_ref;
 
@@ -12,10 +12,10 @@ use crate::{
     model::{Tags, join, tags::OwnerTags},
 };
 
-/// How often a write is sent that gets no answer.
+/// A write that gets no answer is sent at most this many times.
 const ATTEMPTS: u8 = 3;
 
-/// A failure that is not [`ErrorKind::Unsure`] means that nothing was changed.
+/// Performs a write. A failure other than [`ErrorKind::Unsure`] means that nothing was changed.
 pub async fn perform(cloud: &dyn AwsApi, write: &Write) -> Result<Progress> {
     let mut result = send(cloud, write).await;
     for _ in 1..ATTEMPTS {
@@ -33,7 +33,8 @@ fn unsure(error: CloudError) -> CloudError {
     CloudError { kind: ErrorKind::Unsure, ..error }
 }
 
-/// AWS shows what is new, and frees what was in use, only after a while.
+/// Turns an error that may clear up into a wait. AWS takes a while to show a new resource, and to
+/// free one that was in use.
 fn wait_if_temporary(write: &Write, error: CloudError) -> Result<Progress> {
     match error.kind {
         ErrorKind::NotFound
@@ -50,20 +51,25 @@ async fn send(cloud: &dyn AwsApi, write: &Write) -> Result<Progress> {
     if let Write::Revoke { security_group, rules, relying_on } = write {
         return revoke(cloud, security_group, rules, relying_on).await;
     }
-    match (cloud.write(write).await, write) {
-        (Ok(written), _) => confirm(cloud, write, written).await,
-        (Err(error), Write::Authorize { .. }) if error.kind == ErrorKind::Duplicate => {
+    match cloud.write(write).await {
+        Ok(written) => confirm(cloud, write, written).await,
+        Err(error)
+            if error.kind == ErrorKind::Duplicate && matches!(write, Write::Authorize { .. }) =>
+        {
             resume(cloud, write).await
         }
-        (Err(error), Write::CreateSecurityGroup { .. }) if error.kind == ErrorKind::Duplicate => {
+        Err(error)
+            if error.kind == ErrorKind::Duplicate
+                && matches!(write, Write::CreateSecurityGroup { .. }) =>
+        {
             Ok(made_already(cloud, write).await?.unwrap_or(Progress::NotYet(error.message)))
         }
-        (Err(error), _) => Err(error),
+        Err(error) => Err(error),
     }
 }
 
-/// Looks at what became of a write, and sends what is left. One that only sets values, or deletes,
-/// has the same effect however often it lands.
+/// Checks what became of a write, and sends the part that has not taken effect. A write that only
+/// sets values, or deletes, has the same effect however often it is sent.
 async fn resume(cloud: &dyn AwsApi, write: &Write) -> Result<Progress> {
     if let Write::Authorize { security_group, rules } = write {
         let present = ingress(cloud, security_group).await?.unwrap_or_default();
@@ -85,32 +91,37 @@ async fn resume(cloud: &dyn AwsApi, write: &Write) -> Result<Progress> {
     }
 }
 
-/// What a create made, if that can be seen.
+/// Returns the resource that a create made, if AWS shows it.
 async fn made_already(cloud: &dyn AwsApi, write: &Write) -> Result<Option<Progress>> {
     let (written, tags) = match write {
         Write::CreateLoadBalancer(new) => {
             let found = cloud.load_balancers(Select::Names(from_ref(&new.name))).await?.pop();
-            (found.map(|it| Written::LoadBalancer(Box::new(it))), &new.tags)
+            (found.map(|load_balancer| Written::LoadBalancer(Box::new(load_balancer))), &new.tags)
         }
         Write::CreateTargetGroup { name, tags, .. } => (
             cloud
                 .target_groups(Select::Names(from_ref(name)))
                 .await?
                 .pop()
-                .map(|it| Written::Arn(it.arn)),
+                .map(|target_group| Written::Arn(target_group.arn)),
             tags,
         ),
         Write::CreateListener { load_balancer, port, tags, .. } => {
-            let found =
-                cloud.listeners(load_balancer).await?.into_iter().find(|it| it.port == *port);
-            (found.map(|it| Written::Arn(it.arn)), tags)
+            let found = cloud
+                .listeners(load_balancer)
+                .await?
+                .into_iter()
+                .find(|listener| listener.port == *port);
+            (found.map(|listener| Written::Arn(listener.arn)), tags)
         }
         Write::CreateSecurityGroup { name, vpc, tags, .. } => {
             let found = cloud.security_groups(SecurityGroupSelect::Names(from_ref(name))).await?;
-            let Some(security_group) = found.into_iter().find(|it| it.vpc == *vpc) else {
+            let Some(security_group) =
+                found.into_iter().find(|security_group| security_group.vpc == *vpc)
+            else {
                 return Ok(None);
             };
-            check_marks(&security_group.id, &security_group.tags, tags)?;
+            check_ownership_tags(&security_group.id, &security_group.tags, tags)?;
             return Ok(Some(progress(Written::SecurityGroup(security_group.id))));
         }
         Write::SetSubnets { .. }
@@ -137,8 +148,9 @@ async fn made_already(cloud: &dyn AwsApi, write: &Write) -> Result<Option<Progre
     Ok(Some(progress(written)))
 }
 
-/// A create returns the resource that has the name already, whoever's it is. A listener that is
-/// returned so forwards to the very same target groups, and needs no check.
+/// Checks that a create did not return someone else's resource. AWS returns the existing resource
+/// that has the name, whoever owns it. An existing listener is returned only if it forwards to the
+/// same target groups, so it needs no check.
 async fn confirm(cloud: &dyn AwsApi, write: &Write, written: Written) -> Result<Progress> {
     if let Write::CreateLoadBalancer(new) = write {
         check_made(cloud, &written, &new.tags).await?;
@@ -154,12 +166,12 @@ async fn check_made(cloud: &dyn AwsApi, written: &Written, sent: &Tags) -> Resul
         Written::Arn(arn) => arn,
         Written::SecurityGroup(_) | Written::Nothing => return Ok(()),
     };
-    // What cannot be seen yet is new.
+    // A resource whose tags AWS does not show yet is new.
     let found = cloud.tags(from_ref(arn)).await.map_err(unsure)?;
-    found.get(arn).map_or(Ok(()), |tags| check_marks(arn, tags, sent))
+    found.get(arn).map_or(Ok(()), |tags| check_ownership_tags(arn, tags, sent))
 }
 
-fn check_marks(id: &str, found: &Tags, sent: &Tags) -> Result<()> {
+fn check_ownership_tags(id: &str, found: &Tags, sent: &Tags) -> Result<()> {
     if OwnerTags::from_tags(found) == OwnerTags::from_tags(sent) {
         return Ok(());
     }
@@ -170,9 +182,10 @@ fn check_marks(id: &str, found: &Tags, sent: &Tags) -> Result<()> {
 fn progress(written: Written) -> Progress {
     match written {
         Written::Nothing => Progress::Done,
-        Written::LoadBalancer(it) => {
-            Progress::Made { id: it.arn.to_string(), address: Some(it.dns_name) }
-        }
+        Written::LoadBalancer(load_balancer) => Progress::Made {
+            id: load_balancer.arn.to_string(),
+            address: Some(load_balancer.dns_name),
+        },
         Written::Arn(arn) => Progress::Made { id: arn.to_string(), address: None },
         Written::SecurityGroup(id) => Progress::Made { id: id.to_string(), address: None },
     }
@@ -183,10 +196,10 @@ async fn ingress(cloud: &dyn AwsApi, security_group: &SecurityGroupId) -> Result
         .security_groups(SecurityGroupSelect::Ids(from_ref(security_group)))
         .await?
         .pop()
-        .map(|it| it.ingress))
+        .map(|security_group| security_group.ingress))
 }
 
-/// The rules that replace the old ones must be seen in place, before and after.
+/// Revokes rules. The rules that replace them must be seen in place, both before and after.
 async fn revoke(
     cloud: &dyn AwsApi,
     security_group: &SecurityGroupId,

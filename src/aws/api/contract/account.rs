@@ -1,4 +1,4 @@
-//! The network that the suite stands in, and what a cloud must say about it.
+//! Describes the network that the contract tests run in, and tests how an `AwsApi` reads it.
 
 use std::{collections::BTreeSet, slice::from_ref, sync::Arc};
 
@@ -11,13 +11,14 @@ use crate::{
     model::Tags,
 };
 
+/// The account that the contract tests run against, with the network that it starts with.
 pub struct TestAccount<'a> {
     pub cloud: &'a dyn AwsApi,
-    /// Each in a zone of its own.
+    /// Each of these subnets is in a zone of its own.
     pub public: Vec<Subnet>,
     pub private: Vec<Subnet>,
     pub eip: Address,
-    /// A node's interface, which also has a pod's address.
+    /// This is a node's network interface, which also has a pod's address.
     pub node: Arc<Interface>,
 }
 
@@ -31,13 +32,13 @@ pub fn filter(key: &str, values: &[&str]) -> TagFilter {
     [(key.to_owned(), values.iter().map(ToString::to_string).collect())].into()
 }
 
-/// A well-formed ARN of the same kind that names nothing.
+/// Returns a well-formed ARN of the same kind that names no resource.
 pub fn absent(like: &Arn) -> Arn {
     format!("{}/0000000000000000", like.rsplit_once('/').unwrap().0).into()
 }
 
 impl<'a> TestAccount<'a> {
-    pub async fn survey(cloud: &'a dyn AwsApi) -> Self {
+    pub async fn read(cloud: &'a dyn AwsApi) -> Self {
         let mut subnets = cloud.subnets().await.unwrap();
         subnets.sort_by(|a, b| a.zone.cmp(&b.zone));
         let with_role = |role: &str| {
@@ -66,14 +67,19 @@ impl<'a> TestAccount<'a> {
         }
     }
 
+    /// Asserts that the write fails with this kind of error.
     pub async fn refuses(&self, kind: ErrorKind, write: Write) {
         let outcome = self.cloud.write(&write).await;
-        assert_eq!(outcome.as_ref().map_err(|e| e.kind), Err(kind), "{write:?}: {outcome:?}");
+        assert_eq!(
+            outcome.as_ref().map_err(|error| error.kind),
+            Err(kind),
+            "{write:?}: {outcome:?}"
+        );
     }
 
     pub async fn the_network_is_read_by_every_selector(&self) {
         let Self { cloud, node, .. } = self;
-        let vpc = cloud.vpcs().await.unwrap().into_iter().find(|it| it.id == node.vpc).unwrap();
+        let vpc = cloud.vpcs().await.unwrap().into_iter().find(|vpc| vpc.id == node.vpc).unwrap();
         assert!(vpc.cidrs.contains(&"10.0.0.0/16".parse().unwrap()));
         let public: BTreeSet<_> = self.public.iter().map(|subnet| subnet.id.clone()).collect();
         assert_eq!(cloud.public_subnets(&vpc.id).await.unwrap(), public);

@@ -1,4 +1,4 @@
-//! The contract for load balancers, listeners and target groups.
+//! Tests the contract for load balancers, listeners and target groups.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -78,11 +78,13 @@ impl TestAccount<'_> {
         Write::CreateLoadBalancer(new.into())
     }
 
-    pub async fn load_balancers_are_made_once_and_found(&self, front: &SecurityGroupId) -> Arn {
+    pub async fn load_balancers_are_made_once_and_found(&self, frontend: &SecurityGroupId) -> Arn {
         let cloud = self.cloud;
         let fixed = |new: &mut NewLoadBalancer| {
-            new.zones.values_mut().for_each(|it| it.allocation = Some(self.eip.allocation.clone()));
-            new.security_groups.insert(front.clone());
+            new.zones
+                .values_mut()
+                .for_each(|zone| zone.allocation = Some(self.eip.allocation.clone()));
+            new.security_groups.insert(frontend.clone());
         };
         let arn = self.create(self.new_load_balancer("edge", fixed)).await;
         assert_eq!(self.create(self.new_load_balancer("edge", fixed)).await, arn);
@@ -113,7 +115,7 @@ impl TestAccount<'_> {
         assert_eq!(cloud.nominate(&filter("team", &["edge", "db"])).await.unwrap(), from_ref(&arn));
         assert_eq!(cloud.nominate(&filter("team", &[])).await.unwrap().len(), 2);
 
-        let security_groups = [front.clone()].into();
+        let security_groups = [frontend.clone()].into();
         let late = Write::SetSecurityGroups {
             load_balancer: bare,
             security_groups,
@@ -126,7 +128,7 @@ impl TestAccount<'_> {
     pub async fn load_balancers_change_only_as_aws_allows(
         &self,
         arn: &Arn,
-        front: &SecurityGroupId,
+        frontend: &SecurityGroupId,
     ) {
         let set_subnets =
             |zones| Write::SetSubnets { load_balancer: arn.clone(), zones, source_nat: None };
@@ -143,7 +145,7 @@ impl TestAccount<'_> {
         wanted.private_link_rules = Some(Switch::Off);
         wanted.address_type = AddressType::Dualstack;
         self.write(set_subnets(wanted.zones.clone())).await;
-        self.write(set_security_groups([front.clone()].into(), wanted.private_link_rules)).await;
+        self.write(set_security_groups([frontend.clone()].into(), wanted.private_link_rules)).await;
         self.write(Write::SetAddressType { load_balancer: arn.clone(), to: wanted.address_type })
             .await;
         assert_eq!(self.load_balancer(arn).await, wanted);
@@ -189,14 +191,20 @@ impl TestAccount<'_> {
         ] {
             self.write(set(health.clone())).await;
             let found = self.cloud.target_groups(select).await.unwrap();
-            let found =
-                Vec::from_iter(found.iter().map(|it| (&it.arn, &it.health, &it.load_balancer)));
+            let found = Vec::from_iter(found.iter().map(|target_group| {
+                (&target_group.arn, &target_group.health, &target_group.load_balancer)
+            }));
             assert_eq!(found, [(&web, &health, &None)]);
         }
         [web, spare]
     }
 
-    pub async fn listeners_need_a_group_that_fits(&self, on: &Arn, web: &Arn, spare: &Arn) -> Arn {
+    pub async fn listeners_need_a_target_group_that_fits(
+        &self,
+        on: &Arn,
+        web: &Arn,
+        spare: &Arn,
+    ) -> Arn {
         let cloud = self.cloud;
         let create = |load_balancer: &Arn, settings| Write::CreateListener {
             load_balancer: load_balancer.clone(),
@@ -233,9 +241,12 @@ impl TestAccount<'_> {
     }
 
     pub async fn certificates_come_and_go(&self, on: &Arn) {
-        let add = |it| Write::AddCertificate { listener: on.clone(), certificate: certificate(it) };
-        let remove =
-            |it| Write::RemoveCertificate { listener: on.clone(), certificate: certificate(it) };
+        let add =
+            |name| Write::AddCertificate { listener: on.clone(), certificate: certificate(name) };
+        let remove = |name| Write::RemoveCertificate {
+            listener: on.clone(),
+            certificate: certificate(name),
+        };
         self.refuses(Refused, remove("main")).await;
         for write in [add("old"), add("new"), add("new"), add("other"), remove("old")] {
             self.write(write).await;
@@ -271,11 +282,11 @@ impl TestAccount<'_> {
     pub async fn tags_and_attributes_change_key_by_key(
         &self,
         arns: &[&Arn; 3],
-        front: &SecurityGroupId,
+        frontend: &SecurityGroupId,
     ) {
         let wanted = tags([("empty", ""), ("team", "core")]);
         let elb = arns.map(|arn| Taggable::Elb(arn.clone()));
-        for subject in elb.iter().cloned().chain([Taggable::SecurityGroup(front.clone())]) {
+        for subject in elb.iter().cloned().chain([Taggable::SecurityGroup(frontend.clone())]) {
             let remove = |keys| Write::RemoveTags { from: subject.clone(), keys };
             for tags in [tags([("old", "1")]), wanted.clone()] {
                 self.write(Write::AddTags { to: subject.clone(), tags }).await;
@@ -289,7 +300,7 @@ impl TestAccount<'_> {
         let asked = Vec::from_iter(arns.iter().flat_map(|&arn| [arn.clone(), absent(arn)]));
         let each = arns.map(|arn| (arn.clone(), wanted.clone()));
         assert_eq!(self.cloud.tags(&asked).await, Ok(each.into()));
-        assert_eq!(self.security_group(front).await.tags, wanted);
+        assert_eq!(self.security_group(frontend).await.tags, wanted);
 
         let changes = [
             (DELETION_PROTECTION, "true"),
@@ -307,14 +318,14 @@ impl TestAccount<'_> {
         }
     }
 
-    pub async fn what_is_held_cannot_be_deleted(
+    pub async fn what_is_in_use_cannot_be_deleted(
         &self,
         load_balancer: &Arn,
         web: &Arn,
-        front: &SecurityGroupId,
+        frontend: &SecurityGroupId,
     ) {
         let delete = |arn: &Arn| Write::Delete(arn.clone());
-        let delete_security_group = || Write::DeleteSecurityGroup(front.clone());
+        let delete_security_group = || Write::DeleteSecurityGroup(frontend.clone());
         self.refuses(InUse, delete(web)).await;
         self.refuses(Refused, delete(load_balancer)).await;
         let listener = self.cloud.listeners(load_balancer).await.unwrap().remove(0).arn;
@@ -327,7 +338,7 @@ impl TestAccount<'_> {
         assert_eq!(self.cloud.addresses().await.unwrap(), from_ref(&self.eip));
 
         self.refuses(InUse, delete_security_group()).await;
-        let (security_group, rules) = self.node_rule(front);
+        let (security_group, rules) = self.node_rule(frontend);
         self.write(Write::Revoke { security_group, rules, relying_on: Rules::new() }).await;
         self.write(delete_security_group()).await;
         self.refuses(NotFound, delete_security_group()).await;

@@ -1,5 +1,7 @@
-//! What every [`AwsApi`] must do. One suite runs against the snapshot and against the SDK in the
-//! lab, and the two must end up holding the same, so that they cannot drift apart.
+//! Tests what every [`AwsApi`] must do.
+//!
+//! One suite runs against the snapshot, and against the SDK in the lab. Both must end up with the
+//! same resources, so that the two implementations cannot drift apart.
 
 mod account;
 mod load_balancers;
@@ -14,26 +16,29 @@ use super::{
 };
 use crate::config::Config;
 
-/// Runs the whole suite, and returns what the cloud held at its fullest.
-async fn hold_to_contract(cloud: &dyn AwsApi) -> String {
-    let account = TestAccount::survey(cloud).await;
+/// Runs the whole suite, and returns the account's resources from before they were deleted.
+async fn check_contract(cloud: &dyn AwsApi) -> String {
+    let account = TestAccount::read(cloud).await;
     account.the_network_is_read_by_every_selector().await;
-    let front = account.groups_are_made_once_and_found().await;
-    account.rules_change_whole_or_not_at_all(&front).await;
-    let load_balancer = account.load_balancers_are_made_once_and_found(&front).await;
-    account.load_balancers_change_only_as_aws_allows(&load_balancer, &front).await;
+    let frontend = account.security_groups_are_made_once_and_found().await;
+    account.rules_change_whole_or_not_at_all(&frontend).await;
+    let load_balancer = account.load_balancers_are_made_once_and_found(&frontend).await;
+    account.load_balancers_change_only_as_aws_allows(&load_balancer, &frontend).await;
     let [web, spare] = account.target_groups_are_made_once_and_found().await;
-    let listener = account.listeners_need_a_group_that_fits(&load_balancer, &web, &spare).await;
+    let listener =
+        account.listeners_need_a_target_group_that_fits(&load_balancer, &web, &spare).await;
     account.certificates_come_and_go(&listener).await;
     account.targets_come_and_go(&web, &spare).await;
-    account.tags_and_attributes_change_key_by_key(&[&load_balancer, &listener, &web], &front).await;
-    let fullest = portrait(capture(cloud).await.unwrap());
-    account.what_is_held_cannot_be_deleted(&load_balancer, &web, &front).await;
-    fullest
+    account
+        .tags_and_attributes_change_key_by_key(&[&load_balancer, &listener, &web], &frontend)
+        .await;
+    let before_deletion = describe_without_ids(capture(cloud).await.unwrap());
+    account.what_is_in_use_cannot_be_deleted(&load_balancer, &web, &frontend).await;
+    before_deletion
 }
 
-/// The estate without the ids that each cloud makes up for itself.
-fn portrait(mut inventory: Inventory) -> String {
+/// Returns the inventory as text, without the ids that each implementation generates for itself.
+fn describe_without_ids(mut inventory: Inventory) -> String {
     for load_balancer in inventory.load_balancers.values_mut() {
         load_balancer.arn = "".into();
         load_balancer.dns_name.clear();
@@ -43,7 +48,7 @@ fn portrait(mut inventory: Inventory) -> String {
     let names: Vec<_> = inventory
         .security_groups
         .iter()
-        .map(|(id, it)| (id.to_string(), it.name.clone()))
+        .map(|(id, security_group)| (id.to_string(), security_group.name.clone()))
         .collect();
     let mut security_groups = Vec::from_iter(inventory.security_groups.into_values());
     security_groups
@@ -56,7 +61,7 @@ fn portrait(mut inventory: Inventory) -> String {
 #[tokio::test]
 async fn the_snapshot_keeps_the_contract() {
     let file = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/contract.toml");
-    hold_to_contract(&Snapshot::open(file.as_ref()).unwrap()).await;
+    check_contract(&Snapshot::open(file.as_ref()).unwrap()).await;
 }
 
 #[tokio::test]
@@ -70,7 +75,7 @@ async fn in_the_lab_the_sdk_keeps_the_contract_and_agrees_with_the_snapshot() {
     let aws = SdkApi::new(&config, None);
     let snapshot = Snapshot::new(capture(&aws).await.unwrap());
 
-    let (real, recorded) = (hold_to_contract(&aws).await, hold_to_contract(&snapshot).await);
+    let (real, recorded) = (check_contract(&aws).await, check_contract(&snapshot).await);
     let diff = similar::TextDiff::from_lines(&real, &recorded);
     assert!(real == recorded, "{}", diff.unified_diff().header("lab", "snapshot"));
 }

@@ -1,4 +1,4 @@
-//! The contract for security groups.
+//! Tests the contract for security groups.
 
 use std::slice::from_ref;
 
@@ -20,7 +20,7 @@ impl TestAccount<'_> {
         self.cloud.security_groups(SecurityGroupSelect::Ids(from_ref(id))).await.unwrap().remove(0)
     }
 
-    pub async fn groups_are_made_once_and_found(&self) -> SecurityGroupId {
+    pub async fn security_groups_are_made_once_and_found(&self) -> SecurityGroupId {
         let create = || Write::CreateSecurityGroup {
             name: "front".into(),
             description: "Clients".into(),
@@ -53,8 +53,8 @@ impl TestAccount<'_> {
         id
     }
 
-    pub async fn rules_change_whole_or_not_at_all(&self, front: &SecurityGroupId) {
-        let security_group = || front.clone();
+    pub async fn rules_change_whole_or_not_at_all(&self, frontend: &SecurityGroupId) {
+        let security_group = || frontend.clone();
         let authorize = |rules| Write::Authorize { security_group: security_group(), rules };
         let revoke = |rules| Write::Revoke {
             security_group: security_group(),
@@ -72,7 +72,7 @@ impl TestAccount<'_> {
             .await;
         let port = |port| (format!("tcp {port} 10.0.0.0/8").parse().unwrap(), String::new());
         self.refuses(ErrorKind::Refused, authorize((1..=58).map(port).collect())).await;
-        assert_eq!(self.security_group(front).await.ingress, first);
+        assert_eq!(self.security_group(frontend).await.ingress, first);
 
         self.write(Write::Redescribe {
             security_group: security_group(),
@@ -80,19 +80,20 @@ impl TestAccount<'_> {
         })
         .await;
         self.write(revoke(rules(&others))).await;
-        assert_eq!(self.security_group(front).await.ingress, rules(&[(web.0, "theirs")]));
+        assert_eq!(self.security_group(frontend).await.ingress, rules(&[(web.0, "theirs")]));
 
-        let (node, rules) = self.node_rule(front);
+        let (node, rules) = self.node_rule(frontend);
         self.write(Write::Authorize { security_group: node.clone(), rules }).await;
-        let naming = self.cloud.security_groups(SecurityGroupSelect::Naming(from_ref(front))).await;
+        let naming =
+            self.cloud.security_groups(SecurityGroupSelect::Naming(from_ref(frontend))).await;
         assert_eq!(naming.unwrap(), [self.security_group(&node).await]);
     }
 
-    /// The node's group, and a rule for it that names `front`.
-    pub fn node_rule(&self, front: &SecurityGroupId) -> (SecurityGroupId, Rules) {
+    /// Returns the node's security group, and a rule for it that names `frontend`.
+    pub fn node_rule(&self, frontend: &SecurityGroupId) -> (SecurityGroupId, Rules) {
         (
             self.node.security_groups.first().unwrap().clone(),
-            rules(&[(&format!("tcp 8080 {front}"), "")]),
+            rules(&[(&format!("tcp 8080 {frontend}"), "")]),
         )
     }
 }

@@ -1,7 +1,8 @@
-//! Every call that lbctl makes. The limiter and the IAM policy both read this one table.
+//! Lists every AWS action that lbctl calls. The limiter and the IAM policy both read this table.
 
 use std::fmt;
 
+/// An AWS service that lbctl calls.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Api {
     Elb,
@@ -10,13 +11,13 @@ pub enum Api {
     Sts,
 }
 
-/// What a call is for, which decides when a policy grants it and on what.
+/// The purpose of a call. It decides when the IAM policy grants the call, and on which resources.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Purpose {
-    /// Needs no permission.
+    /// The call needs no permission.
     Identify,
     Read,
-    /// Changes a load balancer, listener or target group, whoever owns it.
+    /// The call changes a load balancer, listener or target group, whoever owns it.
     Configure,
     Rules,
     Tag,
@@ -27,18 +28,18 @@ pub enum Purpose {
 /// A token bucket that AWS keeps for each account and region.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Quota {
-    /// Every ELB call counts against this as well as its own.
+    /// Every ELB call counts against this bucket as well as its own.
     ElbAccount,
     ElbRead,
     ElbWrite,
     ElbIntensive,
     ElbRegistration,
-    /// EC2 and the rest have a bucket for each action.
+    /// EC2 and the other services have a bucket for each action.
     Own(Action),
 }
 
 impl Quota {
-    /// Its size, and its refill each second.
+    /// Returns the bucket's size, and the number of tokens that it gains each second.
     pub fn limits(self) -> (f64, f64) {
         match self {
             Self::ElbAccount => (40.0, 10.0),
@@ -58,6 +59,7 @@ impl Quota {
 
 macro_rules! actions {
     ($($api:ident $prefix:literal { $($purpose:ident: $($action:ident),+;)+ })+) => {
+        /// An operation of an AWS API that lbctl calls.
         #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
         pub enum Action {
             $($($($action,)+)+)+
@@ -109,7 +111,7 @@ actions! {
 }
 
 impl Action {
-    /// As a policy spells it.
+    /// Returns the action's name as an IAM policy spells it.
     pub const fn as_str(self) -> &'static str {
         self.row().0
     }
@@ -126,7 +128,7 @@ impl Action {
         !matches!(self.purpose(), Purpose::Identify | Purpose::Read)
     }
 
-    /// The buckets that a call draws on, its own first.
+    /// Returns the buckets that a call takes tokens from, with its own bucket first.
     pub fn quotas(self) -> impl Iterator<Item = Quota> {
         let own = match self {
             _ if self.api() != Api::Elb => Quota::Own(self),

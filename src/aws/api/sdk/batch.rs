@@ -11,16 +11,18 @@ use tokio::{sync::OnceCell, time::sleep};
 
 use crate::cloud::{ErrorKind, Priority, Result};
 
-/// A look-up is only ever answered by a call that was sent after it was made.
+/// A queue that merges concurrent look-ups into one call. A look-up is only ever answered by a call
+/// that was sent after the look-up was made.
 pub struct Batcher<K, V> {
-    /// One for each priority, so that an urgent look-up never waits on a drift check.
+    /// Each priority has a queue, so that an urgent look-up never waits for a drift check.
     queues: Mutex<BTreeMap<Priority, Queue<K, V>>>,
 }
 
 struct Queue<K, V> {
-    /// The batch that look-ups can still join.
+    /// This is the batch that look-ups can still join.
     open: Arc<Batch<K, V>>,
-    /// Held while a batch is fetched. The next fills meanwhile, the more so when calls are slow.
+    /// This lock is held while a batch is fetched. The next batch fills meanwhile, so batches are
+    /// larger when calls are slow.
     busy: Arc<tokio::sync::Mutex<()>>,
 }
 
@@ -42,7 +44,7 @@ impl<K, V> Default for Batch<K, V> {
 }
 
 impl<K: Ord + Clone, V: Clone> Batcher<K, V> {
-    /// What `fetch` finds for these keys. It may be given other callers' keys as well.
+    /// Returns what `fetch` finds for these keys. `fetch` may be given other callers' keys too.
     pub async fn get<F>(&self, keys: &[K], fetch: impl Fn(Vec<K>) -> F) -> Result<BTreeMap<K, V>>
     where
         F: Future<Output = Result<BTreeMap<K, V>>>,
@@ -53,16 +55,16 @@ impl<K: Ord + Clone, V: Clone> Batcher<K, V> {
         }
         let priority = Priority::current();
         let Queue { open: batch, busy } = self.join(priority, &own);
-        // One caller fetches for all. If it is dropped, the cell hands the job to another.
+        // One caller fetches for all. If that caller is dropped, the cell lets another fetch.
         let found = batch.found.get_or_init(|| async {
-            sleep(linger(priority)).await;
+            sleep(batching_delay(priority)).await;
             let _busy = busy.lock().await;
             fetch(self.close(priority, &batch)).await
         });
         match found.await {
             Ok(found) => Ok(own
                 .into_iter()
-                .filter_map(|key| found.get(&key).cloned().map(|v| (key, v)))
+                .filter_map(|key| found.get(&key).cloned().map(|value| (key, value)))
                 .collect()),
             // One caller's malformed key must not fail the others.
             Err(error) if error.kind == ErrorKind::Refused && *batch.keys.lock() != own => {
@@ -91,8 +93,8 @@ impl<K: Ord + Clone, V: Clone> Batcher<K, V> {
     }
 }
 
-/// How long the first look-up waits for company.
-fn linger(priority: Priority) -> Duration {
+/// Returns how long the first look-up of a batch waits for others to join it.
+fn batching_delay(priority: Priority) -> Duration {
     Duration::from_millis(match priority {
         Priority::Endpoints => 1,
         Priority::Edit => 10,
@@ -107,7 +109,7 @@ mod tests {
     use super::*;
     use crate::cloud::CloudError;
 
-    /// Knows the double of every even number, and refuses 13.
+    /// A test source that returns the double of every even number, and refuses 13.
     #[derive(Default)]
     struct Doubles {
         batcher: Batcher<u8, u8>,

@@ -1,4 +1,5 @@
-//! Short memories of the network, which changes seldom and never by lbctl's hand.
+//! Caches reads of the network for a short time. The network seldom changes, and lbctl never
+//! changes it.
 
 use std::{collections::BTreeMap, net::IpAddr, sync::Arc, time::Duration};
 
@@ -12,7 +13,7 @@ use crate::{
 
 const LIFETIME: Duration = Duration::from_secs(30);
 
-/// Contents that are forgotten, all at once, when the oldest of them may be too old.
+/// A value that is reset as a whole when the oldest of its contents may be too old.
 struct Expiring<T>(Mutex<(Instant, T)>);
 
 impl<T: Default> Default for Expiring<T> {
@@ -35,7 +36,8 @@ impl<T: Default> Expiring<T> {
     }
 }
 
-/// Callers that miss together share one call. A failure is not remembered.
+/// A cache whose entries expire. Callers that miss together share one call. A failure is not
+/// cached.
 pub struct Cache<K, V>(Expiring<BTreeMap<K, Arc<OnceCell<V>>>>);
 
 impl<K, V> Default for Cache<K, V> {
@@ -55,7 +57,7 @@ impl<K: Ord, V: Clone> Cache<K, V> {
     }
 }
 
-/// The network interfaces seen lately. It remembers what exists, never what does not.
+/// A cache of the network interfaces that were read lately. It never caches an absence.
 #[derive(Default)]
 pub struct Interfaces(Expiring<KnownInterfaces>);
 
@@ -63,14 +65,15 @@ pub struct Interfaces(Expiring<KnownInterfaces>);
 struct KnownInterfaces {
     by_id: BTreeMap<String, Arc<Interface>>,
     by_address: BTreeMap<IpAddr, String>,
-    /// Only instances that were asked about, since of these every interface was seen.
+    /// This has only the instances that were asked about, since all their interfaces were read.
     by_instance: BTreeMap<InstanceId, Vec<String>>,
-    /// VPCs may overlap, and then an address's holder in one says nothing of the other.
+    /// This is true if the interfaces are in several VPCs. VPCs may overlap, so the interface that
+    /// has an address in one VPC says nothing of another VPC.
     several_vpcs: bool,
 }
 
 impl KnownInterfaces {
-    fn owner(&self, address: IpAddr) -> Option<&Arc<Interface>> {
+    fn interface_with(&self, address: IpAddr) -> Option<&Arc<Interface>> {
         let listed = self.by_address.get(&address).and_then(|id| self.by_id.get(id));
         let delegated = |interface: &&Arc<Interface>| {
             interface.prefixes.iter().any(|prefix| prefix.contains(&address))
@@ -81,24 +84,27 @@ impl KnownInterfaces {
     }
 
     fn add(&mut self, interface: &Arc<Interface>) {
-        self.several_vpcs |= self.by_id.values().next().is_some_and(|any| any.vpc != interface.vpc);
+        self.several_vpcs |=
+            self.by_id.values().next().is_some_and(|known| known.vpc != interface.vpc);
         self.by_address.extend(interface.addresses.iter().map(|ip| (*ip, interface.id.clone())));
         self.by_id.insert(interface.id.clone(), interface.clone());
     }
 }
 
-/// The interfaces that are remembered, and the keys that are left to ask about.
-pub type Recalled<K> = (Vec<Arc<Interface>>, Vec<K>);
+/// The interfaces that are cached, and the keys that are still to be read.
+pub type CacheLookup<K> = (Vec<Arc<Interface>>, Vec<K>);
 
 impl Interfaces {
-    /// A node gets its pods' addresses ahead of time, so a new pod's is often known already.
-    pub fn with_addresses(&self, addresses: &[IpAddr]) -> Recalled<IpAddr> {
+    /// Returns the cached interfaces that have the addresses, and the addresses that are not
+    /// cached. A node gets its pods' addresses ahead of time, so a new pod's address is often
+    /// cached already.
+    pub fn with_addresses(&self, addresses: &[IpAddr]) -> CacheLookup<IpAddr> {
         self.0.with(|seen| {
             let (mut found, mut unknown) = (Vec::new(), Vec::new());
             for &address in addresses {
-                match seen.owner(address).filter(|_| !seen.several_vpcs) {
-                    Some(interface) => found.push(interface.clone()),
-                    None => unknown.push(address),
+                match seen.interface_with(address) {
+                    Some(interface) if !seen.several_vpcs => found.push(interface.clone()),
+                    _ => unknown.push(address),
                 }
             }
             if !unknown.is_empty() {
@@ -109,7 +115,8 @@ impl Interfaces {
         })
     }
 
-    pub fn of_instances(&self, instances: &[InstanceId]) -> Recalled<InstanceId> {
+    /// Returns the cached interfaces of the instances, and the instances that are not cached.
+    pub fn of_instances(&self, instances: &[InstanceId]) -> CacheLookup<InstanceId> {
         self.0.with(|seen| {
             let ids = instances.iter().filter_map(|id| seen.by_instance.get(id)).flatten();
             let unknown = instances.iter().filter(|id| !seen.by_instance.contains_key(*id));
@@ -121,7 +128,7 @@ impl Interfaces {
         self.0.with(|seen| interfaces.iter().for_each(|interface| seen.add(interface)));
     }
 
-    /// Remembers these as all that the instance has.
+    /// Caches these interfaces as all that the instance has.
     pub fn remember_instance(&self, instance: &InstanceId, interfaces: &[Arc<Interface>]) {
         self.0.with(|seen| {
             interfaces.iter().for_each(|interface| seen.add(interface));

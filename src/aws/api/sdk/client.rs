@@ -1,4 +1,5 @@
-//! Sends calls: paced, timed, retried where that is safe, and followed to their last page.
+//! Sends calls to AWS. It limits their rate, times them out, retries them where that is safe, and
+//! fetches every page.
 
 use std::{
     error::Error,
@@ -39,17 +40,19 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
 const NO_REGION: &str =
     "no AWS region is set: pass --region, set AWS_REGION, or give the AWS profile a region";
 
-/// What is left out comes from the places where every AWS tool looks.
+/// The region and profile that lbctl was given. One that is absent comes from the places where
+/// every AWS tool looks.
 struct Settings {
     region: Option<String>,
     profile: Option<String>,
 }
 
-/// Hears of every attempt at a call, and how it ended.
+/// A hook that is told of every attempt at a call, and of how it ended.
 pub trait Observer: Send + Sync {
     fn called(&self, action: &str, kind: Option<ErrorKind>);
 }
 
+/// The SDK's client for each AWS service that lbctl calls.
 pub struct Sdk {
     pub region: String,
     pub elb: aws_sdk_elasticloadbalancingv2::Client,
@@ -60,7 +63,7 @@ pub struct Sdk {
 
 impl Sdk {
     async fn load(settings: &Settings) -> Result<Self> {
-        // The SDK's retries would go round the limiter, and repeat writes that may have landed.
+        // The SDK's retries would bypass the limiter, and repeat writes that may have taken effect.
         let mut loader = aws_config::defaults(BehaviorVersion::latest())
             .retry_config(RetryConfig::disabled())
             .timeout_config(TimeoutConfig::builder().connect_timeout(CONNECT_TIMEOUT).build());
@@ -82,7 +85,7 @@ impl Sdk {
     }
 }
 
-/// A call of the SDK's that is on its way.
+/// The future of an SDK call.
 pub trait Reply: Future + Send {
     type Answer: Send;
 
@@ -108,7 +111,7 @@ where
     }
 }
 
-/// Part of a listing, and the token that asks for the next part.
+/// A part of a listing, with the token that asks for the next part.
 pub struct Page<T> {
     pub rows: Vec<T>,
     pub next: Option<String>,
@@ -116,12 +119,12 @@ pub struct Page<T> {
 
 impl<T> Page<T> {
     pub fn new(rows: impl IntoIterator<Item = Result<T>>, next: Option<&str>) -> Result<Self> {
-        // The Tagging API ends on an empty token.
+        // The Tagging API ends a listing with an empty token.
         let next = next.filter(|token| !token.is_empty()).map(str::to_owned);
         Ok(Self { rows: rows.into_iter().collect::<Result<_>>()?, next })
     }
 
-    /// Adds the page that follows, and says whether there is yet another.
+    /// Adds the page that follows, and returns whether there is yet another.
     pub fn append(&mut self, action: Action, page: Self) -> Result<bool> {
         if page.next.is_some() && page.next == self.next {
             return Err(action.error(ErrorKind::Unsure, "AWS sent the same page twice"));
@@ -132,6 +135,7 @@ impl<T> Page<T> {
     }
 }
 
+/// A wrapper of the SDK that adds rate limits, timeouts and retries to every call.
 pub struct Client {
     settings: Settings,
     sdk: OnceCell<Sdk>,
@@ -145,6 +149,7 @@ impl Client {
         Self { settings, sdk: OnceCell::new(), limiter: Limiter::new(config.aws.rate), observer }
     }
 
+    /// Returns the SDK's clients, and loads the AWS configuration on first use.
     pub async fn sdk(&self) -> Result<&Sdk> {
         self.sdk.get_or_try_init(|| Sdk::load(&self.settings).boxed()).await
     }
@@ -154,10 +159,10 @@ impl Client {
         action: Action,
         send: impl Fn() -> R + Sync,
     ) -> Result<R::Answer> {
-        self.attempts(action, move || send().answer(action)).await
+        self.send_with_retries(action, move || send().answer(action)).await
     }
 
-    /// Sends a write whose answer holds nothing of use.
+    /// Sends a write whose response holds nothing of use.
     pub async fn change<R: Reply>(
         &self,
         action: Action,
@@ -166,7 +171,7 @@ impl Client {
         self.send(action, send).await.map(|_| Written::Nothing)
     }
 
-    /// Every row of a listing.
+    /// Returns the rows of every page of a listing.
     pub async fn list<R: Reply, T>(
         &self,
         action: Action,
@@ -183,7 +188,9 @@ impl Client {
         }
     }
 
-    pub(super) async fn attempts<'a, T>(
+    /// Sends a call within the rate limit. It retries a throttled call, and a read that got no
+    /// answer.
+    pub(super) async fn send_with_retries<'a, T>(
         &self,
         action: Action,
         send: impl Fn() -> BoxFuture<'a, Result<T>> + Sync,
@@ -191,9 +198,10 @@ impl Client {
         let attempts = AtomicUsize::new(0);
         let attempt = || async {
             self.limiter.admit(action).await;
-            let result = timeout(CALL_TIMEOUT, send()).await.unwrap_or_else(|_| Err(late(action)));
+            let result =
+                timeout(CALL_TIMEOUT, send()).await.unwrap_or_else(|_| Err(timed_out(action)));
             let number = attempts.fetch_add(1, Ordering::Relaxed) + 1;
-            self.note(action, number, result.as_ref().err().map(|error| error.kind));
+            self.record_attempt(action, number, result.as_ref().err().map(|error| error.kind));
             result
         };
         let may_retry = |error: &CloudError| match error.kind {
@@ -206,7 +214,7 @@ impl Client {
         attempt.retry(BACKOFF).when(may_retry).await
     }
 
-    fn note(&self, action: Action, attempt: usize, kind: Option<ErrorKind>) {
+    fn record_attempt(&self, action: Action, attempt: usize, kind: Option<ErrorKind>) {
         tracing::debug!(%action, attempt, ?kind, "called AWS");
         if kind == Some(ErrorKind::Throttled) {
             self.limiter.throttled(action);
@@ -217,6 +225,6 @@ impl Client {
     }
 }
 
-fn late(action: Action) -> CloudError {
+fn timed_out(action: Action) -> CloudError {
     action.error(ErrorKind::Unsure, format!("no answer from AWS in {} s", CALL_TIMEOUT.as_secs()))
 }

@@ -23,12 +23,14 @@ impl Action {
         CloudError::new(kind, self.as_str(), message)
     }
 
-    /// For an answer that cannot be read. Leaving its subject out would pass for its absence.
+    /// Returns the error for a response that lbctl cannot read. If the resource were left out
+    /// instead, it would seem not to exist.
     pub fn unreadable(self, what: impl std::fmt::Display) -> CloudError {
         let kind = if self.writes() { ErrorKind::Unsure } else { ErrorKind::Refused };
         self.error(kind, format!("lbctl does not understand AWS's description of {what}"))
     }
 
+    /// Converts an error that the SDK returned for this action.
     pub fn failure<E>(self, error: &SdkError<E, HttpResponse>) -> CloudError
     where
         E: ProvideErrorMetadata + Error + 'static,
@@ -74,7 +76,8 @@ fn chain<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn 
     successors(Some(error), |&error| error.source())
 }
 
-/// The last two links of the chain. Those before them only name the SDK's layers.
+/// Returns the last two messages in the chain of causes. The earlier ones only name the SDK's
+/// layers.
 fn causes(error: &(dyn Error + 'static)) -> String {
     let mut links: Vec<_> = chain(error).map(ToString::to_string).collect();
     links.dedup();
@@ -84,7 +87,7 @@ fn causes(error: &(dyn Error + 'static)) -> String {
 fn kind_of(status: u16, code: &str) -> ErrorKind {
     error_code::kind_of(code).unwrap_or(match status {
         429 => ErrorKind::Throttled,
-        // Without a code the answer is not AWS's, and says nothing of what AWS did.
+        // A response without a code is not from AWS, so it says nothing of what AWS did.
         _ if status >= 500 || code.is_empty() => ErrorKind::Unsure,
         _ => ErrorKind::Refused,
     })

@@ -1,4 +1,5 @@
-//! The least IAM policy for what lbctl is allowed to do. docs/iam.md explains each statement.
+//! Builds the least-privilege IAM policy for what lbctl is allowed to do. docs/iam.md explains each
+//! statement.
 
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -7,22 +8,24 @@ use super::action::{Action, Api, Purpose};
 use crate::{config::Config, model::tags};
 
 const ANYTHING: &[&str] = &["*"];
-/// Leaves Application and Gateway Load Balancers out.
+/// These patterns leave out Application and Gateway Load Balancers.
 const NETWORK_ELB: &[&str] = &[
     "arn:*:elasticloadbalancing:*:*:loadbalancer/net/*",
     "arn:*:elasticloadbalancing:*:*:listener/net/*",
     "arn:*:elasticloadbalancing:*:*:targetgroup/*",
 ];
-const GROUPS: &[&str] = &["arn:*:ec2:*:*:security-group/*"];
+const SECURITY_GROUPS: &[&str] = &["arn:*:ec2:*:*:security-group/*"];
 const VPCS: &[&str] = &["arn:*:ec2:*:*:vpc/*"];
 
-/// lbctl never calls these, but ELB does in its name when it sets up a load balancer.
+/// lbctl never calls these actions. ELB calls them on lbctl's behalf when it sets up a load
+/// balancer.
 const CHECKED_BY_ELB: &[&str] = &[
     "ec2:DescribeAccountAttributes",
     "ec2:DescribeInternetGateways",
     "ec2:GetSecurityGroupsForVpc",
 ];
 
+/// An IAM policy document.
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "PascalCase")]
 pub struct Policy {
@@ -42,15 +45,16 @@ struct Statement {
 }
 
 impl Policy {
-    /// Enough to plan, and to change nothing.
+    /// Returns a policy that is enough to plan, and that allows no change.
     pub fn read_only() -> Self {
         let reads = [Api::Elb, Api::Ec2, Api::Tagging].map(|api| actions(api, Purpose::Read));
         Self { version: "2012-10-17", statement: vec![allow("Read", reads.concat(), ANYTHING)] }
     }
 
+    /// Returns the policy for the capabilities that the configuration enables.
     pub fn new(config: &Config) -> Self {
         let (mut policy, can) = (Self::read_only(), config.capabilities);
-        // What lbctl shares or adopts may carry none of its tags, so no tag can scope these.
+        // A shared or adopted resource may have none of lbctl's tags, so no tag can limit these.
         let configure = allow("Configure", actions(Api::Elb, Purpose::Configure), NETWORK_ELB);
         policy.statement.extend([configure, rules(config)]);
         if can.tags {
@@ -63,7 +67,8 @@ impl Policy {
             policy.statement.extend(tagging_at_creation());
         }
         if can.delete {
-            // Any cluster's tag will do: the last user of a resource removes it, whoever made it.
+            // Any cluster's tag is enough, since a resource's last user deletes it, whoever made
+            // it.
             let owned =
                 json!({ "Null": { format!("aws:ResourceTag/{}", tags::CLUSTER): "false" } });
             policy.statement.push(writes("DeleteWhatLbctlOwns", Purpose::Delete).when(owned));
@@ -83,24 +88,26 @@ fn allow(sid: &'static str, action: Vec<&'static str>, resource: &'static [&str]
 }
 
 fn actions(api: Api, purpose: Purpose) -> Vec<&'static str> {
-    let chosen = Action::ALL.iter().filter(|it| it.api() == api && it.purpose() == purpose);
+    let chosen =
+        Action::ALL.iter().filter(|action| action.api() == api && action.purpose() == purpose);
     chosen.map(|action| action.as_str()).collect()
 }
 
-/// Both services' actions for a purpose, on every kind of resource that lbctl writes.
+/// Allows the ELB and EC2 actions for a purpose, on every kind of resource that lbctl writes.
 fn writes(sid: &'static str, purpose: Purpose) -> Statement {
-    const WRITABLE: &[&str] = &[NETWORK_ELB[0], NETWORK_ELB[1], NETWORK_ELB[2], GROUPS[0]];
+    const WRITABLE: &[&str] = &[NETWORK_ELB[0], NETWORK_ELB[1], NETWORK_ELB[2], SECURITY_GROUPS[0]];
     allow(sid, [actions(Api::Elb, purpose), actions(Api::Ec2, purpose)].concat(), WRITABLE)
 }
 
-/// Without node rules lbctl still writes to the groups of load balancers, its own or not.
+/// Allows changes to security group rules. Even without node rules, lbctl writes to the security
+/// groups of load balancers, whether it owns them or not.
 fn rules(config: &Config) -> Statement {
-    let statement = allow("Rules", actions(Api::Ec2, Purpose::Rules), GROUPS);
+    let statement = allow("Rules", actions(Api::Ec2, Purpose::Rules), SECURITY_GROUPS);
     if config.capabilities.node_rules || config.cluster.is_empty() {
         return statement;
     }
-    let marks_nodes = format!("aws:ResourceTag/{}", tags::kubernetes_cluster(&config.cluster));
-    statement.when(json!({ "Null": { marks_nodes: "true" } }))
+    let node_tag = format!("aws:ResourceTag/{}", tags::kubernetes_cluster(&config.cluster));
+    statement.when(json!({ "Null": { node_tag: "true" } }))
 }
 
 fn creating(cluster: &str) -> [Statement; 4] {
@@ -119,7 +126,7 @@ fn creating(cluster: &str) -> [Statement; 4] {
     ]
 }
 
-/// AWS counts the tags in a Create call as a second action.
+/// Allows tags in a Create call, which AWS counts as a second action.
 fn tagging_at_creation() -> [Statement; 2] {
     let during_create = |api, key: &str| {
         let creates = actions(api, Purpose::Create);
@@ -129,7 +136,7 @@ fn tagging_at_creation() -> [Statement; 2] {
     [
         allow("TagNewElbResources", vec![Action::AddTags.as_str()], NETWORK_ELB)
             .when(during_create(Api::Elb, "elasticloadbalancing:CreateAction")),
-        allow("TagNewGroups", vec![Action::CreateTags.as_str()], GROUPS)
+        allow("TagNewGroups", vec![Action::CreateTags.as_str()], SECURITY_GROUPS)
             .when(during_create(Api::Ec2, "ec2:CreateAction")),
     ]
 }

@@ -1,31 +1,33 @@
-//! Paces calls below AWS's token buckets, and lets the most urgent go first.
+//! Keeps the rate of calls within AWS's token buckets, and lets the most urgent calls go first.
 
 use std::{collections::BTreeMap, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::{
-    sync::{Mutex as Line, MutexGuard as Turn},
+    sync::{Mutex as Queue, MutexGuard as Turn},
     time::{Instant, sleep},
 };
 
 use super::action::{Action, Quota};
 use crate::{cloud::Priority, config::Rate};
 
-/// A process uses only half of a bucket, so the one that follows it finds its own half there.
+/// A process uses only half of a bucket, so that the next process finds the other half there.
 const SHARE_OF_SIZE: f64 = 0.5;
-/// Calls reach AWS less evenly than they leave here.
+/// lbctl stays below the refill rate, because calls reach AWS less evenly than they are sent.
 const SHARE_OF_REFILL: f64 = 0.95;
-/// The part of our bucket that drift checks leave for whatever is more urgent.
+/// Drift checks leave this part of lbctl's bucket for more urgent calls.
 const RESERVE: f64 = 0.5;
-/// Throttling halves the pace, down to this.
+/// Throttling halves the pace, but never to less than this.
 const SLOWEST: f64 = 0.125;
-/// From a standstill to the full pace.
+/// The pace takes this long to recover from zero to its full value.
 const RECOVERY: Duration = Duration::from_secs(60);
-/// Calls that were in flight together are throttled together, which is one piece of news.
-const ECHO: Duration = Duration::from_secs(1);
-/// How soon a call that gave way looks again.
-const GIVE_WAY: Duration = Duration::from_millis(25);
+/// Calls that were in flight together are throttled together. So all throttling within this time
+/// halves the pace only once.
+const THROTTLE_WINDOW: Duration = Duration::from_secs(1);
+/// A call that yielded to a more urgent one tries again after this long.
+const YIELD_DELAY: Duration = Duration::from_millis(25);
 
+/// A rate limiter that has a token bucket for each of AWS's.
 pub struct Limiter {
     buckets: BTreeMap<Quota, Bucket>,
 }
@@ -42,15 +44,15 @@ impl Limiter {
 
     /// Waits until the call may be sent.
     pub async fn admit(&self, action: Action) {
-        // A call keeps its turn at one bucket while it waits at the next. Otherwise those behind
-        // it would collect tokens too, and spend them all at once.
+        // A call keeps its turn at one bucket while it waits at the next. Otherwise the calls
+        // behind it would collect tokens too, and spend them all at once.
         let mut turns = Vec::new();
         for bucket in self.buckets(action) {
             turns.push(bucket.take(Priority::current()).await);
         }
     }
 
-    /// AWS refused the call, so other tools are drawing on the same buckets.
+    /// Slows down after AWS throttled a call, which means that other tools use the same buckets.
     pub fn throttled(&self, action: Action) {
         self.buckets(action).for_each(|bucket| bucket.level.lock().slow_down(Instant::now()));
     }
@@ -58,32 +60,32 @@ impl Limiter {
 
 struct Bucket {
     level: Mutex<Level>,
-    /// A fair queue for each priority. Only the call at its head watches the level.
-    endpoints: Line<()>,
-    edits: Line<()>,
-    drift: Line<()>,
+    /// Each priority has a fair queue. Only the call at the head of a queue checks the level.
+    endpoints: Queue<()>,
+    edits: Queue<()>,
+    drift: Queue<()>,
 }
 
 impl Bucket {
     fn new(quota: Quota, rate: Rate) -> Self {
         Self {
             level: Mutex::new(Level::new(quota, rate, Instant::now())),
-            endpoints: Line::default(),
-            edits: Line::default(),
-            drift: Line::default(),
+            endpoints: Queue::default(),
+            edits: Queue::default(),
+            drift: Queue::default(),
         }
     }
 
     async fn take(&self, priority: Priority) -> Turn<'_, ()> {
-        let (line, ahead, reserve): (_, &[_], _) = match priority {
+        let (queue, ahead, reserve): (_, &[_], _) = match priority {
             Priority::Endpoints => (&self.endpoints, &[], 0.0),
             Priority::Edit => (&self.edits, &[&self.endpoints], 0.0),
             Priority::Drift => (&self.drift, &[&self.endpoints, &self.edits], RESERVE),
         };
-        let turn = line.lock().await;
+        let turn = queue.lock().await;
         loop {
-            let wait = if ahead.iter().any(|line| line.try_lock().is_err()) {
-                Some(GIVE_WAY)
+            let wait = if ahead.iter().any(|queue| queue.try_lock().is_err()) {
+                Some(YIELD_DELAY)
             } else {
                 self.level.lock().take(reserve, Instant::now())
             };
@@ -99,7 +101,8 @@ struct Level {
     size: f64,
     refill: f64,
     tokens: f64,
-    /// The part of the refill in use: 1, unless AWS has throttled us lately.
+    /// This is the part of the refill rate that is in use. It is 1 unless AWS has throttled a call
+    /// lately.
     pace: f64,
     at: Instant,
     slowed: Option<Instant>,
@@ -119,7 +122,7 @@ impl Level {
         self.pace = (self.pace + elapsed.div_duration_f64(RECOVERY)).min(1.0);
     }
 
-    /// Takes a token from above the reserve, or says how long until there is one.
+    /// Takes a token from above the reserve, or returns how long it is until there is one.
     fn take(&mut self, reserve: f64, now: Instant) -> Option<Duration> {
         self.catch_up(now);
         let short = (1.0 + self.size * reserve).min(self.size) - self.tokens;
@@ -134,7 +137,7 @@ impl Level {
     fn slow_down(&mut self, now: Instant) {
         self.catch_up(now);
         self.tokens = 0.0;
-        if self.slowed.is_none_or(|then| self.at - then >= ECHO) {
+        if self.slowed.is_none_or(|then| self.at - then >= THROTTLE_WINDOW) {
             self.pace = (self.pace / 2.0).max(SLOWEST);
             self.slowed = Some(self.at);
         }
@@ -149,7 +152,7 @@ mod tests {
 
     const SECOND: Duration = Duration::from_secs(1);
 
-    /// When a process that starts at `now` and has endless work makes its calls.
+    /// Returns the times of the calls of a process that starts at `now` and always has work.
     fn calls(level: &mut Level, reserve: f64, mut now: Instant, until: Instant) -> Vec<Instant> {
         let mut times = Vec::new();
         while now <= until {

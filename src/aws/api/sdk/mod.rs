@@ -1,4 +1,5 @@
-//! The real AWS. This file decides which reads are merged or remembered; `client` sends them.
+//! Implements the interface to AWS with the SDK. This file decides which reads are batched or
+//! cached, and `client` sends them.
 
 mod action;
 mod batch;
@@ -34,13 +35,14 @@ use crate::{
     model::Tags,
 };
 
+/// The [`AwsApi`] that calls the real AWS.
 pub struct SdkApi {
     client: Client,
-    merged: Batchers,
-    remembered: Caches,
+    batchers: Batchers,
+    caches: Caches,
 }
 
-/// Look-ups that concurrent callers share.
+/// The batchers for the look-ups that concurrent callers share.
 #[derive(Default)]
 struct Batchers {
     load_balancers: Finder<LoadBalancer>,
@@ -71,10 +73,10 @@ impl Caches {
 }
 
 impl SdkApi {
-    /// Looks for no credentials and makes no call until it is first asked something.
+    /// Returns an API that looks for no credentials and makes no call until it is first used.
     pub fn new(config: &Config, observer: Option<Arc<dyn Observer>>) -> Self {
         let client = Client::new(config, observer);
-        Self { client, merged: Batchers::default(), remembered: Caches::default() }
+        Self { client, batchers: Batchers::default(), caches: Caches::default() }
     }
 
     async fn identify(&self) -> Result<Account> {
@@ -85,12 +87,12 @@ impl SdkApi {
     }
 
     async fn interfaces_of(&self, instances: &[InstanceId]) -> Result<Vec<Arc<Interface>>> {
-        let (known, unknown) = self.remembered.interfaces.of_instances(instances);
-        let found = self.merged.interfaces_by_instance.get(&unknown, |instances| async move {
+        let (known, unknown) = self.caches.interfaces.of_instances(instances);
+        let found = self.batchers.interfaces_by_instance.get(&unknown, |instances| async move {
             let interfaces = self.client.interfaces_of(&instances).await?;
             let found = index(&interfaces, |interface| Vec::from_iter(interface.instance.clone()));
             for (instance, interfaces) in &found {
-                self.remembered.interfaces.remember_instance(instance, interfaces);
+                self.caches.interfaces.remember_instance(instance, interfaces);
             }
             Ok(found)
         });
@@ -98,10 +100,10 @@ impl SdkApi {
     }
 
     async fn interfaces_with(&self, addresses: &[IpAddr]) -> Result<Vec<Arc<Interface>>> {
-        let (known, unknown) = self.remembered.interfaces.with_addresses(addresses);
-        let found = self.merged.interfaces_by_address.get(&unknown, |addresses| async move {
+        let (known, unknown) = self.caches.interfaces.with_addresses(addresses);
+        let found = self.batchers.interfaces_by_address.get(&unknown, |addresses| async move {
             let interfaces = self.client.interfaces_with(&addresses).await?;
-            self.remembered.interfaces.remember(&interfaces);
+            self.caches.interfaces.remember(&interfaces);
             Ok(index(&interfaces, |interface| interface.addresses.clone()))
         });
         Ok(found.await?.into_values().flatten().chain(known).collect())
@@ -111,7 +113,7 @@ impl SdkApi {
 #[async_trait]
 impl AwsApi for SdkApi {
     async fn account(&self) -> Result<Account> {
-        self.remembered.account.get_or_try_init(|| self.identify()).await.cloned()
+        self.caches.account.get_or_try_init(|| self.identify()).await.cloned()
     }
 
     async fn nominate(&self, filter: &TagFilter) -> Result<Vec<Arn>> {
@@ -119,7 +121,7 @@ impl AwsApi for SdkApi {
     }
 
     async fn load_balancers(&self, select: Select<'_>) -> Result<Vec<LoadBalancer>> {
-        self.merged.load_balancers.find(&elb::LoadBalancers(&self.client), select).await
+        self.batchers.load_balancers.find(&elb::LoadBalancers(&self.client), select).await
     }
 
     async fn listeners(&self, load_balancer: &Arn) -> Result<Vec<Listener>> {
@@ -127,11 +129,11 @@ impl AwsApi for SdkApi {
     }
 
     async fn target_groups(&self, select: Select<'_>) -> Result<Vec<TargetGroup>> {
-        self.merged.target_groups.find(&elb::TargetGroups(&self.client), select).await
+        self.batchers.target_groups.find(&elb::TargetGroups(&self.client), select).await
     }
 
     async fn tags(&self, of: &[Arn]) -> Result<BTreeMap<Arn, Tags>> {
-        self.merged.tags.get(of, |arns| self.client.tags(arns)).await
+        self.batchers.tags.get(of, |arns| self.client.tags(arns)).await
     }
 
     async fn attributes(&self, of: &Arn) -> Result<Attributes> {
@@ -151,19 +153,19 @@ impl AwsApi for SdkApi {
     }
 
     async fn security_groups(&self, select: SecurityGroupSelect<'_>) -> Result<Vec<SecurityGroup>> {
-        let Self { client, merged, .. } = self;
+        let Self { client, batchers, .. } = self;
         let found = match select {
             SecurityGroupSelect::All => client.all_security_groups().await?,
             SecurityGroupSelect::Tagged(filter) => client.security_groups_tagged(filter).await?,
             SecurityGroupSelect::Naming(ids) => client.security_groups_naming(ids).await?,
             SecurityGroupSelect::Ids(ids) => {
-                merged
+                batchers
                     .security_groups_by_id
                     .get(ids, |ids| client.security_groups_with_ids(ids))
                     .await?
             }
             SecurityGroupSelect::Names(names) => {
-                let found = merged
+                let found = batchers
                     .security_groups_by_name
                     .get(names, |all| client.security_groups_with_names(all));
                 return Ok(found.await?.into_values().flatten().collect());
@@ -173,16 +175,16 @@ impl AwsApi for SdkApi {
     }
 
     async fn vpcs(&self) -> Result<Vec<Vpc>> {
-        self.remembered.vpcs.get((), self.client.vpcs()).await
+        self.caches.vpcs.get((), self.client.vpcs()).await
     }
 
     async fn subnets(&self) -> Result<Vec<Subnet>> {
-        self.remembered.subnets.get((), self.client.subnets()).await
+        self.caches.subnets.get((), self.client.subnets()).await
     }
 
     async fn public_subnets(&self, vpc: &VpcId) -> Result<BTreeSet<SubnetId>> {
         let fetch = async { self.client.public_among(&self.subnets().await?, vpc).await };
-        self.remembered.public_subnets.get(vpc.clone(), fetch).await
+        self.caches.public_subnets.get(vpc.clone(), fetch).await
     }
 
     async fn addresses(&self) -> Result<Vec<Address>> {
@@ -212,12 +214,12 @@ impl AwsApi for SdkApi {
 
     async fn write(&self, write: &Write) -> Result<Written> {
         send(&self.client, write).await.inspect_err(|error| {
-            // The plan may have rested on a network that has changed.
+            // The plan may have been made from a cached network that has since changed.
             if matches!(
                 error.kind,
                 ErrorKind::Refused | ErrorKind::NotFound | ErrorKind::InputNotFound
             ) {
-                self.remembered.forget_network();
+                self.caches.forget_network();
             }
         })
     }
@@ -226,7 +228,7 @@ impl AwsApi for SdkApi {
 async fn send(to: &Client, write: &Write) -> Result<Written> {
     use Taggable::{Elb, SecurityGroup};
     match write {
-        // AWS would refuse these, or worse: to EC2 no keys means every tag.
+        // AWS would refuse these empty writes, or do worse: given no keys, EC2 deletes every tag.
         Write::AddTags { tags, .. } if tags.is_empty() => Ok(Written::Nothing),
         Write::RemoveTags { keys, .. } if keys.is_empty() => Ok(Written::Nothing),
         Write::Authorize { rules, .. }

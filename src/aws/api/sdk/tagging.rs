@@ -1,4 +1,4 @@
-//! The Tagging API, and filters by tag.
+//! Calls the Tagging API, and matches and splits tag filters.
 
 use std::collections::BTreeSet;
 
@@ -18,6 +18,7 @@ const VALUES_FOR_A_KEY: usize = 20;
 const PAGE: i32 = 100;
 
 impl Client {
+    /// Returns the load balancers that the Tagging API lists as matching the filter.
     pub async fn nominate(&self, filter: &TagFilter) -> Result<Vec<Arn>> {
         let mut found = BTreeSet::new();
         for part in split(filter, VALUES_FOR_A_KEY) {
@@ -29,7 +30,7 @@ impl Client {
             let listed = self.list(Action::GetResources, send, |answer| {
                 let rows = answer.resource_tag_mapping_list().iter();
                 let arns = rows.filter_map(|row| row.resource_arn()).map(Arn::from);
-                // Classic Load Balancers are listed too, and would fail any call that named them.
+                // Classic Load Balancers are listed too, and any call that named one would fail.
                 let current = arns.filter(|arn| arn.matches('/').count() > 1);
                 Page::new(current.map(Ok), answer.pagination_token())
             });
@@ -50,7 +51,8 @@ pub fn matches(filter: &TagFilter, tags: &Tags) -> bool {
     })
 }
 
-/// Filters with at most `most` values for each key, which together match what this one does.
+/// Splits a filter into filters with at most `most` values for each key. Together they match what
+/// the one filter matches.
 pub fn split(filter: &TagFilter, most: usize) -> Vec<TagFilter> {
     filter.iter().fold(vec![TagFilter::new()], |parts, (key, values)| {
         let values: Vec<_> = values.iter().cloned().collect();

@@ -1,7 +1,7 @@
-//! Attributes, of which an estate keeps only those that differ from AWS's defaults.
+//! Reads and writes attributes. An inventory keeps only those that differ from AWS's defaults.
 
 use super::{
-    refusal::{Answer, fitting, valid},
+    refusal::{Answer, require_compatible, require_valid},
     region::Region,
 };
 use crate::aws::model::{
@@ -19,22 +19,30 @@ impl Region {
     pub(super) fn set_attributes(&mut self, of: &Arn, asked: &Attributes) -> Answer {
         let mut all = self.attributes(of)?;
         for (key, value) in asked {
-            valid(all.contains_key(key), &format!("Attribute key '{key}' is not recognized"))?;
+            require_valid(
+                all.contains_key(key),
+                &format!("Attribute key '{key}' is not recognized"),
+            )?;
             let is_switch =
                 ["true", "false", "use_load_balancer_configuration"].contains(&&**value);
             let message = format!("The value of '{key}' must be 'true' or 'false'");
-            valid(is_switch || !key.ends_with(".enabled"), &message)?;
+            require_valid(is_switch || !key.ends_with(".enabled"), &message)?;
             if key == PRESERVE_CLIENT_IP && value == "false" {
                 let tcp_only = !self.target_group(of)?.protocol.carries_udp();
-                fitting(tcp_only, "Client IP preservation cannot be disabled for this protocol")?;
+                require_compatible(
+                    tcp_only,
+                    "Client IP preservation cannot be disabled for this protocol",
+                )?;
             }
         }
         all.extend(asked.clone());
-        let changed = beyond(&self.defaults_and_stored(of)?.0, all);
+        let changed = without_defaults(&self.defaults_and_stored(of)?.0, all);
         match of.kind() {
             Some(ArnKind::Listener) => self.listener_mut(of)?.attributes = changed,
             Some(ArnKind::TargetGroup) => self.target_group_mut(of)?.attributes = changed,
-            _ => self.load_balancer_mut(of)?.attributes = changed,
+            Some(ArnKind::NetworkLoadBalancer | ArnKind::OtherLoadBalancer) | None => {
+                self.load_balancer_mut(of)?.attributes = changed
+            }
         }
         Ok(())
     }
@@ -54,7 +62,7 @@ impl Region {
                     &target_group.attributes,
                 )
             }
-            _ => {
+            Some(ArnKind::NetworkLoadBalancer | ArnKind::OtherLoadBalancer) | None => {
                 let load_balancer = self.load_balancer(of)?;
                 (default_load_balancer_attributes(load_balancer.scheme), &load_balancer.attributes)
             }
@@ -62,8 +70,8 @@ impl Region {
     }
 }
 
-/// The attributes that differ from the defaults.
-pub(super) fn beyond(defaults: &Attributes, mut all: Attributes) -> Attributes {
+/// Returns the attributes that differ from the defaults.
+pub(super) fn without_defaults(defaults: &Attributes, mut all: Attributes) -> Attributes {
     all.retain(|key, value| defaults.get(key) != Some(value));
     all
 }

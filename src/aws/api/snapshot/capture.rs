@@ -1,4 +1,4 @@
-//! Records a cloud as an estate.
+//! Records the resources of an account as an inventory.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -8,7 +8,7 @@ use std::{
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::{
-    attributes::beyond,
+    attributes::without_defaults,
     inventory::{
         Inventory, StoredAddress, StoredInterface, StoredListener, StoredLoadBalancer,
         StoredSecurityGroup, StoredSubnet, StoredTargetGroup, StoredVpc,
@@ -28,23 +28,25 @@ use crate::{
     model::Tags,
 };
 
-/// How many resources are read at once. The cloud does its own pacing.
-const AT_ONCE: usize = 16;
+/// This many resources are read at once. The `AwsApi` does its own rate limiting.
+const CONCURRENT_READS: usize = 16;
 
-/// Reads all that lbctl could ask about. What is deleted meanwhile is left out.
+/// Reads everything that lbctl could ask about. A resource deleted meanwhile is left out.
 pub async fn capture(cloud: &dyn AwsApi) -> Result<Inventory> {
     let account = cloud.account().await?;
     let mut inventory = Inventory::empty(account.id, account.region);
-    // Each kind is read before the kinds that it names, so that nothing names what is too new.
+    // Each kind of resource is read before the kinds that it refers to. That way no resource refers
+    // to one that was created too late to be read.
     let services = cloud.endpoint_services().await?;
     let load_balancers = cloud.load_balancers(Select::All).await?;
     let load_balancers =
-        each(load_balancers, |load_balancer| capture_load_balancer(cloud, load_balancer)).await?;
+        read_each(load_balancers, |load_balancer| capture_load_balancer(cloud, load_balancer))
+            .await?;
     inventory.load_balancers =
-        load_balancers.into_iter().map(|b| (b.arn.name().to_owned(), b)).collect();
+        load_balancers.into_iter().map(|stored| (stored.arn.name().to_owned(), stored)).collect();
     let target_groups = cloud.target_groups(Select::All).await?;
     for (target_group, failing) in
-        each(target_groups, |target_group| capture_target_group(cloud, target_group)).await?
+        read_each(target_groups, |target_group| capture_target_group(cloud, target_group)).await?
     {
         inventory.failing.extend(failing);
         inventory.target_groups.insert(target_group.arn.name().to_owned(), target_group);
@@ -55,17 +57,18 @@ pub async fn capture(cloud: &dyn AwsApi) -> Result<Inventory> {
         inventory.endpoint_services.insert(service.id, known.collect());
     }
     capture_tags(cloud, &mut inventory).await?;
-    capture_security(cloud, &mut inventory).await?;
+    capture_security_groups_and_interfaces(cloud, &mut inventory).await?;
     capture_network(cloud, &mut inventory).await?;
     Ok(inventory)
 }
 
-async fn each<T, U, F>(found: Vec<T>, read: impl FnMut(T) -> F) -> Result<Vec<U>>
+async fn read_each<T, U, F>(found: Vec<T>, read: impl FnMut(T) -> F) -> Result<Vec<U>>
 where
     F: Future<Output = Result<U>>,
 {
-    let reads = stream::iter(found).map(read).buffered(AT_ONCE);
-    let vanished = |read: &Result<U>| read.as_ref().is_err_and(|e| e.kind == ErrorKind::NotFound);
+    let reads = stream::iter(found).map(read).buffered(CONCURRENT_READS);
+    let vanished =
+        |read: &Result<U>| read.as_ref().is_err_and(|error| error.kind == ErrorKind::NotFound);
     reads.filter(|read| std::future::ready(!vanished(read))).try_collect().await
 }
 
@@ -89,13 +92,15 @@ async fn capture_load_balancer(
         tags: Tags::new(),
         listeners: BTreeMap::new(),
     };
-    // Of another type, lbctl only ever needs the name, tags and groups.
+    // For any other type of load balancer, lbctl needs only the name, tags and security groups.
     if stored.arn.kind() == Some(ArnKind::NetworkLoadBalancer) {
         let defaults = default_load_balancer_attributes(stored.scheme);
-        stored.attributes = beyond(&defaults, cloud.attributes(&stored.arn).await?);
+        stored.attributes = without_defaults(&defaults, cloud.attributes(&stored.arn).await?);
         stored.capacity = cloud.capacity(&stored.arn).await?;
         let listeners = cloud.listeners(&stored.arn).await?;
-        stored.listeners.extend(each(listeners, |found| capture_listener(cloud, found)).await?);
+        stored
+            .listeners
+            .extend(read_each(listeners, |found| capture_listener(cloud, found)).await?);
     }
     Ok(stored)
 }
@@ -111,15 +116,15 @@ async fn capture_listener(cloud: &dyn AwsApi, listener: Listener) -> Result<(u16
             None => BTreeSet::new(),
         },
         tls: settings.tls,
-        attributes: beyond(&default_listener_attributes(), cloud.attributes(&arn).await?),
+        attributes: without_defaults(&default_listener_attributes(), cloud.attributes(&arn).await?),
         tags: Tags::new(),
         arn,
     };
     Ok((port, stored))
 }
 
-/// The group, and those of its targets that fail. An estate has no clock, so a draining target
-/// counts as gone.
+/// Returns the target group, and those of its targets that fail their health checks. An inventory
+/// does not model time, so a draining target counts as gone.
 async fn capture_target_group(
     cloud: &dyn AwsApi,
     target_group: TargetGroup,
@@ -138,7 +143,7 @@ async fn capture_target_group(
         family: shape.family,
         targets: targets.into_keys().collect(),
         health,
-        attributes: beyond(&defaults, cloud.attributes(&arn).await?),
+        attributes: without_defaults(&defaults, cloud.attributes(&arn).await?),
         tags: Tags::new(),
         arn,
     };
@@ -149,7 +154,12 @@ async fn capture_tags(cloud: &dyn AwsApi, inventory: &mut Inventory) -> Result<(
     let mut slots: Vec<(&Arn, &mut Tags)> = Vec::new();
     for load_balancer in inventory.load_balancers.values_mut() {
         slots.push((&load_balancer.arn, &mut load_balancer.tags));
-        slots.extend(load_balancer.listeners.values_mut().map(|it| (&it.arn, &mut it.tags)));
+        slots.extend(
+            load_balancer
+                .listeners
+                .values_mut()
+                .map(|listener| (&listener.arn, &mut listener.tags)),
+        );
     }
     slots.extend(
         inventory
@@ -165,7 +175,10 @@ async fn capture_tags(cloud: &dyn AwsApi, inventory: &mut Inventory) -> Result<(
     Ok(())
 }
 
-async fn capture_security(cloud: &dyn AwsApi, inventory: &mut Inventory) -> Result<()> {
+async fn capture_security_groups_and_interfaces(
+    cloud: &dyn AwsApi,
+    inventory: &mut Inventory,
+) -> Result<()> {
     let security_groups = cloud.security_groups(SecurityGroupSelect::All).await?;
     let ids: Vec<_> =
         security_groups.iter().map(|security_group| security_group.id.clone()).collect();

@@ -15,13 +15,13 @@ impl Inventory {
         Self::parse(&snapshot_file::read(path)?, path)
     }
 
-    /// `path` is only for messages.
+    /// Parses and checks the text of a snapshot. `path` is used only in error messages.
     pub fn parse(text: &str, path: &Path) -> Result<Self, SnapshotError> {
         let mut inventory =
             snapshot_file::decode(text, path, VERSION, |inventory: &Self| inventory.version)?;
         inventory.complete();
-        let invalid = |flaw: Problem| {
-            SnapshotError::at(path, text, offset_of(text, &flaw.keys), flaw.message)
+        let invalid = |problem: Problem| {
+            SnapshotError::at(path, text, offset_of(text, &problem.keys), problem.message)
         };
         inventory.check().map_err(invalid)?;
         Ok(inventory)
@@ -35,31 +35,46 @@ impl Inventory {
         snapshot_file::save(self, path)
     }
 
-    /// Finds what no real account could hold.
+    /// Fails if the inventory holds something that no real account could hold.
     fn check(&self) -> Result<(), Problem> {
         expect(self.version == VERSION, &["version"], || format!("the version must be {VERSION}"))?;
         let vpcs = (self.subnets.iter().map(|(id, subnet)| ("subnets", &**id, &subnet.vpc)))
             .chain(self.interfaces.iter().map(|(id, eni)| ("interfaces", &**id, &eni.vpc)))
-            .chain(self.security_groups.iter().map(|(id, g)| ("security-groups", &**id, &g.vpc)))
-            .chain(self.load_balancers.iter().map(|(id, b)| ("load-balancers", &**id, &b.vpc)))
-            .chain(self.target_groups.iter().map(|(id, g)| ("target-groups", &**id, &g.vpc)));
+            .chain(
+                self.security_groups
+                    .iter()
+                    .map(|(id, stored)| ("security-groups", &**id, &stored.vpc)),
+            )
+            .chain(
+                self.load_balancers
+                    .iter()
+                    .map(|(id, stored)| ("load-balancers", &**id, &stored.vpc)),
+            )
+            .chain(
+                self.target_groups.iter().map(|(id, stored)| ("target-groups", &**id, &stored.vpc)),
+            );
         for (table, id, vpc) in vpcs {
-            listed(self.vpcs.contains_key(vpc), &[table, id, "vpc"], "vpcs", vpc)?;
+            expect_listed(self.vpcs.contains_key(vpc), &[table, id, "vpc"], "vpcs", vpc)?;
         }
         for (id, interface) in &self.interfaces {
             for security_group in &interface.security_groups {
                 let known = self.security_groups.contains_key(security_group);
-                listed(known, &["interfaces", id, "groups"], "security-groups", security_group)?;
+                expect_listed(
+                    known,
+                    &["interfaces", id, "groups"],
+                    "security-groups",
+                    security_group,
+                )?;
             }
         }
         for (id, names) in &self.endpoint_services {
             for name in names {
                 let known = self.load_balancers.contains_key(name);
-                listed(known, &["endpoint-services", id], "load-balancers", name)?;
+                expect_listed(known, &["endpoint-services", id], "load-balancers", name)?;
             }
         }
         for (name, target_group) in &self.target_groups {
-            named(
+            expect_arn_of(
                 &target_group.arn,
                 &[ArnKind::TargetGroup],
                 name,
@@ -78,26 +93,31 @@ impl Inventory {
     ) -> Result<(), Problem> {
         let at = |key| ["load-balancers", name, key];
         let kinds = [ArnKind::NetworkLoadBalancer, ArnKind::OtherLoadBalancer];
-        named(&load_balancer.arn, &kinds, name, &at("arn"))?;
+        expect_arn_of(&load_balancer.arn, &kinds, name, &at("arn"))?;
         for security_group in &load_balancer.security_groups {
             let known = self.security_groups.contains_key(security_group);
-            listed(known, &at("security-groups"), "security-groups", security_group)?;
+            expect_listed(known, &at("security-groups"), "security-groups", security_group)?;
         }
         for (zone_name, zone) in &load_balancer.zones {
             let keys = ["load-balancers", name, "zones", zone_name];
             let subnet = self.subnets.get(&zone.subnet);
-            listed(subnet.is_some(), &keys, "subnets", &zone.subnet)?;
+            expect_listed(subnet.is_some(), &keys, "subnets", &zone.subnet)?;
             expect(subnet.is_some_and(|subnet| subnet.zone == *zone_name), &keys, || {
                 format!("{} is not in the zone {zone_name}", zone.subnet)
             })?;
             if let Some(allocation) = &zone.allocation {
-                listed(self.addresses.contains_key(allocation), &keys, "addresses", allocation)?;
+                expect_listed(
+                    self.addresses.contains_key(allocation),
+                    &keys,
+                    "addresses",
+                    allocation,
+                )?;
             }
         }
         for (port, listener) in &load_balancer.listeners {
             let port = port.to_string();
             let at = |key| ["load-balancers", name, "listeners", &port, key];
-            named(&listener.arn, &[ArnKind::Listener], name, &at("arn"))?;
+            expect_arn_of(&listener.arn, &[ArnKind::Listener], name, &at("arn"))?;
             expect(
                 listener.tls.is_some() == (listener.protocol == Protocol::Tls),
                 &at("tls"),
@@ -105,14 +125,14 @@ impl Inventory {
             )?;
             for target_group in listener.forward.keys() {
                 let known = self.target_groups.contains_key(target_group);
-                listed(known, &at("forward"), "target-groups", target_group)?;
+                expect_listed(known, &at("forward"), "target-groups", target_group)?;
             }
         }
         Ok(())
     }
 }
 
-/// A mistake in a file, and the keys that lead to it.
+/// A mistake in a snapshot file, with the nested keys that lead to it.
 struct Problem {
     keys: Vec<String>,
     message: String,
@@ -125,18 +145,19 @@ fn expect(holds: bool, keys: &[&str], message: impl FnOnce() -> String) -> Resul
     Err(Problem { keys: keys.iter().map(|key| (*key).to_owned()).collect(), message: message() })
 }
 
-fn listed(known: bool, keys: &[&str], table: &str, id: &str) -> Result<(), Problem> {
+fn expect_listed(known: bool, keys: &[&str], table: &str, id: &str) -> Result<(), Problem> {
     expect(known, keys, || format!("{id} is not in the snapshot: add [{table}.{id}]"))
 }
 
-fn named(arn: &Arn, kinds: &[ArnKind], name: &str, keys: &[&str]) -> Result<(), Problem> {
+fn expect_arn_of(arn: &Arn, kinds: &[ArnKind], name: &str, keys: &[&str]) -> Result<(), Problem> {
     let fits = arn.kind().is_some_and(|kind| kinds.contains(&kind)) && arn.name() == name;
     expect(fits, keys, || {
         format!("{arn} is not of this kind of resource or lacks the name {name}: mend or omit it")
     })
 }
 
-/// Where the last of these nested keys stands, or else the deepest that the file has.
+/// Returns the byte offset of the last of these nested keys. If the file lacks that key, it returns
+/// the offset of the deepest one that the file has.
 fn offset_of(text: &str, keys: &[String]) -> usize {
     let Ok(root) = DeTable::parse(text) else { return 0 };
     let (mut table, mut offset) = (Some(root.get_ref()), 0);

@@ -1,7 +1,7 @@
-//! One account and region as plain data, in the shape of the snapshot file.
+//! Describes one account and region as plain data, in the shape of the snapshot file.
 //!
-//! Load balancers and target groups go by their names, which AWS keeps unique, and everything else
-//! by its id.
+//! Load balancers and target groups are keyed by their names, which AWS keeps unique. Every other
+//! resource is keyed by its id.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -25,13 +25,14 @@ use crate::{
 
 pub(super) const VERSION: u32 = 1;
 
+/// The resources of one AWS account and region, as a snapshot file holds them.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Inventory {
     pub version: u32,
     pub account: String,
     pub region: String,
-    /// Hosts, or `host:port` targets, that fail their health checks.
+    /// These hosts, or `host:port` targets, fail their health checks.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub failing: BTreeSet<String>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -42,13 +43,13 @@ pub struct Inventory {
     pub addresses: BTreeMap<AllocationId, StoredAddress>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub security_groups: BTreeMap<SecurityGroupId, StoredSecurityGroup>,
-    /// An instance exists if it has an interface.
+    /// An instance exists if it has a network interface here.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub interfaces: BTreeMap<String, StoredInterface>,
-    /// The names of the load balancers behind each endpoint service.
+    /// This gives the names of the load balancers behind each endpoint service.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub endpoint_services: BTreeMap<String, BTreeSet<String>>,
-    /// How many rules each prefix list counts as.
+    /// This gives the number of rules that each prefix list counts as.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub prefix_lists: BTreeMap<String, u32>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -57,12 +58,14 @@ pub struct Inventory {
     pub target_groups: BTreeMap<String, StoredTargetGroup>,
 }
 
+/// A VPC in a snapshot.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct StoredVpc {
     pub cidrs: Vec<IpNet>,
 }
 
+/// A subnet in a snapshot.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct StoredSubnet {
@@ -72,15 +75,16 @@ pub struct StoredSubnet {
     pub zone_kind: ZoneKind,
     pub cidr: Option<Ipv4Net>,
     pub ipv6_cidr: Option<Ipv6Net>,
-    /// Whether it has a route to an internet gateway.
+    /// This is true if the subnet has a route to an internet gateway.
     #[serde(default, skip_serializing_if = "Not::not")]
     pub public: bool,
-    #[serde(default = "empty_subnet")]
+    #[serde(default = "free_in_empty_subnet")]
     pub free_addresses: u32,
     #[serde(default, skip_serializing_if = "Tags::is_empty")]
     pub tags: Tags,
 }
 
+/// An Elastic IP in a snapshot.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct StoredAddress {
@@ -88,6 +92,7 @@ pub struct StoredAddress {
     pub held_by: Option<String>,
 }
 
+/// A security group in a snapshot, with its rules.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct StoredSecurityGroup {
@@ -103,6 +108,7 @@ pub struct StoredSecurityGroup {
     pub egress: Rules,
 }
 
+/// A network interface in a snapshot.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct StoredInterface {
@@ -118,10 +124,11 @@ pub struct StoredInterface {
     pub security_groups: BTreeSet<SecurityGroupId>,
 }
 
+/// A load balancer in a snapshot, with its listeners.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct StoredLoadBalancer {
-    #[serde(default = "unnamed")]
+    #[serde(default = "no_arn")]
     pub arn: Arn,
     #[serde(default)]
     pub dns_name: String,
@@ -139,7 +146,8 @@ pub struct StoredLoadBalancer {
     #[serde(default, skip_serializing_if = "is_default")]
     pub capacity: u32,
     pub zones: BTreeMap<String, Zone>,
-    /// Only those that differ from AWS's defaults, as for listeners and target groups.
+    /// This holds only the attributes that differ from AWS's defaults. The same is true for
+    /// listeners and target groups.
     #[serde(default, skip_serializing_if = "Attributes::is_empty")]
     pub attributes: Attributes,
     #[serde(default, skip_serializing_if = "Tags::is_empty")]
@@ -148,18 +156,19 @@ pub struct StoredLoadBalancer {
     pub listeners: BTreeMap<u16, StoredListener>,
 }
 
+/// A listener in a snapshot.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct StoredListener {
-    #[serde(default = "unnamed")]
+    #[serde(default = "no_arn")]
     pub arn: Arn,
     pub protocol: Protocol,
-    /// The names of target groups, and their weights.
+    /// This maps the name of each target group to its weight.
     pub forward: BTreeMap<String, u16>,
     #[serde(default, skip_serializing_if = "Not::not")]
     pub sticky: bool,
     pub tls: Option<Tls>,
-    /// The SNI list.
+    /// This is the listener's SNI certificate list.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub certificates: BTreeSet<Arn>,
     #[serde(default, skip_serializing_if = "Attributes::is_empty")]
@@ -168,10 +177,11 @@ pub struct StoredListener {
     pub tags: Tags,
 }
 
+/// A target group in a snapshot, with its targets.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct StoredTargetGroup {
-    #[serde(default = "unnamed")]
+    #[serde(default = "no_arn")]
     pub arn: Arn,
     pub protocol: Protocol,
     pub port: u16,
@@ -215,30 +225,32 @@ impl Inventory {
         }
     }
 
+    /// Returns whether the inventory says that the target fails its health checks.
     pub fn is_failing(&self, target: &Target) -> bool {
         !self.failing.is_empty()
             && [target.host.to_string(), target.to_string()]
                 .iter()
-                .any(|t| self.failing.contains(t))
+                .any(|name| self.failing.contains(name))
     }
 
-    /// Works out what a file written by hand may leave out.
+    /// Fills in the ARNs, DNS names and addresses that a hand-written file may leave out.
     pub(super) fn complete(&mut self) {
         let prefix = self.arn_prefix();
-        let mint = |path: String| Arn::from(format!("{prefix}{path}/{}", digest(&path)));
-        for (name, target_group) in self.target_groups.iter_mut().filter(|(_, g)| g.arn.is_empty())
+        let arn_for = |path: String| Arn::from(format!("{prefix}{path}/{}", digest(&path)));
+        for (name, target_group) in
+            self.target_groups.iter_mut().filter(|(_, stored)| stored.arn.is_empty())
         {
-            target_group.arn = mint(format!("targetgroup/{name}"));
+            target_group.arn = arn_for(format!("targetgroup/{name}"));
         }
         for (name, load_balancer) in &mut self.load_balancers {
             if load_balancer.arn.is_empty() {
-                load_balancer.arn = mint(format!("loadbalancer/net/{name}"));
+                load_balancer.arn = arn_for(format!("loadbalancer/net/{name}"));
             }
             if load_balancer.dns_name.is_empty() {
                 load_balancer.dns_name = dns_name(&load_balancer.arn, &self.region);
             }
             for (port, listener) in
-                load_balancer.listeners.iter_mut().filter(|(_, l)| l.arn.is_empty())
+                load_balancer.listeners.iter_mut().filter(|(_, listener)| listener.arn.is_empty())
             {
                 listener.arn = listener_arn(&load_balancer.arn, &digest(&(name, port)));
             }
@@ -253,7 +265,7 @@ impl Inventory {
     }
 }
 
-/// Gives a zone its Elastic IP's address, and marks the address as held.
+/// Gives a zone the address of its Elastic IP, and records that the Elastic IP is in use.
 pub(super) fn associate(zone: &mut Zone, addresses: &mut BTreeMap<AllocationId, StoredAddress>) {
     if let Some(address) = zone.allocation.as_ref().and_then(|id| addresses.get_mut(id)) {
         zone.public_ip = Some(address.ip);
@@ -266,11 +278,12 @@ pub(super) fn dns_name(load_balancer: &Arn, region: &str) -> String {
     format!("{}-{id}.elb.{region}.amazonaws.com", load_balancer.name())
 }
 
+/// Returns the ARN of the load balancer's listener that has this id.
 pub(super) fn listener_arn(load_balancer: &Arn, id: &str) -> Arn {
     format!("{}/{id}", load_balancer.replacen(":loadbalancer/", ":listener/", 1)).into()
 }
 
-/// The egress of a new security group.
+/// Returns the egress rules of a new security group.
 pub(super) fn open_egress() -> Rules {
     let peer = Peer::Cidr(IpNet::default());
     Rules::from([(Rule { protocol: IpProtocol::All, from: -1, to: -1, peer }, String::new())])
@@ -301,12 +314,12 @@ fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
-/// What a /24 has free.
-fn empty_subnet() -> u32 {
+/// Returns the number of free addresses in an empty /24 subnet.
+fn free_in_empty_subnet() -> u32 {
     251
 }
 
-fn unnamed() -> Arn {
+fn no_arn() -> Arn {
     "".into()
 }
 

@@ -1,10 +1,10 @@
-//! Writes to listeners.
+//! Applies writes to the listeners of a snapshot.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     inventory::{StoredListener, StoredLoadBalancer, listener_arn},
-    refusal::{Answer, fitting, require, valid},
+    refusal::{Answer, require, require_compatible, require_valid},
     region::Region,
     tags::check_elb_tags,
 };
@@ -15,7 +15,8 @@ use crate::{
 };
 
 impl Region {
-    /// As in AWS, equal settings give back the listener that has the port, whoever made it.
+    /// Creates a listener. As in AWS, if one with the same port and settings exists, it is
+    /// returned, whoever made it.
     pub(super) fn create_listener(
         &mut self,
         load_balancer: &Arn,
@@ -24,16 +25,16 @@ impl Region {
         tags: &Tags,
     ) -> Answer<Arn> {
         let stored = self.load_balancer(load_balancer)?;
-        valid(port > 0, "A port must be specified")?;
+        require_valid(port > 0, "A port must be specified")?;
         check_elb_tags(tags, &Tags::new())?;
         self.check_settings(stored, settings)?;
-        if let Some(twin) = stored.listeners.get(&port) {
-            let same = self.settings(twin) == *settings;
+        if let Some(existing) = stored.listeners.get(&port) {
+            let same = self.settings(existing) == *settings;
             require(same, "DuplicateListener", "A listener already exists on this port")?;
-            return Ok(twin.arn.clone());
+            return Ok(existing.arn.clone());
         }
         require(stored.listeners.len() < 50, "TooManyListeners", "At most 50 listeners")?;
-        let arn = listener_arn(load_balancer, &self.mint(format!("{load_balancer}:{port}")));
+        let arn = listener_arn(load_balancer, &self.new_id(format!("{load_balancer}:{port}")));
         let listener = StoredListener {
             arn: arn.clone(),
             protocol: settings.protocol,
@@ -70,7 +71,7 @@ impl Region {
 
     pub(super) fn add_certificate(&mut self, arn: &Arn, certificate: &Arn) -> Answer {
         let listener = self.listener_mut(arn)?;
-        valid(listener.protocol == Protocol::Tls, "Only TLS listeners take certificates")?;
+        require_valid(listener.protocol == Protocol::Tls, "Only TLS listeners take certificates")?;
         listener.certificates.insert(certificate.clone());
         Ok(())
     }
@@ -88,18 +89,18 @@ impl Region {
         settings: &ListenerSettings,
     ) -> Answer {
         let ListenerSettings { protocol, forward, tls, .. } = settings;
-        fitting(
+        require_compatible(
             !protocol.is_quic() || load_balancer.security_groups.is_empty(),
             "QUIC needs a load balancer without security groups",
         )?;
         if *protocol == Protocol::Tls {
             let certified = tls.as_ref().is_some_and(|tls| tls.certificate.starts_with("arn:"));
-            valid(certified, "A TLS listener needs the ARN of one certificate")?;
+            require_valid(certified, "A TLS listener needs the ARN of one certificate")?;
         } else {
-            fitting(tls.is_none(), "Only TLS listeners take a certificate or a policy")?;
+            require_compatible(tls.is_none(), "Only TLS listeners take a certificate or a policy")?;
         }
-        valid(!forward.is_empty(), "A target group must be specified")?;
-        valid(forward.values().all(|weight| *weight <= 999), "A weight must be 0 to 999")?;
+        require_valid(!forward.is_empty(), "A target group must be specified")?;
+        require_valid(forward.values().all(|weight| *weight <= 999), "A weight must be 0 to 999")?;
         let code = "TooManyUniqueTargetGroupsPerLoadBalancer";
         require(forward.len() <= 5, code, "At most 5 target groups for each action")?;
         let mut kinds = BTreeSet::new();
@@ -107,7 +108,7 @@ impl Region {
             let target_group = self.target_group(arn)?;
             let message = "The listener and the target group have incompatible protocols";
             require(protocol.forwards_to(target_group.protocol), "IncompatibleProtocols", message)?;
-            fitting(
+            require_compatible(
                 target_group.vpc == load_balancer.vpc,
                 "The target group is in a different VPC",
             )?;
@@ -115,8 +116,11 @@ impl Region {
                 load_balancer.address_type == AddressType::Dualstack,
                 target_group.family == Family::Ipv6,
             );
-            fitting(dualstack || !ipv6, "An IPv6 target group needs a dualstack load balancer")?;
-            fitting(
+            require_compatible(
+                dualstack || !ipv6,
+                "An IPv6 target group needs a dualstack load balancer",
+            )?;
+            require_compatible(
                 !(dualstack && protocol.carries_udp()) || (ipv6 && load_balancer.source_nat),
                 "UDP on a dualstack load balancer needs an IPv6 target group and source NAT",
             )?;
@@ -130,13 +134,14 @@ impl Region {
                 (*protocol == Protocol::Tls).then_some(target_group.protocol),
             ));
         }
-        fitting(
+        require_compatible(
             kinds.len() == 1,
             "Weighted target groups need one IP type, and on TLS one protocol",
         )
     }
 }
 
+/// Returns the weight of each target group that a listener forwards to, keyed by name.
 pub(super) fn forward_by_name(settings: &ListenerSettings) -> BTreeMap<String, u16> {
     settings
         .forward

@@ -1,5 +1,7 @@
-//! A recorded estate in AWS's place. It refuses what AWS refuses, but keeps no clock: what it
-//! creates is ready at once, and what it deletes is gone at once.
+//! Serves a recorded inventory in place of AWS.
+//!
+//! A snapshot refuses what AWS refuses, but it does not model time. A resource that it creates is
+//! ready at once, and one that it deletes is gone at once.
 
 mod attributes;
 mod capture;
@@ -40,6 +42,7 @@ use crate::{
     model::Tags,
 };
 
+/// An [`AwsApi`] that works on an inventory in memory, and makes no call to AWS.
 #[derive(Debug)]
 pub struct Snapshot {
     region: Mutex<Region>,
@@ -47,7 +50,8 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    /// Writes change only the copy in memory, unless [`Self::saving_to`] names a file.
+    /// Returns a snapshot of the inventory. Writes change only the copy in memory, unless
+    /// [`Self::saving_to`] names a file.
     pub fn new(inventory: Inventory) -> Self {
         Self { region: Mutex::new(Region::new(inventory)), file: None }
     }
@@ -56,7 +60,8 @@ impl Snapshot {
         Inventory::load(path).map(Self::new)
     }
 
-    /// Saves the estate after each write. A write that cannot be saved fails and changes nothing.
+    /// Makes the snapshot save its inventory to the file after each write. A write that cannot be
+    /// saved fails and changes nothing.
     pub fn saving_to(self, file: PathBuf) -> Self {
         Self { file: Some(file), ..self }
     }
@@ -71,7 +76,7 @@ impl Snapshot {
         look(&self.region().inventory)
     }
 
-    /// Changes what no write can.
+    /// Edits the inventory directly, for changes that no write can make.
     #[cfg(test)]
     pub fn edit(&self, change: impl FnOnce(&mut Inventory)) {
         let mut region = self.region();
@@ -121,7 +126,9 @@ impl AwsApi for Snapshot {
     }
 
     async fn attributes(&self, of: &Arn) -> Result<Attributes> {
-        self.describe(&format!("{}Attributes", noun(of)), |region| region.attributes(of))
+        self.describe(&format!("{}Attributes", resource_type_name(of)), |region| {
+            region.attributes(of)
+        })
     }
 
     async fn capacity(&self, load_balancer: &Arn) -> Result<u32> {
@@ -189,16 +196,16 @@ impl AwsApi for Snapshot {
     }
 }
 
-/// What the names of actions call the resource.
-fn noun(arn: &Arn) -> &'static str {
+/// Returns the word that the names of AWS's actions use for this kind of resource.
+fn resource_type_name(arn: &Arn) -> &'static str {
     match arn.kind() {
         Some(ArnKind::Listener) => "Listener",
         Some(ArnKind::TargetGroup) => "TargetGroup",
-        _ => "LoadBalancer",
+        Some(ArnKind::NetworkLoadBalancer | ArnKind::OtherLoadBalancer) | None => "LoadBalancer",
     }
 }
 
-/// The action that AWS would have been asked for, as a policy spells it.
+/// Returns the AWS action that the write stands for, as an IAM policy spells it.
 fn action(write: &Write) -> String {
     let elb = |name: &str| format!("elasticloadbalancing:{name}");
     let ec2 = |name: &str| format!("ec2:{name}");
@@ -216,8 +223,10 @@ fn action(write: &Write) -> String {
         Write::SetHealthCheck { .. } => elb("ModifyTargetGroup"),
         Write::Register { .. } => elb("RegisterTargets"),
         Write::Deregister { .. } => elb("DeregisterTargets"),
-        Write::SetAttributes { of, .. } => elb(&format!("Modify{}Attributes", noun(of))),
-        Write::Delete(arn) => elb(&format!("Delete{}", noun(arn))),
+        Write::SetAttributes { of, .. } => {
+            elb(&format!("Modify{}Attributes", resource_type_name(of)))
+        }
+        Write::Delete(arn) => elb(&format!("Delete{}", resource_type_name(arn))),
         Write::AddTags { to: Taggable::Elb(_), .. } => elb("AddTags"),
         Write::AddTags { .. } => ec2("CreateTags"),
         Write::RemoveTags { from: Taggable::Elb(_), .. } => elb("RemoveTags"),

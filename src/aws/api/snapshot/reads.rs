@@ -1,4 +1,4 @@
-//! What the Describe calls answer.
+//! Answers the Describe calls from an inventory.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -34,6 +34,7 @@ impl StoredLoadBalancer {
 }
 
 impl Region {
+    /// Returns the ARNs of the load balancers whose tags match the filter.
     pub(super) fn nominate(&self, filter: &TagFilter) -> Vec<Arn> {
         let names = self.search().load_balancers.candidates(filter).into_iter();
         let tagged = names.filter_map(|name| self.inventory.load_balancers.get(name));
@@ -42,7 +43,7 @@ impl Region {
 
     pub(super) fn load_balancers(&self, select: Select<'_>) -> Vec<LoadBalancer> {
         let found =
-            pick(&self.inventory.load_balancers, select, |load_balancer| &load_balancer.arn);
+            selected(&self.inventory.load_balancers, select, |load_balancer| &load_balancer.arn);
         found.into_values().map(StoredLoadBalancer::describe).collect()
     }
 
@@ -69,7 +70,8 @@ impl Region {
     }
 
     pub(super) fn target_groups(&self, select: Select<'_>) -> Vec<TargetGroup> {
-        let found = pick(&self.inventory.target_groups, select, |target_group| &target_group.arn);
+        let found =
+            selected(&self.inventory.target_groups, select, |target_group| &target_group.arn);
         let target_groups = found.into_iter().map(|(name, target_group)| TargetGroup {
             arn: target_group.arn.clone(),
             load_balancer: self.index.attached.get(name).cloned(),
@@ -107,7 +109,8 @@ impl Region {
                         .get(&name.to_lowercase())
                         .into_iter()
                         .flatten();
-                    ids.filter_map(|id| all.get_key_value(id)).filter(|(_, g)| g.name == *name)
+                    ids.filter_map(|id| all.get_key_value(id))
+                        .filter(|(_, stored)| stored.name == *name)
                 });
                 named.collect()
             }
@@ -149,8 +152,9 @@ impl Region {
                 .collect(),
             InterfaceSelect::InSecurityGroups(ids) => {
                 let ids: BTreeSet<_> = ids.iter().collect();
-                let members =
-                    all.iter().filter(|(_, i)| i.security_groups.iter().any(|g| ids.contains(g)));
+                let members = all.iter().filter(|(_, interface)| {
+                    interface.security_groups.iter().any(|id| ids.contains(id))
+                });
                 members.map(|(id, _)| id).collect()
             }
         };
@@ -205,13 +209,14 @@ impl Region {
     }
 }
 
-/// The selected resources of a table that goes by name.
-fn pick<'a, T>(
+/// Returns the selected resources of a table that is keyed by name.
+fn selected<'a, T>(
     table: &'a BTreeMap<String, T>,
     select: Select<'_>,
     arn_of: impl Fn(&T) -> &Arn,
 ) -> BTreeMap<&'a String, &'a T> {
-    let by_arn = |arn: &Arn| table.get_key_value(arn.name()).filter(|(_, it)| arn_of(it) == arn);
+    let by_arn =
+        |arn: &Arn| table.get_key_value(arn.name()).filter(|(_, stored)| arn_of(stored) == arn);
     match select {
         Select::All => table.iter().collect(),
         Select::Arns(arns) => arns.iter().filter_map(by_arn).collect(),

@@ -1,4 +1,4 @@
-//! An estate with the indexes that keep reads quick, and the look-ups that all calls share.
+//! Indexes an inventory, dispatches writes to it, and provides the look-ups that all calls share.
 
 use std::{
     cell::OnceCell,
@@ -21,19 +21,21 @@ use crate::{
     model::digest,
 };
 
+/// An inventory that answers reads and takes writes as an AWS region would.
 #[derive(Debug, Clone)]
 pub(super) struct Region {
     pub inventory: Inventory,
     pub index: Index,
-    /// How often each name has been given an id.
-    minted: BTreeMap<String, u32>,
+    /// This counts how often each name has been given an id.
+    ids_issued: BTreeMap<String, u32>,
 }
 
+/// The look-up tables that keep reads of an inventory quick.
 #[derive(Debug, Clone, Default)]
 pub(super) struct Index {
-    /// The load balancer that uses each target group, by the group's name.
+    /// This maps the name of a target group to the load balancer that uses it.
     pub attached: BTreeMap<String, Arn>,
-    /// By the name in lower case, since EC2 counts names that differ only in case as one.
+    /// The keys are in lower case, since EC2 counts names that differ only in case as one.
     pub security_groups_by_name: BTreeMap<String, BTreeSet<SecurityGroupId>>,
     pub interfaces_by_instance: BTreeMap<InstanceId, Vec<String>>,
     pub interfaces_by_address: BTreeMap<IpAddr, Vec<String>>,
@@ -66,14 +68,15 @@ impl Index {
 
 impl Region {
     pub fn new(inventory: Inventory) -> Self {
-        Self { index: Index::of(&inventory), minted: BTreeMap::new(), inventory }
+        Self { index: Index::of(&inventory), ids_issued: BTreeMap::new(), inventory }
     }
 
+    /// Returns the index for filters, and builds it if a write has discarded it.
     pub fn search(&self) -> &Search {
         self.index.search.get_or_init(|| Search::of(&self.inventory))
     }
 
-    /// Makes a write whole, or refuses it and changes nothing.
+    /// Applies a write in full, or refuses it and changes nothing.
     pub fn write(&mut self, write: &Write) -> Answer<Written> {
         self.index.search.take();
         match write {
@@ -91,7 +94,9 @@ impl Region {
                 return self.create_target_group(name, shape, health, tags).map(Written::Arn);
             }
             Write::CreateSecurityGroup { name, description, vpc, tags } => {
-                return self.create_group(name, description, vpc, tags).map(Written::SecurityGroup);
+                return self
+                    .create_security_group(name, description, vpc, tags)
+                    .map(Written::SecurityGroup);
             }
             Write::SetSubnets { load_balancer, zones, source_nat } => {
                 self.set_subnets(load_balancer, zones, *source_nat)?;
@@ -125,7 +130,9 @@ impl Region {
             Write::Delete(arn) => match arn.kind() {
                 Some(ArnKind::Listener) => self.delete_listener(arn)?,
                 Some(ArnKind::TargetGroup) => self.delete_target_group(arn)?,
-                Some(_) => self.delete_load_balancer(arn)?,
+                Some(ArnKind::NetworkLoadBalancer | ArnKind::OtherLoadBalancer) => {
+                    self.delete_load_balancer(arn)?
+                }
                 None => return Err(Refusal::absent(arn)),
             },
             Write::AddTags { to, tags } => self.add_tags(to, tags)?,
@@ -142,16 +149,16 @@ impl Region {
         Ok(Written::Nothing)
     }
 
-    /// An id that depends on the name, and not on the order of concurrent writes. A resource that
-    /// is made again gets a new one.
-    pub fn mint(&mut self, name: String) -> String {
-        let times = self.minted.entry(name.clone()).or_default();
+    /// Returns a new id that depends on the name, and not on the order of concurrent writes. A
+    /// resource that is created again gets a different id.
+    pub fn new_id(&mut self, name: String) -> String {
+        let times = self.ids_issued.entry(name.clone()).or_default();
         *times += 1;
         digest(&(name, times))
     }
 
-    pub fn mint_arn(&mut self, path: &str) -> Arn {
-        let id = self.mint(path.to_owned());
+    pub fn new_arn(&mut self, path: &str) -> Arn {
+        let id = self.new_id(path.to_owned());
         format!("{}{path}/{id}", self.inventory.arn_prefix()).into()
     }
 
@@ -200,7 +207,7 @@ impl Region {
         self.inventory.security_groups.get_mut(id).ok_or_else(|| absent_security_group(id))
     }
 
-    /// Changes a load balancer's listeners, and keeps `attached` true.
+    /// Changes a load balancer's listeners, and keeps [`Index::attached`] up to date.
     pub fn change_listeners(
         &mut self,
         load_balancer: &Arn,

@@ -1,4 +1,5 @@
-//! Answers filters without a pass over the estate for each, since a plan has some for each Service.
+//! Indexes an inventory for filters. A plan has several filters for each Service, so a pass over
+//! the inventory for each filter would be too slow.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -8,13 +9,13 @@ use crate::{
     model::Tags,
 };
 
-/// It holds until the next write.
+/// An index of resources by their tags and rules. It is valid until the next write.
 #[derive(Debug, Clone)]
 pub(super) struct Search {
-    /// The load balancers' names.
+    /// This indexes the names of the load balancers.
     pub load_balancers: ByTag<String>,
     pub security_groups: ByTag<SecurityGroupId>,
-    /// The groups with a rule that names this one.
+    /// This maps a security group to the security groups that have a rule that names it.
     pub naming: HashMap<SecurityGroupId, Vec<SecurityGroupId>>,
 }
 
@@ -28,18 +29,18 @@ impl Search {
         }
         Self {
             load_balancers: ByTag::of(
-                inventory.load_balancers.iter().map(|(name, it)| (name, &it.tags)),
+                inventory.load_balancers.iter().map(|(name, stored)| (name, &stored.tags)),
             ),
             security_groups: ByTag::of(
-                inventory.security_groups.iter().map(|(id, it)| (id, &it.tags)),
+                inventory.security_groups.iter().map(|(id, stored)| (id, &stored.tags)),
             ),
             naming,
         }
     }
 }
 
-/// Resources by the key of a tag, then by its value. Like the Tagging API, it is blind to what has
-/// no tags.
+/// An index of resources by the key of a tag, and then by its value. Like the Tagging API, it omits
+/// resources that have no tags.
 #[derive(Debug, Clone)]
 pub(super) struct ByTag<T>(HashMap<String, HashMap<String, BTreeSet<T>>>);
 
@@ -58,16 +59,17 @@ impl<T: Ord + Clone> ByTag<T> {
         Self(index)
     }
 
-    /// All that match the filter, and perhaps more: those that match the rarest of its keys.
+    /// Returns the resources that match the rarest of the filter's keys. They include every
+    /// resource that matches the whole filter.
     pub fn candidates(&self, filter: &TagFilter) -> BTreeSet<&T> {
         let matching = |(key, values): (&String, &BTreeSet<String>)| -> Vec<&BTreeSet<T>> {
             match self.0.get(key) {
                 None => Vec::new(),
                 Some(by_value) if values.is_empty() => by_value.values().collect(),
-                Some(by_value) => values.iter().filter_map(|it| by_value.get(it)).collect(),
+                Some(by_value) => values.iter().filter_map(|value| by_value.get(value)).collect(),
             }
         };
-        let size = |sets: &Vec<&BTreeSet<T>>| sets.iter().map(|it| it.len()).sum::<usize>();
+        let size = |sets: &Vec<&BTreeSet<T>>| sets.iter().map(|set| set.len()).sum::<usize>();
         let all = || self.0.values().flat_map(HashMap::values).collect();
         let rarest = filter.iter().map(matching).min_by_key(size).unwrap_or_else(all);
         rarest.into_iter().flatten().collect()

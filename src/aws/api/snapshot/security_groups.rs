@@ -1,4 +1,4 @@
-//! Writes to security groups.
+//! Applies writes to the security groups of a snapshot.
 
 use ipnet::IpNet;
 
@@ -13,11 +13,11 @@ use crate::{
     model::Tags,
 };
 
-/// Inbound rules for each group and IP family.
+/// A security group can have this many inbound rules for each IP family.
 const RULE_QUOTA: u32 = 60;
 
 impl Region {
-    pub(super) fn create_group(
+    pub(super) fn create_security_group(
         &mut self,
         name: &str,
         description: &str,
@@ -34,22 +34,22 @@ impl Region {
         let known = self.inventory.vpcs.contains_key(vpc);
         require(known, "InvalidVpcID.NotFound", &format!("The VPC '{vpc}' does not exist"))?;
         check_tags(tags, &Tags::new())?;
-        let mut namesakes =
+        let mut same_name =
             self.index.security_groups_by_name.get(&name.to_lowercase()).into_iter().flatten();
         require(
-            !namesakes.any(|id| {
+            !same_name.any(|id| {
                 self.security_group(id).is_ok_and(|security_group| security_group.vpc == *vpc)
             }),
             "InvalidGroup.Duplicate",
             &format!("The security group '{name}' already exists for VPC '{vpc}'"),
         )?;
-        let id = SecurityGroupId::from(format!("sg-0{}", self.mint(format!("{vpc}/{name}"))));
+        let id = SecurityGroupId::from(format!("sg-0{}", self.new_id(format!("{vpc}/{name}"))));
         let mut egress = open_egress();
         if self
             .inventory
             .vpcs
             .get(vpc)
-            .is_some_and(|it| it.cidrs.iter().any(|it| matches!(it, IpNet::V6(_))))
+            .is_some_and(|stored| stored.cidrs.iter().any(|cidr| matches!(cidr, IpNet::V6(_))))
         {
             let [_, peer] = Peer::anyone();
             egress
@@ -73,15 +73,15 @@ impl Region {
     }
 
     pub(super) fn authorize(&mut self, id: &SecurityGroupId, rules: &Rules) -> Answer {
-        let held = &self.security_group(id)?.ingress;
+        let current = &self.security_group(id)?.ingress;
         for (rule, description) in rules {
             rule.peer.security_group().map(|peer| self.security_group(peer)).transpose()?;
             check_text(description)?;
             let message = format!("The rule '{rule}' already exists");
-            require(!held.contains_key(rule), "InvalidPermission.Duplicate", &message)?;
+            require(!current.contains_key(rule), "InvalidPermission.Duplicate", &message)?;
         }
         for ipv6 in [false, true] {
-            let all = held.keys().chain(rules.keys());
+            let all = current.keys().chain(rules.keys());
             require(
                 all.fold(0, |sum, rule| self.weight(rule, ipv6).saturating_add(sum)) <= RULE_QUOTA,
                 "RulesPerSecurityGroupLimitExceeded",
@@ -92,6 +92,7 @@ impl Region {
         Ok(())
     }
 
+    /// Changes the descriptions of existing ingress rules.
     pub(super) fn redescribe(&mut self, id: &SecurityGroupId, rules: &Rules) -> Answer {
         rules.values().try_for_each(|description| check_text(description))?;
         self.ingress_holding(id, rules)?.extend(rules.clone());
@@ -107,7 +108,7 @@ impl Region {
         let name = self.security_group(id)?.name.to_lowercase();
         let inventory = &self.inventory;
         let mut others = inventory.security_groups.iter().filter(|(other, _)| *other != id);
-        let held = others.any(|(_, other)| other.peers().any(|peer| peer == id))
+        let in_use = others.any(|(_, other)| other.peers().any(|peer| peer == id))
             || inventory
                 .interfaces
                 .values()
@@ -116,7 +117,7 @@ impl Region {
                 .load_balancers
                 .values()
                 .any(|load_balancer| load_balancer.security_groups.contains(id));
-        require(!held, "DependencyViolation", &format!("resource {id} has a dependent object"))?;
+        require(!in_use, "DependencyViolation", &format!("resource {id} has a dependent object"))?;
         self.inventory.security_groups.remove(id);
         self.index.security_groups_by_name.entry(name).or_default().remove(id);
         Ok(())
@@ -124,16 +125,16 @@ impl Region {
 
     fn ingress_holding(&mut self, id: &SecurityGroupId, rules: &Rules) -> Answer<&mut Rules> {
         let ingress = &mut self.security_group_mut(id)?.ingress;
-        let held = rules.keys().all(|rule| ingress.contains_key(rule));
+        let all_exist = rules.keys().all(|rule| ingress.contains_key(rule));
         require(
-            held,
+            all_exist,
             "InvalidPermission.NotFound",
             "The rule does not exist in this security group",
         )?;
         Ok(ingress)
     }
 
-    /// What a rule counts as toward one IP family's quota.
+    /// Returns how many rules this rule counts as toward one IP family's quota.
     fn weight(&self, rule: &Rule, ipv6: bool) -> u32 {
         match &rule.peer {
             Peer::Cidr(cidr) => u32::from(matches!(cidr, IpNet::V6(_)) == ipv6),
@@ -146,7 +147,7 @@ impl Region {
 }
 
 impl StoredSecurityGroup {
-    /// The groups that its rules name.
+    /// Returns the security groups that this security group's rules name.
     pub(super) fn peers(&self) -> impl Iterator<Item = &SecurityGroupId> {
         self.ingress.keys().chain(self.egress.keys()).filter_map(|rule| rule.peer.security_group())
     }

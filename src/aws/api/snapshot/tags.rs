@@ -1,9 +1,9 @@
-//! Tags, on load balancing's resources and on security groups.
+//! Reads and writes the tags of Elastic Load Balancing resources and of security groups.
 
 use std::collections::BTreeSet;
 
 use super::{
-    refusal::{Answer, fitting, require, valid},
+    refusal::{Answer, require, require_compatible, require_valid},
     region::Region,
 };
 use crate::{
@@ -19,22 +19,24 @@ impl Region {
         Ok(match of.kind() {
             Some(ArnKind::Listener) => &self.listener(of)?.1.tags,
             Some(ArnKind::TargetGroup) => &self.target_group(of)?.tags,
-            _ => &self.load_balancer(of)?.tags,
+            Some(ArnKind::NetworkLoadBalancer | ArnKind::OtherLoadBalancer) | None => {
+                &self.load_balancer(of)?.tags
+            }
         })
     }
 
     pub(super) fn add_tags(&mut self, to: &Taggable, tags: &Tags) -> Answer {
-        let held = self.tags_mut(to)?;
+        let current = self.tags_mut(to)?;
         match to {
-            Taggable::Elb(_) => check_elb_tags(tags, held)?,
-            Taggable::SecurityGroup(_) => check_tags(tags, held)?,
+            Taggable::Elb(_) => check_elb_tags(tags, current)?,
+            Taggable::SecurityGroup(_) => check_tags(tags, current)?,
         }
-        held.extend(tags.clone());
+        current.extend(tags.clone());
         Ok(())
     }
 
     pub(super) fn remove_tags(&mut self, from: &Taggable, keys: &BTreeSet<String>) -> Answer {
-        fitting(!keys.iter().any(|key| is_aws(key)), "aws: tags are reserved")?;
+        require_compatible(!keys.iter().any(|key| is_aws(key)), "aws: tags are reserved")?;
         self.tags_mut(from)?.retain(|key, _| !keys.contains(key));
         Ok(())
     }
@@ -45,30 +47,32 @@ impl Region {
             Taggable::Elb(arn) => match arn.kind() {
                 Some(ArnKind::Listener) => &mut self.listener_mut(arn)?.tags,
                 Some(ArnKind::TargetGroup) => &mut self.target_group_mut(arn)?.tags,
-                _ => &mut self.load_balancer_mut(arn)?.tags,
+                Some(ArnKind::NetworkLoadBalancer | ArnKind::OtherLoadBalancer) | None => {
+                    &mut self.load_balancer_mut(arn)?.tags
+                }
             },
         })
     }
 }
 
-pub(super) fn check_tags(new: &Tags, held: &Tags) -> Answer {
+pub(super) fn check_tags(new: &Tags, current: &Tags) -> Answer {
     for (key, value) in new {
         let fits = (1..=128).contains(&key.chars().count()) && value.chars().count() <= 256;
-        valid(fits, &format!("Tag '{key}' is empty or too long"))?;
-        fitting(!is_aws(key), "aws: tags are reserved")?;
+        require_valid(fits, &format!("Tag '{key}' is empty or too long"))?;
+        require_compatible(!is_aws(key), "aws: tags are reserved")?;
     }
-    let kept = held.keys().filter(|key| !is_aws(key) && !new.contains_key(*key));
+    let kept = current.keys().filter(|key| !is_aws(key) && !new.contains_key(*key));
     require(kept.count() + new.len() <= 50, "TooManyTags", "At most 50 tags")
 }
 
-/// Elastic Load Balancing allows fewer characters than EC2 does.
-pub(super) fn check_elb_tags(new: &Tags, held: &Tags) -> Answer {
+/// Checks tags for Elastic Load Balancing, which allows fewer characters than EC2 does.
+pub(super) fn check_elb_tags(new: &Tags, current: &Tags) -> Answer {
     for (key, value) in new {
         let allowed = |c: char| c.is_alphanumeric() || "_ .:/=+-@".contains(c);
         let message = format!("Tag '{key}' has a forbidden character");
-        valid(key.chars().chain(value.chars()).all(allowed), &message)?;
+        require_valid(key.chars().chain(value.chars()).all(allowed), &message)?;
     }
-    check_tags(new, held)
+    check_tags(new, current)
 }
 
 pub(super) fn matches(filter: &TagFilter, tags: &Tags) -> bool {

@@ -1,10 +1,10 @@
-//! Writes to target groups.
+//! Applies writes to the target groups of a snapshot.
 
 use std::collections::BTreeSet;
 
 use super::{
     inventory::StoredTargetGroup,
-    refusal::{Answer, fitting, require, valid, valid_name},
+    refusal::{Answer, require, require_compatible, require_valid, require_valid_name},
     region::Region,
     tags::check_elb_tags,
 };
@@ -18,7 +18,8 @@ use crate::{
 };
 
 impl Region {
-    /// As in AWS, equal settings give back the group that has the name, whoever made it.
+    /// Creates a target group. As in AWS, if one with the same name and settings exists, it is
+    /// returned, whoever made it.
     pub(super) fn create_target_group(
         &mut self,
         name: &str,
@@ -26,18 +27,18 @@ impl Region {
         health: &HealthCheck,
         tags: &Tags,
     ) -> Answer<Arn> {
-        valid_name(name)?;
-        valid(shape.port > 0, "A port must be specified")?;
-        valid(self.inventory.vpcs.contains_key(&shape.vpc), "The VPC ID is not found")?;
+        require_valid_name(name)?;
+        require_valid(shape.port > 0, "A port must be specified")?;
+        require_valid(self.inventory.vpcs.contains_key(&shape.vpc), "The VPC ID is not found")?;
         check_elb_tags(tags, &Tags::new())?;
-        let health = checked(health, None)?;
-        if let Some(twin) = self.inventory.target_groups.get(name) {
+        let health = validated_health_check(health, None)?;
+        if let Some(existing) = self.inventory.target_groups.get(name) {
             let message = format!("'{name}' exists, but with different settings");
-            let same = twin.shape() == *shape && twin.health == health;
+            let same = existing.shape() == *shape && existing.health == health;
             require(same, "DuplicateTargetGroupName", &message)?;
-            return Ok(twin.arn.clone());
+            return Ok(existing.arn.clone());
         }
-        let arn = self.mint_arn(&format!("targetgroup/{name}"));
+        let arn = self.new_arn(&format!("targetgroup/{name}"));
         let target_group = StoredTargetGroup {
             arn: arn.clone(),
             protocol: shape.protocol,
@@ -56,7 +57,7 @@ impl Region {
 
     pub(super) fn set_health_check(&mut self, arn: &Arn, health: &HealthCheck) -> Answer {
         let target_group = self.target_group_mut(arn)?;
-        target_group.health = checked(health, Some(&target_group.health))?;
+        target_group.health = validated_health_check(health, Some(&target_group.health))?;
         Ok(())
     }
 
@@ -103,14 +104,21 @@ impl Region {
         match (target_group.target_type, host) {
             (TargetType::Ip, Host::Ip(address)) => {
                 let family = Family::of(*address);
-                valid(family == target_group.family, "The address is of the wrong IP version")?;
-                let mut cidrs =
-                    self.inventory.vpcs.get(&target_group.vpc).into_iter().flat_map(|v| &v.cidrs);
+                require_valid(
+                    family == target_group.family,
+                    "The address is of the wrong IP version",
+                )?;
+                let mut cidrs = self
+                    .inventory
+                    .vpcs
+                    .get(&target_group.vpc)
+                    .into_iter()
+                    .flat_map(|vpc| &vpc.cidrs);
                 let inside = address.is_ipv6() || cidrs.any(|cidr| cidr.contains(address));
                 let message = "An Availability Zone is required for an address outside the VPC";
-                valid(inside || registration.outside_vpc, message)
+                require_valid(inside || registration.outside_vpc, message)
             }
-            (TargetType::Ip, _) => valid(false, &format!("'{host}' is not an IP address")),
+            (TargetType::Ip, _) => require_valid(false, &format!("'{host}' is not an IP address")),
             (TargetType::Instance, Host::Instance(id))
                 if self.index.interfaces_by_instance.contains_key(id) =>
             {
@@ -121,8 +129,12 @@ impl Region {
     }
 }
 
-/// The check as AWS stores it: an HTTP check that omits its path or codes keeps those that it had.
-fn checked(asked: &HealthCheck, held: Option<&HealthCheck>) -> Answer<HealthCheck> {
+/// Validates a health check, and returns it as AWS stores it. An HTTP health check that omits its
+/// path or success codes keeps those that it had.
+fn validated_health_check(
+    asked: &HealthCheck,
+    current: Option<&HealthCheck>,
+) -> Answer<HealthCheck> {
     for (name, value, low, high) in [
         ("interval", asked.interval, 5, 300),
         ("timeout", asked.timeout, 2, 120.min(asked.interval)),
@@ -130,15 +142,16 @@ fn checked(asked: &HealthCheck, held: Option<&HealthCheck>) -> Answer<HealthChec
         ("unhealthy threshold", asked.unhealthy_threshold, 2, 10),
     ] {
         let message = format!("The health check's {name} must be {low} to {high}");
-        valid((low..=high).contains(&value), &message)?;
+        require_valid((low..=high).contains(&value), &message)?;
     }
     let mut check = asked.clone();
     if asked.protocol == HealthProtocol::Tcp {
         let bare = asked.path.is_none() && asked.success_codes.is_none();
-        fitting(bare, "TCP health checks take no path or matcher")?;
+        require_compatible(bare, "TCP health checks take no path or matcher")?;
     } else {
-        let (path, codes) =
-            held.map(|c| (c.path.clone(), c.success_codes.clone())).unwrap_or_default();
+        let (path, codes) = current
+            .map(|current| (current.path.clone(), current.success_codes.clone()))
+            .unwrap_or_default();
         check.path.get_or_insert(path.unwrap_or("/".into()));
         check.success_codes.get_or_insert(codes.unwrap_or("200-399".into()));
     }

@@ -58,7 +58,8 @@ fn register(to: &str, target: &str) -> Write {
 }
 
 fn authorize(rules: impl IntoIterator<Item = String>) -> Write {
-    let rules: Rules = rules.into_iter().map(|r| (r.parse().unwrap(), String::new())).collect();
+    let rules: Rules =
+        rules.into_iter().map(|rule| (rule.parse().unwrap(), String::new())).collect();
     Write::Authorize { security_group: "sg-front".into(), rules }
 }
 
@@ -77,7 +78,7 @@ fn the_first_version_opens_and_survives_a_round_trip() {
 }
 
 #[tokio::test]
-async fn capturing_a_snapshot_gives_back_its_estate() {
+async fn capturing_a_snapshot_gives_back_its_inventory() {
     let expected = Inventory { failing: ["10.0.1.8:8080".into()].into(), ..inventory() };
     assert_eq!(capture(&Snapshot::new(inventory())).await.unwrap(), expected);
 }
@@ -176,7 +177,7 @@ async fn a_refused_write_changes_nothing() {
 }
 
 #[tokio::test]
-async fn targets_are_probed_only_while_their_group_is_attached() {
+async fn targets_are_probed_only_while_their_target_group_is_attached() {
     let cloud = Snapshot::new(inventory());
     let health = async |name| {
         Vec::from_iter(cloud.targets(&target_group(name)).await.unwrap().into_values())
@@ -227,7 +228,7 @@ async fn each_write_is_saved_and_one_that_cannot_be_is_taken_back() {
 #[test]
 fn a_filter_sees_each_write_and_needs_all_its_keys() {
     let mut region = Region::new(inventory());
-    let (edge, front) = (load_balancer("edge"), Taggable::SecurityGroup("sg-front".into()));
+    let (edge, frontend) = (load_balancer("edge"), Taggable::SecurityGroup("sg-front".into()));
     let filter =
         TagFilter::from([("tier".into(), ["one".into()].into()), ("on-call".into(), [].into())]);
     let found = |region: &Region| {
@@ -242,8 +243,8 @@ fn a_filter_sees_each_write_and_needs_all_its_keys() {
     };
     let edge = Taggable::Elb(edge);
     assert_eq!(tag(&edge, "tier", "one"), (0, 0));
-    assert_eq!(tag(&front, "on-call", "db"), (0, 0));
+    assert_eq!(tag(&frontend, "on-call", "db"), (0, 0));
     assert_eq!(tag(&edge, "on-call", "web"), (1, 0));
-    assert_eq!(tag(&front, "tier", "one"), (1, 1));
+    assert_eq!(tag(&frontend, "tier", "one"), (1, 1));
     assert_eq!(tag(&edge, "tier", "two"), (0, 1));
 }

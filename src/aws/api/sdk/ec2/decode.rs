@@ -1,4 +1,4 @@
-//! From the SDK's types to the model's. `None` means that AWS's answer makes no sense to lbctl.
+//! Converts the SDK's EC2 types to the model's. `None` means that lbctl cannot read the response.
 
 use std::collections::BTreeSet;
 
@@ -37,10 +37,16 @@ fn rules(permissions: &[sdk::IpPermission]) -> Option<Rules> {
             IpProtocol::All | IpProtocol::Other(_) => (-1, -1),
             _ => (row.from_port().unwrap_or(-1), row.to_port().unwrap_or(-1)),
         };
-        let peers = (row.ip_ranges().iter().map(|it| (it.cidr_ip(), it.description())))
-            .chain(row.ipv6_ranges().iter().map(|it| (it.cidr_ipv6(), it.description())))
-            .chain(row.user_id_group_pairs().iter().map(|it| (it.group_id(), it.description())))
-            .chain(row.prefix_list_ids().iter().map(|it| (it.prefix_list_id(), it.description())));
+        let peers = (row.ip_ranges().iter().map(|range| (range.cidr_ip(), range.description())))
+            .chain(row.ipv6_ranges().iter().map(|range| (range.cidr_ipv6(), range.description())))
+            .chain(
+                row.user_id_group_pairs().iter().map(|pair| (pair.group_id(), pair.description())),
+            )
+            .chain(
+                row.prefix_list_ids()
+                    .iter()
+                    .map(|list| (list.prefix_list_id(), list.description())),
+            );
         for (peer, description) in peers {
             let peer: Peer = peer?.parse().ok()?;
             rules.insert(Rule { protocol, from, to, peer }, description.unwrap_or_default().into());
@@ -50,14 +56,15 @@ fn rules(permissions: &[sdk::IpPermission]) -> Option<Rules> {
 }
 
 pub fn vpc(row: &sdk::Vpc) -> Option<Vpc> {
-    // A block that was taken off the VPC is still listed for a while.
+    // A CIDR block that was removed from the VPC is still listed for a while.
     let in_use = |state: Option<&sdk::VpcCidrBlockState>| {
-        state.and_then(|it| it.state()) == Some(&sdk::VpcCidrBlockStateCode::Associated)
+        state.and_then(|state| state.state()) == Some(&sdk::VpcCidrBlockStateCode::Associated)
     };
-    let v4 = row.cidr_block_association_set().iter().filter(|it| in_use(it.cidr_block_state()));
+    let v4 =
+        row.cidr_block_association_set().iter().filter(|block| in_use(block.cidr_block_state()));
     let v6 = row.ipv6_cidr_block_association_set().iter();
-    let v6 = v6.filter(|it| in_use(it.ipv6_cidr_block_state()));
-    let blocks = v4.map(|it| it.cidr_block()).chain(v6.map(|it| it.ipv6_cidr_block()));
+    let v6 = v6.filter(|block| in_use(block.ipv6_cidr_block_state()));
+    let blocks = v4.map(|block| block.cidr_block()).chain(v6.map(|block| block.ipv6_cidr_block()));
     let cidrs = blocks.map(|block| block?.parse().ok()).collect::<Option<_>>()?;
     Some(Vpc { id: row.vpc_id()?.into(), cidrs })
 }
@@ -65,7 +72,7 @@ pub fn vpc(row: &sdk::Vpc) -> Option<Vpc> {
 pub fn subnet(row: &sdk::Subnet, region: &str) -> Option<Subnet> {
     let zone = row.availability_zone()?;
     let in_use = |block: &&sdk::SubnetIpv6CidrBlockAssociation| {
-        let state = block.ipv6_cidr_block_state().and_then(|it| it.state());
+        let state = block.ipv6_cidr_block_state().and_then(|state| state.state());
         state.is_none_or(|state| *state == sdk::SubnetCidrBlockStateCode::Associated)
     };
     let ipv6 = row.ipv6_cidr_block_association_set().iter().find(in_use);
@@ -82,8 +89,8 @@ pub fn subnet(row: &sdk::Subnet, region: &str) -> Option<Subnet> {
     })
 }
 
-/// The name tells, which saves a call and a permission: `us-east-1a`, `us-east-1-bos-1a`,
-/// `us-east-1-wl1-bos-wlz-1`.
+/// Returns the kind of a zone from its name, which saves a call and a permission. The names look
+/// like `us-east-1a`, `us-east-1-bos-1a` and `us-east-1-wl1-bos-wlz-1`.
 fn zone_kind(zone: &str, region: &str) -> ZoneKind {
     match zone.strip_prefix(region) {
         Some(place) if place.contains("-wlz-") => ZoneKind::Wavelength,
@@ -92,7 +99,8 @@ fn zone_kind(zone: &str, region: &str) -> ZoneKind {
     }
 }
 
-/// A subnet that has no route table of its own follows the VPC's main one.
+/// Returns the subnets that have a route to an internet gateway. A subnet that has no route table
+/// of its own uses the VPC's main route table.
 pub fn public_subnets(
     tables: &[sdk::RouteTable],
     subnets: impl Iterator<Item = SubnetId>,
@@ -110,7 +118,7 @@ pub fn public_subnets(
     subnets.filter(is_public).collect()
 }
 
-/// `None` also for the kinds of address that no load balancer can take.
+/// Converts an Elastic IP. Also returns `None` for an address that no load balancer can take.
 pub fn address(row: &sdk::Address) -> Option<Address> {
     let owners = [row.network_interface_id(), row.instance_id()];
     Some(Address {
@@ -122,25 +130,28 @@ pub fn address(row: &sdk::Address) -> Option<Address> {
 
 pub fn interface(row: &sdk::NetworkInterface) -> Option<Interface> {
     let attachment = row.attachment();
-    let instance = attachment.and_then(|it| it.instance_id()).map(Into::into);
-    let first = attachment.is_some_and(|it| {
-        it.device_index() == Some(0) && it.network_card_index().unwrap_or(0) == 0
+    let instance = attachment.and_then(|attachment| attachment.instance_id()).map(Into::into);
+    let first = attachment.is_some_and(|attachment| {
+        attachment.device_index() == Some(0) && attachment.network_card_index().unwrap_or(0) == 0
     });
-    let addresses = (row.private_ip_addresses().iter().map(|it| it.private_ip_address()))
-        .chain(row.ipv6_addresses().iter().map(|it| it.ipv6_address()));
-    let prefixes = (row.ipv4_prefixes().iter().map(|it| it.ipv4_prefix()))
-        .chain(row.ipv6_prefixes().iter().map(|it| it.ipv6_prefix()));
+    let addresses = (row.private_ip_addresses().iter().map(|entry| entry.private_ip_address()))
+        .chain(row.ipv6_addresses().iter().map(|entry| entry.ipv6_address()));
+    let prefixes = (row.ipv4_prefixes().iter().map(|entry| entry.ipv4_prefix()))
+        .chain(row.ipv6_prefixes().iter().map(|entry| entry.ipv6_prefix()));
     Some(Interface {
         id: row.network_interface_id()?.to_owned(),
         vpc: row.vpc_id()?.into(),
         primary: first && instance.is_some(),
         instance,
-        addresses: addresses.flatten().map(|it| it.parse().ok()).collect::<Option<_>>()?,
-        prefixes: prefixes.flatten().map(|it| it.parse().ok()).collect::<Option<_>>()?,
+        addresses: addresses
+            .flatten()
+            .map(|address| address.parse().ok())
+            .collect::<Option<_>>()?,
+        prefixes: prefixes.flatten().map(|prefix| prefix.parse().ok()).collect::<Option<_>>()?,
         security_groups: row
             .groups()
             .iter()
-            .filter_map(|it| it.group_id())
+            .filter_map(|security_group| security_group.group_id())
             .map(Into::into)
             .collect(),
     })
@@ -154,8 +165,8 @@ pub fn endpoint_service(row: &sdk::ServiceConfiguration) -> Option<EndpointServi
     })
 }
 
-/// A list of one's own counts as its greatest size. AWS's lists have weights, which only the
-/// VPC guide gives.
+/// Returns a prefix list's id, and the number of rules that it counts as. A customer-managed list
+/// counts as its maximum size. AWS-managed lists have weights, which only the VPC guide gives.
 pub fn prefix_list_weight(row: &sdk::ManagedPrefixList) -> Option<(String, u32)> {
     let published = || match row.prefix_list_name().and_then(|name| name.rsplit('.').next()) {
         Some("origin-facing") => 55,
@@ -205,7 +216,8 @@ mod tests {
             ports.ip_protocol(protocol).ip_ranges(range).build()
         };
         let read = rules(&[permission("-1", 0, 0), permission("6", 80, 443)]).unwrap();
-        let wanted = ["all 10.0.0.0/24", "tcp 80-443 10.0.0.0/24"].map(|it| it.parse().unwrap());
+        let wanted =
+            ["all 10.0.0.0/24", "tcp 80-443 10.0.0.0/24"].map(|rule| rule.parse().unwrap());
         assert!(read.into_keys().eq(wanted));
     }
 }

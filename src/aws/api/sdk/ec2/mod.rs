@@ -1,4 +1,4 @@
-//! EC2: security groups, and the network around a load balancer.
+//! Calls EC2 for security groups, and for the network around a load balancer.
 
 mod decode;
 mod network;
@@ -6,7 +6,8 @@ mod security_groups;
 
 use aws_sdk_ec2::types::Filter;
 
-/// Ids are asked for through filters, which leave out what is absent where a list of ids fails.
+/// One call takes this many filter values. lbctl asks for ids through filters, because a filter
+/// leaves out an absent resource, whereas a list of ids fails the call.
 const VALUES_IN_A_CALL: usize = 200;
 const PAGE: i32 = 1000;
 
@@ -15,7 +16,7 @@ fn filter(name: &str, values: impl IntoIterator<Item = impl ToString>) -> Filter
     Filter::builder().name(name).set_values(Some(values.collect())).build()
 }
 
-/// One filter for each call that it takes to ask about all of the values.
+/// Returns one filter for each call that it takes to ask about all of the values.
 fn filters(name: &str, values: &[impl ToString]) -> Vec<Filter> {
     let texts = |some: &[_]| some.iter().map(ToString::to_string).collect::<Vec<_>>();
     values.chunks(VALUES_IN_A_CALL).map(|some| filter(name, texts(some))).collect()

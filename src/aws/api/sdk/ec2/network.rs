@@ -1,4 +1,4 @@
-//! The network around a load balancer, which lbctl only reads.
+//! Reads the network around a load balancer. lbctl never writes to it.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -24,7 +24,7 @@ use crate::{
     cloud::Result,
 };
 
-/// Of route tables and prefix lists.
+/// This is the page size for route tables and prefix lists.
 const SMALL_PAGE: i32 = 100;
 
 fn page<R, T>(
@@ -40,19 +40,28 @@ impl Client {
     pub async fn vpcs(&self) -> Result<Vec<Vpc>> {
         let (action, ec2) = (Action::DescribeVpcs, &self.sdk().await?.ec2);
         let send = |token| ec2.describe_vpcs().max_results(PAGE).set_next_token(token).send();
-        self.list(action, send, |it| page(action, it.vpcs(), decode::vpc, it.next_token())).await
+        self.list(action, send, |answer| {
+            page(action, answer.vpcs(), decode::vpc, answer.next_token())
+        })
+        .await
     }
 
     pub async fn subnets(&self) -> Result<Vec<Subnet>> {
         let (action, sdk) = (Action::DescribeSubnets, self.sdk().await?);
         let send =
             |token| sdk.ec2.describe_subnets().max_results(PAGE).set_next_token(token).send();
-        self.list(action, send, |it| {
-            page(action, it.subnets(), |row| decode::subnet(row, &sdk.region), it.next_token())
+        self.list(action, send, |answer| {
+            page(
+                action,
+                answer.subnets(),
+                |row| decode::subnet(row, &sdk.region),
+                answer.next_token(),
+            )
         })
         .await
     }
 
+    /// Returns those of the subnets that are in the VPC and route to an internet gateway.
     pub async fn public_among(
         &self,
         subnets: &[Subnet],
@@ -61,8 +70,8 @@ impl Client {
         let request =
             self.sdk().await?.ec2.describe_route_tables().filters(filter("vpc-id", [vpc]));
         let send = |token| request.clone().max_results(SMALL_PAGE).set_next_token(token).send();
-        let tables = self.list(Action::DescribeRouteTables, send, |it| {
-            Page::new(it.route_tables().iter().cloned().map(Ok), it.next_token())
+        let tables = self.list(Action::DescribeRouteTables, send, |answer| {
+            Page::new(answer.route_tables().iter().cloned().map(Ok), answer.next_token())
         });
         let tables = tables.await?;
         let inside = subnets.iter().filter(|subnet| subnet.vpc == *vpc);
@@ -97,7 +106,8 @@ impl Client {
     async fn interfaces_matching_any(&self, filters: Vec<Filter>) -> Result<Vec<Arc<Interface>>> {
         let each = filters.into_iter().map(|filter| self.interfaces_matching(filter));
         let found = try_join_all(each).await?.into_iter().flatten();
-        let by_id: BTreeMap<_, _> = found.map(|it| (it.id.clone(), Arc::new(it))).collect();
+        let by_id: BTreeMap<_, _> =
+            found.map(|interface| (interface.id.clone(), Arc::new(interface))).collect();
         Ok(by_id.into_values().collect())
     }
 
@@ -105,8 +115,8 @@ impl Client {
         let action = Action::DescribeNetworkInterfaces;
         let request = self.sdk().await?.ec2.describe_network_interfaces().filters(filter);
         let send = |token| request.clone().max_results(PAGE).set_next_token(token).send();
-        self.list(action, send, |it| {
-            page(action, it.network_interfaces(), decode::interface, it.next_token())
+        self.list(action, send, |answer| {
+            page(action, answer.network_interfaces(), decode::interface, answer.next_token())
         })
         .await
     }
@@ -115,8 +125,13 @@ impl Client {
         let action = Action::DescribeVpcEndpointServiceConfigurations;
         let request = self.sdk().await?.ec2.describe_vpc_endpoint_service_configurations();
         let send = |token| request.clone().max_results(PAGE).set_next_token(token).send();
-        self.list(action, send, |it| {
-            page(action, it.service_configurations(), decode::endpoint_service, it.next_token())
+        self.list(action, send, |answer| {
+            page(
+                action,
+                answer.service_configurations(),
+                decode::endpoint_service,
+                answer.next_token(),
+            )
         })
         .await
     }
@@ -126,8 +141,8 @@ impl Client {
         for filter in filters("prefix-list-id", lists) {
             let request = self.sdk().await?.ec2.describe_managed_prefix_lists().filters(filter);
             let send = |token| request.clone().max_results(SMALL_PAGE).set_next_token(token).send();
-            let listed = self.list(action, send, |it| {
-                page(action, it.prefix_lists(), decode::prefix_list_weight, it.next_token())
+            let listed = self.list(action, send, |answer| {
+                page(action, answer.prefix_lists(), decode::prefix_list_weight, answer.next_token())
             });
             weights.extend(listed.await?);
         }

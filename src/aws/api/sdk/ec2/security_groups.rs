@@ -1,4 +1,4 @@
-//! Security groups and their rules. Nothing here is ever answered from memory.
+//! Reads and writes security groups and their rules. No read here is ever answered from a cache.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -34,14 +34,16 @@ impl Client {
         &self,
         ids: Vec<SecurityGroupId>,
     ) -> Result<SecurityGroups> {
-        self.security_groups_matching_any(alone(filters("group-id", &ids))).await
+        self.security_groups_matching_any(separate_queries(filters("group-id", &ids))).await
     }
 
     pub async fn security_groups_with_names(
         &self,
         names: Vec<String>,
     ) -> Result<BTreeMap<String, Vec<SecurityGroup>>> {
-        let found = self.security_groups_matching_any(alone(filters("group-name", &names))).await?;
+        let found = self
+            .security_groups_matching_any(separate_queries(filters("group-name", &names)))
+            .await?;
         let mut by_name = BTreeMap::<_, Vec<_>>::new();
         for security_group in found.into_values() {
             by_name.entry(security_group.name.clone()).or_default().push(security_group);
@@ -50,7 +52,7 @@ impl Client {
     }
 
     pub async fn security_groups_tagged(&self, tags: &TagFilter) -> Result<SecurityGroups> {
-        let one = |(key, values): (&String, &BTreeSet<String>)| {
+        let tag_filter = |(key, values): (&String, &BTreeSet<String>)| {
             if values.is_empty() {
                 filter("tag-key", [key])
             } else {
@@ -58,17 +60,19 @@ impl Client {
             }
         };
         let parts = tagging::split(tags, VALUES_IN_A_CALL / tags.len().max(1));
-        let queries: Vec<_> = parts.iter().map(|part| part.iter().map(one).collect()).collect();
+        let queries: Vec<_> =
+            parts.iter().map(|part| part.iter().map(tag_filter).collect()).collect();
         let mut found = self.security_groups_matching_any(queries).await?;
-        // EC2 takes `*` and `?` in a value for wildcards.
+        // EC2 treats `*` and `?` in a value as wildcards.
         found.retain(|_, security_group| tagging::matches(tags, &security_group.tags));
         Ok(found)
     }
 
+    /// Returns the security groups with an ingress or egress rule that names one of these.
     pub async fn security_groups_naming(&self, ids: &[SecurityGroupId]) -> Result<SecurityGroups> {
         let mut either = filters("ip-permission.group-id", ids);
         either.extend(filters("egress.ip-permission.group-id", ids));
-        self.security_groups_matching_any(alone(either)).await
+        self.security_groups_matching_any(separate_queries(either)).await
     }
 
     async fn security_groups_matching_any(
@@ -134,10 +138,11 @@ impl Client {
     ) -> Result<Written> {
         let request = (self.sdk().await?.ec2.authorize_security_group_ingress())
             .group_id(&**security_group)
-            .set_ip_permissions(Some(described(rules)));
+            .set_ip_permissions(Some(permissions_with_descriptions(rules)));
         self.change(Action::AuthorizeSecurityGroupIngress, || request.clone().send()).await
     }
 
+    /// Changes the descriptions of existing ingress rules.
     pub async fn redescribe(
         &self,
         security_group: &SecurityGroupId,
@@ -146,7 +151,7 @@ impl Client {
         let action = Action::UpdateSecurityGroupRuleDescriptionsIngress;
         let request = (self.sdk().await?.ec2.update_security_group_rule_descriptions_ingress())
             .group_id(&**security_group)
-            .set_ip_permissions(Some(described(rules)));
+            .set_ip_permissions(Some(permissions_with_descriptions(rules)));
         self.change(action, || request.clone().send()).await
     }
 
@@ -155,7 +160,7 @@ impl Client {
         let request = (self.sdk().await?.ec2.revoke_security_group_ingress())
             .group_id(&**security_group)
             .set_ip_permissions(Some(rules.keys().map(|rule| permission(rule, None)).collect()));
-        // In a default VPC, EC2 reports an absent rule inside a success.
+        // In a default VPC, EC2 reports an absent rule inside a successful response.
         match self.send(action, || request.clone().send()).await?.unknown_ip_permissions() {
             [] => Ok(Written::Nothing),
             _ => Err(action
@@ -185,8 +190,8 @@ impl Client {
     }
 }
 
-/// Each filter as a query of its own.
-fn alone(filters: Vec<sdk::Filter>) -> Vec<Vec<sdk::Filter>> {
+/// Returns a separate query for each filter.
+fn separate_queries(filters: Vec<sdk::Filter>) -> Vec<Vec<sdk::Filter>> {
     filters.into_iter().map(|filter| vec![filter]).collect()
 }
 
@@ -194,9 +199,9 @@ fn encode_tags(tags: &Tags) -> Vec<sdk::Tag> {
     tags.iter().map(|(key, value)| sdk::Tag::builder().key(key).value(value).build()).collect()
 }
 
-fn described(rules: &Rules) -> Vec<sdk::IpPermission> {
-    let words = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
-    rules.iter().map(|(rule, text)| permission(rule, words(text))).collect()
+fn permissions_with_descriptions(rules: &Rules) -> Vec<sdk::IpPermission> {
+    let non_empty = |text: &String| Some(text.clone()).filter(|text| !text.is_empty());
+    rules.iter().map(|(rule, text)| permission(rule, non_empty(text))).collect()
 }
 
 fn permission(rule: &Rule, description: Option<String>) -> sdk::IpPermission {

@@ -1,4 +1,4 @@
-//! From the SDK's types to the model's. `None` means that AWS's answer makes no sense to lbctl.
+//! Converts the SDK's ELB types to the model's. `None` means that lbctl cannot read the response.
 
 use std::{collections::BTreeMap, str::FromStr};
 
@@ -17,13 +17,15 @@ fn parsed<T: FromStr>(word: Option<impl AsRef<str>>) -> Option<T> {
     word?.as_ref().parse().ok()
 }
 
-fn small(number: Option<i32>) -> Option<u16> {
+fn to_u16(number: Option<i32>) -> Option<u16> {
     number?.try_into().ok()
 }
 
-/// Lenient, since it also reads the other types of load balancer, which lack some fields.
+/// Converts a load balancer. It accepts missing fields, since other types of load balancer lack
+/// some.
 pub fn load_balancer(row: &sdk::LoadBalancer) -> Option<LoadBalancer> {
-    let dualstack = row.ip_address_type().is_some_and(|t| t.as_str().starts_with("dualstack"));
+    let dualstack =
+        row.ip_address_type().is_some_and(|kind| kind.as_str().starts_with("dualstack"));
     let state = parsed(row.state().and_then(sdk::LoadBalancerState::code));
     Some(LoadBalancer {
         arn: row.load_balancer_arn()?.into(),
@@ -59,21 +61,22 @@ pub fn listener(row: &sdk::Listener) -> Option<Listener> {
     let protocol = parsed(row.protocol())?;
     let forwards = |action: &&sdk::Action| action.r#type() == Some(&sdk::ActionTypeEnum::Forward);
     let action = row.default_actions().iter().find(forwards)?;
-    let stickiness = action.forward_config().and_then(|it| it.target_group_stickiness_config());
+    let stickiness =
+        action.forward_config().and_then(|config| config.target_group_stickiness_config());
     let settings = ListenerSettings {
         protocol,
         forward: forward(action)?,
-        sticky: stickiness.and_then(|it| it.enabled()).unwrap_or(false),
+        sticky: stickiness.and_then(|stickiness| stickiness.enabled()).unwrap_or(false),
         tls: if protocol == Protocol::Tls { Some(tls(row)?) } else { None },
     };
-    Some(Listener { arn: row.listener_arn()?.into(), port: small(row.port())?, settings })
+    Some(Listener { arn: row.listener_arn()?.into(), port: to_u16(row.port())?, settings })
 }
 
 fn forward(action: &sdk::Action) -> Option<BTreeMap<Arn, u16>> {
     let weighted = |target_group: &sdk::TargetGroupTuple| {
-        Some((target_group.target_group_arn()?.into(), small(target_group.weight()).unwrap_or(1)))
+        Some((target_group.target_group_arn()?.into(), to_u16(target_group.weight()).unwrap_or(1)))
     };
-    match action.forward_config().map(|it| it.target_groups()).unwrap_or_default() {
+    match action.forward_config().map(|config| config.target_groups()).unwrap_or_default() {
         [] => Some([(action.target_group_arn()?.into(), 1)].into()),
         [lone] => Some([(lone.target_group_arn()?.into(), 1)].into()),
         several => several.iter().map(weighted).collect(),
@@ -88,8 +91,8 @@ fn tls(row: &sdk::Listener) -> Option<Tls> {
     })
 }
 
-/// Whether a Network Load Balancer could use it.
-pub fn is_for_networks(row: &sdk::TargetGroup) -> bool {
+/// Returns whether a Network Load Balancer could use the target group.
+pub fn is_for_network_load_balancers(row: &sdk::TargetGroup) -> bool {
     parsed::<Protocol>(row.protocol()).is_some()
 }
 
@@ -99,7 +102,7 @@ pub fn target_group(row: &sdk::TargetGroup) -> Option<TargetGroup> {
         load_balancer: row.load_balancer_arns().first().map(|arn| arn.as_str().into()),
         shape: TargetGroupShape {
             protocol: parsed(row.protocol())?,
-            port: small(row.port())?,
+            port: to_u16(row.port())?,
             vpc: row.vpc_id()?.into(),
             target_type: parsed(row.target_type())?,
             family: parsed(row.ip_address_type()).unwrap_or(Family::Ipv4),
@@ -110,26 +113,27 @@ pub fn target_group(row: &sdk::TargetGroup) -> Option<TargetGroup> {
 
 fn health_check(row: &sdk::TargetGroup) -> Option<HealthCheck> {
     let protocol = parsed(row.health_check_protocol())?;
-    let for_http =
-        |text: Option<&str>| text.filter(|_| protocol != HealthProtocol::Tcp).map(str::to_owned);
+    let for_http = |text: Option<&str>| {
+        if protocol == HealthProtocol::Tcp { None } else { text.map(str::to_owned) }
+    };
     Some(HealthCheck {
         protocol,
         port: parsed(row.health_check_port())?,
         path: for_http(row.health_check_path()),
         success_codes: for_http(row.matcher().and_then(sdk::Matcher::http_code)),
-        interval: small(row.health_check_interval_seconds())?,
-        timeout: small(row.health_check_timeout_seconds())?,
-        healthy_threshold: small(row.healthy_threshold_count())?,
-        unhealthy_threshold: small(row.unhealthy_threshold_count())?,
+        interval: to_u16(row.health_check_interval_seconds())?,
+        timeout: to_u16(row.health_check_timeout_seconds())?,
+        healthy_threshold: to_u16(row.healthy_threshold_count())?,
+        unhealthy_threshold: to_u16(row.unhealthy_threshold_count())?,
     })
 }
 
 pub fn target(row: &sdk::TargetHealthDescription) -> Option<(Target, Health)> {
     let target = row.target()?;
     let health = match row.target_health()?.state()? {
-        // It failed its checks and is being drained for that, but is still registered.
+        // The target is draining because it failed its health checks, but it is still registered.
         sdk::TargetHealthStateEnum::UnhealthyDraining => Health::Unhealthy,
         state => parsed(Some(state)).unwrap_or(Health::Unavailable),
     };
-    Some((Target { host: target.id()?.into(), port: small(target.port())? }, health))
+    Some((Target { host: target.id()?.into(), port: to_u16(target.port())? }, health))
 }

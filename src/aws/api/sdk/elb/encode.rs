@@ -1,4 +1,4 @@
-//! From the model's types to the SDK's.
+//! Converts the model's types to the SDK's ELB types.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use crate::{
     model::Tags,
 };
 
-/// ELB refuses an empty list of tags.
+/// Converts tags. Returns `None` if there are none, since ELB refuses an empty list of tags.
 pub fn tags(tags: &Tags) -> Option<Vec<sdk::Tag>> {
     let tag = |(key, value)| sdk::Tag::builder().key(key).value(value).build();
     (!tags.is_empty()).then(|| tags.iter().map(tag).collect())
@@ -32,6 +32,7 @@ pub fn certificate(arn: &Arn) -> sdk::Certificate {
     sdk::Certificate::builder().certificate_arn(&**arn).build()
 }
 
+/// Returns the default action that forwards to the listener's target groups.
 pub fn forward(settings: &ListenerSettings) -> sdk::Action {
     let action = sdk::Action::builder().r#type(sdk::ActionTypeEnum::Forward);
     if let (1, false) = (settings.forward.len(), settings.sticky) {

@@ -21,10 +21,11 @@ use crate::{
 };
 
 const ARNS_IN_A_CALL: usize = 20;
-/// What takes fewer calls than this never lists the account, whose size is none of its business.
-const WORTH_A_LISTING: usize = 4;
+/// A look-up that takes fewer calls than this never lists the account. The cost of a small look-up
+/// must not depend on the size of the account.
+const MIN_CALLS_FOR_LISTING: usize = 4;
 
-/// One of ELB's two listings.
+/// A paged Describe call of ELB, for either load balancers or target groups.
 pub trait Source: Sync {
     type Row: Clone + Send + Sync;
     const ACTION: Action;
@@ -38,10 +39,11 @@ pub trait Source: Sync {
     ) -> impl Future<Output = Result<Page<Self::Row>>> + Send;
 }
 
+/// A batcher for the look-ups of one kind of ELB resource, by ARN or by name.
 pub struct Finder<T> {
     by_arn: Batcher<Arn, T>,
     by_name: Batcher<String, T>,
-    /// How many pages the account's listing had at least, when last seen.
+    /// The account's listing had at least this many pages when it was last read.
     pages: AtomicUsize,
 }
 
@@ -54,7 +56,7 @@ impl<T> Default for Finder<T> {
 impl<T: Clone + Send + Sync> Finder<T> {
     pub async fn find<S: Source<Row = T>>(&self, source: &S, select: Select<'_>) -> Result<Vec<T>> {
         Ok(match select {
-            Select::All => whole(source, select).await?,
+            Select::All => all_pages(source, select).await?,
             Select::Arns(arns) => {
                 let found = self.by_arn.get(arns, |arns| self.with_arns(source, arns));
                 found.await?.into_values().collect()
@@ -75,15 +77,17 @@ impl<T: Clone + Send + Sync> Finder<T> {
         let mut found = BTreeMap::new();
         if let Some(listing) = self.listing(source, arns.len().div_ceil(ARNS_IN_A_CALL)).await? {
             found.extend(listing.rows.into_iter().map(keyed));
-            // A row can slip between two pages, and what is thought gone may be forgotten.
+            // A listing can miss a row between two pages, and lbctl may forget a resource that
+            // seems to be gone. So only a listing of one page proves that an ARN is absent.
             arns.retain(|arn| !listing.in_one_page && !found.contains_key(arn));
         }
-        let rest = those_that_exist(&arns, |some| whole(source, Select::Arns(some))).await?;
+        let rest = those_that_exist(&arns, |batch| all_pages(source, Select::Arns(batch))).await?;
         found.extend(rest.into_iter().map(keyed));
         Ok(found)
     }
 
-    /// Names are mostly asked about before a create, and so absent: each would take a call.
+    /// Finds resources by name. Names are mostly looked up before a create, so most are absent, and
+    /// without a listing each takes a call of its own.
     async fn with_names<S: Source<Row = T>>(
         &self,
         source: &S,
@@ -99,14 +103,14 @@ impl<T: Clone + Send + Sync> Finder<T> {
         Ok(rows.into_iter().map(|row| (S::arn(&row).name().to_owned(), row)).collect())
     }
 
-    /// The whole account, unless that takes more than half as many calls as the other way.
+    /// Lists the whole account, unless that takes more than half of `calls_otherwise`.
     async fn listing<S: Source<Row = T>>(
         &self,
         source: &S,
         calls_otherwise: usize,
     ) -> Result<Option<Listing<T>>> {
         let budget = calls_otherwise / 2;
-        if calls_otherwise < WORTH_A_LISTING || self.pages.load(Relaxed) > budget {
+        if calls_otherwise < MIN_CALLS_FOR_LISTING || self.pages.load(Relaxed) > budget {
             return Ok(None);
         }
         let mut listing = Page { rows: Vec::new(), next: None };
@@ -127,7 +131,7 @@ struct Listing<T> {
     in_one_page: bool,
 }
 
-async fn whole<S: Source>(source: &S, select: Select<'_>) -> Result<Vec<S::Row>> {
+async fn all_pages<S: Source>(source: &S, select: Select<'_>) -> Result<Vec<S::Row>> {
     let mut listing = Page { rows: Vec::new(), next: None };
     loop {
         let page = source.page(select, listing.next.clone()).await?;
@@ -138,13 +142,13 @@ async fn whole<S: Source>(source: &S, select: Select<'_>) -> Result<Vec<S::Row>>
 }
 
 async fn named<S: Source>(source: &S, name: &[String]) -> Result<Vec<S::Row>> {
-    match whole(source, Select::Names(name)).await {
+    match all_pages(source, Select::Names(name)).await {
         Err(error) if error.kind == ErrorKind::NotFound => Ok(Vec::new()),
         other => other,
     }
 }
 
-/// Asks about the ARNs in full batches, and halves any batch that holds an absent one.
+/// Reads the ARNs in full batches, and halves any batch that holds an absent one.
 pub async fn those_that_exist<'a, T, F>(
     arns: &'a [Arn],
     ask: impl Fn(&'a [Arn]) -> F + Sync,
@@ -152,20 +156,23 @@ pub async fn those_that_exist<'a, T, F>(
 where
     F: Future<Output = Result<Vec<T>>>,
 {
-    let found = try_join_all(arns.chunks(ARNS_IN_A_CALL).map(|batch| halving(batch, &ask)));
+    let found = try_join_all(arns.chunks(ARNS_IN_A_CALL).map(|batch| read_by_halving(batch, &ask)));
     Ok(found.await?.into_iter().flatten().collect())
 }
 
-async fn halving<'a, T, F>(batch: &'a [Arn], ask: &impl Fn(&'a [Arn]) -> F) -> Result<Vec<T>>
+async fn read_by_halving<'a, T, F>(
+    batch: &'a [Arn],
+    ask: &impl Fn(&'a [Arn]) -> F,
+) -> Result<Vec<T>>
 where
     F: Future<Output = Result<Vec<T>>>,
 {
     let (mut found, mut left) = (Vec::new(), vec![batch]);
-    while let Some(some) = left.pop() {
-        match ask(some).await {
+    while let Some(batch) = left.pop() {
+        match ask(batch).await {
             Ok(rows) => found.extend(rows),
             Err(error) if error.kind != ErrorKind::NotFound => return Err(error),
-            Err(_) if some.len() > 1 => left.extend(some.chunks(some.len().div_ceil(2))),
+            Err(_) if batch.len() > 1 => left.extend(batch.chunks(batch.len().div_ceil(2))),
             Err(_) => {}
         }
     }

@@ -1,4 +1,4 @@
-//! Elastic Load Balancing.
+//! Calls Elastic Load Balancing (ELB).
 
 mod decode;
 mod encode;
@@ -15,8 +15,8 @@ use crate::{
     cloud::{CloudError, ErrorKind},
 };
 
-/// For an ARN that names nothing that the call could be about.
-fn misfit(action: Action, arn: &Arn) -> CloudError {
+/// Returns the error for an ARN of a kind that the action does not take.
+fn wrong_kind_of_arn(action: Action, arn: &Arn) -> CloudError {
     action.error(
         ErrorKind::Refused,
         format!("{arn} is no Network Load Balancer, listener or target group"),

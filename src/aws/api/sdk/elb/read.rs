@@ -1,11 +1,11 @@
-//! ELB's Describe calls.
+//! Makes ELB's Describe calls.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     decode,
     find::{Source, those_that_exist},
-    misfit,
+    wrong_kind_of_arn,
 };
 use crate::{
     aws::{
@@ -34,12 +34,13 @@ impl Select<'_> {
         if let Self::Names(names) = self { Some(names.to_vec()) } else { None }
     }
 
-    /// ELB refuses a page size beside names or ARNs.
+    /// Returns a page size only for a full listing, since ELB refuses one with names or ARNs.
     fn page_size(self) -> Option<i32> {
         matches!(self, Self::All).then_some(PAGE)
     }
 }
 
+/// The [`Source`] that calls DescribeLoadBalancers.
 pub struct LoadBalancers<'a>(pub &'a Client);
 
 impl Source for LoadBalancers<'_> {
@@ -65,6 +66,7 @@ impl Source for LoadBalancers<'_> {
     }
 }
 
+/// The [`Source`] that calls DescribeTargetGroups.
 pub struct TargetGroups<'a>(pub &'a Client);
 
 impl Source for TargetGroups<'_> {
@@ -82,7 +84,8 @@ impl Source for TargetGroups<'_> {
             .set_page_size(select.page_size())
             .set_marker(marker);
         let answer = self.0.send(Self::ACTION, || request.clone().send()).await?;
-        let usable = answer.target_groups().iter().filter(|row| decode::is_for_networks(row));
+        let usable =
+            answer.target_groups().iter().filter(|row| decode::is_for_network_load_balancers(row));
         let rows = usable.map(|row| {
             let name = row.target_group_name().unwrap_or("a target group");
             decode::target_group(row).ok_or_else(|| Self::ACTION.unreadable(name))
@@ -91,7 +94,8 @@ impl Source for TargetGroups<'_> {
     }
 }
 
-/// The SDK has a type of its own for each kind of key and value, and no trait for them.
+/// Collects key-value pairs. This is a macro because the SDK has a type for each kind of pair, and
+/// no trait for them.
 macro_rules! pairs {
     ($rows:expr) => {
         $rows
@@ -118,7 +122,7 @@ impl Client {
     }
 
     pub async fn tags(&self, of: Vec<Arn>) -> Result<BTreeMap<Arn, Tags>> {
-        Ok(those_that_exist(&of, |some| self.tags_of_all(some)).await?.into_iter().collect())
+        Ok(those_that_exist(&of, |batch| self.tags_of_all(batch)).await?.into_iter().collect())
     }
 
     async fn tags_of_all(&self, arns: &[Arn]) -> Result<Vec<(Arn, Tags)>> {
@@ -147,7 +151,7 @@ impl Client {
                 let answer = self.send(Action::DescribeTargetGroupAttributes, send).await?;
                 pairs!(answer.attributes())
             }
-            None => return Err(misfit(Action::DescribeLoadBalancerAttributes, of)),
+            None => return Err(wrong_kind_of_arn(Action::DescribeLoadBalancerAttributes, of)),
         })
     }
 
@@ -156,7 +160,8 @@ impl Client {
         let send =
             || elb.describe_capacity_reservation().load_balancer_arn(&**load_balancer).send();
         let answer = self.send(Action::DescribeCapacityReservation, send).await?;
-        let units = answer.minimum_load_balancer_capacity().and_then(|it| it.capacity_units());
+        let units =
+            answer.minimum_load_balancer_capacity().and_then(|capacity| capacity.capacity_units());
         Ok(units.map_or(0, i32::unsigned_abs))
     }
 

@@ -1,10 +1,10 @@
-//! ELB's writes.
+//! Makes the ELB calls that create, change or delete a resource.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use aws_sdk_elasticloadbalancingv2::types as sdk;
 
-use super::{decode, encode, misfit};
+use super::{decode, encode, wrong_kind_of_arn};
 use crate::{
     aws::{
         api::{
@@ -23,7 +23,8 @@ use crate::{
 const TARGETS_IN_A_CALL: usize = 200;
 const ATTRIBUTES_IN_A_CALL: usize = 20;
 
-/// The SDK's requests to create and to modify share these setters, but no trait.
+/// Sets the health check on a request. This is a macro because the SDK's create and modify requests
+/// share these setters, but no trait.
 macro_rules! with_health_check {
     ($request:expr, $health:ident) => {
         $request
@@ -78,7 +79,8 @@ impl Client {
             .set_tags(encode::tags(&new.tags));
         let answer = self.send(action, || request.clone().send()).await?;
         let made = answer.load_balancers().first().and_then(decode::load_balancer);
-        made.map(|it| Written::LoadBalancer(it.into())).ok_or_else(|| action.unreadable(&new.name))
+        made.map(|made| Written::LoadBalancer(made.into()))
+            .ok_or_else(|| action.unreadable(&new.name))
     }
 
     pub async fn set_subnets(
@@ -90,7 +92,9 @@ impl Client {
         let request = (self.sdk().await?.elb.set_subnets())
             .load_balancer_arn(&**load_balancer)
             .set_subnet_mappings(Some(encode::mappings(zones)))
-            .set_enable_prefix_for_ipv6_source_nat(source_nat.map(|it| it.into_str().into()));
+            .set_enable_prefix_for_ipv6_source_nat(
+                source_nat.map(|switch| switch.into_str().into()),
+            );
         self.change(Action::SetSubnets, || request.clone().send()).await
     }
 
@@ -100,7 +104,7 @@ impl Client {
         security_groups: &BTreeSet<SecurityGroupId>,
         private_link_rules: Option<Switch>,
     ) -> Result<Written> {
-        let enforce = private_link_rules.map(|it| it.into_str().into());
+        let enforce = private_link_rules.map(|switch| switch.into_str().into());
         let request = (self.sdk().await?.elb.set_security_groups())
             .load_balancer_arn(&**load_balancer)
             .set_security_groups(Some(ids(security_groups)))
@@ -142,11 +146,11 @@ impl Client {
             .set_alpn_policy(alpn.map(|alpn| vec![alpn.to_string()]))
             .set_tags(encode::tags(tags));
         let answer = self.send(action, || request.clone().send()).await?;
-        created(action, answer.listeners().first().and_then(|it| it.listener_arn()))
+        created(action, answer.listeners().first().and_then(|listener| listener.listener_arn()))
     }
 
     pub async fn modify_listener(&self, arn: &Arn, settings: &ListenerSettings) -> Result<Written> {
-        // A policy that is left out stays, so `None` is spelled out.
+        // ELB keeps the ALPN policy if the request omits it, so the policy `None` is sent too.
         let request = with_settings!(self.sdk().await?.elb.modify_listener(), settings)
             .listener_arn(&**arn)
             .set_alpn_policy(settings.tls.as_ref().map(|tls| vec![tls.alpn.to_string()]));
@@ -184,7 +188,10 @@ impl Client {
             .ip_address_type(shape.family.into_str().into())
             .set_tags(encode::tags(tags));
         let answer = self.send(action, || request.clone().send()).await?;
-        created(action, answer.target_groups().first().and_then(|it| it.target_group_arn()))
+        created(
+            action,
+            answer.target_groups().first().and_then(|target_group| target_group.target_group_arn()),
+        )
     }
 
     pub async fn set_health_check(
@@ -198,10 +205,10 @@ impl Client {
     }
 
     pub async fn register(&self, target_group: &Arn, targets: &[Registration]) -> Result<Written> {
-        for some in targets.chunks(TARGETS_IN_A_CALL) {
+        for batch in targets.chunks(TARGETS_IN_A_CALL) {
             let request = (self.sdk().await?.elb.register_targets())
                 .target_group_arn(&**target_group)
-                .set_targets(Some(encode::targets(some)));
+                .set_targets(Some(encode::targets(batch)));
             self.send(Action::RegisterTargets, || request.clone().send()).await?;
         }
         Ok(Written::Nothing)
@@ -212,10 +219,10 @@ impl Client {
         target_group: &Arn,
         targets: &[Registration],
     ) -> Result<Written> {
-        for some in targets.chunks(TARGETS_IN_A_CALL) {
+        for batch in targets.chunks(TARGETS_IN_A_CALL) {
             let request = (self.sdk().await?.elb.deregister_targets())
                 .target_group_arn(&**target_group)
-                .set_targets(Some(encode::targets(some)));
+                .set_targets(Some(encode::targets(batch)));
             self.send(Action::DeregisterTargets, || request.clone().send()).await?;
         }
         Ok(Written::Nothing)
@@ -223,8 +230,8 @@ impl Client {
 
     pub async fn set_attributes(&self, of: &Arn, attributes: &Attributes) -> Result<Written> {
         let pairs: Vec<_> = attributes.iter().collect();
-        for some in pairs.chunks(ATTRIBUTES_IN_A_CALL) {
-            self.set_some_attributes(of, some).await?;
+        for batch in pairs.chunks(ATTRIBUTES_IN_A_CALL) {
+            self.set_some_attributes(of, batch).await?;
         }
         Ok(Written::Nothing)
     }
@@ -247,13 +254,15 @@ impl Client {
                 let request = with_attributes!(request, sdk::TargetGroupAttribute, pairs);
                 self.change(Action::ModifyTargetGroupAttributes, || request.clone().send()).await
             }
-            _ => Err(misfit(Action::ModifyLoadBalancerAttributes, of)),
+            Some(ArnKind::OtherLoadBalancer) | None => {
+                Err(wrong_kind_of_arn(Action::ModifyLoadBalancerAttributes, of))
+            }
         }
     }
 
-    pub async fn delete(&self, doomed: &Arn) -> Result<Written> {
-        let (elb, arn) = (&self.sdk().await?.elb, &**doomed);
-        match doomed.kind() {
+    pub async fn delete(&self, resource: &Arn) -> Result<Written> {
+        let (elb, arn) = (&self.sdk().await?.elb, &**resource);
+        match resource.kind() {
             Some(ArnKind::NetworkLoadBalancer) => {
                 let send = || elb.delete_load_balancer().load_balancer_arn(arn).send();
                 self.change(Action::DeleteLoadBalancer, send).await
@@ -266,7 +275,9 @@ impl Client {
                 let send = || elb.delete_target_group().target_group_arn(arn).send();
                 self.change(Action::DeleteTargetGroup, send).await
             }
-            _ => Err(misfit(Action::DeleteLoadBalancer, doomed)),
+            Some(ArnKind::OtherLoadBalancer) | None => {
+                Err(wrong_kind_of_arn(Action::DeleteLoadBalancer, resource))
+            }
         }
     }
 
