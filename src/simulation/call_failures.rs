@@ -1,4 +1,4 @@
-//! Decides what becomes of each call of one run.
+//! Decides whether each call of one run succeeds or fails.
 
 use std::mem::{Discriminant, discriminant};
 
@@ -7,20 +7,24 @@ use fastrand::Rng;
 use super::history::CallFailure;
 use crate::{aws::model::Write, cloud::ErrorKind};
 
+/// The result that the simulation gives to one write.
 #[derive(Debug, Clone, Copy)]
 pub enum CallResult {
-    Lands,
-    LandsUnheard,
+    Succeeds,
+    /// The write takes effect, but its caller gets an error.
+    ReplyLost,
     Fails(ErrorKind),
 }
 
+/// The state that decides which calls of one run fail, and in which order its writes take effect.
 pub struct CallFailures {
     planned: Option<CallFailure>,
     order: Rng,
     pub reads: u32,
     pub writes: u32,
-    /// Nothing that a crashed process goes on to do has any effect.
+    /// After a crash, no later write of the process has any effect.
     crashed: bool,
+    /// This is the kind of write that is now denied. The inner `None` stands for ledger writes.
     denied: Option<Option<Discriminant<Write>>>,
 }
 
@@ -30,12 +34,14 @@ impl CallFailures {
         Self { planned, order, reads: 0, writes: 0, crashed: false, denied: None }
     }
 
-    /// How many turns a write is under way. Now and then one is overtaken by a chain of others.
+    /// Returns how many times a write yields before it takes effect. A few writes get a long delay,
+    /// so that a chain of other writes can overtake them.
     pub fn delay(&mut self) -> u8 {
         if self.order.u8(..6) == 0 { self.order.u8(..24) } else { self.order.u8(..2) }
     }
 
-    pub fn of_read(&mut self) -> Result<(), ErrorKind> {
+    /// Counts a read, and returns its error if the read is planned to fail.
+    pub fn next_read(&mut self) -> Result<(), ErrorKind> {
         let now = self.reads;
         self.reads += 1;
         match self.planned {
@@ -46,8 +52,8 @@ impl CallFailures {
         }
     }
 
-    /// Of a write to the cloud, or with `None` to the ledger.
-    pub fn of_write(&mut self, write: Option<&Write>) -> CallResult {
+    /// Counts a write, and returns its result. The argument is `None` for a write to the ledger.
+    pub fn next_write(&mut self, write: Option<&Write>) -> CallResult {
         let (now, kind) = (self.writes, write.map(discriminant));
         self.writes += 1;
         match self.planned {
@@ -61,9 +67,9 @@ impl CallFailures {
                 CallFailure::CrashAfter(at) | CallFailure::StaleReads { crash_after: Some(at) },
             ) if at == now => {
                 self.crashed = true;
-                CallResult::LandsUnheard
+                CallResult::ReplyLost
             }
-            Some(CallFailure::LostReply(at)) if at == now => CallResult::LandsUnheard,
+            Some(CallFailure::LostReply(at)) if at == now => CallResult::ReplyLost,
             Some(CallFailure::LostRequest(at)) if at == now => CallResult::Fails(ErrorKind::Unsure),
             Some(CallFailure::Throttled(at)) if at == now => {
                 CallResult::Fails(ErrorKind::Throttled)
@@ -72,7 +78,7 @@ impl CallFailures {
                 self.denied = Some(kind);
                 CallResult::Fails(ErrorKind::Denied)
             }
-            _ => CallResult::Lands,
+            _ => CallResult::Succeeds,
         }
     }
 

@@ -1,4 +1,5 @@
-//! Plays many histories, and cuts one that fails down to what it needs in order to fail.
+//! Plays many histories, and shrinks a failing history to the events that it needs in order to
+//! fail.
 
 use std::{
     collections::BTreeMap,
@@ -16,14 +17,16 @@ use super::{
     play::play,
 };
 
+/// The totals from playing a range of seeds.
 #[derive(Debug, Default)]
 pub struct Tally {
     pub events: usize,
     pub checked: usize,
-    /// The seeds that failed, by the rule that they broke.
+    /// These are the seeds that failed, by the rule that they broke.
     pub failed: BTreeMap<&'static str, Vec<u64>>,
 }
 
+/// Plays the history of each seed, on all available cores.
 pub fn campaign(seeds: Range<u64>) -> Tally {
     let (next, tally) = (AtomicU64::new(seeds.start), Mutex::new(Tally::default()));
     let work = || {
@@ -49,11 +52,13 @@ pub fn campaign(seeds: Range<u64>) -> Tally {
     tally
 }
 
-/// A history that breaks the same rule, and from which nothing can be taken.
+/// Returns a history that breaks the same rule and that cannot be simplified further.
 pub fn shrink(mut history: History) -> History {
-    let broken = |history: &History| play(history, false).violation.map(|it| it.rule);
+    let broken = |history: &History| play(history, false).violation.map(|violation| violation.rule);
     let Some(rule) = broken(&history) else { return history };
-    while let Some(simpler) = simpler(&history).into_iter().find(|it| broken(it) == Some(rule)) {
+    while let Some(simpler) =
+        simpler(&history).into_iter().find(|candidate| broken(candidate) == Some(rule))
+    {
         history = simpler;
     }
     history
@@ -68,22 +73,24 @@ fn simpler(history: &History) -> Vec<History> {
     let count = history.events.len();
     let mut simpler =
         vec![with(count / 2..count, None), History { slow: false, ..history.clone() }];
-    simpler.extend((0..count).rev().map(|place| with(place..place + 1, None)));
-    for (place, event) in history.events.iter().enumerate() {
+    simpler.extend((0..count).rev().map(|index| with(index..index + 1, None)));
+    for (index, event) in history.events.iter().enumerate() {
         let Event::Run(run) = *event else { continue };
         let plain = Command::Apply { force: false, no_tags: false };
         let runs = [Run { call_failure: None, ..run }, Run { command: plain, ..run }];
-        simpler.extend(runs.map(|run| with(place..place + 1, Some(Event::Run(run)))));
+        simpler.extend(runs.map(|run| with(index..index + 1, Some(Event::Run(run)))));
     }
     simpler.retain(|other| other != history);
     simpler
 }
 
-/// The history's events and how it ends. In full, also each plan and each write.
-pub fn story(history: &History, in_full: bool) -> String {
+/// Returns the history's events and its result as text. With `in_full`, the text also has each plan
+/// and each write.
+pub fn describe_history(history: &History, in_full: bool) -> String {
     let played = play(history, true);
     let lines = played.trace.into_iter().filter(|line| in_full || !line.starts_with(' '));
-    let ending = played.violation.map_or("every promise held".to_owned(), |it| it.to_string());
+    let ending =
+        played.violation.map_or("every promise held".to_owned(), |violation| violation.to_string());
     let pace = if history.slow { "AWS is slow" } else { "AWS is prompt" };
     [pace.to_owned()].into_iter().chain(lines).chain([ending]).collect::<Vec<_>>().join("\n")
 }

@@ -1,4 +1,4 @@
-//! One Kubernetes cluster, with its ledger.
+//! Simulates one Kubernetes cluster and its ledger.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -13,14 +13,15 @@ use crate::{
     model::Owner,
 };
 
+/// A simulated cluster, with its nodes, its Services and its ledger.
 #[derive(Clone)]
 pub struct Cluster {
-    /// The records as they were before each run so far.
+    /// These are the records as they were before each run so far.
     backups: Vec<Records>,
     pub config: Arc<Config>,
     pub records: Records,
     pub nodes: &'static [u8],
-    /// By the Service's number.
+    /// The key is the Service's index in `SERVICES`.
     pub workloads: BTreeMap<usize, Workload>,
     number: usize,
 }
@@ -57,8 +58,12 @@ impl Cluster {
         let known = workloads.clone().filter(|workload| workload.endpoints_known);
         Objects {
             live: true,
-            services: workloads.map(|it| (it.service_ref.id(), Arc::new(it.service()))).collect(),
-            slices: known.map(|it| (it.service_ref.id(), vec![Arc::new(it.slice())])).collect(),
+            services: workloads
+                .map(|workload| (workload.service_ref.id(), Arc::new(workload.service())))
+                .collect(),
+            slices: known
+                .map(|workload| (workload.service_ref.id(), vec![Arc::new(workload.slice())]))
+                .collect(),
             nodes: Arc::new(nodes.collect()),
             ..Objects::default()
         }
@@ -75,20 +80,21 @@ impl Cluster {
         self.backups.push(self.records.clone());
     }
 
-    /// Goes back to the records from before an earlier run. Returns whether there was such a run.
+    /// Restores the records from before an earlier run. Returns whether there was such a run.
     pub fn restore_ledger(&mut self, runs_ago: usize) -> bool {
         let backup = self.backups.iter().rev().take(runs_ago).next_back();
         backup.map(|backup| self.records = backup.clone()).is_some()
     }
 
-    /// Takes out of each record what format 1 did not have.
+    /// Removes from each record the fields that format 1 did not have.
     pub fn downgrade_records(&mut self) {
         for record in self.records.by_owner.values_mut().map(Arc::make_mut) {
             (record.ledger, record.location) = (None, None);
         }
     }
 
-    /// Deleting the ConfigMaps leaves the ledger's id. Rebuilding the cluster changes it.
+    /// Empties the ledger. Deleting the ConfigMaps keeps the ledger's id. Rebuilding the cluster
+    /// changes the id, and `id_too` simulates that.
     pub fn lose_ledger(&mut self, id_too: bool) {
         if id_too {
             self.backups.clear();

@@ -1,7 +1,8 @@
-//! Sums up what lbctl wrote in a history, so that a refactoring can show that it changed nothing.
+//! Summarizes what lbctl wrote in a history, so that a refactoring can show that it changed
+//! nothing.
 //!
-//! The history is played without failing calls. Those are chosen by their position, so the same
-//! writes in another order would give another result.
+//! The history is played without failing calls. A failing call is chosen by its position, so the
+//! same writes in another order would give another result.
 
 use std::mem::discriminant;
 
@@ -23,7 +24,8 @@ pub fn without_failures(mut history: History) -> History {
     history
 }
 
-/// Returns the number of writes, a digest of them in any order, and a digest of the cloud over time.
+/// Returns the number of writes, a digest of the writes that ignores their order, and a digest of
+/// the account's states over time.
 pub fn fingerprint(history: &History) -> String {
     let played = play(history, true);
     let mut writes: Vec<_> = played.writes.iter().map(values_of).collect();

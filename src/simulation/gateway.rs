@@ -1,4 +1,5 @@
-//! The cloud and the ledger as one run of lbctl sees them: late, out of order, and failing.
+//! Passes the calls of one run to the simulated account and ledger. It delays calls, reorders them
+//! and makes some of them fail.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -12,7 +13,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::{
     call_failures::{CallFailures, CallResult},
-    world::{World, at_once},
+    world::{World, expect_ready},
 };
 use crate::{
     aws::{
@@ -28,14 +29,15 @@ use crate::{
     model::{Owner, Tags},
 };
 
+/// The AWS API and the ledger writer that one run of lbctl uses.
 pub struct Gateway {
     pub cluster: usize,
     pub world: Arc<Mutex<World>>,
     pub call_failures: Mutex<CallFailures>,
 }
 
-/// Lets whatever else is under way go first, this many times.
-pub async fn give_way(mut turns: u8) {
+/// Yields this many times, so that other calls in progress can go first.
+pub async fn yield_times(mut turns: u8) {
     poll_fn(|context| {
         let Some(left) = turns.checked_sub(1) else { return Poll::Ready(()) };
         turns = left;
@@ -59,7 +61,7 @@ impl Gateway {
     }
 
     fn read<T>(&self, answer: impl FnOnce(&World) -> Result<T>) -> Result<T> {
-        self.call_failures().of_read().map_err(failure)?;
+        self.call_failures().next_read().map_err(failure)?;
         answer(&self.world())
     }
 
@@ -80,13 +82,12 @@ impl Gateway {
         })
     }
 
-    fn land(&self, write: &Write) -> Result<Written> {
+    fn perform_write(&self, write: &Write) -> Result<Written> {
         let mut world = self.world();
         if world.lag.unseen().any(|id| serde_json::to_string(write).unwrap().contains(id)) {
             return Err(failure(ErrorKind::NotFound));
         }
-        if matches!(write, Write::DeleteSecurityGroup(target_group) if world.lag.is_held(target_group))
-        {
+        if matches!(write, Write::DeleteSecurityGroup(id) if world.lag.is_still_in_use(id)) {
             return Err(failure(ErrorKind::InUse));
         }
         world.note(|| format!("      cloud <- {}", serde_json::to_string(write).unwrap()));
@@ -98,7 +99,7 @@ impl Gateway {
                 load_balancer.arn.to_string()
             }
             Written::Arn(arn) => arn.to_string(),
-            Written::SecurityGroup(target_group) => target_group.to_string(),
+            Written::SecurityGroup(security_group) => security_group.to_string(),
         };
         if self.call_failures().reads_are_stale() {
             world.lag.hide(&id);
@@ -106,18 +107,22 @@ impl Gateway {
         Ok(written)
     }
 
-    /// Sends a write to the cloud, or with no `kind` to the ledger.
-    async fn send<T>(&self, kind: Option<&Write>, land: impl FnOnce() -> Result<T>) -> Result<T> {
+    /// Sends a write to AWS, or to the ledger if `kind` is `None`.
+    async fn send<T>(
+        &self,
+        kind: Option<&Write>,
+        perform_write: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
         let delay = self.call_failures().delay();
-        give_way(delay).await;
-        let fate = self.call_failures().of_write(kind);
-        let answer = match fate {
-            CallResult::Lands => land(),
-            CallResult::LandsUnheard => land().and(Err(failure(ErrorKind::Unsure))),
+        yield_times(delay).await;
+        let result = self.call_failures().next_write(kind);
+        let answer = match result {
+            CallResult::Succeeds => perform_write(),
+            CallResult::ReplyLost => perform_write().and(Err(failure(ErrorKind::Unsure))),
             CallResult::Fails(error_kind) => Err(failure(error_kind)),
         };
         if let Err(error) = &answer {
-            self.world().note(|| format!("      {fate:?}: {error}"));
+            self.world().note(|| format!("      {result:?}: {error}"));
         }
         answer
     }
@@ -136,12 +141,12 @@ impl LedgerWriter for Gateway {
         owner: &Owner,
         edits: Vec<Edit>,
     ) -> std::result::Result<Vec<Edit>, LedgerWriteError> {
-        let land = || {
+        let perform_write = || {
             let mut world = self.world();
             world.note(|| format!("      ledger <- {edits:?}"));
             Ok(world.clusters[self.cluster].record(owner, edits))
         };
-        self.send(None, land).await.map_err(|error| LedgerWriteError(error.message))
+        self.send(None, perform_write).await.map_err(|error| LedgerWriteError(error.message))
     }
 
     fn check_lock(&self) -> std::result::Result<(), LedgerWriteError> {
@@ -156,21 +161,24 @@ impl LedgerWriter for Gateway {
 #[async_trait]
 impl AwsApi for Gateway {
     async fn account(&self) -> Result<Account> {
-        self.read(|world| at_once(world.cloud.account()))
+        self.read(|world| expect_ready(world.cloud.account()))
     }
 
     async fn nominate(&self, filter: &TagFilter) -> Result<Vec<Arn>> {
         self.list(
             |arn: &Arn| arn,
             |world| {
-                world.lag.nominees(filter).map_or_else(|| at_once(world.cloud.nominate(filter)), Ok)
+                world
+                    .lag
+                    .outdated_tag_matches(filter)
+                    .map_or_else(|| expect_ready(world.cloud.nominate(filter)), Ok)
             },
         )
     }
 
     async fn load_balancers(&self, select: Select<'_>) -> Result<Vec<LoadBalancer>> {
         let answer = |world: &World| {
-            let mut load_balancers = at_once(world.cloud.load_balancers(select))?;
+            let mut load_balancers = expect_ready(world.cloud.load_balancers(select))?;
             load_balancers.iter_mut().for_each(|load_balancer| show_state(load_balancer, world));
             Ok(load_balancers)
         };
@@ -179,73 +187,79 @@ impl AwsApi for Gateway {
 
     async fn listeners(&self, load_balancer: &Arn) -> Result<Vec<Listener>> {
         self.read_of(load_balancer, |world| {
-            let listeners = at_once(world.cloud.listeners(load_balancer))?.into_iter();
+            let listeners = expect_ready(world.cloud.listeners(load_balancer))?.into_iter();
             Ok(listeners.filter(|listener| world.lag.shows(&listener.arn)).collect())
         })
     }
 
     async fn target_groups(&self, select: Select<'_>) -> Result<Vec<TargetGroup>> {
-        self.list(|it: &TargetGroup| &it.arn, |world| at_once(world.cloud.target_groups(select)))
+        self.list(
+            |target_group: &TargetGroup| &target_group.arn,
+            |world| expect_ready(world.cloud.target_groups(select)),
+        )
     }
 
     async fn tags(&self, of: &[Arn]) -> Result<BTreeMap<Arn, Tags>> {
         self.read(|world| {
-            let tags = at_once(world.cloud.tags(of))?.into_iter();
+            let tags = expect_ready(world.cloud.tags(of))?.into_iter();
             Ok(tags.filter(|(arn, _)| world.lag.shows(arn)).collect())
         })
     }
 
     async fn attributes(&self, of: &Arn) -> Result<Attributes> {
-        self.read_of(of, |world| at_once(world.cloud.attributes(of)))
+        self.read_of(of, |world| expect_ready(world.cloud.attributes(of)))
     }
 
     async fn capacity(&self, load_balancer: &Arn) -> Result<u32> {
-        self.read_of(load_balancer, |world| at_once(world.cloud.capacity(load_balancer)))
+        self.read_of(load_balancer, |world| expect_ready(world.cloud.capacity(load_balancer)))
     }
 
     async fn certificates(&self, listener: &Arn) -> Result<BTreeSet<Arn>> {
-        self.read_of(listener, |world| at_once(world.cloud.certificates(listener)))
+        self.read_of(listener, |world| expect_ready(world.cloud.certificates(listener)))
     }
 
     async fn targets(&self, target_group: &Arn) -> Result<Targets> {
         self.read_of(target_group, |world| {
-            at_once(world.cloud.targets(target_group)).map(|_| world.health(target_group))
+            expect_ready(world.cloud.targets(target_group)).map(|_| world.health(target_group))
         })
     }
 
     async fn security_groups(&self, select: SecurityGroupSelect<'_>) -> Result<Vec<SecurityGroup>> {
-        self.list(|it: &SecurityGroup| &it.id, |world| at_once(world.cloud.security_groups(select)))
+        self.list(
+            |security_group: &SecurityGroup| &security_group.id,
+            |world| expect_ready(world.cloud.security_groups(select)),
+        )
     }
 
     async fn vpcs(&self) -> Result<Vec<Vpc>> {
-        self.read(|world| at_once(world.cloud.vpcs()))
+        self.read(|world| expect_ready(world.cloud.vpcs()))
     }
 
     async fn subnets(&self) -> Result<Vec<Subnet>> {
-        self.read(|world| at_once(world.cloud.subnets()))
+        self.read(|world| expect_ready(world.cloud.subnets()))
     }
 
     async fn public_subnets(&self, vpc: &VpcId) -> Result<BTreeSet<SubnetId>> {
-        self.read(|world| at_once(world.cloud.public_subnets(vpc)))
+        self.read(|world| expect_ready(world.cloud.public_subnets(vpc)))
     }
 
     async fn addresses(&self) -> Result<Vec<Address>> {
-        self.read(|world| at_once(world.cloud.addresses()))
+        self.read(|world| expect_ready(world.cloud.addresses()))
     }
 
     async fn interfaces(&self, select: InterfaceSelect<'_>) -> Result<Vec<Arc<Interface>>> {
-        self.read(|world| at_once(world.cloud.interfaces(select)))
+        self.read(|world| expect_ready(world.cloud.interfaces(select)))
     }
 
     async fn endpoint_services(&self) -> Result<Vec<EndpointService>> {
-        self.read(|world| at_once(world.cloud.endpoint_services()))
+        self.read(|world| expect_ready(world.cloud.endpoint_services()))
     }
 
     async fn prefix_list_weights(&self, lists: &[String]) -> Result<BTreeMap<String, u32>> {
-        self.read(|world| at_once(world.cloud.prefix_list_weights(lists)))
+        self.read(|world| expect_ready(world.cloud.prefix_list_weights(lists)))
     }
 
     async fn write(&self, write: &Write) -> Result<Written> {
-        self.send(Some(write), || self.land(write)).await
+        self.send(Some(write), || self.perform_write(write)).await
     }
 }

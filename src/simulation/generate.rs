@@ -1,5 +1,5 @@
-//! Makes a history from a seed. Each history draws on a few themes only, since faults hide from
-//! histories in which everything happens at once.
+//! Generates a history from a seed. Each history uses only a few themes, because a history in which
+//! everything happens at once tends to hide bugs.
 
 use fastrand::Rng;
 use strum::VariantArray;
@@ -14,7 +14,7 @@ use super::{
 };
 use crate::ledger::OnDelete;
 
-const HOMES: [LoadBalancerChoice; 9] = [
+const LOAD_BALANCER_CHOICES: [LoadBalancerChoice; 9] = [
     LoadBalancerChoice::Own,
     LoadBalancerChoice::Own,
     LoadBalancerChoice::Named("front"),
@@ -54,43 +54,47 @@ const ANNOTATIONS: &[(&str, &[&str])] = &[
 /// Almost no annotation can be read with this value.
 const UNREADABLE: &str = "?";
 
+/// A category of events that a history can use.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Theme {
     Edits,
     Churn,
     Outside,
-    Comings,
-    Loss,
+    /// Services are created, deleted and released.
+    Lifecycle,
+    LedgerLoss,
     /// The ledger is restored, copied, or used in the wrong region.
-    Disaster,
+    LedgerMisuse,
     /// Services are mistyped or hostile, and saved plans are overtaken by edits.
     Tenants,
 }
 
 struct Generator {
     rng: Rng,
-    cast: Vec<ServiceRef>,
-    homes: [LoadBalancerChoice; 2],
+    /// These are the Services that the history involves.
+    services: Vec<ServiceRef>,
+    load_balancer_choices: [LoadBalancerChoice; 2],
     themes: Vec<Theme>,
-    /// In how many of four runs something goes wrong.
-    error_class: u8,
+    /// This is the number of runs, out of four, that get a call failure on average.
+    failures_in_four: u8,
 }
 
+/// Returns the history of a seed. The same seed always gives the same history.
 pub fn generate(seed: u64) -> History {
     let mut generator = Generator::new(seed);
     let mut events = Vec::new();
-    for service_ref in generator.cast.clone() {
-        events.push(Event::Create(service_ref, generator.home()));
+    for service_ref in generator.services.clone() {
+        events.push(Event::Create(service_ref, generator.load_balancer_choice()));
         for _ in 0..generator.rng.u8(0..3) {
             events.push(Event::Edit(service_ref, generator.edit()));
         }
         if generator.themes.contains(&Theme::Tenants) && generator.rng.bool() {
-            events.extend(generator.misuse(service_ref));
+            events.extend(generator.tenant_misuse(service_ref));
         }
         events.push(generator.run(service_ref));
     }
     for _ in 0..generator.rng.u8(1..=5) {
-        let service_ref = pick(&mut generator.rng, &generator.cast);
+        let service_ref = pick(&mut generator.rng, &generator.services);
         for _ in 0..generator.rng.u8(1..=2) {
             events.extend(generator.change(service_ref));
         }
@@ -110,37 +114,50 @@ fn pick<T: Copy>(rng: &mut Rng, from: &[T]) -> T {
 
 impl Generator {
     fn new(seed: u64) -> Self {
-        use Theme::{Churn, Comings, Disaster, Edits, Loss, Outside, Tenants};
+        use Theme::{Churn, Edits, LedgerLoss, LedgerMisuse, Lifecycle, Outside, Tenants};
         let mut rng = Rng::with_seed(seed);
         let clusters = pick(&mut rng, &[1, 1, 2]);
-        let mut cast: Vec<_> = (0..pick(&mut rng, &[1, 1, 2, 2, 3]))
+        let mut services: Vec<_> = (0..pick(&mut rng, &[1, 1, 2, 2, 3]))
             .map(|_| ServiceRef {
                 cluster: rng.usize(..clusters),
                 service: rng.usize(..SERVICES.len()),
             })
             .collect();
-        cast.dedup();
+        services.dedup();
         let themes = [
-            Edits, Edits, Edits, Edits, Churn, Churn, Outside, Outside, Comings, Comings, Loss,
-            Disaster, Disaster, Tenants, Tenants,
+            Edits,
+            Edits,
+            Edits,
+            Edits,
+            Churn,
+            Churn,
+            Outside,
+            Outside,
+            Lifecycle,
+            Lifecycle,
+            LedgerLoss,
+            LedgerMisuse,
+            LedgerMisuse,
+            Tenants,
+            Tenants,
         ];
         Self {
-            cast,
-            homes: [(); 2].map(|()| pick(&mut rng, &HOMES)),
+            services,
+            load_balancer_choices: [(); 2].map(|()| pick(&mut rng, &LOAD_BALANCER_CHOICES)),
             themes: (0..3).map(|_| pick(&mut rng, &themes)).collect(),
-            error_class: rng.u8(0..4),
+            failures_in_four: rng.u8(0..4),
             rng,
         }
     }
 
-    fn home(&mut self) -> LoadBalancerChoice {
-        pick(&mut self.rng, &self.homes)
+    fn load_balancer_choice(&mut self) -> LoadBalancerChoice {
+        pick(&mut self.rng, &self.load_balancer_choices)
     }
 
     fn change(&mut self, service_ref: ServiceRef) -> Vec<Event> {
         vec![match (pick(&mut self.rng, &self.themes), self.rng.u8(0..5)) {
-            (Theme::Disaster, _) => return self.disaster(service_ref),
-            (Theme::Tenants, _) => return self.misuse(service_ref),
+            (Theme::LedgerMisuse, _) => return self.ledger_misuse(service_ref),
+            (Theme::Tenants, _) => return self.tenant_misuse(service_ref),
             (Theme::Edits, _) => Event::Edit(service_ref, self.edit()),
             (Theme::Churn, 0) => Event::Nodes(
                 service_ref.cluster,
@@ -148,17 +165,18 @@ impl Generator {
             ),
             (Theme::Churn, _) => Event::Churn(service_ref, self.churn()),
             (Theme::Outside, _) => Event::Outside(service_ref, self.outside_change()),
-            (Theme::Comings, 0 | 1) => Event::Delete(service_ref),
-            (Theme::Comings, 2) => Event::Release(service_ref),
-            (Theme::Comings, _) => Event::Create(service_ref, self.home()),
-            (Theme::Loss, _) => {
+            (Theme::Lifecycle, 0 | 1) => Event::Delete(service_ref),
+            (Theme::Lifecycle, 2) => Event::Release(service_ref),
+            (Theme::Lifecycle, _) => Event::Create(service_ref, self.load_balancer_choice()),
+            (Theme::LedgerLoss, _) => {
                 Event::LoseLedger { cluster: service_ref.cluster, id_too: self.rng.bool() }
             }
         }]
     }
 
-    /// A restored ledger does harm only after a few other things, so those come with it.
-    fn disaster(&mut self, service_ref: ServiceRef) -> Vec<Event> {
+    /// Returns events that restore the ledger, copy it or use it in another region. A restored
+    /// ledger does harm only after certain other events, so those are returned with it.
+    fn ledger_misuse(&mut self, service_ref: ServiceRef) -> Vec<Event> {
         let (runs_ago, is_format_1) = (self.rng.usize(1..=3), self.rng.bool());
         let restore = Event::RestoreLedger { cluster: service_ref.cluster, runs_ago };
         let retain = Event::Edit(service_ref, Edit::Annotate(ON_DELETE, "retain"));
@@ -186,7 +204,7 @@ impl Generator {
         }
     }
 
-    fn misuse(&mut self, service_ref: ServiceRef) -> Vec<Event> {
+    fn tenant_misuse(&mut self, service_ref: ServiceRef) -> Vec<Event> {
         let edit = |edit| Event::Edit(service_ref, edit);
         let rng = &mut self.rng;
         match rng.u8(0..8) {
@@ -224,7 +242,7 @@ impl Generator {
         use Client::{Office, Partner};
         let rng = &mut self.rng;
         match rng.u8(0..24) {
-            0 => Edit::LoadBalancerChoice(self.home()),
+            0 => Edit::LoadBalancerChoice(self.load_balancer_choice()),
             1..=5 => {
                 let (port, transport) = pick(rng, &PORTS);
                 Edit::Port(port, transport)
@@ -253,7 +271,7 @@ impl Generator {
 
     fn outside_change(&mut self) -> OutsideChange {
         let port = pick(&mut self.rng, &[80, 80, 443]);
-        let acts = [
+        let changes = [
             OutsideChange::Tag("team"),
             OutsideChange::Tag("auditor"),
             OutsideChange::ResetTags,
@@ -272,7 +290,7 @@ impl Generator {
             OutsideChange::ResetNodeRules,
             OutsideChange::ReferToSecurityGroups,
         ];
-        pick(&mut self.rng, &acts)
+        pick(&mut self.rng, &changes)
     }
 
     fn run(&mut self, service_ref: ServiceRef) -> Event {
@@ -285,15 +303,15 @@ impl Generator {
             14 => Command::Adopt { owned: None },
             _ => Command::Adopt { owned: Some(pick(rng, OnDelete::VARIANTS)) },
         };
-        let call_failure = (rng.u8(0..4) < self.error_class).then(|| call_failure(rng));
+        let call_failure = (rng.u8(0..4) < self.failures_in_four).then(|| call_failure(rng));
         Event::Run(Run { service_ref, command, call_failure, order: rng.u64(..1000) })
     }
 }
 
 fn call_failure(rng: &mut Rng) -> CallFailure {
-    // A small change takes three writes, and a new load balancer some thirty.
-    let reach = pick(rng, &[6, 16, 36]);
-    let (write, read) = (rng.u32(..reach), rng.u32(..reach));
+    // A small change takes three writes, and a new load balancer takes about thirty.
+    let call_limit = pick(rng, &[6, 16, 36]);
+    let (write, read) = (rng.u32(..call_limit), rng.u32(..call_limit));
     let call_failures = [
         CallFailure::CrashBefore(write),
         CallFailure::CrashAfter(write),

@@ -1,16 +1,19 @@
-//! What can happen. Every event makes sense in any state, if only as nothing, so that a history
-//! with events left out is still a history.
+//! Defines the events that a history can contain. Every event is valid in any state, although it
+//! may have no effect. Therefore a history is still valid when events are left out.
 
 use super::network::{Client, ServiceRef};
 use crate::{k8s::objects::Transport, ledger::OnDelete};
 
+/// A sequence of events that the simulation plays.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct History {
-    /// Whether provisioning, health, draining, freeing interfaces and the Tagging API take time.
+    /// If this is set, provisioning, health checks, draining, freeing network interfaces and the
+    /// Tagging API all take time.
     pub slow: bool,
     pub events: Vec<Event>,
 }
 
+/// One thing that happens in a history.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Event {
     Create(ServiceRef, LoadBalancerChoice),
@@ -19,7 +22,7 @@ pub enum Event {
     Delete(ServiceRef),
     /// From now on, a run for the Service releases it.
     Release(ServiceRef),
-    /// A cluster's set of nodes becomes these.
+    /// These nodes replace the nodes of a cluster.
     Nodes(usize, &'static [u8]),
     /// Someone else changes what the Service uses.
     Outside(ServiceRef, OutsideChange),
@@ -51,36 +54,40 @@ pub enum Event {
 /// The load balancer that a Service asks for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum LoadBalancerChoice {
-    /// A new one, whatever its name.
+    /// The Service asks for a new load balancer with any name.
     Own,
-    /// A new one, by a name that other Services ask for too.
+    /// The Service asks for a new load balancer with a name that other Services ask for too.
     Named(&'static str),
-    /// One that exists.
+    /// The Service asks for an existing load balancer.
     Joining(&'static str),
 }
 
+/// A change that a Service's author makes to the Service.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Edit {
     LoadBalancerChoice(LoadBalancerChoice),
-    /// Adds the port, or removes it unless it is the last.
+    /// This adds the port if the Service lacks it. Otherwise it removes the port, unless that is
+    /// the only one.
     Port(u16, Transport),
-    /// The first of the ports on which the pods listen.
+    /// This sets the first of the ports on which the pods listen.
     PodPorts(u16),
     NewNodePorts,
     LocalTraffic(bool),
     Sources(&'static [Client]),
-    /// By its short name. The empty value removes it.
+    /// This sets an annotation by its short name. An empty value removes the annotation.
     Annotate(&'static str, &'static str),
-    /// It asks for a security group that is not its to attach.
+    /// The Service asks for a security group that it has no right to attach.
     Attach(ForeignSecurityGroup),
 }
 
+/// A security group that a Service has no right to attach.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ForeignSecurityGroup {
     OfNodes,
     OfAnotherService,
 }
 
+/// A change to a Service's pods, endpoints or node ports.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Churn {
     AddPod,
@@ -89,16 +96,17 @@ pub enum Churn {
     Roll,
     /// The selector moves to new pods, and the old ones keep running.
     Flip,
-    /// Whether its EndpointSlices are among the objects.
+    /// This sets whether the Service's EndpointSlices are among the objects that lbctl sees.
     EndpointsKnown(bool),
-    /// Whether its node ports answer.
+    /// This sets whether the Service's node ports answer.
     NodePortsAnswer(bool),
 }
 
+/// A change that another tool makes to the AWS resources that a Service uses.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum OutsideChange {
     Tag(&'static str),
-    /// As Terraform does with the tags that its files lack.
+    /// This removes added tags, as Terraform does with the tags that its files lack.
     ResetTags,
     LoadBalancerAttribute,
     TargetGroupAttribute(u16),
@@ -110,9 +118,9 @@ pub enum OutsideChange {
     DeregisterAll(u16),
     AddFrontRule,
     AddNodeRule,
-    /// As Terraform does with a group whose rules are inline.
+    /// This revokes added node rules, as Terraform does in a security group with inline rules.
     ResetNodeRules,
-    /// Names the load balancer's security groups in a rule of its own.
+    /// The other tool names the load balancer's security groups in rules of its own.
     ReferToSecurityGroups,
 }
 
@@ -122,10 +130,11 @@ pub struct Run {
     pub service_ref: ServiceRef,
     pub command: Command,
     pub call_failure: Option<CallFailure>,
-    /// Seeds the order in which concurrent calls land.
+    /// This seeds the order in which concurrent calls take effect.
     pub order: u64,
 }
 
+/// The way in which lbctl is run.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Command {
     /// An operator applies one Service.
@@ -133,11 +142,11 @@ pub enum Command {
         force: bool,
         no_tags: bool,
     },
-    /// `apply -A`.
+    /// An operator runs `apply -A`.
     ApplyAll,
     /// An operator applies every Service of the cluster by name.
     ApplyEach,
-    /// The controller's way: by a shortcut where there is one, and waiting for nothing.
+    /// The controller reconciles the Service. It uses a shortcut if there is one, and never waits.
     Reconcile,
     Adopt {
         owned: Option<OnDelete>,
@@ -150,23 +159,24 @@ pub enum Command {
     Release,
 }
 
-/// Writes are counted from 0 in each run, to cloud and ledger alike. Reads are counted apart.
+/// A failure of one call in a run. The number is the position of that call, counted from 0 in each
+/// run. Writes to AWS and to the ledger share one count, and reads have their own.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum CallFailure {
     CrashBefore(u32),
     CrashAfter(u32),
-    /// The write lands, and its caller is told that it may not have.
+    /// The write takes effect, and its caller is told that it may not have.
     LostReply(u32),
-    /// The write does not land, and its caller is told that it may have.
+    /// The write does not take effect, and its caller is told that it may have.
     LostRequest(u32),
     Throttled(u32),
-    /// So is every later write of its kind.
+    /// The write is denied, and so is every later write of its kind.
     Denied(u32),
-    /// A listing breaks off between two pages.
+    /// A listing fails between two pages.
     BrokenRead(u32),
     ThrottledRead(u32),
     DeniedRead(u32),
-    /// What the run creates stays unseen for a while. It may also crash after a write.
+    /// Reads do not show what the run creates for a while. The run may also crash after a write.
     StaleReads {
         crash_after: Option<u32>,
     },

@@ -1,4 +1,4 @@
-//! The clock, and all that AWS takes its time over. The snapshot does everything at once.
+//! Simulates the clock and the delays of AWS. The snapshot alone does everything at once.
 
 use std::collections::BTreeMap;
 
@@ -10,7 +10,7 @@ use crate::{
     model::Tags,
 };
 
-/// In seconds.
+/// All of these durations are in seconds.
 const PROVISIONING: i64 = 60;
 const FIRST_PROBE: i64 = 20;
 const DRAINING: i64 = 30;
@@ -18,17 +18,19 @@ const LINGERING: i64 = 30;
 const UNSEEN: i64 = 10;
 const TAG_LAG: i64 = 3600;
 
+/// The simulated clock, and the changes that AWS has not yet finished or does not yet show.
 #[derive(Default)]
 pub struct Lag {
     pub now: i64,
     slow: bool,
-    /// When each thing ends.
+    /// This map and the next four hold the time at which each delay ends.
     provisioning: BTreeMap<Arn, i64>,
     unprobed: BTreeMap<(Arn, Target), i64>,
     draining: BTreeMap<(Arn, Target), i64>,
     lingering: BTreeMap<String, i64>,
     unseen: BTreeMap<String, i64>,
-    /// What the Tagging API believes, and since when.
+    /// These are the tags that the Tagging API reports, and the time at which it last refreshed
+    /// them.
     listed: (Vec<(Arn, Tags)>, i64),
 }
 
@@ -39,6 +41,7 @@ impl Lag {
         lag
     }
 
+    /// Advances the clock, and ends the delays that have run out.
     pub fn pass(&mut self, seconds: i64, inventory: &Inventory) {
         self.now += seconds;
         let now = self.now;
@@ -49,13 +52,17 @@ impl Lag {
         self.unseen.retain(|_, end| *end > now);
         if self.slow && now - self.listed.1 >= TAG_LAG {
             let load_balancers = inventory.load_balancers.values();
-            self.listed =
-                (load_balancers.map(|it| (it.arn.clone(), it.tags.clone())).collect(), now);
+            self.listed = (
+                load_balancers
+                    .map(|load_balancer| (load_balancer.arn.clone(), load_balancer.tags.clone()))
+                    .collect(),
+                now,
+            );
         }
     }
 
-    /// Starts the clocks that a change sets going.
-    pub fn notice(&mut self, before: &Inventory, after: &Inventory) {
+    /// Starts the delays that a change to the inventory causes.
+    pub fn start_delays(&mut self, before: &Inventory, after: &Inventory) {
         if !self.slow {
             return;
         }
@@ -73,10 +80,10 @@ impl Lag {
             }
         }
         for (name, target_group) in &after.target_groups {
-            let Some(old) = before.target_groups.get(name).filter(|_| is_attached(after, name))
-            else {
+            let Some(old) = before.target_groups.get(name) else { continue };
+            if !is_attached(after, name) {
                 continue;
-            };
+            }
             let key = |target: &Target| (target_group.arn.clone(), target.clone());
             let probed = |target| is_attached(before, name) && old.targets.contains(target);
             for target in target_group.targets.iter().filter(|target| !probed(target)) {
@@ -88,6 +95,7 @@ impl Lag {
         }
     }
 
+    /// Hides a resource from reads for a while.
     pub fn hide(&mut self, id: &str) {
         self.unseen.insert(id.to_owned(), self.now + UNSEEN);
     }
@@ -110,16 +118,16 @@ impl Lag {
     }
 
     pub fn draining(&self, target_group: &Arn) -> impl Iterator<Item = &Target> {
-        self.draining.keys().filter(move |(of, _)| of == target_group).map(|(_, target)| target)
+        self.draining.keys().filter(move |(arn, _)| arn == target_group).map(|(_, target)| target)
     }
 
-    /// Whether a deleted load balancer's interfaces still hold the security group.
-    pub fn is_held(&self, target_group: &str) -> bool {
-        self.lingering.contains_key(target_group)
+    /// Returns whether a deleted load balancer's network interfaces still use the security group.
+    pub fn is_still_in_use(&self, security_group: &str) -> bool {
+        self.lingering.contains_key(security_group)
     }
 
-    /// The Tagging API's answer, where it is out of date.
-    pub fn nominees(&self, filter: &TagFilter) -> Option<Vec<Arn>> {
+    /// Returns the Tagging API's outdated answer, or `None` if the Tagging API does not lag.
+    pub fn outdated_tag_matches(&self, filter: &TagFilter) -> Option<Vec<Arn>> {
         let matches = |tags: &Tags| {
             filter.iter().all(|(key, values)| {
                 tags.get(key).is_some_and(|value| values.is_empty() || values.contains(value))
@@ -131,5 +139,5 @@ impl Lag {
 }
 
 fn is_attached(inventory: &Inventory, target_group: &str) -> bool {
-    inventory.user_of(target_group).is_some()
+    inventory.load_balancer_forwarding_to(target_group).is_some()
 }

@@ -1,6 +1,6 @@
-//! Runs that start in the wrong place: in a copy of the cluster, or in another region.
+//! Checks runs that start in the wrong place: in a copy of the cluster, or in another region.
 //!
-//! Their plans are judged and never applied, so the history goes on as if they had not happened.
+//! Their plans are checked and never applied, so the history goes on as if they had not happened.
 
 use std::{collections::BTreeMap, path::Path, sync::Arc};
 
@@ -52,7 +52,7 @@ impl World {
                     .and_then(|backend| backend.pod)
                     .is_none_or(|pod| own_pods.contains(&pod))
             };
-            // Nothing tells a copy of an untagged record of format 1 from the original.
+            // Nothing distinguishes a copy of an untagged record of format 1 from the original.
             let is_allowed = is_format_1
                 && step.aws_write().is_none_or(|write| {
                     if let Write::Deregister { targets, .. } = write {
@@ -95,7 +95,7 @@ impl World {
         })
     }
 
-    /// It tries the controller's shortcut first.
+    /// Plans for the cluster against the inventory. It tries the controller's shortcut first.
     fn plan_in(
         &self,
         cluster: &Cluster,

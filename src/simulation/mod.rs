@@ -1,6 +1,6 @@
-//! Tries to break lbctl's promises. Seeded histories of Services, rivals and faults play against
-//! the real reader, planner and executor over a snapshot, and every write is checked.
-//! `docs/verification.md` tells how to run it.
+//! Tries to break lbctl's promises. Seeded histories of Services, other tools and call failures are
+//! played against the real reader, planner and executor over a snapshot. Every write is checked.
+//! `docs/verification.md` tells how to run the simulation.
 
 mod call_failures;
 mod campaign;

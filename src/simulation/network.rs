@@ -1,4 +1,4 @@
-//! The fixed map of the simulated account: who has which address, and where clients come from.
+//! Defines the fixed layout of the simulated account: the addresses of pods, nodes and clients.
 
 use std::{
     fmt,
@@ -17,11 +17,12 @@ use crate::{
 
 pub const CLUSTERS: [&str; 2] = ["blue", "green"];
 pub const SERVICES: [(&str, &str); 3] = [("shop", "web"), ("shop", "api"), ("lab", "test")];
-/// Of each cluster. The last is in another security group than the others.
+/// Each cluster has this many nodes. The last node is in a different security group from the rest.
 pub const NODES: u8 = 3;
-/// Addresses set aside for each Service's pods.
+/// This many addresses are reserved for each Service's pods.
 pub const PODS: u8 = 24;
 
+/// Every history starts with this inventory.
 pub static INVENTORY: LazyLock<Inventory> = LazyLock::new(|| {
     let mut inventory =
         Inventory::parse(include_str!("inventory.toml"), Path::new("inventory.toml")).unwrap();
@@ -36,7 +37,7 @@ pub static INVENTORY: LazyLock<Inventory> = LazyLock::new(|| {
                 primary: true,
                 addresses: addresses.collect(),
                 prefixes: Vec::new(),
-                security_groups: [node_group(cluster, node)].into(),
+                security_groups: [node_security_group(cluster, node)].into(),
             };
             inventory.interfaces.insert(format!("eni-{cluster}{node}"), interface);
         }
@@ -48,15 +49,16 @@ pub fn instance(cluster: usize, node: u8) -> InstanceId {
     format!("i-000000000000000{cluster}{node}").into()
 }
 
-pub fn node_group(cluster: usize, node: u8) -> SecurityGroupId {
-    static GROUPS: LazyLock<[[SecurityGroupId; 2]; 2]> = LazyLock::new(|| {
+pub fn node_security_group(cluster: usize, node: u8) -> SecurityGroupId {
+    static SECURITY_GROUPS: LazyLock<[[SecurityGroupId; 2]; 2]> = LazyLock::new(|| {
         CLUSTERS.map(|name| ["nodes", "pool"].map(|kind| format!("sg-{name}-{kind}").into()))
     });
-    GROUPS[cluster][usize::from(node == NODES - 1)].clone()
+    SECURITY_GROUPS[cluster][usize::from(node == NODES - 1)].clone()
 }
 
-pub fn is_node_group(id: &str) -> bool {
-    (0..CLUSTERS.len()).any(|cluster| (0..NODES).any(|node| *node_group(cluster, node) == *id))
+pub fn is_node_security_group(id: &str) -> bool {
+    (0..CLUSTERS.len())
+        .any(|cluster| (0..NODES).any(|node| *node_security_group(cluster, node) == *id))
 }
 
 /// One Service of one cluster. Both clusters have the same Services.
@@ -71,7 +73,7 @@ impl ServiceRef {
         (0..SERVICES.len()).map(move |service| Self { cluster, service })
     }
 
-    /// From the values of lbctl's tags.
+    /// Returns the Service that these values of lbctl's tags name.
     pub fn named(cluster: &str, service: &str) -> Option<Self> {
         Some(Self {
             cluster: CLUSTERS.iter().position(|name| *name == cluster)?,
@@ -89,7 +91,7 @@ impl ServiceRef {
         Ipv4Addr::new(10, 0, 1 + pod % NODES % 2, host).into()
     }
 
-    /// The first of the hundred node ports set aside for it.
+    /// Returns the first of the hundred node ports that are reserved for the Service.
     pub fn node_ports(self) -> u16 {
         30_000 + 100 * self.service as u16
     }
@@ -101,17 +103,17 @@ impl fmt::Debug for ServiceRef {
     }
 }
 
-/// A target that belongs to a Service, as its address or node port tells.
+/// A target that belongs to a Service. Its address or its node port shows which Service that is.
 #[derive(Debug, Clone, Copy)]
 pub struct Backend {
     pub service_ref: ServiceRef,
     pub node: u8,
-    /// Absent for a node port.
+    /// This is absent if the target is a node port.
     pub pod: Option<u8>,
 }
 
 impl Backend {
-    /// `None` for the rival's targets.
+    /// Returns the backend that a target stands for, or `None` for the other tool's targets.
     pub fn at(target: &Target) -> Option<Self> {
         match &target.host {
             Host::Ip(IpAddr::V4(address)) if address.octets()[2] <= 2 => {
@@ -134,17 +136,18 @@ impl Backend {
     }
 
     pub fn security_group(self) -> SecurityGroupId {
-        node_group(self.service_ref.cluster, self.node)
+        node_security_group(self.service_ref.cluster, self.node)
     }
 }
 
+/// A client that may connect to a load balancer from a fixed address.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Client {
     Office,
     Partner,
-    /// On the internet, and in nobody's source ranges.
+    /// This client is on the internet, and in no Service's source ranges.
     Stranger,
-    /// In the VPC, and in nobody's source ranges.
+    /// This client is in the VPC, and in no Service's source ranges.
     Neighbour,
 }
 

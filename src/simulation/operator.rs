@@ -1,4 +1,5 @@
-//! The person or controller who runs lbctl: what they ask for, and what they thereby agree to.
+//! Simulates the person or controller who runs lbctl. It decides what they ask for, and records
+//! what they agree to by asking.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -19,37 +20,41 @@ use crate::{
     reconcile::{ClaimedService, Plan, ReconcileAction},
 };
 
+/// The plan of one run, and the outcome of each of its steps.
 pub struct Report {
     pub plan: Plan,
     pub outcomes: Vec<Outcome>,
 }
 
-/// Plans and applies. `None` means that there was nothing to ask for, or that planning failed.
-pub fn operate(world: &Arc<Mutex<World>>, run: Run) -> Option<Report> {
+/// Plans and applies. Returns `None` if there was nothing to ask for, if planning failed, or if a
+/// saved plan was refused.
+pub fn plan_and_apply(world: &Arc<Mutex<World>>, run: Run) -> Option<Report> {
     let process = Process::start(world, run);
     let goals = process.gateway.world().goals(run);
     if goals.is_empty() {
         return None;
     }
-    process.gateway.world().agree(run, &goals);
+    process.gateway.world().record_consent(run, &goals);
     let mut plan = process.plan(&by_id(&goals)).ok()?;
     if let Command::ApplySaved(edit) = run.command {
         plan = apply_saved(&process, run, edit, &plan, &goals)?;
     }
     let permission = match goals.values().next() {
         Some(Goal::Release(_)) => Permission::Release,
-        _ if goals.values().all(|goal| matches!(goal, Goal::Adopt(_))) => Permission::Labels,
+        _ if goals.values().all(|goal| matches!(goal, Goal::Adopt(_))) => Permission::Adoption,
         _ => Permission::Anything,
     };
     let outcomes = process.apply(&plan, permission);
 
     let report = Report { plan, outcomes };
-    goals.keys().for_each(|service_ref| process.gateway.world().conclude(*service_ref, &report));
+    goals
+        .keys()
+        .for_each(|service_ref| process.gateway.world().finish_service(*service_ref, &report));
     Some(report)
 }
 
 /// Edits the Service and plans again, as `apply PLAN.toml` does. Returns the fresh plan unless the
-/// saved one is refused. The operator has read only the saved one.
+/// saved plan is refused. The operator has read only the saved plan.
 fn apply_saved(
     process: &Process,
     run: Run,
@@ -61,12 +66,12 @@ fn apply_saved(
     let fresh = process.plan(&by_id(goals)).ok()?;
     let mut world = process.gateway.world();
     Outline::of(saved).check(&fresh, &world.clusters[run.service_ref.cluster].records).ok()?;
-    world.agree(run, goals);
+    world.record_consent(run, goals);
     world.read_saved_plan(saved);
     Some(fresh)
 }
 
-/// The plan that the same run would make now.
+/// Returns the plan that the same run would make now.
 pub fn preview(world: &Arc<Mutex<World>>, run: Run) -> Plan {
     let process = Process::start(world, run);
     let goals = process.gateway.world().goals(run);
@@ -96,7 +101,8 @@ impl World {
         asked.filter_map(|service_ref| Some((service_ref, goal(service_ref)?))).collect()
     }
 
-    /// Asks the controller's own decision, of the Service as the controller would have marked it.
+    /// Returns the goal that the controller's own code chooses. The Service first gets the
+    /// finalizer and the annotation that it would have in a real cluster.
     fn goal_of_controller(&self, service_ref: ServiceRef) -> Option<Goal> {
         let service = self.workload(service_ref).map(|workload| {
             let mut service = workload.service();
@@ -115,7 +121,8 @@ impl World {
         });
         let cluster = &self.clusters[service_ref.cluster];
         match ReconcileAction::of(claimed, cluster.records.of(&service_ref.id()), &cluster.config) {
-            // Releasing a Service without a record writes nothing, and ends as the removal of its finalizer.
+            // Releasing a Service without a record writes nothing. It ends with the removal of the
+            // Service's finalizer.
             ReconcileAction::RemoveFinalizer => Some(Goal::Release(None)),
             action => action.goal(),
         }
@@ -138,38 +145,44 @@ impl World {
         }
     }
 
-    fn agree(&mut self, run: Run, goals: &BTreeMap<ServiceRef, Goal>) {
+    /// Records in the action log what the operator agrees to by starting this run.
+    fn record_consent(&mut self, run: Run, goals: &BTreeMap<ServiceRef, Goal>) {
         for (&service_ref, goal) in goals {
             if matches!(goal, Goal::Release(_)) {
-                self.agree_to_leave(service_ref);
+                self.record_left_behind(service_ref);
                 self.auditor.action_log.release_node_rules(service_ref);
             }
             let Some(workload) = self.workload(service_ref) else { continue };
             let target_ports: Vec<_> = workload.target_ports().collect();
-            // A name offers only what another Service has let go of.
-            let points_at_it = match workload.home {
+            // Asking by name gives consent only for a load balancer that was released or retained.
+            let asks_for_existing = match workload.load_balancer_choice {
                 LoadBalancerChoice::Joining(_) => true,
                 LoadBalancerChoice::Named(name) => self.auditor.action_log.is_kept(name),
                 LoadBalancerChoice::Own => false,
             };
-            let (retains, sites) = (workload.retains(), self.sites_of(service_ref));
+            let (retains, load_balancers) =
+                (workload.retains(), self.load_balancer_names_of(service_ref));
             self.auditor.action_log.note_target_ports(service_ref, target_ports);
             if retains {
-                sites.iter().for_each(|site| self.auditor.action_log.keep(site));
+                load_balancers.iter().for_each(|name| self.auditor.action_log.keep(name));
             }
             match goal {
-                Goal::Destroy if retains => self.agree_to_leave(service_ref),
+                Goal::Destroy if retains => self.record_left_behind(service_ref),
                 Goal::Serve | Goal::Adopt(_) if !retains => {
                     self.auditor.action_log.stop_retaining(service_ref)
                 }
                 _ => {}
             }
             if matches!(run.command, Command::Apply { force: true, .. }) {
-                let ids =
-                    sites.iter().flat_map(|site| self.parts_used_by(service_ref, site)).collect();
+                let ids = load_balancers
+                    .iter()
+                    .flat_map(|name| self.parts_used_by(service_ref, name))
+                    .collect();
                 self.auditor.action_log.force(service_ref.cluster, ids);
             }
-            let Some(name) = self.load_balancer_of(service_ref).map(|it| it.arn.name().to_owned())
+            let Some(name) = self
+                .load_balancer_of(service_ref)
+                .map(|load_balancer| load_balancer.arn.name().to_owned())
             else {
                 continue;
             };
@@ -183,20 +196,20 @@ impl World {
                 }
                 self.workload_mut(service_ref).unwrap().phase = Phase::Served;
             }
-            if matches!(goal, Goal::Adopt(_)) || (points_at_it && is_named(run.command)) {
+            if matches!(goal, Goal::Adopt(_)) || (asks_for_existing && is_named(run.command)) {
                 self.auditor.action_log.consent(service_ref, &name);
             }
         }
     }
 
-    /// Notes that all which the Service uses is to stay behind when lbctl lets go of it.
-    fn agree_to_leave(&mut self, service_ref: ServiceRef) {
+    /// Records that everything the Service uses must stay when lbctl stops managing the Service.
+    fn record_left_behind(&mut self, service_ref: ServiceRef) {
         let (inventory, mut ids) = (&self.inventory, Vec::new());
-        let sites = self.sites_of(service_ref);
-        for site in &sites {
-            ids.extend(self.parts_used_by(service_ref, site));
+        let load_balancers = self.load_balancer_names_of(service_ref);
+        for name in &load_balancers {
+            ids.extend(self.parts_used_by(service_ref, name));
             // The Service may have dropped a port that lbctl has yet to close.
-            let listeners = inventory.load_balancers[site].listeners.values();
+            let listeners = inventory.load_balancers[name].listeners.values();
             for listener in listeners
                 .filter(|listener| inventory.users(listener).any(|user| user == service_ref))
             {
@@ -205,26 +218,30 @@ impl World {
                 ids.extend(target_groups.chain([&listener.arn]).map(ToString::to_string));
             }
         }
-        sites.iter().for_each(|site| self.auditor.action_log.keep(site));
+        load_balancers.iter().for_each(|name| self.auditor.action_log.keep(name));
         self.auditor.action_log.release(ids);
     }
 
-    /// The names of the load balancers that the Service asks for, or has been behind.
-    fn sites_of(&self, service_ref: ServiceRef) -> Vec<String> {
+    /// Returns the names of the load balancers that the Service asks for, or has been behind.
+    fn load_balancer_names_of(&self, service_ref: ServiceRef) -> Vec<String> {
         let asked =
             self.load_balancer_of(service_ref).map(|load_balancer| load_balancer.arn.name());
-        let sites = self.inventory.load_balancers.iter().filter(|(name, load_balancer)| {
-            let mut users =
-                load_balancer.listeners.values().flat_map(|it| self.inventory.users(it));
-            asked == Some(name)
-                || self.auditor.action_log.made_for(&load_balancer.arn) == Some(service_ref)
-                || self.auditor.action_log.has_consent(service_ref, name)
-                || users.any(|user| user == service_ref)
-        });
-        sites.map(|(name, _)| name.clone()).collect()
+        let load_balancers =
+            self.inventory.load_balancers.iter().filter(|(name, load_balancer)| {
+                let mut users = load_balancer
+                    .listeners
+                    .values()
+                    .flat_map(|listener| self.inventory.users(listener));
+                asked == Some(name)
+                    || self.auditor.action_log.made_for(&load_balancer.arn) == Some(service_ref)
+                    || self.auditor.action_log.has_consent(service_ref, name)
+                    || users.any(|user| user == service_ref)
+            });
+        load_balancers.map(|(name, _)| name.clone()).collect()
     }
 
-    /// The ids of a load balancer, its groups, and what stands on the Service's ports.
+    /// Returns the ids of a load balancer, of its security groups that lbctl created, and of the
+    /// listeners and target groups on the Service's ports.
     fn parts_used_by(&self, service_ref: ServiceRef, load_balancer: &str) -> Vec<String> {
         let load_balancer = &self.inventory.load_balancers[load_balancer];
         let mut ids = vec![load_balancer.arn.to_string()];
@@ -242,13 +259,14 @@ impl World {
         ids
     }
 
-    /// A Service goes, or is let go, once a run has finished with it, as its finalizer would.
-    fn conclude(&mut self, service_ref: ServiceRef, report: &Report) {
-        // What this run has just made is retained too.
+    /// Deletes or releases a Service once a run has finished with it, as the removal of its
+    /// finalizer would.
+    fn finish_service(&mut self, service_ref: ServiceRef, report: &Report) {
+        // The resources that this run has just created are retained too.
         if self.workload(service_ref).is_some_and(Workload::retains) {
-            for site in self.sites_of(service_ref) {
-                self.auditor.action_log.keep(&site);
-                let load_balancer = &self.inventory.load_balancers[&site];
+            for name in self.load_balancer_names_of(service_ref) {
+                self.auditor.action_log.keep(&name);
+                let load_balancer = &self.inventory.load_balancers[&name];
                 let outlives = load_balancer
                     .tags
                     .get(&tags::kubernetes_cluster(CLUSTERS[service_ref.cluster]));
@@ -262,7 +280,8 @@ impl World {
         }
         let cluster = &mut self.clusters[service_ref.cluster];
         let section = report.plan.sections.get(&Owner::from(&service_ref.id()));
-        let blocked = section.is_some_and(|it| it.findings.iter().any(|finding| finding.blocks()));
+        let blocked =
+            section.is_some_and(|section| section.findings.iter().any(|finding| finding.blocks()));
         if blocked
             || report.unfinished().is_some()
             || cluster.records.of(&service_ref.id()).is_some()
@@ -279,14 +298,14 @@ impl World {
 }
 
 impl Report {
-    /// The first step that should have run and did not succeed, as its place in the plan.
+    /// Returns the index of the first step that should have run and did not succeed.
     pub fn unfinished(&self) -> Option<usize> {
         let mut steps = self.plan.steps.iter().zip(&self.outcomes);
         steps.position(|(step, outcome)| step.withheld.is_none() && *outcome != Outcome::Done)
     }
 }
 
-/// Whether an operator named the Services, which is consent.
+/// Returns whether an operator named the Services, which counts as consent.
 fn is_named(command: Command) -> bool {
     !matches!(command, Command::ApplyAll | Command::Reconcile)
 }

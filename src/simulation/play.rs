@@ -1,4 +1,4 @@
-//! Plays a history, lets it come to rest, and then takes every Service away.
+//! Plays a history, lets lbctl converge, and then deletes every Service.
 
 use std::{
     panic::{AssertUnwindSafe, catch_unwind},
@@ -10,7 +10,7 @@ use parking_lot::{Mutex, MutexGuard};
 use super::{
     history::{Churn, Command, Edit, Event, History, Run},
     network::{CLUSTERS, ServiceRef},
-    operator::{operate, preview},
+    operator::{plan_and_apply, preview},
     workload::{ON_DELETE, Phase, Workload},
     world::{
         World,
@@ -23,18 +23,20 @@ use crate::{
     reconcile::Plan,
 };
 
-/// Longer than anything that AWS is slow about.
-const A_LONG_WHILE: i64 = 4000;
+/// This many seconds are longer than any delay of the simulated AWS.
+const LONGER_THAN_ANY_DELAY: i64 = 4000;
 
+/// The result of playing one history.
 pub struct Played {
     pub violation: Option<Violation>,
     pub trace: Vec<String>,
-    /// These are the writes to the cloud. Each was checked.
+    /// These are the writes to AWS. Each was checked.
     pub writes: Vec<Write>,
-    /// In a traced history, this has a digest of the cloud after each run and at the end.
+    /// In a traced history, this has a digest of the account after each run and at the end.
     pub states: Vec<String>,
 }
 
+/// Plays a history and checks every promise. With `traced`, it also records what happened.
 pub fn play(history: &History, traced: bool) -> Played {
     let player = Player(Arc::new(Mutex::new(World::new(history.slow, traced))));
 
@@ -44,22 +46,22 @@ pub fn play(history: &History, traced: bool) -> Played {
             states.push(digest(&player.world().inventory.to_toml().unwrap()));
         }
     };
-    let verdict = catch_unwind(AssertUnwindSafe(|| {
+    let result = catch_unwind(AssertUnwindSafe(|| {
         for event in &history.events {
-            player.happen(*event);
-            player.so_far()?;
+            player.play_event(*event);
+            player.check_no_violation()?;
             if matches!(event, Event::Run(_)) {
                 note_state();
             }
         }
-        player.come_to_rest()?;
+        player.converge_all()?;
         note_state();
         player.tear_down()
     }));
     note_state();
     let panicked = |_| Err(Violation { rule: "nothing panics", detail: String::new() });
     let mut world = player.world();
-    world.judge(verdict.unwrap_or_else(panicked));
+    world.record_result(result.unwrap_or_else(panicked));
     let trace = world.trace.take().unwrap_or_default();
     Played {
         violation: world.violation.take(),
@@ -76,23 +78,23 @@ impl Player {
         self.0.lock()
     }
 
-    fn so_far(&self) -> CheckResult {
+    fn check_no_violation(&self) -> CheckResult {
         self.world().violation.clone().map_or(Ok(()), Err)
     }
 
-    fn happen(&self, event: Event) {
+    fn play_event(&self, event: Event) {
         self.world().note(|| format!("{event:?}"));
         self.world().pass(1);
         match event {
             Event::Run(run) => {
                 self.world().clusters[run.service_ref.cluster].back_up_ledger();
-                operate(&self.0, run);
+                plan_and_apply(&self.0, run);
             }
             _ => self.world().change(event),
         }
     }
 
-    fn come_to_rest(&self) -> CheckResult {
+    fn converge_all(&self) -> CheckResult {
         self.world().note(|| "Faults stop".to_owned());
         for service_ref in (0..CLUSTERS.len()).flat_map(ServiceRef::all_in) {
             let phase = self.world().workload(service_ref).map(|workload| workload.phase);
@@ -103,17 +105,21 @@ impl Player {
             let is_recorded =
                 self.world().clusters[service_ref.cluster].records.has(&service_ref.id());
             if phase == Some(Phase::Released) && is_recorded {
-                self.converge(calm(service_ref, Command::Release))?;
+                self.converge(run_without_failure(service_ref, Command::Release))?;
             }
             if phase == Some(Phase::Releasing) {
-                self.converge(calm(service_ref, Command::Apply { force: false, no_tags: false }))?;
+                self.converge(run_without_failure(
+                    service_ref,
+                    Command::Apply { force: false, no_tags: false },
+                ))?;
             }
         }
-        // One cluster's changes may give the other more to do, but they must not fight.
+        // One cluster's changes may give the other more to do, but the two must not keep undoing
+        // each other's changes.
         for _ in 0..4 {
             let mut changed = Vec::new();
             for cluster in 0..CLUSTERS.len() {
-                changed.extend(self.converge(everything_in(cluster))?);
+                changed.extend(self.converge(apply_each_in(cluster))?);
             }
             if changed.len() < 2 || !changed.contains(&true) {
                 return Ok(());
@@ -122,19 +128,22 @@ impl Player {
         ensure(false, "two clusters come to rest", String::new)
     }
 
-    /// One apply, after which the plan is empty. Tells whether it changed anything, if it ran.
+    /// Applies the run, and checks that the next plan is empty. Returns whether the run changed
+    /// anything, or `None` if it did not run.
     fn converge(&self, run: Run) -> Result<Option<bool>, Violation> {
         let mut changed = false;
-        // A plan may say that it leaves something to a later run. And what a blocked plan still
-        // does may end its blocker.
+        // A plan may say that it leaves something to a later run. Also, the steps that a blocked
+        // plan still performs may end its blocker.
         for last_chance in [false, false, true] {
-            self.world().pass(A_LONG_WHILE);
+            self.world().pass(LONGER_THAN_ANY_DELAY);
             self.world().note(|| format!("{run:?}"));
-            let Some(report) = operate(&self.0, run) else { return Ok(changed.then_some(true)) };
-            self.so_far()?;
+            let Some(report) = plan_and_apply(&self.0, run) else {
+                return Ok(changed.then_some(true));
+            };
+            self.check_no_violation()?;
             let unfinished = report.unfinished();
             ensure(unfinished.is_none(), "an apply without faults succeeds", || {
-                format!("{:?}", unfinished.map(|place| (place, &report.outcomes[place])))
+                format!("{:?}", unfinished.map(|index| (index, &report.outcomes[index])))
             })?;
             changed |= report.plan.has_changes();
             if is_waiting(&report.plan) && !last_chance {
@@ -144,7 +153,7 @@ impl Player {
                 if report.plan.steps.is_empty() { report.plan } else { preview(&self.0, run) };
             ensure(!plan.has_changes(), "after an apply the plan is empty", String::new)?;
             if run.command == Command::ApplyEach {
-                self.world().pass(A_LONG_WHILE);
+                self.world().pass(LONGER_THAN_ANY_DELAY);
                 self.world().check_served(run.service_ref.cluster, &plan)?;
             }
             break;
@@ -154,22 +163,27 @@ impl Player {
 
     fn tear_down(&self) -> CheckResult {
         self.world().note(|| "Every Service is deleted".to_owned());
-        self.world().withdraw_holds();
+        self.world().remove_deletion_obstacles();
         for cluster in 0..CLUSTERS.len() {
             self.world().recall_deletable(cluster);
             ServiceRef::all_in(cluster).for_each(|service_ref| {
                 self.world().if_served(service_ref, |workload| workload.phase = Phase::Deleting)
             });
-            self.converge(everything_in(cluster))?;
+            self.converge(apply_each_in(cluster))?;
             ServiceRef::all_in(cluster)
                 .try_for_each(|service_ref| self.follow_remedy(service_ref))?;
-            // A release changes no rule, so one more run takes away what the last one left unneeded.
-            self.converge(calm(ServiceRef { cluster, service: 0 }, Command::Destroy))?;
+            // A release changes no rule, so one more run removes the rules that are no longer
+            // needed.
+            self.converge(run_without_failure(
+                ServiceRef { cluster, service: 0 },
+                Command::Destroy,
+            ))?;
         }
         self.world().check_all_gone()
     }
 
-    /// Does what the blocker of a Service's removal says to do, where the history explains it.
+    /// Follows the remedy of the blocker that prevents a Service's removal, if the history explains
+    /// that blocker.
     fn follow_remedy(&self, service_ref: ServiceRef) -> CheckResult {
         if !self.world().clusters[service_ref.cluster].records.has(&service_ref.id())
             && self
@@ -179,7 +193,7 @@ impl Player {
         {
             return Ok(());
         }
-        let destroy = calm(service_ref, Command::Destroy);
+        let destroy = run_without_failure(service_ref, Command::Destroy);
         self.world()
             .workload_mut(service_ref)
             .into_iter()
@@ -194,33 +208,33 @@ impl Player {
                 || action_log.was_granted(service_ref.cluster, id)
         };
         if stale.and_then(|finding| finding.resource.id.as_deref()).is_some_and(is_explained) {
-            self.converge(calm(service_ref, Command::Release))?;
+            self.converge(run_without_failure(service_ref, Command::Release))?;
         }
         self.converge(destroy).map(drop)
     }
 }
 
-fn calm(service_ref: ServiceRef, command: Command) -> Run {
+fn run_without_failure(service_ref: ServiceRef, command: Command) -> Run {
     Run { service_ref, command, call_failure: None, order: 0 }
 }
 
-fn everything_in(cluster: usize) -> Run {
-    calm(ServiceRef { cluster, service: 0 }, Command::ApplyEach)
+fn apply_each_in(cluster: usize) -> Run {
+    run_without_failure(ServiceRef { cluster, service: 0 }, Command::ApplyEach)
 }
 
 fn is_waiting(plan: &Plan) -> bool {
-    let frees_the_way = plan.is_blocked() && !plan.steps.is_empty();
-    frees_the_way || plan.findings().any(|finding| finding.code == Code::Waiting)
+    let may_end_blocker = plan.is_blocked() && !plan.steps.is_empty();
+    may_end_blocker || plan.findings().any(|finding| finding.code == Code::Waiting)
 }
 
 impl World {
     pub(super) fn change(&mut self, event: Event) {
         match event {
-            Event::Create(service_ref, home) => {
+            Event::Create(service_ref, load_balancer_choice) => {
                 let workloads = &mut self.clusters[service_ref.cluster].workloads;
                 workloads
                     .entry(service_ref.service)
-                    .or_insert_with(|| Workload::new(service_ref, home));
+                    .or_insert_with(|| Workload::new(service_ref, load_balancer_choice));
             }
             Event::Edit(service_ref, edit) => {
                 self.if_served(service_ref, |workload| workload.edit(edit))
@@ -237,10 +251,10 @@ impl World {
                 self.clusters[service_ref.cluster].workloads.remove(&service_ref.service);
             }
             Event::Delete(service_ref) => {
-                self.if_served(service_ref, |it| it.phase = Phase::Deleting)
+                self.if_served(service_ref, |workload| workload.phase = Phase::Deleting)
             }
             Event::Release(service_ref) => {
-                self.if_served(service_ref, |it| it.phase = Phase::Releasing)
+                self.if_served(service_ref, |workload| workload.phase = Phase::Releasing)
             }
             Event::Nodes(cluster, nodes) => self.clusters[cluster].nodes = nodes,
             Event::Outside(service_ref, outside_change) => {
@@ -249,7 +263,7 @@ impl World {
             Event::LoseLedger { cluster, id_too } => {
                 self.clusters[cluster].lose_ledger(id_too);
                 self.auditor.action_log.forget(cluster);
-                // Nobody sets up a new ledger before AWS shows what the old one made.
+                // Nobody sets up a new ledger before AWS shows what was created under the old one.
                 self.pass(60);
             }
             Event::RestoreLedger { cluster, runs_ago } => {
@@ -260,10 +274,10 @@ impl World {
                 }
             }
             Event::RunInClone { service_ref, is_format_1 } => {
-                self.judge(self.run_in_clone(service_ref, is_format_1))
+                self.record_result(self.run_in_clone(service_ref, is_format_1))
             }
             Event::RunInOtherRegion { service_ref, is_format_1 } => {
-                self.judge(self.run_in_other_region(service_ref, is_format_1))
+                self.record_result(self.run_in_other_region(service_ref, is_format_1))
             }
             Event::Pass { seconds } => self.pass(seconds),
             Event::Run(_) => unreachable!("a run needs the world unlocked"),
@@ -276,7 +290,7 @@ impl World {
             .map(change);
     }
 
-    /// What a new ledger has taken up as its own to delete is no longer excused as forgotten.
+    /// Stops excusing a resource as forgotten if the current ledger records it as deletable.
     fn recall_deletable(&mut self, cluster: usize) {
         let records = self.clusters[cluster].records.by_owner.values();
         let entries = records.flat_map(|record| record.resources.values());
@@ -291,7 +305,7 @@ impl World {
         let recorded = self.clusters.iter().flat_map(|cluster| cluster.records.services()).next();
         ensure(recorded.is_none(), "deletion ends", || format!("{recorded:?}"))?;
         ensure(stuck.is_none(), "deletion ends", || {
-            format!("{:?}", stuck.map(|it| it.service_ref))
+            format!("{:?}", stuck.map(|workload| workload.service_ref))
         })?;
         self.check_no_leak()
     }

@@ -1,9 +1,10 @@
-//! Someone else with a hand in the account. What they write, no Service ever asks for.
+//! Simulates another tool that writes to the account. No Service ever asks for what that tool
+//! writes.
 
 use super::{
     history::OutsideChange,
-    network::{INVENTORY, NODES, ServiceRef, node_group},
-    world::{World, at_once},
+    network::{INVENTORY, NODES, ServiceRef, node_security_group},
+    world::{World, expect_ready},
 };
 use crate::{
     aws::{
@@ -16,24 +17,26 @@ use crate::{
     model::Tags,
 };
 
-/// The rival's own group, whose rules may name any other.
+/// This is the other tool's own security group. Its rules may name any other security group.
 const LEGACY: &str = "sg-legacy";
 
 impl World {
-    /// What AWS refuses the rival does not happen.
+    /// Makes the other tool's change. A write that AWS refuses is skipped.
     pub fn change_outside(&mut self, service_ref: ServiceRef, outside_change: OutsideChange) {
         let Some(load_balancer) = self.load_balancer_of(service_ref).cloned() else { return };
         for write in self.writes_of(service_ref, outside_change, &load_balancer).unwrap_or_default()
         {
-            let _ = at_once(self.cloud.write(&write));
+            let _ = expect_ready(self.cloud.write(&write));
         }
-        self.catch_up();
+        self.refresh_inventory();
     }
 
-    /// Takes back all that would keep a load balancer or a group from being deleted, except for
-    /// listeners and targets.
-    pub fn withdraw_holds(&mut self) {
-        let protected = |it: &StoredLoadBalancer| it.attributes.contains_key(DELETION_PROTECTION);
+    /// Removes everything that would keep a load balancer or a security group from being deleted,
+    /// except for listeners and targets.
+    pub fn remove_deletion_obstacles(&mut self) {
+        let protected = |load_balancer: &StoredLoadBalancer| {
+            load_balancer.attributes.contains_key(DELETION_PROTECTION)
+        };
         if self.inventory.endpoint_services.is_empty()
             && self.inventory.security_groups[LEGACY].ingress.is_empty()
             && !self.inventory.load_balancers.values().any(protected)
@@ -47,7 +50,7 @@ impl World {
                 load_balancer.attributes.remove(DELETION_PROTECTION);
             }
         });
-        self.catch_up();
+        self.refresh_inventory();
     }
 
     fn writes_of(
@@ -104,33 +107,33 @@ impl World {
                 authorize(load_balancer.security_groups.first()?, "tcp 80 172.16.0.0/12")
             }
             OutsideChange::AddNodeRule => {
-                authorize(&node_group(service_ref.cluster, 0), "tcp 8080 172.16.0.0/12")
+                authorize(&node_security_group(service_ref.cluster, 0), "tcp 8080 172.16.0.0/12")
             }
             OutsideChange::ResetNodeRules => {
                 return Some(
                     [0, NODES - 1]
-                        .map(|node| self.reset(node_group(service_ref.cluster, node)))
+                        .map(|node| self.reset(node_security_group(service_ref.cluster, node)))
                         .into(),
                 );
             }
             OutsideChange::ReferToSecurityGroups => {
-                let hold = |security_group| {
+                let refer_to = |security_group| {
                     authorize(&LEGACY.into(), &format!("tcp 7000 {security_group}"))
                 };
-                return Some(load_balancer.security_groups.iter().map(hold).collect());
+                return Some(load_balancer.security_groups.iter().map(refer_to).collect());
             }
         }])
     }
 
     fn new_listener(&self, load_balancer: &StoredLoadBalancer, port: u16) -> Option<Vec<Write>> {
-        let model = &INVENTORY.target_groups["edge-mail"];
+        let template = &INVENTORY.target_groups["edge-mail"];
         let create = Write::CreateTargetGroup {
             name: format!("rival-{}", self.inventory.target_groups.len()),
-            shape: TargetGroupShape { port: 7000, ..model.shape() },
-            health: model.health.clone(),
+            shape: TargetGroupShape { port: 7000, ..template.shape() },
+            health: template.health.clone(),
             tags: Tags::new(),
         };
-        let Ok(Written::Arn(target_group)) = at_once(self.cloud.write(&create)) else {
+        let Ok(Written::Arn(target_group)) = expect_ready(self.cloud.write(&create)) else {
             return None;
         };
         let forward = [(target_group.clone(), 1)].into();

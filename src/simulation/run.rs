@@ -1,4 +1,4 @@
-//! One plan and its apply, by the real provider and executor.
+//! Runs one plan and its apply with the real provider and executor.
 
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     call_failures::CallFailures,
-    gateway::{Gateway, give_way},
+    gateway::{Gateway, yield_times},
     history::{Command, Run},
     world::{World, checks::Permission},
 };
@@ -24,7 +24,7 @@ use crate::{
     reconcile::{Call, Caller, Plan, Provider, Reconciler},
 };
 
-/// A process: it starts with no memory but the ledger.
+/// A simulated lbctl process. It starts with no state except the ledger.
 pub struct Process {
     run: Run,
     pub gateway: Arc<Gateway>,
@@ -76,8 +76,8 @@ impl Process {
         })?;
         let mut world = self.gateway.world();
         world.note(|| outline(&plan));
-        let verdict = world.read_plan(&plan);
-        world.judge(verdict);
+        let result = world.read_plan(&plan);
+        world.record_result(result);
         Ok(plan)
     }
 
@@ -85,7 +85,8 @@ impl Process {
         self.gateway.world().auditor.permission = permission;
         let (performer, waited): (&dyn Performer<Call>, _) = match self.run.command {
             Command::Reconcile => (&self.reconciler, Duration::ZERO),
-            // What is still not possible once `self` gives up has outlasted any patience.
+            // `self` does its own polling. A step that is still waiting after that counts as having
+            // exceeded any timeout.
             _ => (self, Duration::from_secs(86_400)),
         };
         let executor = Executor {
@@ -101,7 +102,7 @@ impl Process {
     }
 }
 
-/// Polls as the executor does for a command, but by the simulated clock.
+/// Polls as the executor does for a command, but uses the simulated clock.
 #[async_trait]
 impl Performer<Call> for Process {
     async fn perform(&self, call: &Call) -> Result<Progress, CloudError> {
@@ -111,10 +112,10 @@ impl Performer<Call> for Process {
                 break;
             }
             let wake = self.gateway.world().lag.now + pause;
-            give_way(32).await;
+            yield_times(32).await;
             let now = self.gateway.world().lag.now;
             self.gateway.world().pass((wake - now).max(0));
-            // The executor takes an intent back only when the first attempt is refused.
+            // The executor withdraws a recorded intent only when the first attempt is refused.
             let unsure = |error| CloudError { kind: ErrorKind::Unsure, ..error };
             progress = self.reconciler.perform(call).await.map_err(unsure)?;
         }
@@ -137,13 +138,13 @@ fn outline(plan: &Plan) -> String {
         let (severity, code) = (finding.severity, finding.code);
         format!("    {severity} {code}: {}: {}", finding.resource, finding.message)
     });
-    let steps = plan.steps.iter().enumerate().map(|(place, step)| {
+    let steps = plan.steps.iter().enumerate().map(|(index, step)| {
         let fields = crate::model::join(step.changes.iter().map(|change| &change.field));
         let withheld = step.withheld.as_ref().map(|why| format!(" WITHHELD: {why}"));
         let (owner, verb, after) = (&step.owner, step.verb, &step.after);
         let what = format!("{}: {} [{fields}]", step.resource, step.reason);
         format!(
-            "    {place}. {owner}: {verb} {what} after {after:?}{}",
+            "    {index}. {owner}: {verb} {what} after {after:?}{}",
             withheld.unwrap_or_default()
         )
     });

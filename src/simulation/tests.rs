@@ -1,16 +1,16 @@
 use std::env;
 
 use super::{
-    campaign::{campaign, shrink, story},
+    campaign::{campaign, describe_history, shrink},
     fingerprint::{fingerprint, without_failures},
     generate::generate,
     play::play,
 };
 
-const QUICK_SHARE: u64 = 300;
+const DEFAULT_HISTORY_COUNT: u64 = 300;
 
-/// Seeds beyond the quick share whose histories each show a rare fault when its safeguard is missing.
-/// A change to the generator changes what they stand for.
+/// Each of these seeds is beyond the default count, and shows a rare bug if the safeguard against
+/// that bug is missing. A change to the generator changes the histories that the seeds stand for.
 const RARE_HISTORIES: [u64; 35] = [
     1042, 1308, 1847, 4092, 10238, 11209, 12170, 14891, 18051, 20411, 22800, 24269, 28331, 28534,
     29061, 31975, 32283, 39183, 41533, 43220, 48447, 49991, 52950, 57159, 61051, 66764, 67254,
@@ -24,19 +24,23 @@ fn setting(name: &str) -> Option<u64> {
     env::var(name).ok().map(|text| text.parse().expect("a whole number"))
 }
 
-/// `HISTORIES` sets how many, and `SEED` the first. `SEED` alone replays one in full.
+/// `HISTORIES` sets how many histories are played, and `SEED` sets the first. `SEED` alone replays
+/// one history in full.
 #[test]
 fn generated_histories_keep_every_promise() {
     let (first, count) = (setting("SEED"), setting("HISTORIES"));
     let replay = first.is_some() && count.is_none();
     let (first, count) =
-        (first.unwrap_or(0), count.unwrap_or(if replay { 1 } else { QUICK_SHARE }));
+        (first.unwrap_or(0), count.unwrap_or(if replay { 1 } else { DEFAULT_HISTORY_COUNT }));
     let tally = campaign(first..first + count);
     println!("{count} histories, {} events, {} writes checked", tally.events, tally.checked);
     for (rule, seeds) in &tally.failed {
         println!("\n{} broke \"{rule}\": {:?}", seeds.len(), &seeds[..seeds.len().min(12)]);
         for seed in seeds.iter().take(setting("SHOW").unwrap_or(1) as usize) {
-            println!("\nSEED={seed}, shrunk:\n{}", story(&shrink(generate(*seed)), replay));
+            println!(
+                "\nSEED={seed}, shrunk:\n{}",
+                describe_history(&shrink(generate(*seed)), replay)
+            );
         }
     }
     assert!(tally.failed.is_empty(), "replay one with SEED=n cargo test --lib generated_histories");
@@ -56,12 +60,12 @@ fn a_seed_replays_call_for_call() {
     }
 }
 
-/// The first 100 are compared, or as many as `HISTORIES` says. `UPDATE=1` records them all again.
-/// `SEED` prints one of them, to compare with what an earlier commit prints.
+/// The first 100 histories are compared, or as many as `HISTORIES` says. `UPDATE=1` records them
+/// all again. `SEED` prints one history, to compare with what an earlier commit prints.
 #[test]
 fn histories_write_what_they_wrote_when_they_were_recorded() {
     if let Some(seed) = setting("SEED") {
-        println!("{}", story(&without_failures(generate(seed)), true));
+        println!("{}", describe_history(&without_failures(generate(seed)), true));
     }
     let count = match env::var_os("UPDATE") {
         Some(_) => FINGERPRINTED,

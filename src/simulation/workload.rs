@@ -1,4 +1,4 @@
-//! One Service and its pods: what it asks for, and what really answers.
+//! Simulates one Service and its pods: what the Service asks for, and which targets really answer.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -19,7 +19,7 @@ use crate::{
 pub const PORTS: [(u16, Transport); 4] =
     [(80, Transport::Tcp), (443, Transport::Tcp), (53, Transport::Udp), (53, Transport::Tcp)];
 pub const ON_DELETE: &str = "lbctl.io/on-delete";
-const GROUP_TAGS: &str = "lbctl.io/security-group-tags";
+const SECURITY_GROUP_TAGS: &str = "lbctl.io/security-group-tags";
 pub const AFFINITY: &str = "dns_record.client_routing_policy=availability_zone_affinity";
 pub const CERTIFICATES: &[&str] = &[
     "arn:aws:acm:eu-west-1:111122223333:certificate/old",
@@ -28,20 +28,22 @@ pub const CERTIFICATES: &[&str] = &[
     "",
 ];
 
+/// The stage of its life that a Service is in.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Phase {
     Served,
     Deleting,
     Releasing,
-    /// It runs on, without lbctl.
+    /// The Service keeps running without lbctl.
     Released,
 }
 
+/// A simulated Service and its pods.
 #[derive(Debug, Clone)]
 pub struct Workload {
     pub service_ref: ServiceRef,
     pub phase: Phase,
-    pub home: LoadBalancerChoice,
+    pub load_balancer_choice: LoadBalancerChoice,
     pub ports: BTreeSet<(u16, Transport)>,
     pub sources: &'static [Client],
     pub endpoints_known: bool,
@@ -56,7 +58,7 @@ pub struct Workload {
 }
 
 impl Workload {
-    pub fn new(service_ref: ServiceRef, home: LoadBalancerChoice) -> Self {
+    pub fn new(service_ref: ServiceRef, load_balancer_choice: LoadBalancerChoice) -> Self {
         let annotations = [
             ("nlb-target-type", "ip"),
             ("scheme", "internet-facing"),
@@ -66,7 +68,7 @@ impl Workload {
         Self {
             service_ref,
             phase: Phase::Served,
-            home,
+            load_balancer_choice,
             ports: [PORTS[0]].into(),
             sources: &[],
             endpoints_known: true,
@@ -83,7 +85,9 @@ impl Workload {
 
     pub fn edit(&mut self, edit: Edit) {
         match edit {
-            Edit::LoadBalancerChoice(home) => self.home = home,
+            Edit::LoadBalancerChoice(load_balancer_choice) => {
+                self.load_balancer_choice = load_balancer_choice
+            }
             Edit::Port(port, transport) => {
                 if !self.ports.insert((port, transport)) && self.ports.len() > 1 {
                     self.ports.remove(&(port, transport));
@@ -96,13 +100,13 @@ impl Workload {
             }
             Edit::LocalTraffic(local) => self.local_traffic = local,
             Edit::Sources(sources) => self.sources = sources,
-            Edit::Attach(target_group) => {
-                let tags = match (target_group, self.service_ref.service) {
+            Edit::Attach(security_group) => {
+                let tags = match (security_group, self.service_ref.service) {
                     (ForeignSecurityGroup::OfNodes, _) => "role=nodes",
                     (ForeignSecurityGroup::OfAnotherService, 0) => "lbctl.io/service=shop/api",
                     (ForeignSecurityGroup::OfAnotherService, _) => "lbctl.io/service=shop/web",
                 };
-                self.annotations.insert(GROUP_TAGS, tags);
+                self.annotations.insert(SECURITY_GROUP_TAGS, tags);
             }
             Edit::Annotate(name, "") => drop(self.annotations.remove(name)),
             Edit::Annotate(name, value) => drop(self.annotations.insert(name, value)),
@@ -137,45 +141,52 @@ impl Workload {
         self.annotations.get(name).copied()
     }
 
-    /// Returns whether it asks for something that no operator would agree to.
+    /// Returns whether the Service asks for something that no operator would agree to.
     pub fn is_hostile(&self) -> bool {
-        self.home == LoadBalancerChoice::Joining("vault")
-            || self.annotations.contains_key(GROUP_TAGS)
+        self.load_balancer_choice == LoadBalancerChoice::Joining("vault")
+            || self.annotations.contains_key(SECURITY_GROUP_TAGS)
     }
 
-    /// Returns whether its author wants the load balancer kept, however they spelled that.
+    /// Returns whether the Service's author wants the load balancer kept, however they spelled
+    /// that.
     pub fn retains(&self) -> bool {
         self.annotations.contains_key(ON_DELETE)
     }
 
-    /// Returns every port on which its targets are reached or probed.
+    /// Returns every port on which the Service's targets get traffic or health checks.
     pub fn target_ports(&self) -> impl Iterator<Item = u16> {
-        let behind = self.ports.iter().flat_map(|(port, _)| <[u16; 2]>::from(self.behind(*port)));
+        let traffic_ports =
+            self.ports.iter().flat_map(|(port, _)| <[u16; 2]>::from(self.ports_behind(*port)));
         let probed = self.annotation("healthcheck-port").and_then(|port| port.parse().ok());
-        behind.chain(probed).chain(self.local_traffic.then_some(self.service_ref.node_ports() + 99))
+        traffic_ports
+            .chain(probed)
+            .chain(self.local_traffic.then_some(self.service_ref.node_ports() + 99))
     }
 
-    /// Whether it gives a tag or attribute this value.
+    /// Returns whether the Service gives a tag or attribute this value.
     pub fn states(&self, key: &str, value: &str) -> bool {
         let mut pairs = self.annotations.values().flat_map(|list| list.split(','));
         pairs.any(|pair| pair.split_once('=') == Some((key, value)))
     }
 
-    pub fn welcomes(&self, client: Client) -> bool {
+    /// Returns whether the Service's source ranges allow the client.
+    pub fn allows_client(&self, client: Client) -> bool {
         self.sources.is_empty() || self.sources.contains(&client)
     }
 
+    /// Returns whether the Service asks to serve the client on this port.
     pub fn wants(&self, port: u16, transport: Transport, client: Client) -> bool {
         self.phase != Phase::Deleting
             && self.ports.contains(&(port, transport))
-            && self.welcomes(client)
+            && self.allows_client(client)
     }
 
     pub fn wants_tls(&self, port: u16) -> bool {
         port == 443 && self.annotations.contains_key("ssl-cert")
     }
 
-    /// A pod answers on its old ports as well as its new. A node port stops when it is replaced.
+    /// Returns whether the backend answers on the port. A pod answers on its old ports as well as
+    /// its new ones. A node port stops answering when it is replaced.
     pub fn answers(&self, backend: Backend, port: u16) -> bool {
         match backend.pod {
             Some(pod) => self.running.contains(&pod),
@@ -187,10 +198,10 @@ impl Workload {
         &self.selected
     }
 
-    /// The pods' port and the node port behind a port of the Service.
-    pub fn behind(&self, port: u16) -> (u16, u16) {
-        let place = PORTS.iter().position(|known| known.0 == port).unwrap() as u16;
-        (self.pod_ports + place, self.node_ports + place)
+    /// Returns the pod port and the node port behind a port of the Service.
+    pub fn ports_behind(&self, port: u16) -> (u16, u16) {
+        let index = PORTS.iter().position(|known| known.0 == port).unwrap() as u16;
+        (self.pod_ports + index, self.node_ports + index)
     }
 
     pub fn service(&self) -> Service {
@@ -198,15 +209,15 @@ impl Workload {
             name: port_name(port, transport),
             transport,
             port,
-            target_port: Some(self.behind(port).0),
-            node_port: Some(self.behind(port).1),
+            target_port: Some(self.ports_behind(port).0),
+            node_port: Some(self.ports_behind(port).1),
         });
         Service {
             id: self.service_ref.id(),
             uid: None,
             kind: ServiceType::LoadBalancer,
             class: Some(CLASS.to_owned()),
-            annotations: self.spelled_out(),
+            annotations: self.full_annotations(),
             finalizers: Vec::new(),
             deleting: self.phase == Phase::Deleting,
             ports: ports.collect(),
@@ -215,7 +226,11 @@ impl Workload {
                 .local_traffic
                 .then_some(self.service_ref.node_ports() + 99),
             allocates_node_ports: true,
-            source_ranges: self.sources.iter().map(|it| format!("{}/32", it.address())).collect(),
+            source_ranges: self
+                .sources
+                .iter()
+                .map(|client| format!("{}/32", client.address()))
+                .collect(),
             load_balancer_ip: None,
             families: vec![Family::Ipv4],
             client_affinity: false,
@@ -223,9 +238,9 @@ impl Workload {
         }
     }
 
-    fn spelled_out(&self) -> BTreeMap<String, String> {
+    fn full_annotations(&self) -> BTreeMap<String, String> {
         let mut annotations = self.annotations.clone();
-        match self.home {
+        match self.load_balancer_choice {
             LoadBalancerChoice::Own => None,
             LoadBalancerChoice::Named(name) => annotations.insert("name", name),
             LoadBalancerChoice::Joining(name) => annotations.insert("lbctl.io/load-balancer", name),
@@ -245,7 +260,7 @@ impl Workload {
     pub fn slice(&self) -> Slice {
         let ports = self.ports.iter().map(|&(port, transport)| SlicePort {
             name: port_name(port, transport),
-            port: self.behind(port).0,
+            port: self.ports_behind(port).0,
         });
         let endpoints = self.selected.iter().map(|&pod| Endpoint {
             address: self.service_ref.pod(pod),

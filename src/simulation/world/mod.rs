@@ -1,4 +1,4 @@
-//! The truth: the account, the clusters and the clock, with every change to the account checked.
+//! Holds the real state of the simulation, and checks every write that lbctl makes to the account.
 
 pub mod checks;
 
@@ -24,27 +24,28 @@ use crate::{
     model::{Tags, tags},
 };
 
+/// The simulated account, the two clusters and the clock.
 pub struct World {
     pub cloud: Snapshot,
-    /// A copy of what `cloud` holds, to compare it with after the next write.
+    /// This is a copy of what `cloud` holds. It is compared with `cloud` after the next write.
     pub inventory: Inventory,
     pub lag: Lag,
     pub clusters: [Cluster; 2],
     pub auditor: Auditor,
-    /// The first promise that was broken.
+    /// This is the first promise that was broken.
     pub violation: Option<Violation>,
-    /// What happened, line by line, when someone wants to know.
+    /// This lists what happened, line by line. It is absent unless the history is traced.
     pub trace: Option<Vec<String>>,
-    /// These are the writes of lbctl's that took effect.
+    /// These are lbctl's writes that took effect.
     pub writes: Vec<Write>,
 }
 
-/// The snapshot answers at once.
-pub fn at_once<T>(call: impl Future<Output = T>) -> T {
+/// Returns the result of a call to the snapshot, which never has to wait.
+pub fn expect_ready<T>(call: impl Future<Output = T>) -> T {
     call.now_or_never().unwrap()
 }
 
-/// The Service that lbctl's tags name.
+/// Returns the Service that lbctl's ownership tags name.
 pub fn tagged_for(tags: &Tags) -> Option<ServiceRef> {
     ServiceRef::named(tags.get(tags::CLUSTER)?, tags.get(tags::SERVICE)?)
 }
@@ -63,16 +64,21 @@ impl World {
         }
     }
 
+    /// Adds a line to the trace, if there is a trace and no promise has been broken yet.
     pub fn note(&mut self, line: impl FnOnce() -> String) {
-        if let Some(trace) = self.trace.as_mut().filter(|_| self.violation.is_none()) {
+        if self.violation.is_none()
+            && let Some(trace) = &mut self.trace
+        {
             trace.push(line());
         }
     }
 
-    pub fn judge(&mut self, verdict: Result<(), Violation>) {
-        self.violation = self.violation.take().or(verdict.err());
+    /// Records the violation in a check's result, unless an earlier one is recorded.
+    pub fn record_result(&mut self, result: Result<(), Violation>) {
+        self.violation = self.violation.take().or(result.err());
     }
 
+    /// Advances the simulated clock.
     pub fn pass(&mut self, seconds: i64) {
         self.lag.pass(seconds, &self.inventory);
     }
@@ -85,12 +91,13 @@ impl World {
         self.clusters[service_ref.cluster].workloads.get_mut(&service_ref.service)
     }
 
-    /// The load balancer that the Service names, or else the one that was made for it.
+    /// Returns the load balancer that the Service names, or else the one that was created for it.
     pub fn load_balancer_of(&self, service_ref: ServiceRef) -> Option<&StoredLoadBalancer> {
         let all = &self.inventory.load_balancers;
-        let made =
-            all.values().find(|it| self.auditor.action_log.made_for(&it.arn) == Some(service_ref));
-        match self.workload(service_ref)?.home {
+        let made = all.values().find(|load_balancer| {
+            self.auditor.action_log.made_for(&load_balancer.arn) == Some(service_ref)
+        });
+        match self.workload(service_ref)?.load_balancer_choice {
             LoadBalancerChoice::Joining(name) => all.get(name),
             LoadBalancerChoice::Named(name) => made.or(all.get(name)),
             LoadBalancerChoice::Own => made,
@@ -99,26 +106,29 @@ impl World {
 
     /// Makes one of a cluster's writes, and checks what it did.
     pub fn write(&mut self, cluster: usize, write: &Write) -> cloud::Result<Written> {
-        let written = at_once(self.cloud.write(write))?;
+        let written = expect_ready(self.cloud.write(write))?;
         let traffic = self.traffic();
-        let before = self.catch_up();
+        let before = self.refresh_inventory();
         self.writes.push(write.clone());
-        let verdict = self.audit(cluster, write, &before, &traffic);
-        self.judge(verdict);
+        let result = self.audit(cluster, write, &before, &traffic);
+        self.record_result(result);
         Ok(written)
     }
 
-    /// Takes in what has changed in `cloud`, and returns the estate as it was.
-    pub fn catch_up(&mut self) -> Inventory {
+    /// Copies the current state of `cloud` into `inventory`, and returns the previous inventory.
+    pub fn refresh_inventory(&mut self) -> Inventory {
         let before = std::mem::replace(&mut self.inventory, self.cloud.inventory());
-        self.lag.notice(&before, &self.inventory);
+        self.lag.start_delays(&before, &self.inventory);
         before
     }
 }
 
 impl Inventory {
-    /// The load balancer that forwards to a target group.
-    pub(super) fn user_of(&self, target_group: &str) -> Option<&StoredLoadBalancer> {
+    /// Returns the load balancer that forwards to a target group.
+    pub(super) fn load_balancer_forwarding_to(
+        &self,
+        target_group: &str,
+    ) -> Option<&StoredLoadBalancer> {
         let uses = |listener: &StoredListener| listener.forward.contains_key(target_group);
         self.load_balancers
             .values()
@@ -132,7 +142,8 @@ impl Inventory {
         listener.forward.keys().flat_map(|name| &self.target_groups[name].targets)
     }
 
-    /// The Services that a listener is tagged for or leads to. One may come more than once.
+    /// Returns the Services that a listener is tagged for or forwards to. A Service may appear more
+    /// than once.
     pub(super) fn users<'a>(
         &'a self,
         listener: &'a StoredListener,

@@ -1,4 +1,4 @@
-//! Who really wrote what, and what operators have agreed to.
+//! Records who really wrote what, and what operators have agreed to.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,39 +12,43 @@ use crate::{
     simulation::{network::ServiceRef, world::tagged_for},
 };
 
+/// The checks' own record of writes and consent, which is independent of the ledger. Each array has
+/// one element for each cluster.
 #[derive(Default)]
 pub struct ActionLog {
-    /// By cluster: what it wrote and has not taken back, with the value that it last wrote.
+    /// These are the facts that the cluster wrote and has not undone, each with its last written
+    /// value.
     pub(super) written: [BTreeMap<Fact, Option<String>>; 2],
-    /// By cluster: what it found where it wrote.
+    /// These are the values that the cluster found before it overwrote them.
     found: [BTreeSet<(Fact, Option<String>)>; 2],
-    /// By cluster: what it wrote and then lost the record of.
+    /// These are the facts that the cluster wrote and then lost the record of.
     pub(super) forgotten: [BTreeSet<Fact>; 2],
     made_for: BTreeMap<Arn, ServiceRef>,
-    /// The load balancers that each Service may use, by name.
+    /// These are the names of the load balancers that each Service may use.
     pub(super) consented: BTreeSet<(ServiceRef, String)>,
-    /// By cluster: what it was told to adopt as its own.
+    /// These are the resources that the cluster was told to adopt as owned.
     pub(super) granted: [BTreeMap<String, OnDelete>; 2],
-    /// By cluster: the resources whose fields it was told to take.
+    /// These are the resources whose conflicting fields the cluster was told to take.
     pub(super) forced: [BTreeSet<String>; 2],
-    /// The load balancers that were released or retained, by name.
+    /// These are the names of the load balancers that were released or retained.
     pub(super) kept: BTreeSet<String>,
-    /// The ids of their parts at that moment.
+    /// These are the ids of the resources that a Service used when it was released or retained.
     pub(super) released: BTreeSet<String>,
-    /// The resources that a release has taken lbctl's tags off, until an operator dooms them again.
+    /// These are the resources from which a release has removed lbctl's tags. A resource leaves the
+    /// set when an operator adopts it with `--on-delete delete`.
     pub(super) untagged_by_release: BTreeSet<String>,
-    /// The load balancers that lbctl has tagged as retained, each with its Service.
+    /// These are the load balancers that lbctl has tagged as retained, each with its Service.
     pub(super) retained: BTreeMap<String, ServiceRef>,
-    /// Every port on which each Service has asked to be reached or probed.
+    /// These are all the ports on which each Service has asked for traffic or health checks.
     target_ports: BTreeMap<ServiceRef, BTreeSet<u16>>,
-    /// By cluster: the target ports of released Services, whose node rules stay.
+    /// These are the target ports of the cluster's released Services, whose node rules stay.
     pub(super) released_ports: [BTreeSet<u16>; 2],
-    /// By cluster: whether its ledger was ever restored from a backup.
+    /// This tells whether the cluster's ledger was ever restored from a backup.
     pub restored: [bool; 2],
 }
 
 impl ActionLog {
-    pub(super) fn learn(&mut self, cluster: usize, deltas: &[Delta], inventory: &Inventory) {
+    pub(super) fn record_write(&mut self, cluster: usize, deltas: &[Delta], inventory: &Inventory) {
         let (written, found) = (&mut self.written[cluster], &mut self.found[cluster]);
         for Delta { fact, before, after } in deltas {
             if written.get(fact) != Some(before) {
@@ -68,7 +72,7 @@ impl ActionLog {
         for delta in made {
             let mut load_balancers = inventory.load_balancers.iter();
             if let Some((name, load_balancer)) =
-                load_balancers.find(|(_, it)| *it.arn == delta.fact.of)
+                load_balancers.find(|(_, load_balancer)| *load_balancer.arn == delta.fact.of)
                 && let Some(service_ref) = tagged_for(&load_balancer.tags)
             {
                 self.made_for.insert(load_balancer.arn.clone(), service_ref);
@@ -77,14 +81,16 @@ impl ActionLog {
         }
     }
 
-    /// Whether a write puts back rules of the cluster's that someone else removed.
+    /// Returns whether a write puts back rules of the cluster's that someone else removed.
     pub(super) fn restores_rules(&self, cluster: usize, deltas: &[Delta]) -> bool {
-        deltas.iter().any(|it| {
-            it.fact.part == Part::Rule && self.written[cluster].get(&it.fact) == Some(&it.after)
+        deltas.iter().any(|delta| {
+            delta.fact.part == Part::Rule
+                && self.written[cluster].get(&delta.fact) == Some(&delta.after)
         })
     }
 
-    /// Whether it changes a listener that an operator handed over, with all that is behind it.
+    /// Returns whether the write changes a listener that an operator handed over, together with
+    /// everything behind that listener.
     pub(super) fn was_given(&self, cluster: usize, write: &Write) -> bool {
         let Write::ModifyListener { listener, .. } = write else { return false };
         self.forced[cluster].contains(&**listener)
@@ -99,6 +105,7 @@ impl ActionLog {
         self.written[cluster].contains_key(&Fact::existence(id))
     }
 
+    /// Records that the Service may use the load balancer.
     pub fn consent(&mut self, service_ref: ServiceRef, load_balancer: &str) {
         self.consented.insert((service_ref, load_balancer.to_owned()));
     }
@@ -107,7 +114,7 @@ impl ActionLog {
         self.consented.contains(&(service_ref, load_balancer.to_owned()))
     }
 
-    /// `adopt --owned`, of these resources.
+    /// Records that an operator ran `adopt --owned` on these resources.
     pub fn grant(&mut self, cluster: usize, ids: Vec<String>, on_delete: OnDelete) {
         for id in ids {
             if on_delete == OnDelete::Delete {
@@ -119,11 +126,12 @@ impl ActionLog {
         }
     }
 
-    /// `--force-conflicts`, on these resources.
+    /// Records that an operator used `--force-conflicts` on these resources.
     pub fn force(&mut self, cluster: usize, ids: Vec<String>) {
         self.forced[cluster].extend(ids);
     }
 
+    /// Records that the load balancer with this name was released or retained.
     pub fn keep(&mut self, load_balancer: &str) {
         self.kept.insert(load_balancer.to_owned());
     }
@@ -157,11 +165,12 @@ impl ActionLog {
         self.kept.contains(load_balancer)
     }
 
+    /// Records that the cluster has lost the record of everything that it has written.
     pub fn forget(&mut self, cluster: usize) {
         self.forgotten[cluster].extend(self.written[cluster].keys().cloned());
     }
 
-    /// A ledger has the resource again, and must see it deleted.
+    /// Records that a ledger has the resource again, so that lbctl must delete it.
     pub fn recall(&mut self, cluster: usize, id: &str) {
         self.forgotten[cluster].remove(&Fact::existence(id));
     }

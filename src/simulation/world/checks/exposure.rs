@@ -1,11 +1,11 @@
-//! No write lets in a client that was kept out before, unless a Service asks for that.
+//! Checks that no write admits a client that was kept out before, unless a Service asks for that.
 
 use std::collections::BTreeSet;
 
 use super::{
     CheckResult, ensure,
     facts::{Delta, Part},
-    traffic::{Path, callers, holds},
+    traffic::{Path, cidr_contains, possible_clients},
 };
 use crate::{
     aws::{
@@ -20,7 +20,7 @@ use crate::{
     },
 };
 
-/// A listener that lets a client in, whether or not a target answers just now.
+/// A listener that admits a client, whether or not a target currently answers.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 struct ExposedPort {
     load_balancer: Arn,
@@ -44,15 +44,18 @@ impl World {
                 _ => {}
             }
         }
-        // A tag can name a new user, but lets nobody in.
-        let (old, is_label) = (doors(before), deltas.iter().all(|it| it.fact.part == Part::Tag));
-        for (service_ref, door) in doors(&self.inventory).difference(&old).filter(|_| !is_label) {
+        // A tag can name another Service as a listener's user, but it admits no client.
+        if deltas.iter().all(|delta| delta.fact.part == Part::Tag) {
+            return Ok(());
+        }
+        let old = exposed_ports(before);
+        for (service_ref, exposed) in exposed_ports(&self.inventory).difference(&old) {
             let was_plain =
-                old.contains(&(*service_ref, ExposedPort { encrypted: false, ..door.clone() }));
+                old.contains(&(*service_ref, ExposedPort { encrypted: false, ..exposed.clone() }));
             let asked = was_plain
-                || self.workload(*service_ref).is_none_or(|workload| asks_for(workload, door));
+                || self.workload(*service_ref).is_none_or(|workload| asks_for(workload, exposed));
             ensure(asked, "nothing is more exposed than before or than asked", || {
-                format!("{service_ref:?} is behind {door:?}")
+                format!("{service_ref:?} is behind {exposed:?}")
             })?;
         }
         Ok(())
@@ -63,14 +66,20 @@ impl World {
             return Ok(());
         }
         let rule: Rule = delta.fact.name.parse().unwrap();
-        let mut admitted = Client::ALL.into_iter().filter(|it| holds(&rule.peer, it.address()));
+        let mut admitted =
+            Client::ALL.into_iter().filter(|client| cidr_contains(&rule.peer, client.address()));
         let workloads = self.clusters[cluster].workloads.values();
-        let asked = admitted.all(|client| workloads.clone().any(|it| it.welcomes(client)));
+        let asked =
+            admitted.all(|client| workloads.clone().any(|workload| workload.allows_client(client)));
         ensure(asked, "nodes admit only clients that a Service welcomes", || delta.to_string())
     }
 
     fn check_scheme(&self, id: &str) -> CheckResult {
-        let Some(load_balancer) = self.inventory.site_of(id).filter(|it| *it.arn == *id) else {
+        let Some(load_balancer) = self
+            .inventory
+            .load_balancer_containing(id)
+            .filter(|load_balancer| *load_balancer.arn == *id)
+        else {
             return Ok(());
         };
         let owner = self
@@ -78,19 +87,21 @@ impl World {
             .action_log
             .made_for(&load_balancer.arn)
             .and_then(|service_ref| self.workload(service_ref));
-        let asked = owner.is_some_and(|it| it.annotation("scheme") == Some("internet-facing"));
+        let asked =
+            owner.is_some_and(|workload| workload.annotation("scheme") == Some("internet-facing"));
         let fits = asked || load_balancer.scheme == Scheme::Internal;
         ensure(fits, "a new load balancer is public only if asked", || id.to_owned())
     }
 }
 
-fn asks_for(workload: &Workload, door: &ExposedPort) -> bool {
-    workload.welcomes(door.client) && (door.encrypted || !workload.wants_tls(door.port))
+fn asks_for(workload: &Workload, exposed: &ExposedPort) -> bool {
+    workload.allows_client(exposed.client)
+        && (exposed.encrypted || !workload.wants_tls(exposed.port))
 }
 
-/// Each with a Service that is behind it.
-fn doors(inventory: &Inventory) -> BTreeSet<(ServiceRef, ExposedPort)> {
-    let mut doors = BTreeSet::new();
+/// Returns every exposed port, paired with each Service that is behind it.
+fn exposed_ports(inventory: &Inventory) -> BTreeSet<(ServiceRef, ExposedPort)> {
+    let mut exposed_ports = BTreeSet::new();
     for load_balancer in inventory.load_balancers.values() {
         for (&port, listener) in &load_balancer.listeners {
             let heaviest = listener.forward.iter().max_by_key(|(_, weight)| **weight);
@@ -98,13 +109,14 @@ fn doors(inventory: &Inventory) -> BTreeSet<(ServiceRef, ExposedPort)> {
             let (path, encrypted) =
                 (Path::new(inventory, load_balancer, name), listener.protocol == Protocol::Tls);
             for service_ref in BTreeSet::from_iter(inventory.users(listener)) {
-                // Without security groups, it is the targets' own that keep a client out.
+                // If the load balancer has no security groups, only the targets' security groups
+                // keep a client out.
                 let is_admitted = |&(transport, client): &(Transport, Client)| {
                     let reaches = |target: &Target| {
-                        Backend::at(target).is_some_and(|it| {
-                            it.service_ref == service_ref
+                        Backend::at(target).is_some_and(|backend| {
+                            backend.service_ref == service_ref
                                 && path.reaches(
-                                    &it.security_group(),
+                                    &backend.security_group(),
                                     client,
                                     transport,
                                     target.port,
@@ -113,10 +125,10 @@ fn doors(inventory: &Inventory) -> BTreeSet<(ServiceRef, ExposedPort)> {
                     };
                     match load_balancer.security_groups.is_empty() {
                         true => path.target_group.targets.iter().any(reaches),
-                        false => path.enters(client, transport, port),
+                        false => path.admits_client(client, transport, port),
                     }
                 };
-                doors.extend(callers(listener.protocol).filter(is_admitted).map(
+                exposed_ports.extend(possible_clients(listener.protocol).filter(is_admitted).map(
                     |(transport, client)| {
                         (
                             service_ref,
@@ -133,5 +145,5 @@ fn doors(inventory: &Inventory) -> BTreeSet<(ServiceRef, ExposedPort)> {
             }
         }
     }
-    doors
+    exposed_ports
 }

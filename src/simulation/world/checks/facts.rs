@@ -1,4 +1,5 @@
-//! An estate as a flat list of facts, so that any write comes down to the facts that it changed.
+//! Turns an inventory into a flat list of facts, so that any write can be described by the facts
+//! that it changed.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -15,12 +16,13 @@ use crate::{
     model::{Tags, join},
 };
 
+/// The part of a resource that a fact is about.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Part {
-    /// That the resource exists.
+    /// The fact is that the resource exists.
     Itself,
     Setting,
-    /// Absent while it has AWS's default.
+    /// An attribute has no fact while it has AWS's default value.
     Attribute,
     Tag,
     Target,
@@ -29,9 +31,10 @@ pub enum Part {
     Rule,
 }
 
+/// One thing about a resource that can have a value, such as a tag or a rule.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Fact {
-    /// The resource's ARN or id.
+    /// This is the resource's ARN or id.
     pub of: String,
     pub part: Part,
     pub name: String,
@@ -43,6 +46,7 @@ impl Fact {
     }
 }
 
+/// A change to one fact. A value is absent if the fact did not exist at that time.
 pub struct Delta {
     pub fact: Fact,
     pub before: Option<String>,
@@ -56,12 +60,14 @@ impl fmt::Display for Delta {
     }
 }
 
+/// Returns the facts that differ between two inventories.
 pub fn deltas(before: &Inventory, after: &Inventory) -> Vec<Delta> {
     let mut sides = [Facts::default(), Facts::default()];
     for (facts, (this, other)) in sides.iter_mut().zip([(before, after), (after, before)]) {
         for (name, load_balancer) in changed(&this.load_balancers, &other.load_balancers) {
             facts.load_balancer(load_balancer);
-            let theirs = other.load_balancers.get(name).map(|it| &it.listeners);
+            let theirs =
+                other.load_balancers.get(name).map(|load_balancer| &load_balancer.listeners);
             changed(&load_balancer.listeners, theirs.unwrap_or(&BTreeMap::new()))
                 .for_each(|(_, listener)| facts.listener(listener));
         }
@@ -72,7 +78,7 @@ pub fn deltas(before: &Inventory, after: &Inventory) -> Vec<Delta> {
     }
     let [Facts(old), Facts(new)] = sides;
     let facts: BTreeSet<_> =
-        changed(&old, &new).chain(changed(&new, &old)).map(|it| it.0).collect();
+        changed(&old, &new).chain(changed(&new, &old)).map(|(fact, _)| fact).collect();
     let delta = |fact: &Fact| Delta {
         fact: fact.clone(),
         before: old.get(fact).cloned(),
@@ -81,23 +87,30 @@ pub fn deltas(before: &Inventory, after: &Inventory) -> Vec<Delta> {
     facts.into_iter().map(delta).collect()
 }
 
+/// Returns every fact about one resource, with its value.
 pub fn of_resource(inventory: &Inventory, id: &str) -> BTreeMap<Fact, String> {
     let mut facts = Facts::default();
     let load_balancers = inventory.load_balancers.values();
     let listeners =
         load_balancers.clone().flat_map(|load_balancer| load_balancer.listeners.values());
-    load_balancers.filter(|it| *it.arn == *id).for_each(|it| facts.load_balancer(it));
-    listeners.filter(|it| *it.arn == *id).for_each(|it| facts.listener(it));
+    load_balancers
+        .filter(|load_balancer| *load_balancer.arn == *id)
+        .for_each(|load_balancer| facts.load_balancer(load_balancer));
+    listeners.filter(|listener| *listener.arn == *id).for_each(|listener| facts.listener(listener));
     inventory
         .target_groups
         .values()
-        .filter(|it| *it.arn == *id)
-        .for_each(|it| facts.target_group(it));
-    inventory.security_groups.get(id).into_iter().for_each(|it| facts.security_group(id, it));
+        .filter(|target_group| *target_group.arn == *id)
+        .for_each(|target_group| facts.target_group(target_group));
+    inventory
+        .security_groups
+        .get(id)
+        .into_iter()
+        .for_each(|security_group| facts.security_group(id, security_group));
     facts.0
 }
 
-/// The entries of one map that the other lacks, or has otherwise.
+/// Returns the entries of `this` that `other` lacks or has with a different value.
 fn changed<'a, K: Ord, V: PartialEq>(
     this: &'a BTreeMap<K, V>,
     other: &BTreeMap<K, V>,
@@ -109,38 +122,49 @@ fn changed<'a, K: Ord, V: PartialEq>(
 struct Facts(BTreeMap<Fact, String>);
 
 impl Facts {
-    fn load_balancer(&mut self, it: &StoredLoadBalancer) {
-        self.resource(&it.arn, &it.tags);
-        self.pairs(&it.arn, Part::Attribute, &it.attributes);
-        self.members(&it.arn, Part::SecurityGroup, &it.security_groups);
-        let zones = join(it.zones.values().map(|zone| &zone.subnet));
-        let rest =
-            format!("{:?}", (it.address_type, it.private_link_rules, it.source_nat, it.capacity));
-        self.pairs(&it.arn, Part::Setting, [("subnets", zones), ("others", rest)]);
+    fn load_balancer(&mut self, load_balancer: &StoredLoadBalancer) {
+        self.resource(&load_balancer.arn, &load_balancer.tags);
+        self.pairs(&load_balancer.arn, Part::Attribute, &load_balancer.attributes);
+        self.members(&load_balancer.arn, Part::SecurityGroup, &load_balancer.security_groups);
+        let zones = join(load_balancer.zones.values().map(|zone| &zone.subnet));
+        let others = format!(
+            "{:?}",
+            (
+                load_balancer.address_type,
+                load_balancer.private_link_rules,
+                load_balancer.source_nat,
+                load_balancer.capacity
+            )
+        );
+        self.pairs(&load_balancer.arn, Part::Setting, [("subnets", zones), ("others", others)]);
     }
 
-    fn listener(&mut self, it: &StoredListener) {
-        self.resource(&it.arn, &it.tags);
-        self.pairs(&it.arn, Part::Attribute, &it.attributes);
-        self.members(&it.arn, Part::Certificate, &it.certificates);
+    fn listener(&mut self, listener: &StoredListener) {
+        self.resource(&listener.arn, &listener.tags);
+        self.pairs(&listener.arn, Part::Attribute, &listener.attributes);
+        self.members(&listener.arn, Part::Certificate, &listener.certificates);
         let settings = [
-            ("protocol", it.protocol.to_string()),
-            ("forward", format!("{:?}", it.forward)),
-            ("tls", format!("{:?}", it.tls)),
+            ("protocol", listener.protocol.to_string()),
+            ("forward", format!("{:?}", listener.forward)),
+            ("tls", format!("{:?}", listener.tls)),
         ];
-        self.pairs(&it.arn, Part::Setting, settings);
+        self.pairs(&listener.arn, Part::Setting, settings);
     }
 
-    fn target_group(&mut self, it: &StoredTargetGroup) {
-        self.resource(&it.arn, &it.tags);
-        self.pairs(&it.arn, Part::Attribute, &it.attributes);
-        self.members(&it.arn, Part::Target, &it.targets);
-        self.pairs(&it.arn, Part::Setting, [("health", format!("{:?}", it.health))]);
+    fn target_group(&mut self, target_group: &StoredTargetGroup) {
+        self.resource(&target_group.arn, &target_group.tags);
+        self.pairs(&target_group.arn, Part::Attribute, &target_group.attributes);
+        self.members(&target_group.arn, Part::Target, &target_group.targets);
+        self.pairs(
+            &target_group.arn,
+            Part::Setting,
+            [("health", format!("{:?}", target_group.health))],
+        );
     }
 
-    fn security_group(&mut self, id: &str, it: &StoredSecurityGroup) {
-        self.resource(id, &it.tags);
-        self.pairs(id, Part::Rule, &it.ingress);
+    fn security_group(&mut self, id: &str, security_group: &StoredSecurityGroup) {
+        self.resource(id, &security_group.tags);
+        self.pairs(id, Part::Rule, &security_group.ingress);
     }
 
     fn resource(&mut self, id: &str, tags: &Tags) {

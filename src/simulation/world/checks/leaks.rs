@@ -1,4 +1,4 @@
-//! Once every Service is gone, so is all that lbctl wrote, except what it was right to leave.
+//! Checks that, once every Service is gone, lbctl has left only what it was right to leave.
 
 use std::collections::BTreeSet;
 
@@ -32,11 +32,11 @@ impl World {
         Ok(())
     }
 
-    /// The ids of what was released, retained, or marked as held by someone else, and of all that
-    /// those need.
+    /// Returns the ids of the resources that were released, retained, tagged as orphaned or lost
+    /// from the ledger. It also returns the ids of everything that those resources need.
     fn kept(&self) -> BTreeSet<&str> {
         let (inventory, action_log) = (&self.inventory, &self.auditor.action_log);
-        let is_marked = |id: &str| {
+        let is_orphaned_or_forgotten = |id: &str| {
             let is_forgotten = |forgotten: &BTreeSet<_>| forgotten.contains(&Fact::existence(id));
             inventory.tags_of(id).is_some_and(|tags| tags.contains_key(tags::ORPHANED))
                 || action_log.forgotten.iter().any(is_forgotten)
@@ -44,14 +44,16 @@ impl World {
         let mut kept = BTreeSet::new();
         for (name, load_balancer) in &inventory.load_balancers {
             let whole = action_log.kept.contains(name);
-            if whole || is_marked(&load_balancer.arn) {
+            if whole || is_orphaned_or_forgotten(&load_balancer.arn) {
                 kept.insert(&*load_balancer.arn);
                 kept.extend(
                     load_balancer.security_groups.iter().map(|security_group| &**security_group),
                 );
             }
-            for listener in
-                load_balancer.listeners.values().filter(|it| whole || is_marked(&it.arn))
+            for listener in load_balancer
+                .listeners
+                .values()
+                .filter(|listener| whole || is_orphaned_or_forgotten(&listener.arn))
             {
                 kept.insert(&listener.arn);
                 kept.extend(
@@ -60,11 +62,11 @@ impl World {
             }
         }
         let target_groups = inventory.target_groups.values().map(|target_group| &*target_group.arn);
-        let security_groups = target_groups.chain(inventory.security_groups.keys().map(|id| &**id));
+        let ids = target_groups.chain(inventory.security_groups.keys().map(|id| &**id));
         kept.extend(
-            security_groups.filter(|id| is_marked(id) || action_log.released.contains(*id)),
+            ids.filter(|id| is_orphaned_or_forgotten(id) || action_log.released.contains(*id)),
         );
-        // A rule that is rightly left keeps the group that it names.
+        // A rule that rightly stays keeps the security group that it names.
         for (id, security_group) in &inventory.security_groups {
             for rule in security_group.ingress.keys() {
                 let fact = Fact { of: id.to_string(), part: Part::Rule, name: rule.to_string() };
@@ -78,7 +80,7 @@ impl World {
         kept
     }
 
-    /// Returns whether it is a node rule that starts and ends at ports of released Services.
+    /// Returns whether the rule is a node rule that starts and ends at ports of released Services.
     fn serves_released_service(&self, security_group: &str, rule: &Rule) -> bool {
         let cluster =
             CLUSTERS.iter().position(|name| security_group.starts_with(&format!("sg-{name}")));

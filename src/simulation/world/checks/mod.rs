@@ -1,5 +1,5 @@
-//! The promises as checks. They judge the account itself, by who really wrote what, and use
-//! nothing of discovery, the planner or the ledger to do so.
+//! Checks lbctl's promises. The checks look at the account itself, and at who really wrote what.
+//! They use nothing from discovery, the planner or the ledger.
 
 mod action_log;
 mod exposure;
@@ -25,9 +25,10 @@ use crate::{
     model::tags,
 };
 
+/// A broken promise.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Violation {
-    /// What should have held. Shrinking keeps to it.
+    /// This is the rule that should have held. Shrinking a history keeps the same rule broken.
     pub rule: &'static str,
     pub detail: String,
 }
@@ -40,36 +41,37 @@ impl fmt::Display for Violation {
 
 pub type CheckResult = Result<(), Violation>;
 
+/// Returns a violation of the rule unless the condition holds.
 pub fn ensure(holds: bool, rule: &'static str, detail: impl FnOnce() -> String) -> CheckResult {
     if holds { Ok(()) } else { Err(Violation { rule, detail: detail() }) }
 }
 
-/// What the checks remember from one write to the next.
+/// The state that the checks keep from one write to the next.
 #[derive(Default)]
 pub struct Auditor {
     pub action_log: ActionLog,
     pub permission: Permission,
-    /// What the plan under way shows.
+    /// This is what the current plan shows.
     shown: Shown,
-    /// It marks the repointing of a listener as disruptive.
-    flips: bool,
+    /// This is set if the current plan marks the repointing of a listener as disruptive.
+    repoints_disruptively: bool,
 }
 
-/// What the run under way may do.
+/// The changes that the current run may make.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Permission {
-    /// It is planning.
+    /// The run is planning.
     #[default]
     Nothing,
-    /// It adopts, which changes only labels.
-    Labels,
-    /// It releases, which changes only labels too.
+    /// The run adopts, which changes only tags and rule descriptions.
+    Adoption,
+    /// The run releases, which also changes only tags and rule descriptions.
     Release,
     Anything,
 }
 
 impl World {
-    /// Checks one write by a cluster, given the estate and the traffic before it.
+    /// Checks one write by a cluster, given the inventory and the traffic before that write.
     pub fn audit(
         &mut self,
         cluster: usize,
@@ -82,8 +84,9 @@ impl World {
         self.auditor.shown.check(before, &self.inventory, &deltas)?;
         self.check_tenants(&deltas)?;
         for delta in &deltas {
-            let licensed = self.auditor.permission == Permission::Anything || is_label(delta);
-            ensure(licensed, "adoption and release change only labels", || delta.to_string())?;
+            let permitted =
+                self.auditor.permission == Permission::Anything || is_tag_or_description(delta);
+            ensure(permitted, "adoption and release change only labels", || delta.to_string())?;
             if self.auditor.permission == Permission::Release
                 && delta.fact.name == tags::SERVICE
                 && delta.after.is_none()
@@ -92,23 +95,24 @@ impl World {
             }
         }
         self.check_ownership(cluster, before, &deltas)?;
-        let mends = self.auditor.action_log.restores_rules(cluster, &deltas);
-        self.auditor.action_log.learn(cluster, &deltas, &self.inventory);
+        let restores_rules = self.auditor.action_log.restores_rules(cluster, &deltas);
+        self.auditor.action_log.record_write(cluster, &deltas, &self.inventory);
         self.check_consent(cluster, before, &deltas)?;
         let now = self.traffic();
-        // AWS cannot hold groups of every two protocols on one listener, and the plan says so.
-        let is_flip = self.auditor.flips
-            && (deltas.iter().any(|it| it.fact.name == "protocol")
+        // For some pairs of protocols, AWS cannot hold both target groups on one listener. The plan
+        // then says that the change is disruptive.
+        let is_disruptive_repoint = self.auditor.repoints_disruptively
+            && (deltas.iter().any(|delta| delta.fact.name == "protocol")
                 || changes_encryption(write, before))
-            && deltas.iter().any(|it| it.fact.name == "forward");
-        if !is_flip {
+            && deltas.iter().any(|delta| delta.fact.name == "forward");
+        if !is_disruptive_repoint {
             self.check_service_goes_on(
                 traffic,
                 &now,
                 self.auditor.action_log.was_given(cluster, write),
             )?;
         }
-        if mends { Ok(()) } else { self.check_exposure(cluster, before, &deltas) }
+        if restores_rules { Ok(()) } else { self.check_exposure(cluster, before, &deltas) }
     }
 }
 
@@ -125,8 +129,8 @@ fn changes_encryption(write: &Write, before: &Inventory) -> bool {
     settings.tls.is_some() && protocols.len() > 1
 }
 
-/// A tag, or a rule's description.
-fn is_label(delta: &Delta) -> bool {
+/// Returns whether the delta changes only a tag or a rule's description.
+fn is_tag_or_description(delta: &Delta) -> bool {
     let redescribed = delta.before.is_some() && delta.after.is_some();
     delta.fact.part == Part::Tag || (delta.fact.part == Part::Rule && redescribed)
 }

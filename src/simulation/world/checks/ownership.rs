@@ -1,4 +1,4 @@
-//! Nothing of someone else's changes, and no Service takes what it was not given.
+//! Checks that nothing of someone else's changes, and that no Service takes what it was not given.
 
 use super::{
     CheckResult, ensure,
@@ -26,7 +26,8 @@ impl World {
         deltas: &[Delta],
     ) -> CheckResult {
         let is_deletion = |delta: &&Delta| delta.fact.part == Part::Itself && delta.after.is_none();
-        let deleted: Vec<_> = deltas.iter().filter(is_deletion).map(|it| &it.fact.of).collect();
+        let deleted: Vec<_> =
+            deltas.iter().filter(is_deletion).map(|delta| &delta.fact.of).collect();
         for delta in deltas {
             let Fact { of, part, name } = &delta.fact;
             let describe = || delta.to_string();
@@ -43,7 +44,7 @@ impl World {
                         && before.is_rule_of_orphan(&delta.fact)
                         && self.auditor.action_log.written[1 - cluster]
                             .contains_key(&delta.fact) => {}
-                _ if !deleted.is_empty() || !before.holds(of) => {}
+                _ if !deleted.is_empty() || !before.has_resource(of) => {}
                 _ => ensure(self.may_change(cluster, delta), "foreign fields stay", describe)?,
             }
         }
@@ -60,7 +61,7 @@ impl World {
 
         let is_released = action_log.untagged_by_release.contains(id);
         ensure(!is_released, "what was released is not deleted", || id.to_owned())?;
-        let Some(load_balancer) = before.site_of(id) else { return Ok(()) };
+        let Some(load_balancer) = before.load_balancer_containing(id) else { return Ok(()) };
         for listener in load_balancer.listeners.values().filter(|listener| *listener.arn == *id) {
             let own = before.targets_behind(listener).all(|target| is_of(cluster, target));
             ensure(own, "a listener with foreign targets is not deleted", || id.to_owned())?;
@@ -110,23 +111,31 @@ impl World {
                 || of == "sg-legacy"
                 || of.starts_with(&format!("sg-{}", CLUSTERS[1 - cluster]));
             ensure(!others, "unrelated security groups stay", || delta.to_string())?;
-            let Some(load_balancer) = self.inventory.site_of(of).or(before.site_of(of)) else {
+            let Some(load_balancer) =
+                self.inventory.load_balancer_containing(of).or(before.load_balancer_containing(of))
+            else {
                 continue;
             };
             if load_balancer.tags.contains_key(tags::ALLOW) {
                 continue;
             }
             let name = load_balancer.arn.name();
-            let mut allowed = consented.iter().filter(|(_, site)| site == name).map(|it| it.0);
-            let mut users =
-                load_balancer.listeners.values().flat_map(|it| self.inventory.users(it));
+            let mut allowed = consented
+                .iter()
+                .filter(|(_, consented_name)| consented_name == name)
+                .map(|(service_ref, _)| *service_ref);
+            let mut users = load_balancer
+                .listeners
+                .values()
+                .flat_map(|listener| self.inventory.users(listener));
             let intruder = before
-                .site_of(of)
+                .load_balancer_containing(of)
                 .is_none_or(|old| old != load_balancer || delta.fact.part == Part::Target)
-                && self.inventory.site_of(of).is_some()
+                && self.inventory.load_balancer_containing(of).is_some()
                 && users.any(|user| !allowed.clone().any(|service_ref| service_ref == user));
-            let welcome = !intruder && allowed.any(|service_ref| service_ref.cluster == cluster);
-            ensure(welcome, "no load balancer is used without consent", || delta.to_string())?;
+            let has_consent =
+                !intruder && allowed.any(|service_ref| service_ref.cluster == cluster);
+            ensure(has_consent, "no load balancer is used without consent", || delta.to_string())?;
         }
         Ok(())
     }
@@ -137,11 +146,11 @@ fn is_of(cluster: usize, target: &Target) -> bool {
 }
 
 impl Inventory {
-    /// The load balancer that a resource is, or is part of.
-    pub(super) fn site_of(&self, id: &str) -> Option<&StoredLoadBalancer> {
+    /// Returns the load balancer that a resource is, or is part of.
+    pub(super) fn load_balancer_containing(&self, id: &str) -> Option<&StoredLoadBalancer> {
         let arn = Arn::from(id);
         match id.contains(":targetgroup/") {
-            true => self.user_of(arn.name()),
+            true => self.load_balancer_forwarding_to(arn.name()),
             false => self.load_balancers.get(arn.name()),
         }
     }
@@ -158,7 +167,7 @@ impl Inventory {
         listeners.any(|listener| listener.tags.contains_key(tags::ORPHANED))
     }
 
-    fn holds(&self, id: &str) -> bool {
+    fn has_resource(&self, id: &str) -> bool {
         self.tags_of(id).is_some()
     }
 
@@ -166,10 +175,17 @@ impl Inventory {
         let load_balancers = self.load_balancers.values();
         let listeners =
             load_balancers.clone().flat_map(|load_balancer| load_balancer.listeners.values());
-        let mut all = (load_balancers.map(|it| (&*it.arn, &it.tags)))
-            .chain(listeners.map(|it| (&*it.arn, &it.tags)))
-            .chain(self.target_groups.values().map(|it| (&*it.arn, &it.tags)))
-            .chain(self.security_groups.iter().map(|(id, it)| (&**id, &it.tags)));
+        let mut all = (load_balancers
+            .map(|load_balancer| (&*load_balancer.arn, &load_balancer.tags)))
+        .chain(listeners.map(|listener| (&*listener.arn, &listener.tags)))
+        .chain(
+            self.target_groups
+                .values()
+                .map(|target_group| (&*target_group.arn, &target_group.tags)),
+        )
+        .chain(
+            self.security_groups.iter().map(|(id, security_group)| (&**id, &security_group.tags)),
+        );
         all.find(|(known, _)| *known == id).map(|(_, tags)| tags)
     }
 }

@@ -1,4 +1,4 @@
-//! What a plan owes its reader.
+//! Checks that a plan marks its disruptive steps, and gives a remedy for each blocker and warning.
 
 use super::{CheckResult, ensure, shown::Shown};
 use crate::{
@@ -10,11 +10,13 @@ use crate::{
 };
 
 impl World {
-    /// Checks a plan, and notes what it shows.
+    /// Checks a plan, and records what it shows.
     pub fn read_plan(&mut self, plan: &Plan) -> CheckResult {
         self.auditor.shown = Shown::of(plan);
-        self.auditor.flips =
-            plan.steps.iter().any(|it| it.verb == Verb::Replace && it.impact == Impact::Disruptive);
+        self.auditor.repoints_disruptively = plan
+            .steps
+            .iter()
+            .any(|step| step.verb == Verb::Replace && step.impact == Impact::Disruptive);
         for step in plan.steps.iter().filter(|step| step.is_pending()) {
             let Some(write) = step.aws_write() else { continue };
 
@@ -28,7 +30,7 @@ impl World {
         Ok(())
     }
 
-    /// Notes that the operator has read this saved plan, and not the fresh one that is applied.
+    /// Records that the operator has read this saved plan, and not the fresh one that is applied.
     pub fn read_saved_plan(&mut self, saved: &Plan) {
         self.auditor.shown = Shown::of(saved);
         self.auditor.shown.is_saved = true;
@@ -41,7 +43,26 @@ impl World {
                 held.is_some_and(|held| held.zones.keys().any(|zone| !zones.contains_key(zone)))
             }
             Write::Delete(arn) => arn.contains(":loadbalancer/"),
-            _ => false,
+            Write::CreateLoadBalancer(_)
+            | Write::SetSecurityGroups { .. }
+            | Write::SetAddressType { .. }
+            | Write::SetCapacity { .. }
+            | Write::CreateListener { .. }
+            | Write::ModifyListener { .. }
+            | Write::AddCertificate { .. }
+            | Write::RemoveCertificate { .. }
+            | Write::CreateTargetGroup { .. }
+            | Write::SetHealthCheck { .. }
+            | Write::Register { .. }
+            | Write::Deregister { .. }
+            | Write::SetAttributes { .. }
+            | Write::AddTags { .. }
+            | Write::RemoveTags { .. }
+            | Write::CreateSecurityGroup { .. }
+            | Write::Authorize { .. }
+            | Write::Redescribe { .. }
+            | Write::Revoke { .. }
+            | Write::DeleteSecurityGroup(_) => false,
         }
     }
 }

@@ -1,4 +1,4 @@
-//! What must hold once faults have stopped and lbctl has had its say.
+//! Checks what must hold once calls have stopped failing and lbctl has converged.
 
 use super::{
     CheckResult, ensure,
@@ -10,14 +10,14 @@ use crate::{
     model::{Code, Owner, tags},
     reconcile::Plan,
     simulation::{
-        network::{Backend, Client, ServiceRef, is_node_group},
+        network::{Backend, Client, ServiceRef, is_node_security_group},
         workload::{Phase, Workload},
         world::World,
     },
 };
 
 impl World {
-    /// Every Service is served as it asks, or else the plan says that it is not.
+    /// Checks that every Service is served as it asks, unless the plan says that it is not.
     pub fn check_served(&self, cluster: usize, plan: &Plan) -> CheckResult {
         let traffic = self.traffic();
         for workload in self.clusters[cluster].workloads.values() {
@@ -48,7 +48,8 @@ impl World {
         for &(port, transport) in &workload.ports {
             for &client in clients {
                 let wanted = (port, transport, client);
-                let served = flows.clone().any(|it| (it.port, it.transport, it.client) == wanted);
+                let served =
+                    flows.clone().any(|flow| (flow.port, flow.transport, flow.client) == wanted);
                 ensure(served, "at rest, a Service is served or told why not", || {
                     format!("{service_ref:?} on {wanted:?}")
                 })?;
@@ -61,8 +62,8 @@ impl World {
         let service_ref = workload.service_ref;
         for flow in traffic.iter().filter(|flow| flow.service_ref == service_ref) {
             let has_port = workload.ports.iter().any(|(port, _)| *port == flow.port);
-            let wanted =
-                (has_port && workload.welcomes(flow.client)) || self.is_left_alone(flow, has_port);
+            let wanted = (has_port && workload.allows_client(flow.client))
+                || self.is_left_alone(flow, has_port);
             ensure(wanted, "at rest, only what is asked for is served", || format!("{flow:?}"))?;
         }
         let target_groups = self.inventory.target_groups.values();
@@ -72,7 +73,8 @@ impl World {
         for (_, target) in targets.filter(|(target_group, target)| {
             !self.is_left_registered(service_ref, &target_group.arn, target)
         }) {
-            let Some(backend) = Backend::at(target).filter(|it| it.service_ref == service_ref)
+            let Some(backend) =
+                Backend::at(target).filter(|backend| backend.service_ref == service_ref)
             else {
                 continue;
             };
@@ -87,7 +89,8 @@ impl World {
         self.check_single(service_ref)
     }
 
-    /// Returns whether lbctl let go of the target's group, or lost the record of registering the target.
+    /// Returns whether lbctl released the target group, or lost the record of registering the
+    /// target.
     fn is_left_registered(
         &self,
         service_ref: ServiceRef,
@@ -101,7 +104,7 @@ impl World {
             || action_log.forgotten[service_ref.cluster].contains(&fact)
     }
 
-    /// Returns whether the flow passes a target, or a rule, that lbctl let go of or lost the record of.
+    /// Returns whether the flow uses a target or a rule that lbctl released or lost the record of.
     fn is_left_alone(&self, flow: &Flow, has_port: bool) -> bool {
         let (inventory, action_log) = (&self.inventory, &self.auditor.action_log);
         let load_balancer = &inventory.load_balancers[flow.load_balancer.name()];
@@ -116,7 +119,7 @@ impl World {
                 .any(|target| self.is_left_registered(flow.service_ref, &target_group.arn, target))
         });
         let is_on_path = |security_group: &str| match load_balancer.security_groups.is_empty() {
-            true => is_node_group(security_group),
+            true => is_node_security_group(security_group),
             false => load_balancer.security_groups.contains(security_group),
         };
         let mut forgotten = action_log.forgotten[flow.service_ref.cluster].iter();
@@ -126,8 +129,9 @@ impl World {
 
     fn check_single(&self, service_ref: ServiceRef) -> CheckResult {
         let load_balancers = self.inventory.load_balancers.values();
-        let made = load_balancers
-            .filter(|it| self.auditor.action_log.made_for(&it.arn) == Some(service_ref));
+        let made = load_balancers.filter(|load_balancer| {
+            self.auditor.action_log.made_for(&load_balancer.arn) == Some(service_ref)
+        });
         let action_log = &self.auditor.action_log;
         let in_use = made.filter(|load_balancer| {
             !load_balancer.tags.contains_key(tags::ORPHANED)

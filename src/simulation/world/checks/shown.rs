@@ -1,4 +1,4 @@
-//! Every value that an apply writes was shown, with that value, in its plan.
+//! Checks that every value that an apply writes was shown in its plan.
 //!
 //! The values come from the account before and after each write. They are compared with the fields
 //! that a report prints, and never with the plan's own actions.
@@ -26,11 +26,11 @@ const RULE: &str = "apply does only what its plan shows";
 
 type Fields = BTreeMap<Field, String>;
 
-/// What an operator has read in a plan.
+/// The steps that an operator has read in a plan.
 #[derive(Default)]
 pub struct Shown {
     steps: Vec<(Verb, Resource, Vec<Change>)>,
-    /// It was a saved plan, whose targets are synced afresh.
+    /// This is set for a saved plan, whose targets are synced again when it is applied.
     pub is_saved: bool,
 }
 
@@ -44,7 +44,7 @@ impl Shown {
 
     pub fn check(&self, before: &Inventory, after: &Inventory, deltas: &[Delta]) -> CheckResult {
         let ids: BTreeSet<&str> = deltas.iter().map(|delta| &*delta.fact.of).collect();
-        // A load balancer takes its listeners with it.
+        // Deleting a load balancer deletes its listeners too.
         let deletes_load_balancer =
             ids.iter().any(|id| id.contains(":loadbalancer/") && after.tags_of(id).is_none());
         for id in ids.into_iter().filter(|id| !(deletes_load_balancer && id.contains(":listener/")))
@@ -63,11 +63,11 @@ impl Shown {
         let Some(Described { kind, name, .. }) = after.as_ref().or(before.as_ref()) else {
             return Ok(());
         };
-        let is_it = |resource: &Resource| match &resource.id {
+        let is_same_resource = |resource: &Resource| match &resource.id {
             Some(shown) => shown == id,
             None => resource.kind == *kind && resource.name == *name,
         };
-        let steps = || self.steps.iter().filter(|(_, resource, _)| is_it(resource));
+        let steps = || self.steps.iter().filter(|(_, resource, _)| is_same_resource(resource));
         let has_step = |wanted| steps().any(|(verb, ..)| *verb == wanted);
         let Some(after) = &after else {
             return ensure(has_step(Verb::Delete), RULE, || format!("{id} was deleted"));
@@ -112,7 +112,7 @@ fn shows(change: &Change, field: &Field, value: Option<&String>) -> bool {
     change.field.kind == field.kind && is_same_field && (desired == value || is_reset)
 }
 
-/// A resource in the words that a plan uses.
+/// A resource, described with the field names that a plan uses.
 struct Described {
     kind: Kind,
     name: String,

@@ -1,4 +1,5 @@
-//! No Service opens a protected port on the nodes, or attaches a security group that is not for it.
+//! Checks that no Service opens a protected port on the nodes, or attaches someone else's security
+//! group.
 
 use super::{
     CheckResult, ensure,
@@ -7,12 +8,12 @@ use super::{
 use crate::{
     aws::model::{IpProtocol, Rule},
     simulation::{
-        network::is_node_group,
+        network::is_node_security_group,
         world::{World, tagged_for},
     },
 };
 
-/// SSH and the kubelet. No namespace of the simulation may open them.
+/// These are the ports of SSH and the kubelet. No namespace of the simulation may open them.
 const PROTECTED_PORTS: [u16; 2] = [22, 10250];
 
 impl World {
@@ -20,7 +21,7 @@ impl World {
         for delta in deltas.iter().filter(|delta| delta.before.is_none()) {
             let (resource, member) = (&delta.fact.of, &delta.fact.name);
             match delta.fact.part {
-                Part::Rule if is_node_group(resource) => {
+                Part::Rule if is_node_security_group(resource) => {
                     let rule: Rule = member.parse().unwrap();
                     let opens =
                         PROTECTED_PORTS.iter().any(|port| rule.spans_port(IpProtocol::Tcp, *port));
@@ -28,10 +29,12 @@ impl World {
                 }
                 Part::SecurityGroup => {
                     let owner = |id| self.inventory.tags_of(id).and_then(tagged_for);
-                    let is_anothers = owner(member)
-                        .zip(owner(resource))
-                        .is_some_and(|(of_group, of_load_balancer)| of_group != of_load_balancer);
-                    let is_allowed = !is_node_group(member) && !is_anothers;
+                    let is_anothers = owner(member).zip(owner(resource)).is_some_and(
+                        |(security_group_owner, load_balancer_owner)| {
+                            security_group_owner != load_balancer_owner
+                        },
+                    );
+                    let is_allowed = !is_node_security_group(member) && !is_anothers;
                     ensure(
                         is_allowed,
                         "no Service attaches someone else's security group",

@@ -32,6 +32,7 @@ pub struct Flow {
     pub load_balancer: Arn,
 }
 
+/// Every flow that currently works.
 pub type Traffic = BTreeSet<Flow>;
 
 impl World {
@@ -54,8 +55,8 @@ impl World {
             if self.health_on(path, target) != Health::Healthy {
                 continue;
             }
-            for (transport, client) in callers(protocol) {
-                if path.enters(client, transport, port)
+            for (transport, client) in possible_clients(protocol) {
+                if path.admits_client(client, transport, port)
                     && path.reaches(&backend.security_group(), client, transport, target.port)
                 {
                     let load_balancer = path.load_balancer.arn.clone();
@@ -71,10 +72,13 @@ impl World {
         }
     }
 
-    /// What AWS would report of a target group's members.
+    /// Returns the health that AWS would report for each target of a target group.
     pub fn health(&self, target_group: &Arn) -> Targets {
         let name = target_group.name();
-        let path = self.inventory.user_of(name).map(|user| Path::new(&self.inventory, user, name));
+        let path = self
+            .inventory
+            .load_balancer_forwarding_to(name)
+            .map(|user| Path::new(&self.inventory, user, name));
         let registered = self.inventory.target_groups[name].targets.iter().map(|target| {
             (target.clone(), path.map_or(Health::Unused, |path| self.health_on(path, target)))
         });
@@ -85,7 +89,8 @@ impl World {
 
     fn health_on(&self, path: Path<'_>, target: &Target) -> Health {
         let passes = |backend: Backend| {
-            self.workload(backend.service_ref).is_some_and(|it| it.answers(backend, target.port))
+            self.workload(backend.service_ref)
+                .is_some_and(|workload| workload.answers(backend, target.port))
                 && path.probes(&backend.security_group(), target)
         };
         match Backend::at(target).is_none_or(passes) {
@@ -95,6 +100,7 @@ impl World {
         }
     }
 
+    /// Checks that a write has ended no flow that its Service still wants.
     pub(super) fn check_service_goes_on(
         &self,
         before: &Traffic,
@@ -102,12 +108,12 @@ impl World {
         is_given: bool,
     ) -> CheckResult {
         before.difference(after).try_for_each(|flow| {
-            // A released Service is nobody's, so its port can be given to another.
+            // A released Service has no owner, so its port can be given to another Service.
             let workload = self
                 .workload(flow.service_ref)
-                .filter(|it| !is_given || it.phase != Phase::Released);
-            let wanted =
-                workload.is_some_and(|it| it.wants(flow.port, flow.transport, flow.client));
+                .filter(|workload| !is_given || workload.phase != Phase::Released);
+            let wanted = workload
+                .is_some_and(|workload| workload.wants(flow.port, flow.transport, flow.client));
             ensure(!wanted, "a port that serves and is wanted goes on serving", || {
                 format!("{flow:?}")
             })
@@ -115,14 +121,14 @@ impl World {
     }
 }
 
-/// Everyone who might call a listener of this protocol.
-pub(super) fn callers(protocol: Protocol) -> impl Iterator<Item = (Transport, Client)> {
+/// Returns every transport and client that might connect to a listener of this protocol.
+pub(super) fn possible_clients(protocol: Protocol) -> impl Iterator<Item = (Transport, Client)> {
     let tcp = (protocol != Protocol::Udp).then_some(Transport::Tcp);
     let udp = matches!(protocol, Protocol::Udp | Protocol::TcpUdp).then_some(Transport::Udp);
     tcp.into_iter().chain(udp).flat_map(|transport| Client::ALL.map(|client| (transport, client)))
 }
 
-/// The way through a load balancer to one of its target groups.
+/// The path through a load balancer to one of its target groups.
 #[derive(Clone, Copy)]
 pub(super) struct Path<'a> {
     inventory: &'a Inventory,
@@ -139,16 +145,18 @@ impl<'a> Path<'a> {
         Self { inventory, load_balancer, target_group: &inventory.target_groups[target_group] }
     }
 
-    /// Whether the load balancer lets the client in.
-    pub fn enters(self, client: Client, transport: Transport, port: u16) -> bool {
+    /// Returns whether the load balancer admits the client.
+    pub fn admits_client(self, client: Client, transport: Transport, port: u16) -> bool {
         let security_groups = &self.load_balancer.security_groups;
         let admits = |security_group| {
-            self.peers(security_group, transport, port).any(|it| holds(it, client.address()))
+            self.peers(security_group, transport, port)
+                .any(|peer| cidr_contains(peer, client.address()))
         };
         security_groups.is_empty() || security_groups.iter().any(admits)
     }
 
-    /// Whether a node's group lets in what the load balancer passes on from the client.
+    /// Returns whether a node's security group admits what the load balancer forwards from the
+    /// client.
     pub fn reaches(
         self,
         node: &SecurityGroupId,
@@ -160,7 +168,7 @@ impl<'a> Path<'a> {
             return self.admits_load_balancer(node, transport, port);
         }
         let mut peers = self.peers(node, transport, port);
-        peers.any(|peer| self.is_own_group(peer) || holds(peer, client.address()))
+        peers.any(|peer| self.is_own_security_group(peer) || cidr_contains(peer, client.address()))
     }
 
     fn probes(self, node: &SecurityGroupId, target: &Target) -> bool {
@@ -171,17 +179,18 @@ impl<'a> Path<'a> {
         self.admits_load_balancer(node, Transport::Tcp, port)
     }
 
-    /// From every one of its zones.
+    /// Returns whether a node's security group admits the load balancer from every one of its
+    /// zones.
     fn admits_load_balancer(self, node: &SecurityGroupId, transport: Transport, port: u16) -> bool {
         self.load_balancer.zones.values().all(|zone| {
             let address = self.inventory.subnets[&zone.subnet].cidr.unwrap().network().into();
             let mut peers = self.peers(node, transport, port);
-            peers.any(|peer| self.is_own_group(peer) || holds(peer, address))
+            peers.any(|peer| self.is_own_security_group(peer) || cidr_contains(peer, address))
         })
     }
 
-    fn is_own_group(self, peer: &Peer) -> bool {
-        matches!(peer, Peer::SecurityGroup(security_group) if self.load_balancer.security_groups.contains(security_group))
+    fn is_own_security_group(self, peer: &Peer) -> bool {
+        matches!(peer, Peer::SecurityGroup(id) if self.load_balancer.security_groups.contains(id))
     }
 
     fn preserves_clients(self) -> bool {
@@ -193,7 +202,7 @@ impl<'a> Path<'a> {
             .map_or(default, |value| value == "true")
     }
 
-    /// Whom a security group admits to a port.
+    /// Returns the peers that a security group admits to a port.
     fn peers(
         self,
         security_group: &SecurityGroupId,
@@ -213,6 +222,6 @@ impl<'a> Path<'a> {
     }
 }
 
-pub(super) fn holds(peer: &Peer, address: IpAddr) -> bool {
+pub(super) fn cidr_contains(peer: &Peer, address: IpAddr) -> bool {
     matches!(peer, Peer::Cidr(cidr) if cidr.contains(&address))
 }
