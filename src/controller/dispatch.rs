@@ -1,4 +1,5 @@
-//! The loop of one term: changes go to the scheduler, and its jobs to tasks.
+//! Runs the main loop of one leadership. The loop passes changes to the scheduler, and starts a
+//! task for each job.
 
 use std::{
     collections::BTreeSet,
@@ -23,15 +24,17 @@ use super::{
 };
 use crate::{engine::Staleness, model::ServiceId, reconcile::ReconcileAction};
 
-/// After a stop, how long the last statuses and Events may take.
-const FLUSH: Duration = Duration::from_secs(2);
+/// After a stop, writing the last statuses and Events may take this long.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Returns once the term is stopped and its writes have finished. Dropping it aborts them.
+/// Runs until the leadership is stopped and its writes have finished. Dropping the future aborts
+/// those writes.
 pub async fn run(leader: Arc<LeaderContext>) -> Result<(), JoinError> {
     let controller = &leader.controller;
     let mut watches = Watches::start(&controller.cluster, &controller.settings.namespaces);
     controller.metrics.set_ready(false);
-    // A part of a listing would make the rest look deleted, so nothing runs before it is whole.
+    // Objects that are missing from a partial listing would look deleted, so nothing runs until the
+    // listing is complete.
     let listing = async {
         while let Some(update) = watches.next_listed().await {
             leader.store().apply(update);
@@ -42,13 +45,13 @@ pub async fn run(leader: Arc<LeaderContext>) -> Result<(), JoinError> {
     }
     controller.metrics.set_ready(true);
 
-    let (mut publisher, published) = (JoinSet::new(), CancellationToken::new());
-    publisher.spawn(publish::run(leader.clone(), published.clone()));
+    let (mut publisher, stop_publisher) = (JoinSet::new(), CancellationToken::new());
+    publisher.spawn(publish::run(leader.clone(), stop_publisher.clone()));
     let mut helpers = JoinSet::new();
     helpers.spawn(gates::run(leader.clone()));
     helpers.spawn(sidecar::run(leader.clone()));
     let mut dispatcher = Dispatcher::new(leader.clone());
-    dispatcher.take_stock();
+    dispatcher.schedule_all_services();
     loop {
         let wake_at = dispatcher.start_jobs();
         tokio::select! {
@@ -66,9 +69,13 @@ pub async fn run(leader: Arc<LeaderContext>) -> Result<(), JoinError> {
     while let Some(ended) = helpers.join_next().await {
         ended?;
     }
-    // What does not make it in time, the next term publishes.
-    published.cancel();
-    tokio::time::timeout(FLUSH, publisher.join_next()).await.ok().flatten().unwrap_or(Ok(()))
+    // The next leader publishes whatever is not written in time.
+    stop_publisher.cancel();
+    tokio::time::timeout(FLUSH_TIMEOUT, publisher.join_next())
+        .await
+        .ok()
+        .flatten()
+        .unwrap_or(Ok(()))
 }
 
 async fn sleep_until(time: Option<Instant>) {
@@ -93,8 +100,8 @@ impl Dispatcher {
         }
     }
 
-    /// Sorts every Service by what happened to it while nobody was watching.
-    fn take_stock(&mut self) {
+    /// Schedules every Service according to what changed while no controller was watching.
+    fn schedule_all_services(&mut self) {
         let (leader, now) = (self.leader.clone(), Instant::now());
         let mut services: BTreeSet<_> = leader.records().all_services().cloned().collect();
         services.extend(leader.store().services().map(|watched| watched.service.id.clone()));
@@ -102,11 +109,11 @@ impl Dispatcher {
             if leader.action(service) != ReconcileAction::Serve
                 || leader.records().of(service).is_none()
             {
-                self.reconsider(service, now);
+                self.schedule_service(service, now);
                 continue;
             }
-            self.scheduler.found(service, now);
-            self.follow(service);
+            self.scheduler.enqueue_drift_check(service, now);
+            self.update_target_sources(service);
             leader.status_queue.refresh(service);
             match work::staleness(&leader, service) {
                 Staleness::Current => {}
@@ -124,17 +131,20 @@ impl Dispatcher {
         for change in changes {
             match change {
                 Change::Spec(service) => {
-                    self.reconsider(&service, now);
-                    for follower in
-                        self.leader.store().followers(&service).filter(|it| **it != service)
+                    self.schedule_service(&service, now);
+                    for dependent in self
+                        .leader
+                        .store()
+                        .dependents(&service)
+                        .filter(|dependent| **dependent != service)
                     {
-                        self.scheduler.edited(follower, now);
+                        self.scheduler.edited(dependent, now);
                     }
                 }
-                Change::Marks(service) => self.remark(&service, now),
+                Change::Published(service) => self.published_fields_changed(&service, now),
                 Change::Endpoints(service) => {
-                    for follower in self.leader.store().followers(&service) {
-                        self.scheduler.endpoints_changed(follower, now);
+                    for dependent in self.leader.store().dependents(&service) {
+                        self.scheduler.endpoints_changed(dependent, now);
                     }
                 }
                 Change::Nodes => {
@@ -146,18 +156,20 @@ impl Dispatcher {
         }
     }
 
-    fn reconsider(&mut self, service: &ServiceId, now: Instant) {
+    /// Schedules the work that the Service's current action calls for, and updates its status.
+    fn schedule_service(&mut self, service: &ServiceId, now: Instant) {
         let action = self.leader.action(service);
         match action {
             ReconcileAction::Ignore | ReconcileAction::Paused => self.scheduler.forget(service),
             ReconcileAction::Serve if self.leader.records().of(service).is_some() => {
-                // Back from a pause, it needs the verdict and the drift checks of a full plan.
+                // A Service that is no longer paused needs a full plan, which sets its status and
+                // restarts its drift checks.
                 if !self.scheduler.knows(service) {
-                    self.scheduler.came_or_went(service, now);
+                    self.scheduler.added_or_removed(service, now);
                 }
                 self.scheduler.edited(service, now);
             }
-            _ => self.scheduler.came_or_went(service, now),
+            _ => self.scheduler.added_or_removed(service, now),
         }
         match action {
             ReconcileAction::Ignore => self.forget(service),
@@ -166,40 +178,45 @@ impl Dispatcher {
             }
             _ => self.leader.status_queue.refresh(service),
         }
-        self.follow(service);
+        self.update_target_sources(service);
     }
 
-    /// Someone, most often the controller itself, changed what the controller writes.
-    fn remark(&mut self, service: &ServiceId, now: Instant) {
+    /// Handles a change to the fields that the controller writes on a Service. Most often the
+    /// controller made the change itself.
+    fn published_fields_changed(&mut self, service: &ServiceId, now: Instant) {
         if self.scheduler.knows(service) {
             self.leader.status_queue.refresh(service);
         } else {
-            self.reconsider(service, now);
+            self.schedule_service(service, now);
         }
     }
 
     fn forget(&self, service: &ServiceId) {
         self.leader.waits.forget(service);
-        self.leader.status_queue.withdraw(service);
-        let marked = self.leader.store().service(service).is_some_and(|it| !it.notes.is_empty());
-        if marked {
+        self.leader.status_queue.remove_status(service);
+        let is_annotated = self
+            .leader
+            .store()
+            .service(service)
+            .is_some_and(|watched| !watched.status_annotations.is_empty());
+        if is_annotated {
             self.leader.status_queue.refresh(service);
         }
     }
 
-    /// Brings up to date whose endpoints matter to the Service, and how many they are.
-    fn follow(&mut self, service: &ServiceId) {
+    /// Updates which Services are the target sources of this one, and how many targets it has.
+    fn update_target_sources(&mut self, service: &ServiceId) {
         if self.leader.action(service) == ReconcileAction::Serve {
             let records = self.leader.records();
             let mut store = self.leader.store();
-            store.follow(service, records.of(service));
-            self.scheduler.weigh(service, store.pod_targets(service));
+            store.set_served(service, records.of(service));
+            self.scheduler.set_target_count(service, store.pod_target_count(service));
         } else {
-            self.leader.store().unfollow(service);
+            self.leader.store().remove_served(service);
         }
     }
 
-    /// Returns when to come back.
+    /// Starts every job that is due, and returns when the next one may be.
     fn start_jobs(&mut self) -> Option<Instant> {
         let now = Instant::now();
         while let Some(job) = self.scheduler.next(now) {
@@ -216,12 +233,12 @@ impl Dispatcher {
     fn finish(&mut self, (job, reports): (Job, Vec<Report>)) {
         let mut results = Vec::new();
         for Report { service, result, status, events } in reports {
-            if self.scheduler.trusts(&job, &service) {
+            if self.scheduler.is_result_valid(&job, &service) {
                 self.leader.status_queue.queue_events(&service, events);
                 if let Some(status) = status {
                     self.leader.status_queue.set_status(&service, status);
                 }
-                self.follow(&service);
+                self.update_target_sources(&service);
             }
             if self.leader.action(&service) == ReconcileAction::Ignore {
                 self.forget(&service);

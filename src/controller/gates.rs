@@ -1,4 +1,4 @@
-//! Readiness gates: a pod that declares lbctl's turns ready once its targets are healthy.
+//! Passes lbctl's readiness gate for each pod that declares it, once the pod's targets are healthy.
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -11,7 +11,7 @@ use futures::future::join_all;
 
 use super::{
     leader::LeaderContext,
-    schedule::{ErrorClass, pause_after},
+    schedule::{ErrorClass, poll_interval},
     status::ServiceEvent,
     store::Name,
 };
@@ -24,85 +24,95 @@ use crate::{
 
 const TICK: Duration = Duration::from_secs(1);
 
-/// A pod at the gate.
+/// A pod that waits for lbctl's readiness gate.
 struct GatedPod {
     name: Name,
     uid: Option<String>,
-    /// Each Service on whose load balancer it is a target, with its address there.
+    /// This lists each Service whose load balancer has the pod as a target, with the pod's address.
     targets: Vec<(ServiceId, IpAddr)>,
 }
 
-/// When a pod began to wait, and when to look at it again.
+/// The time at which a pod began to wait, and the time of its next health check.
 #[derive(Clone, Copy)]
-struct Watch {
+struct PollTimes {
     since: Instant,
     next: Instant,
 }
 
+/// Checks the health of waiting pods until the leadership ends. It does nothing in a dry run.
 pub async fn run(leader: Arc<LeaderContext>) {
     if leader.lock().is_none() {
         return;
     }
-    let mut watches = HashMap::new();
+    let mut poll_times = HashMap::new();
     let rounds = async {
         loop {
             tokio::time::sleep(TICK).await;
-            Priority::Edit.scope(round(&leader, &mut watches)).await;
+            Priority::Edit.scope(check_gated_pods(&leader, &mut poll_times)).await;
         }
     };
     leader.stop.run_until_cancelled(rounds).await;
 }
 
-async fn round(leader: &LeaderContext, watches: &mut HashMap<Name, Watch>) {
-    let (waiters, now) = (waiters(leader), Instant::now());
-    let first = Watch { since: now, next: now + TICK };
-    let carried =
-        |it: &GatedPod| (it.name.clone(), watches.get(&it.name).copied().unwrap_or(first));
-    *watches = waiters.iter().map(carried).collect();
+async fn check_gated_pods(leader: &LeaderContext, poll_times: &mut HashMap<Name, PollTimes>) {
+    let (pods, now) = (gated_pods(leader), Instant::now());
+    let first = PollTimes { since: now, next: now + TICK };
+    let with_poll_times =
+        |pod: &GatedPod| (pod.name.clone(), poll_times.get(&pod.name).copied().unwrap_or(first));
+    *poll_times = pods.iter().map(with_poll_times).collect();
 
-    let due = waiters.iter().filter(|it| watches.get(&it.name).is_some_and(|it| it.next <= now));
-    let services: BTreeSet<_> = due.flat_map(|it| &it.targets).map(|(id, _)| id).collect();
-    let asking = services.into_iter().map(|id| async move { (id, health(leader, id).await) });
-    let health: HashMap<_, _> = join_all(asking).await.into_iter().collect();
+    let due =
+        pods.iter().filter(|pod| poll_times.get(&pod.name).is_some_and(|times| times.next <= now));
+    let services: BTreeSet<_> = due.flat_map(|pod| &pod.targets).map(|(id, _)| id).collect();
+    let health_checks =
+        services.into_iter().map(|id| async move { (id, healthy_addresses(leader, id).await) });
+    let health: HashMap<_, _> = join_all(health_checks).await.into_iter().collect();
 
-    // One answer serves every pod of the Service, due or not, which keeps them on one beat.
-    let mut transient = Vec::new();
-    for waiter in &waiters {
-        let answers = waiter.targets.iter().map(|(id, address)| Some((health.get(id)?, address)));
+    // One answer is used for every pod of the Service, due or not. That keeps their checks on the
+    // same schedule.
+    let mut gate_patches = Vec::new();
+    for pod in &pods {
+        let answers = pod.targets.iter().map(|(id, address)| Some((health.get(id)?, address)));
         let answers: Option<Vec<_>> = answers.collect();
-        let (Some(answers), Some(watch)) = (answers, watches.get_mut(&waiter.name)) else {
+        let (Some(answers), Some(times)) = (answers, poll_times.get_mut(&pod.name)) else {
             continue;
         };
-        let rest = answers.iter().filter_map(|(answer, _)| answer.as_ref().err().copied()).max();
-        watch.next = now + rest.unwrap_or(pause_after((now - watch.since) / 2));
-        if answers.iter().all(|(answer, at)| answer.as_ref().is_ok_and(|it| it.contains(at))) {
-            transient.push(pass(leader, waiter));
+        let back_off =
+            answers.iter().filter_map(|(answer, _)| answer.as_ref().err().copied()).max();
+        times.next = now + back_off.unwrap_or(poll_interval((now - times.since) / 2));
+        if answers
+            .iter()
+            .all(|(answer, address)| answer.as_ref().is_ok_and(|healthy| healthy.contains(address)))
+        {
+            gate_patches.push(pass_gate(leader, pod));
         }
     }
-    for error in join_all(transient).await.into_iter().filter_map(Result::err) {
+    for error in join_all(gate_patches).await.into_iter().filter_map(Result::err) {
         tracing::warn!("{error}");
     }
 }
 
-/// The pods at the gate that are the target of something.
-fn waiters(leader: &LeaderContext) -> Vec<GatedPod> {
+/// Returns the pods that wait for the readiness gate and are a target of some Service.
+fn gated_pods(leader: &LeaderContext) -> Vec<GatedPod> {
     let store = leader.store();
-    let waiters = store.pods_at_gate().map(|(name, pod)| {
+    let pods = store.pods_waiting_for_gate().map(|(name, pod)| {
         let endpoints = store.endpoints_of(name).into_iter();
         let targets = endpoints.flat_map(|(source, address)| {
-            let followers = store.followers(&source).filter(|follower| {
-                let action = leader.action_if(follower, store.service(follower));
-                action == ReconcileAction::Serve && targets(leader, follower, &source, address)
+            let dependents = store.dependents(&source).filter(|dependent| {
+                let action = leader.action_for(dependent, store.service(dependent));
+                action == ReconcileAction::Serve
+                    && registers_address(leader, dependent, &source, address)
             });
-            followers.map(|follower| (follower.clone(), address)).collect::<Vec<_>>()
+            dependents.map(|dependent| (dependent.clone(), address)).collect::<Vec<_>>()
         });
         GatedPod { name: name.clone(), uid: pod.uid.clone(), targets: targets.collect() }
     });
-    waiters.filter(|waiter| !waiter.targets.is_empty()).collect()
+    pods.filter(|pod| !pod.targets.is_empty()).collect()
 }
 
-/// Whether an address of the source's pods is for the Service to register. A pod may have two.
-fn targets(
+/// Returns whether `service` registers this address of a pod of `source`. A pod may have one
+/// address in each IP family.
+fn registers_address(
     leader: &LeaderContext,
     service: &ServiceId,
     source: &ServiceId,
@@ -111,26 +121,32 @@ fn targets(
     let family = Family::of(address);
     let records = leader.records();
     let entries = records.of(service).into_iter().flat_map(|record| record.resources.values());
-    let mut feeds = entries.filter_map(|entry| Some(&entry.role.as_ref()?.target_source));
-    feeds.any(|it| it.service == *source && (it.target_type, it.family) == (TargetType::Ip, family))
-}
-
-/// The Service's healthy addresses, or else how long to leave it alone.
-async fn health(leader: &LeaderContext, service: &ServiceId) -> Result<BTreeSet<IpAddr>, Duration> {
-    let record = leader.records().by_owner.get(&service.into()).cloned().unwrap_or_default();
-    leader.controller.reconciler.healthy_addresses(&record).await.map_err(|error| {
-        let message = format!("pods wait at the readiness gate, since {error}");
-        let event = ServiceEvent::warning("HealthUnknown", message).known_by(&error.action);
-        leader.status_queue.queue_events(service, vec![event]);
-        if error.kind == ErrorKind::Denied { ErrorClass::Denied } else { ErrorClass::Throttled }
-            .rest(1)
+    let mut target_sources = entries.filter_map(|entry| Some(&entry.role.as_ref()?.target_source));
+    target_sources.any(|target_source| {
+        target_source.service == *source
+            && (target_source.target_type, target_source.family) == (TargetType::Ip, family)
     })
 }
 
-async fn pass(leader: &LeaderContext, waiter: &GatedPod) -> Result<(), ClusterError> {
-    let Some((namespace, name)) = waiter.name.split_once('/') else { return Ok(()) };
+/// Returns the Service's healthy addresses. After an error, it returns how long to back off.
+async fn healthy_addresses(
+    leader: &LeaderContext,
+    service: &ServiceId,
+) -> Result<BTreeSet<IpAddr>, Duration> {
+    let record = leader.records().by_owner.get(&service.into()).cloned().unwrap_or_default();
+    leader.controller.reconciler.healthy_addresses(&record).await.map_err(|error| {
+        let message = format!("pods wait at the readiness gate, since {error}");
+        let event = ServiceEvent::warning("HealthUnknown", message).identified_by(&error.action);
+        leader.status_queue.queue_events(service, vec![event]);
+        if error.kind == ErrorKind::Denied { ErrorClass::Denied } else { ErrorClass::Throttled }
+            .back_off(1)
+    })
+}
+
+async fn pass_gate(leader: &LeaderContext, pod: &GatedPod) -> Result<(), ClusterError> {
+    let Some((namespace, name)) = pod.name.split_once('/') else { return Ok(()) };
     let gate = Gate { name: READINESS_GATE, reason: "TargetHealthy" };
-    leader.controller.cluster.pass_gate(gate, namespace, name, waiter.uid.as_deref()).await?;
-    tracing::info!(pod = &*waiter.name, "its targets are healthy");
+    leader.controller.cluster.pass_gate(gate, namespace, name, pod.uid.as_deref()).await?;
+    tracing::info!(pod = &*pod.name, "its targets are healthy");
     Ok(())
 }

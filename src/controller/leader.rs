@@ -1,4 +1,4 @@
-//! What the tasks of one term share.
+//! Holds the state that the controller's tasks share during one leadership.
 
 use std::sync::Arc;
 
@@ -19,21 +19,24 @@ use crate::{
     reconcile::ReconcileAction,
 };
 
+/// The way in which the controller may use the ledger.
 pub enum Access {
     Leading(Locked),
-    /// The ledger as last read. A dry run takes no lock, so it can run beside the real thing.
+    /// This holds the ledger as it was last read. A dry run takes no lock, so it can run beside a
+    /// controller that writes.
     DryRun(Mutex<Arc<Records>>),
 }
 
+/// The state that the controller's tasks share. Each leadership starts with a new one.
 pub struct LeaderContext {
     pub controller: Arc<Controller>,
     access: Access,
     store: Mutex<Store>,
     pub status_queue: StatusQueue,
     pub waits: Waits,
-    /// Held from planning to the last step by whatever may write the cluster's record.
+    /// A task that may write the cluster's record holds this lock from planning to its last step.
     pub batch_lock: tokio::sync::Mutex<()>,
-    /// Once cancelled, the steps in hand finish and no other starts.
+    /// Once this is cancelled, the running steps finish and no other step starts.
     pub stop: CancellationToken,
 }
 
@@ -50,7 +53,7 @@ impl LeaderContext {
         }
     }
 
-    /// Absent in a dry run.
+    /// Returns the ledger's lock, or `None` in a dry run.
     pub fn lock(&self) -> Option<&Locked> {
         match &self.access {
             Access::Leading(lock) => Some(lock),
@@ -65,7 +68,7 @@ impl LeaderContext {
         }
     }
 
-    /// Catches up with other writers, which only a dry run has.
+    /// Reads the ledger again in a dry run. Only a dry run can have other writers beside it.
     pub async fn reread_ledger(&self) -> Result<(), LedgerError> {
         if let Access::DryRun(records) = &self.access {
             let fresh = self.controller.ledger.read().await?;
@@ -82,12 +85,13 @@ impl LeaderContext {
         self.store().service(service).cloned()
     }
 
+    /// Returns the action for the Service as the store has it.
     pub fn action(&self, service: &ServiceId) -> ReconcileAction {
-        self.action_if(service, self.store().service(service))
+        self.action_for(service, self.store().service(service))
     }
 
-    /// The stance, were the Service as `seen` has it.
-    pub fn action_if(
+    /// Returns the action for the Service if it were in the state `watched`.
+    pub fn action_for(
         &self,
         service: &ServiceId,
         watched: Option<&WatchedService>,
@@ -96,7 +100,8 @@ impl LeaderContext {
         let listed = |name: &String| **name == *service.namespace;
         // Outside the watched namespaces every Service would look deleted.
         if settings.namespaces.is_empty() || settings.namespaces.iter().any(listed) {
-            // A record that cannot be read still makes the Service the controller's. Its plan is a blocker.
+            // A Service with an unreadable record still belongs to the controller. Its plan reports
+            // a blocker.
             let (records, unreadable) = (self.records(), Record::default());
             let record = records.of(service).or(records.has(service).then_some(&unreadable));
             ReconcileAction::of(watched.map(WatchedService::claimed), record, config)
@@ -105,6 +110,7 @@ impl LeaderContext {
         }
     }
 
+    /// Builds the request to plan these goals, from the objects in the store.
     pub fn request(&self, goals: impl IntoIterator<Item = (ServiceId, Goal)>) -> Request {
         let goals: std::collections::BTreeMap<_, _> = goals.into_iter().collect();
         Request {

@@ -1,4 +1,4 @@
-//! What the controller tells Prometheus and the kubelet. Every label has few values.
+//! Keeps the metrics for Prometheus and the readiness for the kubelet. Every label has few values.
 
 use std::{
     fmt,
@@ -22,6 +22,7 @@ use crate::{aws::api::Observer, cloud::ErrorKind};
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
 
+/// The controller's Prometheus metrics, and whether it is ready.
 pub struct Metrics {
     registry: Registry,
     ready: AtomicBool,
@@ -99,22 +100,22 @@ impl Metrics {
         self.drift.inc();
     }
 
-    pub(super) fn reconciled(
+    pub(super) fn record_job(
         &self,
         work: Work,
         results: impl Iterator<Item = ReconcileResult>,
         took: Duration,
     ) {
         let lane = match work {
-            Work::Shortcut { .. } | Work::Attempt => "fast",
+            Work::Shortcut { .. } | Work::SelfContained => "fast",
             Work::Batch => "slow",
-            Work::Check => "drift",
+            Work::DriftCheck => "drift",
         };
         self.durations.get_or_create(&[("lane", lane)]).observe(took.as_secs_f64());
         for result in results {
             let result = match result {
                 ReconcileResult::Done | ReconcileResult::Gone => "done",
-                ReconcileResult::Escalated | ReconcileResult::Suspected => "requeued",
+                ReconcileResult::Escalated | ReconcileResult::BatchFailed => "requeued",
                 ReconcileResult::Waiting => "waiting",
                 ReconcileResult::Failed { error_class: ErrorClass::Blocked, .. } => "blocked",
                 ReconcileResult::Failed { .. } => "failed",

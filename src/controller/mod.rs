@@ -1,12 +1,13 @@
-//! Continuous mode: the same plan and apply, driven by watches.
+//! Runs the same plan and apply as the command line, whenever a watch reports a change.
 //!
 //! ```text
 //! watches ─▶ store ─▶ dispatch ─▶ schedule ─▶ work ─▶ provider, executor
 //!                        └─────▶ publish ◀──────┘
 //! ```
 //!
-//! All of it belongs to one term of leadership. A new term lists the cluster and reads the
-//! ledger afresh, so it never acts on a view from before another writer's turn.
+//! All these parts last for one leadership: the time for which this replica holds the Lease. Each
+//! new leadership lists the cluster and reads the ledger again. It therefore never acts on what
+//! was read before another writer held the Lease.
 
 mod dispatch;
 mod gates;
@@ -39,24 +40,28 @@ use crate::{
     reconcile::Reconciler,
 };
 
-/// After a failure to reach the Lease or to read the ledger.
+/// The controller waits this long after a failure to reach the Lease or to read the ledger.
 const RETRY: Duration = Duration::from_secs(3);
 
-/// How often the leader looks whether an unreadable record has been repaired.
+/// The leader checks this often whether an unreadable record has been repaired.
 const REPAIR_CHECK: Duration = Duration::from_secs(5);
 
+/// The controller's options from the command line.
 pub struct Settings {
-    /// As the Lease and Events name this process.
+    /// This is the name of this process in the Lease and in Events.
     pub replica: String,
-    /// Without any, all of them.
+    /// The controller watches these namespaces. If the list is empty, it watches all of them.
     pub namespaces: Vec<String>,
     pub dry_run: bool,
     pub drift_interval: Duration,
     pub lease_duration: Duration,
+    /// If this is set, Events say why the Services of other controllers are stuck.
     pub explain: bool,
+    /// If this is set, surplus cluster tags are removed from the security groups of nodes.
     pub fix_node_tags: bool,
 }
 
+/// The long-running process that reconciles Services whenever the cluster changes.
 pub struct Controller {
     pub settings: Settings,
     pub config: Arc<Config>,
@@ -67,10 +72,11 @@ pub struct Controller {
 }
 
 impl Controller {
-    /// Runs until `stop`. It fails only if a task panics; every other fault is waited out.
+    /// Runs until `stop` is cancelled. It fails only if a task panics, and retries after any other
+    /// error.
     pub async fn run(self, stop: CancellationToken) -> Result<(), JoinError> {
         let controller = Arc::new(self);
-        while let Some(access) = stop.run_until_cancelled(controller.access()).await {
+        while let Some(access) = stop.run_until_cancelled(controller.acquire_ledger()).await {
             match access {
                 Ok(access) => controller.serve_as_leader(access, stop.child_token()).await?,
                 Err(error) => {
@@ -83,7 +89,8 @@ impl Controller {
         Ok(())
     }
 
-    async fn access(&self) -> Result<Access, LedgerError> {
+    /// Waits for the ledger's lock. A dry run only reads the ledger.
+    async fn acquire_ledger(&self) -> Result<Access, LedgerError> {
         let Settings { replica, lease_duration, dry_run, .. } = &self.settings;
         if *dry_run {
             return Ok(Access::DryRun(Mutex::new(Arc::new(self.ledger.read().await?))));
@@ -110,7 +117,8 @@ impl Controller {
         self.metrics.set_leading(true);
         let ended = lead(&leader, lock).await;
         self.metrics.set_leading(false);
-        // After a panic or a lapse, calls that were cut short may yet land. The Lease is left to expire.
+        // After a panic or the loss of the lock, interrupted calls may still take effect. The Lease
+        // is therefore left to expire.
         ended?;
         if lock.check_lock().is_ok() {
             lock.unlock().await;

@@ -1,4 +1,4 @@
-//! The endpoints for probes and for Prometheus.
+//! Serves the HTTP endpoints for the kubelet's probes and for Prometheus.
 
 use std::{io, sync::Arc};
 
@@ -15,6 +15,7 @@ use super::Metrics;
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
+/// Serves `/healthz`, `/readyz` and `/metrics` on the listener.
 pub async fn serve(listener: TcpListener, metrics: Arc<Metrics>) -> io::Result<()> {
     let routes = Router::new()
         .route("/healthz", get(async || "ok\n"))

@@ -1,4 +1,5 @@
-//! Beside another controller: says why its Services are stuck, and mends the tags of nodes.
+//! Explains why the Services of other controllers are stuck, and repairs the tags on the security
+//! groups of nodes.
 
 use std::{
     collections::HashMap,
@@ -17,17 +18,18 @@ use crate::{
 };
 
 const TICK: Duration = Duration::from_secs(5);
-/// The findings that stop the other controllers too.
-const CAUSES: [Code; 5] =
+/// Findings with these codes stop the other controllers too.
+const STUCK_CODES: [Code; 5] =
     [Code::NameTaken, Code::NoConsent, Code::TagFault, Code::SeveralNodeGroups, Code::Address];
 
-/// A Service of another controller's that looks stuck.
+/// A Service that belongs to another controller and looks stuck.
 struct StuckService {
     service: Arc<Service>,
     due: Instant,
-    told: Vec<ServiceEvent>,
+    reported_events: Vec<ServiceEvent>,
 }
 
+/// Examines stuck Services until the leadership ends, if a sidecar option is set.
 pub async fn run(leader: Arc<LeaderContext>) {
     let settings = &leader.controller.settings;
     if !(settings.explain || settings.fix_node_tags) {
@@ -35,22 +37,26 @@ pub async fn run(leader: Arc<LeaderContext>) {
     }
     let mut stuck_services = HashMap::new();
     loop {
-        Priority::Drift.scope(round(&leader, &mut stuck_services)).await;
+        Priority::Drift.scope(examine_due_services(&leader, &mut stuck_services)).await;
         if leader.stop.run_until_cancelled(tokio::time::sleep(TICK)).await.is_none() {
             return;
         }
     }
 }
 
-async fn round(leader: &LeaderContext, stuck_services: &mut HashMap<ServiceId, StuckService>) {
+async fn examine_due_services(
+    leader: &LeaderContext,
+    stuck_services: &mut HashMap<ServiceId, StuckService>,
+) {
     let now = Instant::now();
-    // A new Service gets one tick in which its own controller can serve it.
-    let opened = |service| StuckService { service, due: now + TICK, told: Vec::new() };
-    let current = stuck(leader).into_iter().map(|service| {
+    // A new Service is left alone for one tick, so that its own controller can serve it.
+    let newly_stuck =
+        |service| StuckService { service, due: now + TICK, reported_events: Vec::new() };
+    let current = find_stuck_services(leader).into_iter().map(|service| {
         let stuck_service = stuck_services
             .remove(&service.id)
             .filter(|stuck_service| stuck_service.service == service);
-        (service.id.clone(), stuck_service.unwrap_or_else(|| opened(service)))
+        (service.id.clone(), stuck_service.unwrap_or_else(|| newly_stuck(service)))
     });
     *stuck_services = current.collect();
     for (id, stuck_service) in
@@ -61,36 +67,41 @@ async fn round(leader: &LeaderContext, stuck_services: &mut HashMap<ServiceId, S
             tracing::warn!(service = %id, "cannot tell why it is stuck: {error}");
             Vec::new()
         });
-        let fresh = events.iter().filter(|event| !stuck_service.told.contains(event));
-        leader.status_queue.queue_events(id, fresh.cloned().collect());
-        stuck_service.told = events;
+        let new_events =
+            events.iter().filter(|event| !stuck_service.reported_events.contains(event));
+        leader.status_queue.queue_events(id, new_events.cloned().collect());
+        stuck_service.reported_events = events;
     }
 }
 
-fn stuck(leader: &LeaderContext) -> Vec<Arc<Service>> {
+fn find_stuck_services(leader: &LeaderContext) -> Vec<Arc<Service>> {
     let store = leader.store();
     let stuck = store.services().filter(|watched| {
         let service = &watched.service;
-        let suspect = match other_controller(service, &leader.controller.config) {
+        let looks_stuck = match other_controller(service, &leader.controller.config) {
             Some(OtherController::InTree) => {
                 service.published.is_none() || service.load_balancer_ip.is_some()
             }
             Some(OtherController::Lbc) => service.published.is_none(),
             Some(OtherController::EksAutoMode) | None => false,
         };
-        let wanted = service.kind == ServiceType::LoadBalancer && !service.deleting;
-        suspect && wanted && leader.action_if(&service.id, Some(watched)) == ReconcileAction::Ignore
+        let wants_load_balancer = service.kind == ServiceType::LoadBalancer && !service.deleting;
+        looks_stuck
+            && wants_load_balancer
+            && leader.action_for(&service.id, Some(watched)) == ReconcileAction::Ignore
     });
     stuck.map(|watched| watched.service.clone()).collect()
 }
 
+/// Plans the Service, and returns the Events that say why it is stuck or what was repaired.
 async fn examine(
     leader: &LeaderContext,
     service: &Service,
 ) -> Result<Vec<ServiceEvent>, CloudError> {
     let settings = &leader.controller.settings;
     let mut request = leader.request([(service.id.clone(), Goal::Serve)]);
-    // As if from a file: the plan is of the Service, and not of who drives it.
+    // The Service is planned as if it came from a file, so that the plan ignores which controller
+    // manages it.
     request.objects.live = false;
     request.options.fix_tags = settings.fix_node_tags;
     let _batch_guard = leader.batch_lock.lock().await;
@@ -102,7 +113,7 @@ async fn examine(
     };
     let mut events = Vec::new();
     if settings.explain {
-        let causes = plan.findings().filter(|finding| CAUSES.contains(&finding.code));
+        let causes = plan.findings().filter(|finding| STUCK_CODES.contains(&finding.code));
         events.extend(causes.map(ServiceEvent::of_finding).chain(refused_address(leader, service)));
     }
     events.extend(fix_node_tags(leader, plan).await);
@@ -122,7 +133,7 @@ fn refused_address(leader: &LeaderContext, service: &Service) -> Option<ServiceE
     in_tree.then(|| ServiceEvent::warning("LoadBalancerIP", message))
 }
 
-/// Runs the plan's repairs of node groups, and no other step of it.
+/// Runs only the steps of the plan that repair the tags on the security groups of nodes.
 async fn fix_node_tags(leader: &LeaderContext, mut plan: Plan) -> Vec<ServiceEvent> {
     let Some(lock) = leader.lock() else { return Vec::new() };
     plan.steps.retain(|step| {
@@ -130,7 +141,7 @@ async fn fix_node_tags(leader: &LeaderContext, mut plan: Plan) -> Vec<ServiceEve
         repair && step.owner == Owner::Cluster && step.after.is_empty()
     });
     let outcomes = execute(leader, lock, &mut plan, true).await.unwrap_or_default();
-    let told = plan.steps.iter().zip(outcomes).filter_map(|(step, outcome)| match outcome {
+    let events = plan.steps.iter().zip(outcomes).filter_map(|(step, outcome)| match outcome {
         Outcome::Done => Some(ServiceEvent::normal(
             "NodeTagsFixed",
             format!("{}: {}", step.resource, step.reason),
@@ -140,5 +151,5 @@ async fn fix_node_tags(leader: &LeaderContext, mut plan: Plan) -> Vec<ServiceEve
         }
         Outcome::Deferred(_) | Outcome::Skipped => None,
     });
-    told.collect()
+    events.collect()
 }

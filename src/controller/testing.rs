@@ -1,4 +1,4 @@
-//! Objects for the controller's unit tests.
+//! Builds objects for the controller's unit tests.
 
 use serde_json::{Value, json};
 
@@ -14,7 +14,7 @@ pub fn web() -> ServiceId {
     ServiceId::new("shop", "web")
 }
 
-/// The LoadBalancer Service `shop/web` of lbctl's class, with a merge patch applied.
+/// Returns the LoadBalancer Service `shop/web` of lbctl's class, with a merge patch applied.
 pub fn watched(patch: Value) -> WatchedService {
     let mut object = json!({
         "metadata": {"namespace": "shop", "name": "web", "uid": "1"},
@@ -26,12 +26,14 @@ pub fn watched(patch: Value) -> WatchedService {
 
 fn merge(into: &mut Value, patch: Value) {
     match patch {
-        Value::Object(fields) => fields.into_iter().for_each(|(key, it)| merge(&mut into[key], it)),
+        Value::Object(fields) => {
+            fields.into_iter().for_each(|(key, value)| merge(&mut into[key], value))
+        }
         other => *into = other,
     }
 }
 
-/// A step of the Service `shop/NAME` that waits for up to ten minutes.
+/// Returns a step of the Service `shop/NAME` that waits for up to ten minutes.
 pub fn step(name: &str) -> Step {
     Step {
         owner: (&ServiceId::new("shop", name)).into(),

@@ -13,17 +13,18 @@ use crate::{
     model::ServiceId,
 };
 
-/// A Service, with what the controller noted on it when it added its finalizer.
+/// A Service, with the annotations that the controller wrote when it added its finalizer.
 #[derive(Debug, Clone, Copy)]
 pub struct ClaimedService<'a> {
     pub service: &'a Service,
-    /// The Service had this class then. It is empty for none.
+    /// This is the class that the Service had when it was claimed. It is empty for no class.
     pub claimed_class: Option<&'a str>,
-    /// The installation with its ledger in this namespace claimed the Service.
+    /// This is the ledger namespace of the installation that claimed the Service.
     pub claimed_by: Option<&'a str>,
 }
 
 impl ClaimedService<'_> {
+    /// Returns whether another installation of lbctl has claimed the Service.
     pub fn is_other_installations(&self, config: &Config) -> bool {
         self.claimed_by.is_some_and(|namespace| namespace != config.ledger_namespace)
     }
@@ -33,7 +34,7 @@ fn has_class_of_lbctl(service: &Service, config: &Config) -> bool {
     service.kind == ServiceType::LoadBalancer && config.has_class_of(service)
 }
 
-/// Returns the Services that `-A` stands for: those that ask for lbctl, and those in the ledger.
+/// Returns the Services that `-A` selects: those that ask for lbctl, and those in the ledger.
 pub fn services_of_lbctl(
     objects: &Objects,
     records: &Records,
@@ -46,7 +47,7 @@ pub fn services_of_lbctl(
     asking.map(|service| &service.id).chain(records.all_services()).cloned().collect()
 }
 
-/// What the controller does about a Service.
+/// The action that the controller takes for a Service.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ReconcileAction {
     Ignore,
@@ -54,19 +55,20 @@ pub enum ReconcileAction {
     Serve,
     Destroy,
     Release,
-    /// The ledger holds nothing of it, so only the finalizer has to go.
+    /// The Service has no record, so only the finalizer has to be removed.
     RemoveFinalizer,
 }
 
 impl ReconcileAction {
-    /// `claimed` is absent if the Service is not in the cluster.
+    /// Chooses the action for a Service. `claimed` is absent if the Service is not in the cluster.
     pub fn of(
         claimed: Option<ClaimedService<'_>>,
         record: Option<&Record>,
         config: &Config,
     ) -> Self {
         let is_recorded = record.is_some();
-        // Only the command that began a hand-over finishes it, and the Service may be in any state.
+        // Only the command that began a handover finishes it. Until then the Service may be in any
+        // state.
         if record.is_some_and(Record::has_unfinished_handover) {
             return Self::Ignore;
         }
@@ -74,11 +76,12 @@ impl ReconcileAction {
             return if is_recorded { Self::Destroy } else { Self::Ignore };
         };
         let has_class = has_class_of_lbctl(service, config);
-        let is_others = metadata::has_finalizer(service) && claimed.is_other_installations(config);
-        let has_our_finalizer = metadata::has_finalizer(service) && !is_others;
+        let has_other_finalizer =
+            metadata::has_finalizer(service) && claimed.is_other_installations(config);
+        let has_our_finalizer = metadata::has_finalizer(service) && !has_other_finalizer;
         let has_changed_class = claimed_class
             .is_some_and(|class| class != service.class.as_deref().unwrap_or_default());
-        if !(is_recorded || has_our_finalizer || (has_class && !is_others)) {
+        if !(is_recorded || has_our_finalizer || (has_class && !has_other_finalizer)) {
             Self::Ignore
         } else if metadata::is_paused(service) {
             Self::Paused
@@ -95,7 +98,8 @@ impl ReconcileAction {
         } else if has_our_finalizer
             && (service.kind != ServiceType::LoadBalancer || has_changed_class)
         {
-            // Without the finalizer it was never served as a LoadBalancer, and so has not stopped being one.
+            // Only the finalizer shows that the Service was once served as a LoadBalancer. A
+            // Service without it has not stopped being one, so it is not destroyed.
             Self::Destroy
         } else if is_recorded {
             Self::Serve
@@ -104,6 +108,7 @@ impl ReconcileAction {
         }
     }
 
+    /// Returns the goal to plan for, or `None` if the action needs no plan.
     pub fn goal(self) -> Option<Goal> {
         match self {
             Self::Serve => Some(Goal::Serve),
@@ -173,8 +178,8 @@ mod tests {
     fn neither_a_lost_ledger_nor_a_take_over_cut_short_destroys() {
         let classless = json!({"loadBalancerClass": null});
         assert_eq!(actions(claimed("", "lbctl"), classless), [RemoveFinalizer, Serve]);
-        let mid_hop = json!({"type": "NodePort", "loadBalancerClass": null});
-        assert_eq!(actions(json!({}), mid_hop), [Ignore, Serve]);
+        let changing_class = json!({"type": "NodePort", "loadBalancerClass": null});
+        assert_eq!(actions(json!({}), changing_class), [Ignore, Serve]);
     }
 
     #[test]

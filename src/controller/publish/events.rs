@@ -1,4 +1,4 @@
-//! Events on Services.
+//! Writes Kubernetes Events for Services.
 
 use k8s_openapi::{
     api::core::v1::{Event, ObjectReference},
@@ -21,7 +21,8 @@ use crate::{
     model::digest,
 };
 
-/// An Event is named after what it tells, so no restart or other replica can make it twice.
+/// Creates the Event, or updates it if it exists. The name is derived from the content, so neither
+/// a restart nor another replica can create a duplicate.
 pub async fn emit(
     leader: &LeaderContext,
     watched: &WatchedService,

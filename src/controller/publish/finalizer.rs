@@ -1,10 +1,10 @@
-//! The finalizer, which goes on before the first write for a Service and comes off after the last.
+//! Adds the finalizer before the first write for a Service, and removes it after the last.
 
 use k8s_openapi::api::core::v1::Service;
 use kube::{Api, api::Patch};
 use serde_json::{Value, json};
 
-use super::marks::claim;
+use super::patches::claim_annotations;
 use crate::{
     controller::{leader::LeaderContext, store::WatchedService},
     k8s::{
@@ -20,7 +20,7 @@ pub(super) fn api(leader: &LeaderContext, service: &ServiceId) -> Api<Service> {
     Api::namespaced(leader.controller.cluster.client(), &service.namespace)
 }
 
-/// The Service as the API server has it now.
+/// Reads the Service from the API server, and not from the store.
 pub async fn fetch(
     leader: &LeaderContext,
     service: &ServiceId,
@@ -30,26 +30,31 @@ pub async fn fetch(
     Ok(found.as_ref().map(WatchedService::new))
 }
 
-/// Fails for a Service that is being deleted, or that another of the same name has replaced.
+/// Adds the finalizer. This fails if the Service is being deleted, or if another Service of the
+/// same name has replaced it.
 pub async fn add(leader: &LeaderContext, service: &ServiceId) -> Result<(), ClusterError> {
     let watched = leader.watched(service);
-    // On any other type of Service the finalizer would say that it has stopped being ours.
-    let needless =
-        |it: &WatchedService| it.has_finalizer() || it.service.kind != ServiceType::LoadBalancer;
+    // On any other type of Service, the finalizer would mean that lbctl has to destroy its
+    // resources.
+    let needless = |watched: &WatchedService| {
+        watched.has_finalizer() || watched.service.kind != ServiceType::LoadBalancer
+    };
     if watched.as_ref().is_some_and(needless) {
         return Ok(());
     }
     let uid = watched.as_ref().and_then(|watched| watched.service.uid.as_ref());
-    let annotations = watched.as_ref().map(|watched| claim(watched, &leader.controller.config));
+    let annotations =
+        watched.as_ref().map(|watched| claim_annotations(watched, &leader.controller.config));
     let metadata = json!({"uid": uid, "finalizers": [FINALIZER], "annotations": annotations.unwrap_or_default()});
     patch(leader, service, "add the finalizer to", metadata).await
 }
 
-/// Does nothing in a dry run.
+/// Removes the finalizer. It does nothing in a dry run.
 pub async fn remove(leader: &LeaderContext, service: &ServiceId) -> Result<(), ClusterError> {
-    let Some(watched) = leader.watched(service).filter(|_| leader.lock().is_some()) else {
+    let Some(watched) = leader.watched(service) else { return Ok(()) };
+    if leader.lock().is_none() {
         return Ok(());
-    };
+    }
     let metadata =
         json!({"uid": watched.service.uid, "$deleteFromPrimitiveList/finalizers": [FINALIZER]});
     match patch(leader, service, "remove the finalizer from", metadata).await {
@@ -58,7 +63,8 @@ pub async fn remove(leader: &LeaderContext, service: &ServiceId) -> Result<(), C
     }
 }
 
-/// A strategic patch changes one member of a list, so it cannot undo another controller's write.
+/// Patches the Service's metadata. A strategic merge patch changes single members of a list, so it
+/// cannot undo another controller's write.
 pub(super) async fn patch(
     leader: &LeaderContext,
     service: &ServiceId,

@@ -1,8 +1,9 @@
-//! Writes status, annotations and Events, apart from the lanes so that it never holds one up.
+//! Writes the status, annotations and Events of Services. It runs in a task of its own, so that it
+//! never delays a job.
 
 mod events;
 pub mod finalizer;
-mod marks;
+mod patches;
 
 use std::{sync::Arc, time::Duration};
 
@@ -26,14 +27,16 @@ use crate::{
     reconcile::ReconcileAction,
 };
 
-const AT_ONCE: usize = 8;
-/// Between rounds. It lets the watch show our own writes, and slows a fight with another writer.
+const SERVICES_AT_ONCE: usize = 8;
+/// The publisher pauses this long between rounds. The pause lets the watch show the controller's
+/// own writes. It also slows a conflict with another writer.
 const PAUSE: Duration = Duration::from_millis(100);
 const RETRY: Duration = Duration::from_secs(10);
 
-/// Publishes until it is dropped, or until `done` and one last round.
+/// Publishes queued updates until it is dropped. Once `done` is cancelled, it publishes one last
+/// round and returns.
 pub async fn run(leader: Arc<LeaderContext>, done: CancellationToken) {
-    while done.run_until_cancelled(leader.status_queue.has_news(RETRY)).await.is_some() {
+    while done.run_until_cancelled(leader.status_queue.wait_for_updates(RETRY)).await.is_some() {
         flush(&leader).await;
         done.run_until_cancelled(tokio::time::sleep(PAUSE)).await;
     }
@@ -41,14 +44,14 @@ pub async fn run(leader: Arc<LeaderContext>, done: CancellationToken) {
 }
 
 async fn flush(leader: &LeaderContext) {
-    let each = |(service, events): (ServiceId, Vec<ServiceEvent>)| async move {
+    let publish_service = |(service, events): (ServiceId, Vec<ServiceEvent>)| async move {
         let Some(watched) = leader.watched(&service) else { return };
         for event in &events {
             if let Err(error) = events::emit(leader, &watched, event).await {
                 tracing::warn!(%service, "{error}");
             }
         }
-        match mark(leader, &watched).await {
+        match update_service(leader, &watched).await {
             Err(error) if !error.is_not_found() => {
                 tracing::warn!(%service, "{error}");
                 leader.status_queue.retry(&service);
@@ -56,47 +59,58 @@ async fn flush(leader: &LeaderContext) {
             _ => {}
         }
     };
-    stream::iter(leader.status_queue.take_news()).for_each_concurrent(AT_ONCE, each).await;
+    stream::iter(leader.status_queue.take_updates())
+        .for_each_concurrent(SERVICES_AT_ONCE, publish_service)
+        .await;
 }
 
-/// Makes the Service show how it stands.
-async fn mark(leader: &LeaderContext, watched: &WatchedService) -> Result<(), ClusterError> {
+/// Brings the Service's status, annotations and finalizer up to date.
+async fn update_service(
+    leader: &LeaderContext,
+    watched: &WatchedService,
+) -> Result<(), ClusterError> {
     let (service, config) = (&watched.service.id, &leader.controller.config);
-    let (record, is_held) = {
+    let (record, is_record_unusable) = {
         let (records, owner) = (leader.records(), service.into());
-        let is_held = records.unreadable_record(&owner).is_some()
+        let is_record_unusable = records.unreadable_record(&owner).is_some()
             || records.other_ledger_of(&owner).is_some();
-        (records.by_owner.get(&owner).cloned(), is_held)
+        (records.by_owner.get(&owner).cloned(), is_record_unusable)
     };
-    if leader.lock().is_none() || record.as_ref().is_some_and(|it| it.has_unfinished_handover()) {
+    if leader.lock().is_none()
+        || record.as_ref().is_some_and(|record| record.has_unfinished_handover())
+    {
         return Ok(());
     }
     let status = leader.status_queue.status(service);
-    match leader.action_if(service, Some(watched)) {
+    match leader.action_for(service, Some(watched)) {
         ReconcileAction::Ignore
-            if watched.notes.is_empty() || watched.claimed().is_other_installations(config) =>
+            if watched.status_annotations.is_empty()
+                || watched.claimed().is_other_installations(config) =>
         {
             Ok(())
         }
         ReconcileAction::Ignore => {
-            write_status(leader, watched, marks::condition_removal(watched)).await?;
-            annotate(leader, watched, &marks::Notes::new()).await
+            write_status(leader, watched, patches::condition_removal(watched)).await?;
+            annotate(leader, watched, &patches::StatusAnnotations::new()).await
         }
-        // A record that is unreadable or another ledger's gives no ids and no address to publish.
-        ReconcileAction::Serve if !is_held => {
-            let record = record.filter(|_| other_controller(&watched.service, config).is_none());
-            let mut notes = marks::claim(watched, config);
+        // A record that is unreadable or belongs to another ledger has no ids or address to
+        // publish.
+        ReconcileAction::Serve if !is_record_unusable => {
+            let record =
+                if other_controller(&watched.service, config).is_none() { record } else { None };
+            let mut annotations = patches::claim_annotations(watched, config);
             if let Some(record) = &record {
                 finalizer::add(leader, service).await?;
-                notes.extend(marks::ids(record));
+                annotations.extend(patches::id_annotations(record));
             }
-            annotate(leader, watched, &notes).await?;
+            annotate(leader, watched, &annotations).await?;
             let address = record.as_ref().and_then(|record| record.address.as_deref());
-            write_status(leader, watched, marks::status_patch(watched, address, status.as_ref()))
+            write_status(leader, watched, patches::status_patch(watched, address, status.as_ref()))
                 .await
         }
         _ => {
-            write_status(leader, watched, marks::status_patch(watched, None, status.as_ref())).await
+            write_status(leader, watched, patches::status_patch(watched, None, status.as_ref()))
+                .await
         }
     }
 }
@@ -104,9 +118,9 @@ async fn mark(leader: &LeaderContext, watched: &WatchedService) -> Result<(), Cl
 async fn annotate(
     leader: &LeaderContext,
     watched: &WatchedService,
-    notes: &marks::Notes,
+    annotations: &patches::StatusAnnotations,
 ) -> Result<(), ClusterError> {
-    let Some(annotations) = marks::annotations_patch(watched, notes) else { return Ok(()) };
+    let Some(annotations) = patches::annotations_patch(watched, annotations) else { return Ok(()) };
     let metadata = json!({"uid": watched.service.uid, "annotations": annotations});
     finalizer::patch(leader, &watched.service.id, "annotate", metadata).await
 }

@@ -1,23 +1,24 @@
-//! How long a Service rests after each kind of trouble.
+//! Computes how long a Service backs off after each class of error.
 
 use std::time::Duration;
 
-/// Why a Service is not as it asks, by what it takes to get better.
+/// The class of an error, by what it takes for the error to end.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ErrorClass {
-    /// No answer, or a view that was out of date. It passes by itself.
+    /// A call got no answer, or what was read was out of date. The error ends by itself.
     Transient,
     /// The account's rate limit is used up.
     Throttled,
-    /// A finding or a refusal. Someone has to change the Service or the cloud.
+    /// A finding blocks the Service, or a call was refused. Someone has to change the Service or
+    /// the cloud.
     Blocked,
     /// A permission is missing.
     Denied,
 }
 
 impl ErrorClass {
-    /// The rest after this many failures in a row. It doubles, up to a limit.
-    pub fn rest(self, failures: u32) -> Duration {
+    /// Returns the back-off after this many failures in a row. It doubles, up to a limit.
+    pub fn back_off(self, failures: u32) -> Duration {
         let (first, longest): (u64, u64) = match self {
             Self::Transient => (1, 120),
             Self::Throttled => (10, 300),
@@ -28,21 +29,22 @@ impl ErrorClass {
         Duration::from_secs(first.saturating_mul(doublings).min(longest))
     }
 
-    /// The rest before new endpoints are tried. It stays short, since stale targets drop traffic.
-    pub fn rest_for_targets(self, failures: u32) -> Duration {
+    /// Returns the back-off before new endpoints are tried. It stays short, because stale targets
+    /// drop traffic.
+    pub fn back_off_for_targets(self, failures: u32) -> Duration {
         match self {
             Self::Denied => Duration::from_secs(60),
-            _ => Self::Transient.rest(failures).min(Duration::from_secs(30)),
+            _ => Self::Transient.back_off(failures).min(Duration::from_secs(30)),
         }
     }
 
-    /// Whether it says nothing about any one Service of a batch.
-    pub fn is_general(self) -> bool {
+    /// Returns whether the error is unrelated to any particular Service of a batch.
+    pub fn is_unrelated_to_service(self) -> bool {
         matches!(self, Self::Transient | Self::Throttled)
     }
 }
 
-/// The pause before another look at something that the cloud has been doing for this long.
-pub fn pause_after(waited: Duration) -> Duration {
+/// Returns the pause before the next poll of an operation that has already taken `waited`.
+pub fn poll_interval(waited: Duration) -> Duration {
     (waited / 4).clamp(Duration::from_secs(2), Duration::from_secs(20))
 }

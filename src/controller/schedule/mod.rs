@@ -1,12 +1,13 @@
-//! Decides what runs next. It does no I/O and reads no clock.
+//! Decides which job runs next. It does no I/O and reads no clock.
 //!
-//! Shortcuts and attempts run side by side in the fast lane. Batches run one at a time in the
-//! slow lane. No Service is in two of these at once. Checks only read, so they hold nothing up.
+//! Shortcuts and self-contained plans run concurrently, and the metrics call them the fast lane.
+//! Batches run one at a time, and the metrics call them the slow lane. No Service is in two of
+//! these jobs at once. Drift checks only read, so they delay no other job.
 
 mod backoff;
 mod choose;
-mod follow;
 mod queue;
+mod requeue;
 #[cfg(test)]
 mod tests;
 
@@ -15,41 +16,46 @@ use std::{
     time::{Duration, Instant},
 };
 
-pub use backoff::{ErrorClass, pause_after};
+pub use backoff::{ErrorClass, poll_interval};
 use queue::Queue;
 
 use crate::model::ServiceId;
 
-/// Endpoint changes closer together than this are one burst, which is served once it ends.
-const QUIET: Duration = Duration::from_millis(500);
-/// A burst that goes on is served this often.
+/// Endpoint changes that are closer together than this form one burst. A burst is applied once it
+/// ends.
+const BURST_GAP: Duration = Duration::from_millis(500);
+/// A burst that does not end is applied this often.
 const LONGEST_BURST: Duration = Duration::from_secs(3);
-/// Lets what changed before a start go ahead of the first check.
+/// The first drift check waits this long, so that changes from before the start are applied first.
 const FIRST_CHECK: Duration = Duration::from_secs(2);
 
-/// Why a Service needs work. The most urgent comes first.
+/// The reason why a Service needs work. The most urgent variant comes first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Cause {
     Endpoints,
     Edit,
-    /// It is new, or is going.
+    /// The Service is new, or is being destroyed or released.
     Lifecycle,
     Retry,
     Drift,
 }
 
+/// The kind of a job.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Work {
-    /// Targets and attributes, from the ledger. After an edit it must account for all of the edit.
+    /// The job plans targets and attributes from the ledger. After an edit, its plan must cover the
+    /// whole edit.
     Shortcut { edited: bool },
-    /// A full plan while the slow lane is busy. It is applied only if it is self-contained.
-    Attempt,
-    /// A full plan, applied whatever it holds.
+    /// The job makes a full plan while a batch is running. It applies the plan only if the plan is
+    /// self-contained.
+    SelfContained,
+    /// The job makes a full plan and applies it, whatever it contains.
     Batch,
-    /// A full plan that is never applied.
-    Check,
+    /// The job makes a full plan and never applies it.
+    DriftCheck,
 }
 
+/// One piece of work for one or more Services.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Job {
     pub work: Work,
@@ -57,53 +63,54 @@ pub struct Job {
     pub services: Vec<ServiceId>,
 }
 
-/// How a job ended for one Service.
+/// The result of a job for one Service.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ReconcileResult {
     Done,
-    /// It is no longer the controller's.
+    /// The controller no longer manages the Service.
     Gone,
-    /// It takes more than this kind of work may do.
+    /// The Service needs more than this kind of job may do.
     Escalated,
-    /// Something went wrong in its batch, and it may or may not be the cause.
-    Suspected,
-    /// The cloud has yet to catch up.
+    /// The Service's batch failed, and the Service may or may not be the cause.
+    BatchFailed,
+    /// The Service waits for the cloud to finish a change.
     Waiting,
-    /// `targets` says that they were left behind too.
+    /// The job failed. `targets_failed` says that the targets were not updated either.
     Failed {
         error_class: ErrorClass,
-        targets: bool,
+        targets_failed: bool,
     },
 }
 
 #[derive(Debug, Default)]
 struct State {
-    /// An edit awaits its shortcut.
+    /// This is true while an edit waits for its shortcut.
     edited: bool,
-    /// It stays out of others' batches until it has had no failure.
+    /// If this is true, the Service is planned alone until a full plan succeeds.
     alone: bool,
     failures: u32,
     waiting_since: Option<Instant>,
-    /// When the burst in hand began, and when the endpoints last changed.
+    /// This holds when the current burst began, and when the endpoints last changed.
     burst: Option<(Instant, Instant)>,
-    /// How often in a row its targets failed, and until when they rest.
-    targets_rest: Option<(u32, Instant)>,
+    /// This holds how often in a row the targets failed, and when their back-off ends.
+    targets_back_off: Option<(u32, Instant)>,
 }
 
+/// The queues of Services that need work, and the jobs that are running.
 #[derive(Debug)]
 pub struct Scheduler {
     drift_interval: Duration,
     states: HashMap<ServiceId, State>,
-    /// About how many targets each has.
-    sizes: HashMap<ServiceId, usize>,
+    /// This holds the approximate number of targets of each Service.
+    target_counts: HashMap<ServiceId, usize>,
     shortcuts: Queue,
     plans: Queue,
-    /// Those in `plans` that may try the fast lane.
-    attempts: Queue,
+    /// These Services are also in `plans`, and may try a self-contained plan while a batch runs.
+    self_contained: Queue,
     checks: Queue,
-    /// Services in the fast or the slow lane.
+    /// These Services are in a running job other than a drift check.
     busy: HashSet<ServiceId>,
-    /// Services in the running check that nothing has overtaken.
+    /// These Services are in the running drift check, and nothing has made its result stale.
     checking: HashSet<ServiceId>,
     running: Vec<Work>,
     next_check: Instant,
@@ -114,10 +121,10 @@ impl Scheduler {
         Self {
             drift_interval,
             states: HashMap::new(),
-            sizes: HashMap::new(),
+            target_counts: HashMap::new(),
             shortcuts: Queue::default(),
             plans: Queue::default(),
-            attempts: Queue::default(),
+            self_contained: Queue::default(),
             checks: Queue::default(),
             busy: HashSet::new(),
             checking: HashSet::new(),
@@ -126,46 +133,49 @@ impl Scheduler {
         }
     }
 
-    /// A Service in the ledger, at the start of a term. Only drift could affect it.
-    pub fn found(&mut self, service: &ServiceId, now: Instant) {
+    /// Enqueues a drift check for a Service that is in the ledger when a leadership starts. Only
+    /// drift could affect such a Service.
+    pub fn enqueue_drift_check(&mut self, service: &ServiceId, now: Instant) {
         self.state(service);
         self.checks.push(service, Cause::Drift, now);
     }
 
-    /// A Service that is new, or is going.
-    pub fn came_or_went(&mut self, service: &ServiceId, now: Instant) {
-        self.start_afresh(service);
-        self.needs_plan(service, Cause::Lifecycle, now);
+    /// Enqueues a full plan for a Service that is new, or is being destroyed or released.
+    pub fn added_or_removed(&mut self, service: &ServiceId, now: Instant) {
+        self.reset_state(service);
+        self.enqueue_plan(service, Cause::Lifecycle, now);
     }
 
-    /// An edit to a Service in the ledger. It ends any back-off, since it may be the cure.
+    /// Enqueues a shortcut for an edited Service that is in the ledger. The edit ends any back-off,
+    /// because it may have fixed the error.
     pub fn edited(&mut self, service: &ServiceId, now: Instant) {
-        self.start_afresh(service).edited = true;
+        self.reset_state(service).edited = true;
         self.shortcuts.push(service, Cause::Edit, now);
-        if self.plans.holds(service) {
+        if self.plans.contains(service) {
             self.escalate(service, Cause::Edit, now);
         }
     }
 
-    /// The first change is served at once, and those that follow it closely are served together.
+    /// Enqueues a shortcut for changed endpoints. The first change is due at once. Changes that
+    /// follow it closely are applied together.
     pub fn endpoints_changed(&mut self, service: &ServiceId, now: Instant) {
-        let queued = self.shortcuts.holds(service);
+        let queued = self.shortcuts.contains(service);
         let state = self.state(service);
-        let burst = state.burst.filter(|(_, last)| now < *last + QUIET);
-        let began = burst.filter(|_| queued).map_or(now, |(began, _)| began);
+        let burst = state.burst.filter(|(_, last)| now < *last + BURST_GAP);
+        let began = if queued { burst.map_or(now, |(began, _)| began) } else { now };
         state.burst = Some((began, now));
-        let due = if burst.is_some() { (now + QUIET).min(began + LONGEST_BURST) } else { now };
-        let due = state.targets_rest.map_or(due, |(_, until)| due.max(until));
+        let due = if burst.is_some() { (now + BURST_GAP).min(began + LONGEST_BURST) } else { now };
+        let due = state.targets_back_off.map_or(due, |(_, until)| due.max(until));
         if !state.edited {
             self.shortcuts.remove(service);
         }
         self.shortcuts.push(service, Cause::Endpoints, due);
     }
 
-    /// Large Services are planned in smaller batches.
-    pub fn weigh(&mut self, service: &ServiceId, targets: usize) {
+    /// Records how many targets a Service has. Services with many targets get smaller batches.
+    pub fn set_target_count(&mut self, service: &ServiceId, targets: usize) {
         if self.knows(service) {
-            self.sizes.insert(service.clone(), targets);
+            self.target_counts.insert(service.clone(), targets);
         }
     }
 
@@ -175,17 +185,17 @@ impl Scheduler {
 
     pub fn forget(&mut self, service: &ServiceId) {
         self.states.remove(service);
-        self.sizes.remove(service);
+        self.target_counts.remove(service);
         self.dequeue(service);
     }
 
-    /// A job to start now. It counts as running until it is given to [`Self::finish`].
+    /// Returns a job to start now. The job counts as running until it is given to [`Self::finish`].
     pub fn next(&mut self, now: Instant) -> Option<Job> {
         let job = self
-            .shortcut(now)
-            .or_else(|| self.batch(now))
-            .or_else(|| self.attempt(now))
-            .or_else(|| self.check(now))?;
+            .next_shortcut(now)
+            .or_else(|| self.next_batch(now))
+            .or_else(|| self.next_self_contained(now))
+            .or_else(|| self.next_drift_check(now))?;
         self.running.push(job.work);
         for service in &job.services {
             self.begin(job.work, service, now);
@@ -193,37 +203,39 @@ impl Scheduler {
         Some(job)
     }
 
-    /// When [`Self::next`] may have more, if nothing else happens before.
+    /// Returns when [`Self::next`] may have another job, if nothing else happens first.
     pub fn wake_at(&self, now: Instant) -> Option<Instant> {
-        let queues = [&self.shortcuts, &self.plans, &self.attempts, &self.checks];
+        let queues = [&self.shortcuts, &self.plans, &self.self_contained, &self.checks];
         let pace = Some(self.next_check).filter(|at| *at > now);
         queues.iter().filter_map(|queue| queue.next_after(now)).chain(pace).min()
     }
 
-    /// Whether what a job found out about a Service still holds. Ask before finishing the job.
-    pub fn trusts(&self, job: &Job, service: &ServiceId) -> bool {
+    /// Returns whether a job's result for a Service is still valid. Call it before
+    /// [`Self::finish`].
+    pub fn is_result_valid(&self, job: &Job, service: &ServiceId) -> bool {
         match job.work {
-            Work::Check => self.checking.contains(service),
+            Work::DriftCheck => self.checking.contains(service),
             _ => self.knows(service),
         }
     }
 
+    /// Ends a job, and requeues each of its Services according to its result.
     pub fn finish(&mut self, job: &Job, results: &[(ServiceId, ReconcileResult)], now: Instant) {
         for (service, result) in results {
-            if self.trusts(job, service) {
-                self.end(job, service, *result, now);
+            if self.is_result_valid(job, service) {
+                self.requeue(job, service, *result, now);
             }
         }
-        if let Some(place) = self.running.iter().position(|work| *work == job.work) {
-            self.running.swap_remove(place);
+        if let Some(index) = self.running.iter().position(|work| *work == job.work) {
+            self.running.swap_remove(index);
         }
-        let held = if job.work == Work::Check { &mut self.checking } else { &mut self.busy };
+        let in_job = if job.work == Work::DriftCheck { &mut self.checking } else { &mut self.busy };
         for service in &job.services {
-            held.remove(service);
+            in_job.remove(service);
         }
     }
 
-    /// How many Services wait in each queue, those that rest included.
+    /// Returns how many Services wait in each queue, including those that back off.
     pub fn depths(&self) -> [(&'static str, usize); 3] {
         [("fast", self.shortcuts.len()), ("slow", self.plans.len()), ("drift", self.checks.len())]
     }
@@ -232,7 +244,7 @@ impl Scheduler {
         self.states.entry(service.clone()).or_default()
     }
 
-    fn start_afresh(&mut self, service: &ServiceId) -> &mut State {
+    fn reset_state(&mut self, service: &ServiceId) -> &mut State {
         if self.checking.remove(service) {
             self.checks.push(service, Cause::Drift, self.next_check);
         }
@@ -242,20 +254,22 @@ impl Scheduler {
     }
 
     fn dequeue(&mut self, service: &ServiceId) {
-        for queue in [&mut self.shortcuts, &mut self.plans, &mut self.attempts, &mut self.checks] {
+        for queue in
+            [&mut self.shortcuts, &mut self.plans, &mut self.self_contained, &mut self.checks]
+        {
             queue.remove(service);
         }
         self.checking.remove(service);
     }
 
-    fn needs_plan(&mut self, service: &ServiceId, cause: Cause, due: Instant) {
+    fn enqueue_plan(&mut self, service: &ServiceId, cause: Cause, due: Instant) {
         self.plans.push(service, cause, due);
         self.checks.remove(service);
         self.checking.remove(service);
     }
 
     fn escalate(&mut self, service: &ServiceId, cause: Cause, now: Instant) {
-        self.needs_plan(service, cause, now);
-        self.attempts.push(service, cause, now);
+        self.enqueue_plan(service, cause, now);
+        self.self_contained.push(service, cause, now);
     }
 }

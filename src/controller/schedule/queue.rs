@@ -1,4 +1,4 @@
-//! Services that wait for one kind of work, by cause and then by when they fall due.
+//! Orders the Services that wait for one kind of job.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
@@ -8,47 +8,49 @@ use std::{
 use super::Cause;
 use crate::model::ServiceId;
 
+/// A queue of Services, ordered by cause and then by the time at which they are due.
 #[derive(Debug, Default)]
 pub struct Queue {
-    places: HashMap<ServiceId, (Cause, Instant)>,
-    lines: BTreeMap<Cause, BTreeSet<(Instant, ServiceId)>>,
+    by_service: HashMap<ServiceId, (Cause, Instant)>,
+    by_cause: BTreeMap<Cause, BTreeSet<(Instant, ServiceId)>>,
 }
 
 impl Queue {
-    /// A Service that waits already keeps the more urgent cause and the earlier time.
+    /// Enqueues a Service. One that is already queued keeps the more urgent cause and the earlier
+    /// time.
     pub fn push(&mut self, service: &ServiceId, cause: Cause, due: Instant) {
-        let (was, then) = self.remove(service).unwrap_or((cause, due));
-        let (cause, due) = (cause.min(was), due.min(then));
-        self.places.insert(service.clone(), (cause, due));
-        self.lines.entry(cause).or_default().insert((due, service.clone()));
+        let (old_cause, old_due) = self.remove(service).unwrap_or((cause, due));
+        let (cause, due) = (cause.min(old_cause), due.min(old_due));
+        self.by_service.insert(service.clone(), (cause, due));
+        self.by_cause.entry(cause).or_default().insert((due, service.clone()));
     }
 
     pub fn remove(&mut self, service: &ServiceId) -> Option<(Cause, Instant)> {
-        let (cause, due) = self.places.remove(service)?;
-        self.lines.get_mut(&cause)?.remove(&(due, service.clone()));
+        let (cause, due) = self.by_service.remove(service)?;
+        self.by_cause.get_mut(&cause)?.remove(&(due, service.clone()));
         Some((cause, due))
     }
 
-    pub fn holds(&self, service: &ServiceId) -> bool {
-        self.places.contains_key(service)
+    pub fn contains(&self, service: &ServiceId) -> bool {
+        self.by_service.contains_key(service)
     }
 
-    /// Those that are due by `now`, the most urgent first.
+    /// Returns the Services that are due by `now`, the most urgent first.
     pub fn due(&self, now: Instant) -> impl Iterator<Item = (Cause, &ServiceId)> {
-        self.lines.iter().flat_map(move |(cause, line)| {
-            let due = line.iter().take_while(move |(due, _)| *due <= now);
+        self.by_cause.iter().flat_map(move |(cause, services)| {
+            let due = services.iter().take_while(move |(due, _)| *due <= now);
             due.map(|(_, service)| (*cause, service))
         })
     }
 
-    /// When the next one falls due, of those that are not due yet.
+    /// Returns the earliest time after `now` at which a Service is due.
     pub fn next_after(&self, now: Instant) -> Option<Instant> {
         let after = (now + Duration::from_nanos(1), ServiceId::new("", ""));
-        let firsts = self.lines.values().filter_map(|line| line.range(&after..).next());
+        let firsts = self.by_cause.values().filter_map(|services| services.range(&after..).next());
         firsts.map(|(due, _)| *due).min()
     }
 
     pub fn len(&self) -> usize {
-        self.places.len()
+        self.by_service.len()
     }
 }

@@ -1,4 +1,4 @@
-use super::{choose::BATCH, *};
+use super::{choose::SERVICES_IN_A_BATCH, *};
 
 const INTERVAL: Duration = Duration::from_secs(600);
 const TARGETS: Work = Work::Shortcut { edited: false };
@@ -8,8 +8,8 @@ fn id(number: usize) -> ServiceId {
     ServiceId::new("shop", &format!("app-{number:03}"))
 }
 
-fn troubled(error_class: ErrorClass, targets: bool) -> ReconcileResult {
-    ReconcileResult::Failed { error_class, targets }
+fn failed(error_class: ErrorClass, targets_failed: bool) -> ReconcileResult {
+    ReconcileResult::Failed { error_class, targets_failed }
 }
 
 /// A scheduler with a clock that the test moves.
@@ -27,9 +27,9 @@ impl Fixture {
     fn each(
         &mut self,
         numbers: impl IntoIterator<Item = usize>,
-        tell: fn(&mut Scheduler, &ServiceId, Instant),
+        notify: fn(&mut Scheduler, &ServiceId, Instant),
     ) {
-        numbers.into_iter().for_each(|number| tell(&mut self.scheduler, &id(number), self.now));
+        numbers.into_iter().for_each(|number| notify(&mut self.scheduler, &id(number), self.now));
     }
 
     fn jobs(&mut self) -> Vec<Job> {
@@ -47,7 +47,7 @@ impl Fixture {
         self.scheduler.finish(job, &results, self.now);
     }
 
-    /// Sleeps as the controller does, and returns the next job and the seconds that it took.
+    /// Sleeps as the controller does, and returns the next job and the seconds slept.
     fn sleep(&mut self) -> (Job, u64) {
         let began = self.now;
         loop {
@@ -58,50 +58,53 @@ impl Fixture {
         }
     }
 
-    fn rests(&mut self, result: ReconcileResult, count: usize) -> Vec<u64> {
-        self.each([0], Scheduler::came_or_went);
-        let rest = |_| {
+    fn delays(&mut self, result: ReconcileResult, count: usize) -> Vec<u64> {
+        self.each([0], Scheduler::added_or_removed);
+        let next_delay = |_| {
             let (job, seconds) = self.sleep();
             self.end(&job, result);
             seconds
         };
-        (0..=count).map(rest).skip(1).collect()
+        (0..=count).map(next_delay).skip(1).collect()
     }
 }
 
 #[test]
 fn after_a_restart_endpoints_go_first_then_edits_and_drift_last() {
     let mut fixture = Fixture::new();
-    fixture.each(0..900, Scheduler::found);
+    fixture.each(0..900, Scheduler::enqueue_drift_check);
     fixture.each([700], Scheduler::edited);
     fixture.each([800], Scheduler::endpoints_changed);
     let first: Vec<_> = fixture.jobs().into_iter().map(|job| (job.work, job.services)).collect();
     assert_eq!(first, [(TARGETS, vec![id(800)]), (EDIT, vec![id(700)])]);
     let (check, _) = fixture.sleep();
-    assert_eq!((check.work, check.services.len()), (Work::Check, BATCH));
+    assert_eq!((check.work, check.services.len()), (Work::DriftCheck, SERVICES_IN_A_BATCH));
 }
 
 #[test]
 fn checks_keep_to_their_budget_and_come_round_again() {
     let mut fixture = Fixture::new();
-    fixture.each(0..30, Scheduler::found);
-    let mut watched = Vec::new();
+    fixture.each(0..30, Scheduler::enqueue_drift_check);
+    let mut checks = Vec::new();
     for _ in 0..3 {
         let (job, seconds) = fixture.sleep();
-        watched.push((job.services.len(), seconds));
+        checks.push((job.services.len(), seconds));
         fixture.end(&job, ReconcileResult::Done);
     }
-    assert_eq!(watched, [(20, 2), (10, 20), (20, 580)]);
+    assert_eq!(checks, [(20, 2), (10, 20), (20, 580)]);
 }
 
 #[test]
 fn an_edit_overtakes_a_running_check_whose_result_is_then_dropped() {
     let mut fixture = Fixture::new();
-    fixture.each(0..2, Scheduler::found);
+    fixture.each(0..2, Scheduler::enqueue_drift_check);
     let (check, _) = fixture.sleep();
     fixture.each([1], Scheduler::edited);
     let edit = fixture.only(EDIT);
-    assert!(fixture.scheduler.trusts(&check, &id(0)) && !fixture.scheduler.trusts(&check, &id(1)));
+    assert!(
+        fixture.scheduler.is_result_valid(&check, &id(0))
+            && !fixture.scheduler.is_result_valid(&check, &id(1))
+    );
     fixture.end(&edit, ReconcileResult::Done);
     fixture.end(&check, ReconcileResult::Escalated);
     let repair = fixture.only(Work::Batch);
@@ -129,7 +132,7 @@ fn a_burst_of_endpoint_changes_becomes_a_few_runs_and_its_end_is_served() {
 #[test]
 fn a_service_is_in_one_lane_at_a_time_and_no_change_is_lost() {
     let mut fixture = Fixture::new();
-    fixture.each([0], Scheduler::came_or_went);
+    fixture.each([0], Scheduler::added_or_removed);
     let batch = fixture.only(Work::Batch);
     fixture.each([0], Scheduler::edited);
     assert_eq!(fixture.jobs(), []);
@@ -145,7 +148,7 @@ fn a_plan_that_fails_does_not_swallow_the_end_of_a_burst() {
     fixture.each([0], Scheduler::endpoints_changed);
     fixture.end(&shortcut, ReconcileResult::Escalated);
     let batch = fixture.only(Work::Batch);
-    fixture.end(&batch, troubled(ErrorClass::Denied, false));
+    fixture.end(&batch, failed(ErrorClass::Denied, false));
     let (next, seconds) = fixture.sleep();
     assert_eq!((next.work, seconds), (TARGETS, 0));
 }
@@ -153,7 +156,7 @@ fn a_plan_that_fails_does_not_swallow_the_end_of_a_burst() {
 #[test]
 fn a_service_that_returns_while_it_is_torn_down_is_built_again() {
     let mut fixture = Fixture::new();
-    fixture.each([0], Scheduler::came_or_went);
+    fixture.each([0], Scheduler::added_or_removed);
     let teardown = fixture.only(Work::Batch);
     fixture.each([0], Scheduler::edited);
     fixture.end(&teardown, ReconcileResult::Gone);
@@ -163,14 +166,14 @@ fn a_service_that_returns_while_it_is_torn_down_is_built_again() {
 #[test]
 fn a_busy_slow_lane_holds_up_neither_shortcuts_nor_self_contained_plans() {
     let mut fixture = Fixture::new();
-    fixture.each(0..200, Scheduler::came_or_went);
+    fixture.each(0..200, Scheduler::added_or_removed);
     let creations = fixture.only(Work::Batch);
-    assert_eq!(creations.services.len(), BATCH);
+    assert_eq!(creations.services.len(), SERVICES_IN_A_BATCH);
 
     fixture.each([300], Scheduler::edited);
     let shortcut = fixture.only(EDIT);
     fixture.end(&shortcut, ReconcileResult::Escalated);
-    let attempt = fixture.only(Work::Attempt);
+    let attempt = fixture.only(Work::SelfContained);
     fixture.end(&attempt, ReconcileResult::Escalated);
     assert_eq!(fixture.jobs(), []);
 
@@ -179,18 +182,18 @@ fn a_busy_slow_lane_holds_up_neither_shortcuts_nor_self_contained_plans() {
 }
 
 #[test]
-fn each_kind_of_trouble_has_its_own_back_off() {
-    let rests = |error_class| Fixture::new().rests(troubled(error_class, false), 5);
-    assert_eq!(rests(ErrorClass::Transient), [1, 2, 4, 8, 16]);
-    assert_eq!(rests(ErrorClass::Throttled), [10, 20, 40, 80, 160]);
-    assert_eq!(rests(ErrorClass::Blocked), [15, 30, 60, 120, 240]);
-    assert_eq!(rests(ErrorClass::Denied), [300, 600, 1200, 1800, 1800]);
-    assert_eq!(ErrorClass::Denied.rest(u32::MAX).as_secs(), 1800);
+fn each_class_of_error_has_its_own_back_off() {
+    let delays = |error_class| Fixture::new().delays(failed(error_class, false), 5);
+    assert_eq!(delays(ErrorClass::Transient), [1, 2, 4, 8, 16]);
+    assert_eq!(delays(ErrorClass::Throttled), [10, 20, 40, 80, 160]);
+    assert_eq!(delays(ErrorClass::Blocked), [15, 30, 60, 120, 240]);
+    assert_eq!(delays(ErrorClass::Denied), [300, 600, 1200, 1800, 1800]);
+    assert_eq!(ErrorClass::Denied.back_off(u32::MAX).as_secs(), 1800);
 }
 
 #[test]
 fn a_long_wait_is_looked_at_less_and_less_often() {
-    let pauses = Fixture::new().rests(ReconcileResult::Waiting, 20);
+    let pauses = Fixture::new().delays(ReconcileResult::Waiting, 20);
     assert!(pauses.is_sorted());
     assert_eq!((pauses[0], pauses[19]), (2, 20));
 }
@@ -198,7 +201,7 @@ fn a_long_wait_is_looked_at_less_and_less_often() {
 #[test]
 fn targets_follow_during_a_back_off_and_an_edit_ends_it() {
     let mut fixture = Fixture::new();
-    fixture.rests(troubled(ErrorClass::Denied, false), 0);
+    fixture.delays(failed(ErrorClass::Denied, false), 0);
     fixture.each([0], Scheduler::endpoints_changed);
     let targets = fixture.only(TARGETS);
     fixture.end(&targets, ReconcileResult::Done);
@@ -213,20 +216,20 @@ fn targets_follow_during_a_back_off_and_an_edit_ends_it() {
 #[test]
 fn denied_targets_are_not_tried_again_at_every_endpoint_change() {
     let mut fixture = Fixture::new();
-    fixture.rests(troubled(ErrorClass::Denied, true), 0);
+    fixture.delays(failed(ErrorClass::Denied, true), 0);
     fixture.each([0], Scheduler::endpoints_changed);
     let (job, seconds) = fixture.sleep();
     assert_eq!((job.work, seconds), (TARGETS, 60));
 }
 
 #[test]
-fn a_failed_batch_is_split_and_only_the_broken_service_rests() {
+fn a_failed_batch_is_split_and_only_the_broken_service_backs_off() {
     let mut fixture = Fixture::new();
-    fixture.each(0..3, Scheduler::came_or_went);
+    fixture.each(0..3, Scheduler::added_or_removed);
     let batch = fixture.only(Work::Batch);
-    fixture.end(&batch, ReconcileResult::Suspected);
+    fixture.end(&batch, ReconcileResult::BatchFailed);
     for (number, result) in
-        [troubled(ErrorClass::Blocked, false), ReconcileResult::Done, ReconcileResult::Done]
+        [failed(ErrorClass::Blocked, false), ReconcileResult::Done, ReconcileResult::Done]
             .into_iter()
             .enumerate()
     {
@@ -240,9 +243,9 @@ fn a_failed_batch_is_split_and_only_the_broken_service_rests() {
 #[test]
 fn a_batch_holds_fewer_services_the_more_targets_they_have() {
     let mut fixture = Fixture::new();
-    fixture.each(0..8, Scheduler::came_or_went);
-    fixture.each([0], |scheduler, service, _| scheduler.weigh(service, 9000));
-    fixture.each(1..8, |scheduler, service, _| scheduler.weigh(service, 1000));
+    fixture.each(0..8, Scheduler::added_or_removed);
+    fixture.each([0], |scheduler, service, _| scheduler.set_target_count(service, 9000));
+    fixture.each(1..8, |scheduler, service, _| scheduler.set_target_count(service, 1000));
     let sizes = [(); 3].map(|()| {
         let job = fixture.only(Work::Batch);
         fixture.end(&job, ReconcileResult::Done);
@@ -254,7 +257,7 @@ fn a_batch_holds_fewer_services_the_more_targets_they_have() {
 #[test]
 fn a_forgotten_service_leaves_nothing_behind() {
     let mut fixture = Fixture::new();
-    fixture.each([0], Scheduler::came_or_went);
+    fixture.each([0], Scheduler::added_or_removed);
     let job = fixture.only(Work::Batch);
     fixture.scheduler.forget(&id(0));
     fixture.end(&job, ReconcileResult::Waiting);

@@ -1,4 +1,4 @@
-//! What the controller has to say about a Service, in the words of conditions and Events.
+//! Describes the state of a Service as a Ready condition and Events.
 
 mod queue;
 
@@ -15,13 +15,13 @@ use crate::{
 const WAITING: &str = "Waiting";
 const PAUSED: &str = "Paused";
 
-/// How a Service stands.
+/// The state of a Service that the controller publishes.
 #[derive(Debug, Clone)]
 pub struct ServiceStatus {
     pub condition: Condition,
-    /// Its `loadBalancerIP`, if the load balancer has that address.
+    /// This is the Service's `loadBalancerIP`, if the load balancer has that address.
     pub fixed_ip: Option<String>,
-    /// Each becomes an Event when it first appears.
+    /// Each of these is written as an Event when it first appears.
     pub events: Vec<ServiceEvent>,
 }
 
@@ -52,7 +52,7 @@ impl ServiceStatus {
         self
     }
 
-    /// As the metrics count it.
+    /// Returns the value of the `state` label under which the metrics count the Service.
     pub fn state(&self) -> &'static str {
         match self.condition.reason.as_str() {
             _ if self.condition.ready => "ready",
@@ -63,13 +63,14 @@ impl ServiceStatus {
     }
 }
 
-/// An Event to be.
+/// A Kubernetes Event that is to be written for a Service.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ServiceEvent {
     pub warning: bool,
     pub reason: String,
     pub message: String,
-    /// Stands in for the message where that varies from one time to the next.
+    /// This identifies the Event in place of the message, if the message varies between
+    /// occurrences.
     subject: Option<String>,
 }
 
@@ -87,17 +88,18 @@ impl ServiceEvent {
         Self { warning: true, ..Self::normal(reason, message) }
     }
 
-    pub fn known_by(self, subject: &str) -> Self {
+    /// Identifies the Event by `subject` in place of its message.
+    pub fn identified_by(self, subject: &str) -> Self {
         Self { subject: Some(subject.into()), ..self }
     }
 
     pub fn of_finding(finding: &Finding) -> Self {
         let mut text = format!("{}: {}", finding.resource, sentence(&finding.message));
         if let Some(change) = &finding.change {
-            let side = |value: &Option<String>| {
-                value.as_ref().map_or("none".into(), |it| format!("{it:?}"))
+            let quoted = |value: &Option<String>| {
+                value.as_ref().map_or("none".into(), |value| format!("{value:?}"))
             };
-            let (observed, desired) = (side(&change.observed), side(&change.desired));
+            let (observed, desired) = (quoted(&change.observed), quoted(&change.desired));
             let _ = write!(text, " Its {} is {observed}; wanted is {desired}.", change.field);
         }
         if let Some(maker) = &finding.resource.maker {
@@ -110,7 +112,7 @@ impl ServiceEvent {
         event
     }
 
-    /// Equal for two notices that tell the same thing.
+    /// Returns a digest that is equal for two Events that report the same thing.
     pub fn identity(&self) -> String {
         digest(&(&self.reason, self.subject.as_ref().unwrap_or(&self.message)))
     }
@@ -120,7 +122,7 @@ fn sentence(text: &str) -> String {
     format!("{}.", text.trim_end().trim_end_matches('.'))
 }
 
-/// Kubernetes spells reasons so.
+/// Converts a code to CamelCase, which is how Kubernetes spells reasons.
 fn camel_case(code: &str) -> String {
     let words = code.split('-').filter_map(|word| word.split_at_checked(1));
     words.map(|(first, rest)| first.to_uppercase() + rest).collect()

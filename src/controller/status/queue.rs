@@ -1,4 +1,4 @@
-//! Where the lanes leave what is to be published.
+//! Queues the statuses and Events that jobs produce, until the publisher writes them.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
@@ -13,56 +13,59 @@ use tokio::{sync::Notify, time::timeout};
 use super::{ServiceEvent, ServiceStatus};
 use crate::{controller::Metrics, model::ServiceId};
 
-/// How many Events one Service gets at a time. Each is a call, which other Services wait for.
-const MOST_EVENTS: usize = 10;
+/// One Service gets at most this many Events at a time. Each Event is an API call that other
+/// Services wait for.
+const MAX_EVENTS: usize = 10;
 
+/// The latest status of each Service, and the updates that have yet to be published.
 pub struct StatusQueue {
-    posts: Mutex<Pending>,
-    news: Notify,
+    pending: Mutex<Pending>,
+    updated: Notify,
     metrics: Arc<Metrics>,
 }
 
 #[derive(Default)]
 struct Pending {
     statuses: HashMap<ServiceId, ServiceStatus>,
-    /// Services to look at, each with the Events that it is owed.
+    /// These Services need publishing, each with the Events to write for it.
     due: BTreeMap<ServiceId, Vec<ServiceEvent>>,
-    /// Services that could not be written, and when the first of them failed.
+    /// This holds the Services that could not be written, and when the first of them failed.
     failed: Option<(Instant, BTreeSet<ServiceId>)>,
 }
 
 impl StatusQueue {
     pub fn new(metrics: Arc<Metrics>) -> Self {
-        Self { posts: Mutex::default(), news: Notify::new(), metrics }
+        Self { pending: Mutex::default(), updated: Notify::new(), metrics }
     }
 
-    /// Replaces a Service's verdict. Only notices that the last one lacked are announced.
+    /// Replaces a Service's status. It enqueues only the Events that the previous status lacked.
     pub fn set_status(&self, service: &ServiceId, status: ServiceStatus) {
         self.metrics.count_services(status.state(), 1);
-        let mut fresh = status.events.clone();
-        if let Some(old) = self.posts.lock().statuses.insert(service.clone(), status) {
+        let mut new_events = status.events.clone();
+        if let Some(old) = self.pending.lock().statuses.insert(service.clone(), status) {
             self.metrics.count_services(old.state(), -1);
-            let told: BTreeSet<_> = old.events.iter().map(ServiceEvent::identity).collect();
-            fresh.retain(|event| !told.contains(&event.identity()));
+            let old_identities: BTreeSet<_> =
+                old.events.iter().map(ServiceEvent::identity).collect();
+            new_events.retain(|event| !old_identities.contains(&event.identity()));
         }
-        self.queue_events(service, fresh);
+        self.queue_events(service, new_events);
         self.refresh(service);
     }
 
-    pub fn withdraw(&self, service: &ServiceId) {
-        if let Some(old) = self.posts.lock().statuses.remove(service) {
+    pub fn remove_status(&self, service: &ServiceId) {
+        if let Some(old) = self.pending.lock().statuses.remove(service) {
             self.metrics.count_services(old.state(), -1);
         }
     }
 
-    /// Logs the notices, and makes Events of them. Too many are cut down to the first few.
+    /// Logs and enqueues the Events. If there are too many, it keeps the first few.
     pub fn queue_events(&self, service: &ServiceId, mut events: Vec<ServiceEvent>) {
-        if events.len() > MOST_EVENTS {
-            let omitted = events.split_off(MOST_EVENTS - 1).len();
+        if events.len() > MAX_EVENTS {
+            let omitted = events.split_off(MAX_EVENTS - 1).len();
             let message = format!(
                 "{omitted} more findings have no Event. `lbctl plan --service {service}` lists them."
             );
-            events.push(ServiceEvent::warning("MoreFindings", message).known_by(""));
+            events.push(ServiceEvent::warning("MoreFindings", message).identified_by(""));
         }
         for event in events {
             let ServiceEvent { reason, message, .. } = &event;
@@ -71,48 +74,50 @@ impl StatusQueue {
             } else {
                 tracing::info!(%service, reason, "{message}");
             }
-            let mut posts = self.posts.lock();
-            let due = posts.due.entry(service.clone()).or_default();
+            let mut pending = self.pending.lock();
+            let due = pending.due.entry(service.clone()).or_default();
             // A Service that is edited faster than its Events are written loses the oldest of them.
-            if due.len() == MOST_EVENTS {
+            if due.len() == MAX_EVENTS {
                 due.remove(0);
             }
             due.push(event);
-            self.news.notify_one();
+            self.updated.notify_one();
         }
     }
 
-    /// Has the Service compared with what it should show.
+    /// Enqueues the Service, so that the publisher compares it with what it should show.
     pub fn refresh(&self, service: &ServiceId) {
-        self.posts.lock().due.entry(service.clone()).or_default();
-        self.news.notify_one();
+        self.pending.lock().due.entry(service.clone()).or_default();
+        self.updated.notify_one();
     }
 
     pub fn status(&self, service: &ServiceId) -> Option<ServiceStatus> {
-        self.posts.lock().statuses.get(service).cloned()
+        self.pending.lock().statuses.get(service).cloned()
     }
 
+    /// Records that publishing the Service failed, so that it is enqueued again later.
     pub fn retry(&self, service: &ServiceId) {
-        let mut posts = self.posts.lock();
-        let (_, failed) = posts.failed.get_or_insert_with(|| (Instant::now(), BTreeSet::new()));
+        let mut pending = self.pending.lock();
+        let (_, failed) = pending.failed.get_or_insert_with(|| (Instant::now(), BTreeSet::new()));
         failed.insert(service.clone());
     }
 
-    /// Returns when there may be news. What failed is news again once `retry` has passed.
-    pub async fn has_news(&self, retry: Duration) {
-        let _ = timeout(retry, self.news.notified()).await;
-        let failed = self.posts.lock().failed.take_if(|(since, _)| since.elapsed() >= retry);
+    /// Waits until there may be updates. It enqueues the failed Services again once `retry` has
+    /// passed.
+    pub async fn wait_for_updates(&self, retry: Duration) {
+        let _ = timeout(retry, self.updated.notified()).await;
+        let failed = self.pending.lock().failed.take_if(|(since, _)| since.elapsed() >= retry);
         failed.iter().flat_map(|(_, services)| services).for_each(|service| self.refresh(service));
     }
 
-    pub fn take_news(&self) -> BTreeMap<ServiceId, Vec<ServiceEvent>> {
-        mem::take(&mut self.posts.lock().due)
+    pub fn take_updates(&self) -> BTreeMap<ServiceId, Vec<ServiceEvent>> {
+        mem::take(&mut self.pending.lock().due)
     }
 }
 
 impl Drop for StatusQueue {
     fn drop(&mut self) {
-        for status in self.posts.lock().statuses.values() {
+        for status in self.pending.lock().statuses.values() {
             self.metrics.count_services(status.state(), -1);
         }
     }
@@ -124,23 +129,23 @@ mod tests {
     use crate::controller::testing::web;
 
     #[test]
-    fn a_notice_is_announced_when_it_appears_and_again_only_after_it_has_gone() {
+    fn an_event_is_enqueued_when_it_appears_and_again_only_after_it_has_gone() {
         let status_queue = StatusQueue::new(Arc::default());
-        let announced = |messages: &[&str]| {
+        let enqueued = |messages: &[&str]| {
             let events = messages.iter().map(|message| ServiceEvent::warning("Conflict", message));
             status_queue
                 .set_status(&web(), ServiceStatus::serving(String::new(), None).with(events));
             status_queue
-                .take_news()
+                .take_updates()
                 .into_values()
                 .flatten()
-                .map(|it| it.message)
+                .map(|event| event.message)
                 .collect::<Vec<_>>()
         };
-        assert_eq!(announced(&["a"]), ["a"]);
-        assert_eq!(announced(&["a", "b"]), ["b"]);
-        assert!(announced(&["b"]).is_empty());
-        assert_eq!(announced(&["a", "b"]), ["a"]);
+        assert_eq!(enqueued(&["a"]), ["a"]);
+        assert_eq!(enqueued(&["a", "b"]), ["b"]);
+        assert!(enqueued(&["b"]).is_empty());
+        assert_eq!(enqueued(&["a", "b"]), ["a"]);
     }
 
     #[test]
@@ -152,9 +157,9 @@ mod tests {
             status_queue
                 .set_status(&web(), ServiceStatus::serving(String::new(), None).with(events));
         }
-        let events = status_queue.take_news().remove(&web()).unwrap();
-        assert_eq!(events.len(), MOST_EVENTS);
+        let events = status_queue.take_updates().remove(&web()).unwrap();
+        assert_eq!(events.len(), MAX_EVENTS);
         assert_eq!(events[0].message, "2 0");
-        assert!(events[MOST_EVENTS - 1].message.starts_with("91 more findings"));
+        assert!(events[MAX_EVENTS - 1].message.starts_with("91 more findings"));
     }
 }

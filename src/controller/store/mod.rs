@@ -1,10 +1,11 @@
-//! The cluster as the watches show it, indexed so that one Service's change touches no other.
+//! Caches the objects that the watches report. Indexes let a change to one Service be handled
+//! without reading any other.
 
-mod kept;
-mod links;
+mod multimap;
 #[cfg(test)]
 mod tests;
 mod watch;
+mod watched;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -13,9 +14,9 @@ use std::{
     sync::Arc,
 };
 
-pub use kept::{CLAIMED_BY, CLAIMED_CLASS, Condition, Pod, READY, WatchedService};
-use links::Links;
+use multimap::MultiMap;
 pub use watch::Watches;
+pub use watched::{CLAIMED_BY, CLAIMED_CLASS, Condition, Pod, READY, WatchedService};
 
 use crate::{
     aws::spec::forwards_to,
@@ -27,10 +28,10 @@ use crate::{
     model::ServiceId,
 };
 
-/// `namespace/name`, or a node's name.
+/// An object's name, as `namespace/name`. A node's name has no namespace.
 pub type Name = Arc<str>;
 
-/// An object as it now is. `None` is one that is gone, or of no interest.
+/// The new state of an object. It is `None` if the object is deleted or lbctl does not need it.
 pub enum Update {
     Service(Name, Option<WatchedService>),
     Slice(Name, Option<(ServiceId, Slice)>),
@@ -40,47 +41,51 @@ pub enum Update {
 }
 
 impl Update {
-    fn keeps_something(&self) -> bool {
+    fn has_object(&self) -> bool {
         match self {
-            Self::Service(_, kept) => kept.is_some(),
-            Self::Slice(_, kept) => kept.is_some(),
-            Self::Node(_, kept) => kept.is_some(),
-            Self::Pod(_, kept) => kept.is_some(),
-            Self::Binding(_, kept) => kept.is_some(),
+            Self::Service(_, object) => object.is_some(),
+            Self::Slice(_, object) => object.is_some(),
+            Self::Node(_, object) => object.is_some(),
+            Self::Pod(_, object) => object.is_some(),
+            Self::Binding(_, object) => object.is_some(),
         }
     }
 }
 
-/// What an update comes to.
+/// The effect of an update that the scheduler needs to know of.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Change {
-    /// What the Service asks for, or whether it exists.
+    /// The Service's spec changed, or the Service was created or deleted.
     Spec(ServiceId),
-    /// Only what the controller writes on the Service.
-    Marks(ServiceId),
+    /// Only the fields that the controller writes on the Service changed.
+    Published(ServiceId),
     Endpoints(ServiceId),
     Nodes,
 }
 
+/// The cache of the cluster's objects.
 #[derive(Default)]
 pub struct Store {
     services: BTreeMap<ServiceId, WatchedService>,
     slices: BTreeMap<Name, (ServiceId, Arc<Slice>)>,
-    slices_of: Links<ServiceId, Name>,
-    /// By a hash of the pod's name, which is far smaller. A collision only costs a look.
-    slices_with: Links<u64, Name>,
+    slices_by_service: MultiMap<ServiceId, Name>,
+    /// The key is a hash of the pod's name, which is far smaller than the name. A collision costs
+    /// only one more look-up.
+    slices_by_pod: MultiMap<u64, Name>,
     hasher: RandomState,
     nodes: Arc<BTreeMap<String, Node>>,
     pods: BTreeMap<Name, Pod>,
-    at_gate: BTreeSet<Name>,
+    waiting_for_gate: BTreeSet<Name>,
     bindings: BTreeMap<Name, Binding>,
-    /// For each Service that is served, the Services whose endpoints are its targets.
-    sources: BTreeMap<ServiceId, BTreeSet<ServiceId>>,
-    /// The same, the other way round.
-    followers: Links<ServiceId, ServiceId>,
+    /// This maps each served Service to its target sources: the Services whose endpoints are its
+    /// targets.
+    target_sources: BTreeMap<ServiceId, BTreeSet<ServiceId>>,
+    /// This maps each target source to the served Services that use it.
+    dependents: MultiMap<ServiceId, ServiceId>,
 }
 
 impl Store {
+    /// Stores an update, and returns what it changed.
     pub fn apply(&mut self, update: Update) -> Vec<Change> {
         match update {
             Update::Service(name, watched) => {
@@ -91,7 +96,10 @@ impl Store {
             Update::Pod(name, pod) => self.put_pod(name, pod),
             Update::Binding(name, binding) => {
                 let old = put(&mut self.bindings, name, binding.clone());
-                let both = old.iter().chain(&binding).filter(|_| old != binding);
+                if old == binding {
+                    return Vec::new();
+                }
+                let both = old.iter().chain(&binding);
                 both.map(|binding| Change::Spec(binding.service.clone())).collect()
             }
         }
@@ -105,46 +113,53 @@ impl Store {
         self.services.values()
     }
 
-    /// Counts the Service as served, and among the followers of each of its sources.
-    pub fn follow(&mut self, id: &ServiceId, record: Option<&Record>) {
-        self.unfollow(id);
-        let sources = self.sources_of(id, record);
-        sources.iter().for_each(|source| self.followers.link(source, id));
-        self.sources.insert(id.clone(), sources);
+    /// Records that the Service is served, and that it depends on each of its target sources.
+    pub fn set_served(&mut self, id: &ServiceId, record: Option<&Record>) {
+        self.remove_served(id);
+        let target_sources = self.target_sources_of(id, record);
+        target_sources.iter().for_each(|source| self.dependents.insert(source, id));
+        self.target_sources.insert(id.clone(), target_sources);
     }
 
-    pub fn unfollow(&mut self, id: &ServiceId) {
-        for source in self.sources.remove(id).iter().flatten() {
-            self.followers.unlink(source, id);
+    pub fn remove_served(&mut self, id: &ServiceId) {
+        for source in self.target_sources.remove(id).iter().flatten() {
+            self.dependents.remove(source, id);
         }
     }
 
     pub fn served(&self) -> impl Iterator<Item = &ServiceId> {
-        self.sources.keys()
+        self.target_sources.keys()
     }
 
-    /// How many targets a served Service has if they are pods: one for each endpoint and port.
-    pub fn pod_targets(&self, id: &ServiceId) -> usize {
-        let names = self.sources.get(id).into_iter().flatten().flat_map(|it| self.slices_of.of(it));
+    /// Returns how many targets a served Service has if they are pods: one for each endpoint and
+    /// port.
+    pub fn pod_target_count(&self, id: &ServiceId) -> usize {
+        let names = self
+            .target_sources
+            .get(id)
+            .into_iter()
+            .flatten()
+            .flat_map(|source| self.slices_by_service.get(source));
         let slices = names.filter_map(|name| self.slices.get(name));
         slices.map(|(_, slice)| slice.endpoints.len() * slice.ports.len()).sum()
     }
 
-    /// The served Services whose targets are this one's endpoints.
-    pub fn followers<'a>(&'a self, id: &'a ServiceId) -> impl Iterator<Item = &'a ServiceId> {
-        self.followers.of(id)
+    /// Returns the served Services whose targets are this Service's endpoints.
+    pub fn dependents<'a>(&'a self, id: &'a ServiceId) -> impl Iterator<Item = &'a ServiceId> {
+        self.dependents.get(id)
     }
 
-    /// The Services whose endpoints are this one's targets, or are to be. It is among them.
-    fn sources_of(&self, id: &ServiceId, record: Option<&Record>) -> BTreeSet<ServiceId> {
+    /// Returns the Services whose endpoints are, or will be, this Service's targets. The Service
+    /// itself is always among them.
+    fn target_sources_of(&self, id: &ServiceId, record: Option<&Record>) -> BTreeSet<ServiceId> {
         let entries = record.iter().flat_map(|record| record.resources.values());
-        let fed =
+        let recorded =
             entries.filter_map(|entry| Some(entry.role.as_ref()?.target_source.service.clone()));
         let named = self.service(id).into_iter().flat_map(|watched| forwards_to(&watched.service));
-        fed.chain(named).chain([id.clone()]).collect()
+        recorded.chain(named).chain([id.clone()]).collect()
     }
 
-    /// All that a plan for these Services rests on.
+    /// Returns all the objects that a plan for these Services reads.
     pub fn objects<'a>(
         &self,
         services: impl IntoIterator<Item = &'a ServiceId>,
@@ -152,12 +167,14 @@ impl Store {
     ) -> Objects {
         let mut objects = Objects { live: true, nodes: self.nodes.clone(), ..Objects::default() };
         objects.bindings.extend(self.bindings.values().cloned());
-        for id in services.into_iter().flat_map(|id| self.sources_of(id, records.of(id))) {
-            let names = self.slices_of.of(&id);
+        for id in services.into_iter().flat_map(|id| self.target_sources_of(id, records.of(id))) {
+            let names = self.slices_by_service.get(&id);
             let slices: Vec<_> =
-                names.filter_map(|it| Some(self.slices.get(it)?.1.clone())).collect();
+                names.filter_map(|name| Some(self.slices.get(name)?.1.clone())).collect();
             objects.pods.extend(slices.iter().flat_map(|slice| self.pods_in(&id, slice)));
-            objects.services.extend(self.service(&id).map(|it| (id.clone(), it.service.clone())));
+            objects
+                .services
+                .extend(self.service(&id).map(|watched| (id.clone(), watched.service.clone())));
             if !slices.is_empty() {
                 objects.slices.insert(id, slices);
             }
@@ -165,19 +182,20 @@ impl Store {
         objects
     }
 
-    /// The pods that wait for nothing but lbctl's readiness gate.
-    pub fn pods_at_gate(&self) -> impl Iterator<Item = (&Name, &Pod)> {
-        self.at_gate.iter().filter_map(|name| self.pods.get_key_value(name))
+    /// Returns the pods that wait only for lbctl's readiness gate.
+    pub fn pods_waiting_for_gate(&self) -> impl Iterator<Item = (&Name, &Pod)> {
+        self.waiting_for_gate.iter().filter_map(|name| self.pods.get_key_value(name))
     }
 
-    /// Each Service that has the pod as an endpoint, with the pod's address there.
+    /// Returns each Service that has the pod as an endpoint, with the pod's address there.
     pub fn endpoints_of(&self, pod: &str) -> Vec<(ServiceId, IpAddr)> {
         let Some((namespace, pod)) = pod.split_once('/') else { return Vec::new() };
         let hash = self.hasher.hash_one((namespace, pod));
-        let slices = self.slices_with.of(&hash).filter_map(|name| self.slices.get(name));
-        let near = slices.filter(|(service, _)| &*service.namespace == namespace);
-        let found = near.filter_map(|(service, slice)| {
-            let endpoint = slice.endpoints.iter().find(|it| it.pod.as_deref() == Some(pod))?;
+        let slices = self.slices_by_pod.get(&hash).filter_map(|name| self.slices.get(name));
+        let in_namespace = slices.filter(|(service, _)| &*service.namespace == namespace);
+        let found = in_namespace.filter_map(|(service, slice)| {
+            let endpoint =
+                slice.endpoints.iter().find(|endpoint| endpoint.pod.as_deref() == Some(pod))?;
             Some((service.clone(), endpoint.address))
         });
         found.collect()
@@ -204,7 +222,7 @@ impl Store {
         let old = put(&mut self.services, id.clone(), watched);
         match (old.as_ref(), self.services.get(&id)) {
             (old, new) if old == new => None,
-            (Some(old), Some(new)) if !new.is_edit_of(old) => Some(Change::Marks(id)),
+            (Some(old), Some(new)) if !new.is_edit_of(old) => Some(Change::Published(id)),
             _ => Some(Change::Spec(id)),
         }
     }
@@ -226,24 +244,24 @@ impl Store {
             return Vec::new();
         }
         if let Some((service, slice)) = &old {
-            self.slices_of.unlink(service, &name);
+            self.slices_by_service.remove(service, &name);
             pod_hashes(&self.hasher, service, slice)
-                .for_each(|pod| self.slices_with.unlink(&pod, &name));
+                .for_each(|pod| self.slices_by_pod.remove(&pod, &name));
         }
         if let Some((service, slice)) = &new {
-            self.slices_of.link(service, &name);
+            self.slices_by_service.insert(service, &name);
             pod_hashes(&self.hasher, service, slice)
-                .for_each(|pod| self.slices_with.link(&pod, &name));
+                .for_each(|pod| self.slices_by_pod.insert(&pod, &name));
         }
         let services: BTreeSet<_> = old.into_iter().chain(new).map(|(id, _)| id).collect();
         services.into_iter().map(Change::Endpoints).collect()
     }
 
     fn put_pod(&mut self, name: Name, pod: Option<Pod>) -> Vec<Change> {
-        if pod.as_ref().is_some_and(Pod::is_at_gate) {
-            self.at_gate.insert(name.clone());
+        if pod.as_ref().is_some_and(Pod::waits_for_gate) {
+            self.waiting_for_gate.insert(name.clone());
         } else {
-            self.at_gate.remove(&name);
+            self.waiting_for_gate.remove(&name);
         }
         let new = pod.as_ref().map(|pod| pod.model.clone());
         if put(&mut self.pods, name.clone(), pod).map(|old| old.model) == new {
@@ -262,7 +280,7 @@ fn pod_hashes<'a>(
     pods.map(|pod| hasher.hash_one((&*service.namespace, pod)))
 }
 
-/// Inserts or removes, and returns what was there.
+/// Inserts the value, or removes the key if the value is `None`. Returns the old value.
 fn put<K: Ord, V>(map: &mut BTreeMap<K, V>, key: K, value: Option<V>) -> Option<V> {
     match value {
         Some(value) => map.insert(key, value),

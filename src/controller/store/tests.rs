@@ -26,11 +26,11 @@ fn the_controllers_own_writes_are_no_edit() {
     let mut store = Store::default();
     assert_eq!(service(&mut store, json!({})), [Change::Spec(web())]);
     assert_eq!(service(&mut store, json!({"metadata": {"labels": {"a": "b"}}})), []);
-    let marked = json!({
+    let published = json!({
         "metadata": {"finalizers": [metadata::FINALIZER], "annotations": {CLAIMED_BY: "lbctl"}},
         "status": {"loadBalancer": {"ingress": [{"hostname": "web.example.com"}]}},
     });
-    assert_eq!(service(&mut store, marked), [Change::Marks(web())]);
+    assert_eq!(service(&mut store, published), [Change::Published(web())]);
     assert_eq!(store.apply(Update::Service("shop/web".into(), None)), [Change::Spec(web())]);
 }
 
@@ -54,9 +54,9 @@ fn a_gated_pod_changes_only_the_services_that_hold_it() {
         Update::Pod("shop/gated".into(), Some(Pod { model: model.clone(), uid: None, passed_gate }))
     };
     assert_eq!(store.apply(pod(false)), [Change::Endpoints(web())]);
-    assert_eq!(store.pods_at_gate().count(), 1);
+    assert_eq!(store.pods_waiting_for_gate().count(), 1);
     assert_eq!(store.apply(pod(true)), []);
-    assert_eq!(store.pods_at_gate().count(), 0);
+    assert_eq!(store.pods_waiting_for_gate().count(), 0);
 }
 
 #[test]

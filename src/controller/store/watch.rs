@@ -1,4 +1,5 @@
-//! Watches, as one stream of objects that are already cut down to what lbctl reads.
+//! Merges the Kubernetes watches into one stream of objects, reduced to the fields that lbctl
+//! reads.
 
 use std::{collections::HashSet, fmt::Debug, mem, sync::Arc, time::Duration};
 
@@ -18,11 +19,13 @@ use serde::de::DeserializeOwned;
 use super::{Name, Pod, Update, WatchedService};
 use crate::k8s::{Cluster, client::binding_resource, convert};
 
-/// Objects in a page. One page of whole objects is all that is ever in memory of each kind.
-const PAGE: u32 = 100;
-/// The one kind that a cluster may lack. For any other, "not found" is a fault and not a listing.
+/// A page of a listing has this many objects. At most one page of whole objects of each kind is in
+/// memory.
+const PAGE_SIZE: u32 = 100;
+/// This is the only kind that a cluster may lack. For any other kind, "not found" is an error and
+/// not an empty listing.
 const BINDINGS: &str = "TargetGroupBindings";
-/// A watch that fails is started again for ever. Jitter makes each pause up to twice as long.
+/// A watch that fails is restarted without limit. Jitter makes each pause up to twice as long.
 const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_millis(250))
     .with_max_delay(Duration::from_secs(15))
@@ -35,17 +38,18 @@ enum Item {
     Listed,
 }
 
+/// The watches on every kind of object that the controller reads.
 pub struct Watches {
     streams: SelectAll<BoxStream<'static, Item>>,
     unlisted: usize,
 }
 
 impl Watches {
-    /// Without any `namespaces`, it watches them all.
+    /// Starts the watches. If `namespaces` is empty, they cover all namespaces.
     pub fn start(cluster: &Cluster, namespaces: &[String]) -> Self {
-        let paged = watcher::Config::default().page_size(PAGE);
+        let paged = watcher::Config::default().page_size(PAGE_SIZE);
         let nodes = Api::<core::Node>::all(cluster.client());
-        let mut streams = vec![follow("Nodes", nodes, paged.clone(), |name, node| {
+        let mut streams = vec![watch_kind("Nodes", nodes, paged.clone(), |name, node| {
             Update::Node(name, node.map(|node| convert::node(node).1))
         })];
         let everywhere = namespaces.is_empty().then_some(None);
@@ -55,7 +59,7 @@ impl Watches {
         Self { unlisted: streams.len(), streams: stream::select_all(streams) }
     }
 
-    /// The next object of the first listing, or `None` once every kind is complete.
+    /// Returns the next object of the first listing, or `None` once every kind is listed.
     pub async fn next_listed(&mut self) -> Option<Update> {
         while self.unlisted > 0 {
             match self.streams.next().await? {
@@ -90,15 +94,17 @@ fn namespaced(
         None => Api::<DynamicObject>::all_with(cluster.client(), &binding_resource()),
     };
     [
-        follow("Services", services, paged.clone(), |name, service| {
+        watch_kind("Services", services, paged.clone(), |name, service| {
             Update::Service(name, service.map(WatchedService::new))
         }),
-        follow("EndpointSlices", slices, of_services, |name, slice| {
+        watch_kind("EndpointSlices", slices, of_services, |name, slice| {
             Update::Slice(name, slice.and_then(convert::slice))
         }),
-        follow("Pods", pods, unfinished, |name, pod| Update::Pod(name, pod.and_then(Pod::new))),
-        follow(BINDINGS, bindings, paged.clone(), |name, object| {
-            let read = |it: &DynamicObject| convert::binding(&it.metadata, it.data.get("spec")?);
+        watch_kind("Pods", pods, unfinished, |name, pod| Update::Pod(name, pod.and_then(Pod::new))),
+        watch_kind(BINDINGS, bindings, paged.clone(), |name, object| {
+            let read = |object: &DynamicObject| {
+                convert::binding(&object.metadata, object.data.get("spec")?)
+            };
             Update::Binding(name, object.and_then(read))
         }),
     ]
@@ -114,10 +120,10 @@ where
     }
 }
 
-/// Makes an update of an object, or of its absence.
+/// A function that turns an object, or its absence, into an update.
 type Convert<K> = fn(Name, Option<&K>) -> Update;
 
-fn follow<K>(
+fn watch_kind<K>(
     kind: &'static str,
     api: Api<K>,
     config: watcher::Config,
@@ -127,28 +133,29 @@ where
     K: Resource + Clone + DeserializeOwned + Debug + Send + 'static,
 {
     let start = (watcher(api, config).boxed(), KnownObjects::new(convert), BACKOFF.build());
-    let steps = stream::unfold(start, move |(mut events, mut follower, mut retry)| async move {
-        let items = match events.next().await? {
-            Ok(event) => {
-                if !matches!(event, Event::Init) {
-                    retry = BACKOFF.build();
+    let steps =
+        stream::unfold(start, move |(mut events, mut known_objects, mut retry)| async move {
+            let items = match events.next().await? {
+                Ok(event) => {
+                    if !matches!(event, Event::Init) {
+                        retry = BACKOFF.build();
+                    }
+                    known_objects.handle_event(event)
                 }
-                follower.see(event)
-            }
-            // The kind is not installed, so there are none. It may be installed later.
-            Err(error) if is_absent(kind, &error) && !follower.listed => {
-                follower.see(Event::InitDone)
-            }
-            Err(error) => {
-                if !is_absent(kind, &error) {
-                    tracing::warn!("cannot watch {kind}: {error}");
+                // The kind is not installed, so it has no objects. It may be installed later.
+                Err(error) if is_absent(kind, &error) && !known_objects.listed => {
+                    known_objects.handle_event(Event::InitDone)
                 }
-                tokio::time::sleep(retry.next()?).await;
-                Vec::new()
-            }
-        };
-        Some((stream::iter(items), (events, follower, retry)))
-    });
+                Err(error) => {
+                    if !is_absent(kind, &error) {
+                        tracing::warn!("cannot watch {kind}: {error}");
+                    }
+                    tokio::time::sleep(retry.next()?).await;
+                    Vec::new()
+                }
+            };
+            Some((stream::iter(items), (events, known_objects, retry)))
+        });
     steps.flatten().boxed()
 }
 
@@ -157,12 +164,13 @@ fn is_absent(kind: &str, error: &watcher::Error) -> bool {
         && matches!(error, watcher::Error::InitialListFailed(kube::Error::Api(status)) if status.code == 404)
 }
 
-/// Turns a fresh listing into the deletions that the watch missed.
+/// The objects that one watch has reported. Comparing them with a new listing reveals the deletions
+/// that the watch missed.
 struct KnownObjects<K> {
     convert: Convert<K>,
-    /// The names of the objects that are kept.
+    /// These are the names of the objects that the store keeps.
     known: HashSet<Name>,
-    /// Those that the listing in hand has yet to show.
+    /// These known objects have not yet appeared in the current listing.
     unconfirmed: HashSet<Name>,
     listed: bool,
 }
@@ -172,7 +180,7 @@ impl<K: Resource> KnownObjects<K> {
         Self { convert, known: HashSet::new(), unconfirmed: HashSet::new(), listed: false }
     }
 
-    fn see(&mut self, event: Event<K>) -> Vec<Item> {
+    fn handle_event(&mut self, event: Event<K>) -> Vec<Item> {
         match event {
             Event::Apply(object) | Event::InitApply(object) => {
                 vec![self.update(name_of(&object), Some(&object))]
@@ -194,7 +202,7 @@ impl<K: Resource> KnownObjects<K> {
     fn update(&mut self, name: Name, object: Option<&K>) -> Item {
         let update = (self.convert)(Arc::clone(&name), object);
         self.unconfirmed.remove(&name);
-        if update.keeps_something() {
+        if update.has_object() {
             self.known.insert(name);
         } else {
             self.known.remove(&name);
@@ -220,10 +228,11 @@ mod tests {
         node
     }
 
-    fn told(events: impl IntoIterator<Item = Event<core::Node>>) -> Vec<String> {
-        let mut follower =
-            KnownObjects::new(|name, node| Update::Node(name, node.map(|it| convert::node(it).1)));
-        let items = events.into_iter().flat_map(|event| follower.see(event));
+    fn updates(events: impl IntoIterator<Item = Event<core::Node>>) -> Vec<String> {
+        let mut known_objects = KnownObjects::new(|name, node| {
+            Update::Node(name, node.map(|object| convert::node(object).1))
+        });
+        let items = events.into_iter().flat_map(|event| known_objects.handle_event(event));
         let words = items.map(|item| match item {
             Item::Update(Update::Node(name, Some(_))) => format!("+{name}"),
             Item::Update(Update::Node(name, None)) => format!("-{name}"),
@@ -246,6 +255,6 @@ mod tests {
         let cut_short = [Init, InitApply(node("b"))];
         let whole = [Init, InitApply(node("a")), InitDone];
         let events = first.into_iter().chain(cut_short).chain(whole);
-        assert_eq!(told(events), ["+a", "+b", "listed", "+b", "+a", "-b"]);
+        assert_eq!(updates(events), ["+a", "+b", "listed", "+b", "+a", "-b"]);
     }
 }

@@ -1,11 +1,11 @@
-//! Jobs that observe in full: batches, attempts and drift checks.
+//! Runs the jobs that need a full plan: batches, self-contained plans and drift checks.
 
 use futures::future::join_all;
 
 use super::{
+    error::ClassifiedError,
     execute,
-    judge::{Report, Run},
-    problem::Problem,
+    report::{PlanRun, Report},
 };
 use crate::{
     controller::{
@@ -21,19 +21,21 @@ use crate::{
     reconcile::{Caller, Plan, ReconcileAction},
 };
 
-/// `None` if the term was stopped meanwhile.
+/// Runs the job and returns a report for each Service. It returns `None` if the leadership was
+/// stopped meanwhile.
 pub async fn run(leader: &LeaderContext, job: &Job) -> Option<Vec<Report>> {
     let _batch_guard = match job.work {
         Work::Batch => Some(leader.batch_lock.lock().await),
         _ => None,
     };
     if let Err(error) = leader.reread_ledger().await {
-        let problem = Problem::of_cluster(&error);
-        return Some(job.services.iter().map(|id| Report::failed(id, &problem, false)).collect());
+        let error = ClassifiedError::of_cluster(&error);
+        return Some(job.services.iter().map(|id| Report::failed(id, &error, false)).collect());
     }
     let (mut goals, mut reports) = (Vec::new(), Vec::new());
-    let sorting = join_all(job.services.iter().map(|service| goal(leader, job, service)));
-    for (service, goal) in job.services.iter().zip(leader.stop.run_until_cancelled(sorting).await?)
+    let choosing_goals = join_all(job.services.iter().map(|service| goal(leader, job, service)));
+    for (service, goal) in
+        job.services.iter().zip(leader.stop.run_until_cancelled(choosing_goals).await?)
     {
         match goal {
             Ok(goal) => goals.push((service.clone(), goal)),
@@ -46,33 +48,35 @@ pub async fn run(leader: &LeaderContext, job: &Job) -> Option<Vec<Report>> {
     Some(reports)
 }
 
-/// What to plan for a Service, or else how the job ends for it.
+/// Returns the goal to plan for a Service. If there is nothing to plan, it returns the Service's
+/// final report as the error.
 async fn goal(leader: &LeaderContext, job: &Job, service: &ServiceId) -> Result<Goal, Box<Report>> {
-    let quietly = |result| Box::new(Report::quiet(service, result));
-    let failed = |error| Box::new(Report::failed(service, &Problem::of_cluster(&error), false));
+    let without_status = |result| Box::new(Report::without_status(service, result));
+    let failed =
+        |error| Box::new(Report::failed(service, &ClassifiedError::of_cluster(&error), false));
     let action = leader.action(service);
     match action {
         ReconcileAction::Ignore | ReconcileAction::Paused => {
-            return Err(quietly(ReconcileResult::Gone));
+            return Err(without_status(ReconcileResult::Gone));
         }
         ReconcileAction::Serve => return Ok(Goal::Serve),
-        _ if job.work != Work::Batch => return Err(quietly(ReconcileResult::Escalated)),
+        _ if job.work != Work::Batch => return Err(without_status(ReconcileResult::Escalated)),
         _ => {}
     }
-    // A watch can lag, so the API server confirms whatever cannot be taken back.
+    // A watch can lag, so the API server confirms every action that cannot be undone.
     let fresh = finalizer::fetch(leader, service).await.map_err(failed)?;
-    if leader.action_if(service, fresh.as_ref()) != action {
-        return Err(quietly(ReconcileResult::Waiting));
+    if leader.action_for(service, fresh.as_ref()) != action {
+        return Err(without_status(ReconcileResult::Waiting));
     }
     match action.goal() {
         Some(goal) => Ok(goal),
         None => Err(finalizer::remove(leader, service)
             .await
-            .map_or_else(failed, |()| quietly(ReconcileResult::Gone))),
+            .map_or_else(failed, |()| without_status(ReconcileResult::Gone))),
     }
 }
 
-/// One plan, for the Services of a job that have a goal.
+/// The planning and applying of one plan, for those Services of a job that have a goal.
 struct Reconciliation<'a> {
     leader: &'a LeaderContext,
     job: &'a Job,
@@ -87,19 +91,25 @@ impl Reconciliation<'_> {
         };
         let plan = match leader.stop.run_until_cancelled(planning).await? {
             Ok(plan) => plan,
-            Err(error) => return Some(self.unplanned(&error.into())),
+            Err(error) => return Some(self.report_planning_error(&error.into())),
         };
         match (leader.lock(), job.work) {
-            (None, _) => Some(self.each(|service| self.unapplied(&plan).of_dry_run(service))),
-            (_, Work::Check) => Some(self.each(|service| self.checked(&plan, service))),
-            (_, Work::Attempt) if !plan.is_self_contained() => {
-                Some(self.each(|service| Report::quiet(service, ReconcileResult::Escalated)))
+            (None, _) => {
+                Some(self.report_each(|service| self.unapplied_run(&plan).of_dry_run(service)))
+            }
+            (_, Work::DriftCheck) => {
+                Some(self.report_each(|service| self.report_drift_check(&plan, service)))
+            }
+            (_, Work::SelfContained) if !plan.is_self_contained() => {
+                Some(self.report_each(|service| {
+                    Report::without_status(service, ReconcileResult::Escalated)
+                }))
             }
             (Some(lock), _) => self.apply(lock, plan).await,
         }
     }
 
-    fn each(&self, report: impl Fn(&ServiceId) -> Report) -> Vec<Report> {
+    fn report_each(&self, report: impl Fn(&ServiceId) -> Report) -> Vec<Report> {
         self.request.goals.keys().map(report).collect()
     }
 
@@ -107,71 +117,77 @@ impl Reconciliation<'_> {
         self.request.goals.len() == 1
     }
 
-    fn unapplied<'a>(&self, plan: &'a Plan) -> Run<'a> {
-        Run { plan, outcomes: &[], alone: self.is_alone() }
+    fn unapplied_run<'a>(&self, plan: &'a Plan) -> PlanRun<'a> {
+        PlanRun { plan, outcomes: &[], alone: self.is_alone() }
     }
 
-    fn unplanned(&self, problem: &Problem) -> Vec<Report> {
-        let general = problem.error_class.is_general();
-        let targets = self.job.cause == Cause::Endpoints;
-        if general && self.job.work == Work::Check {
-            tracing::warn!("cannot check for drift: {}", problem.message);
-            let result = ReconcileResult::Failed { error_class: problem.error_class, targets };
-            self.each(|service| Report::quiet(service, result))
-        } else if general || self.is_alone() {
-            self.each(|service| Report::failed(service, problem, targets))
+    fn report_planning_error(&self, error: &ClassifiedError) -> Vec<Report> {
+        let is_unrelated = error.error_class.is_unrelated_to_service();
+        let targets_failed = self.job.cause == Cause::Endpoints;
+        if is_unrelated && self.job.work == Work::DriftCheck {
+            tracing::warn!("cannot check for drift: {}", error.message);
+            let result = ReconcileResult::Failed { error_class: error.error_class, targets_failed };
+            self.report_each(|service| Report::without_status(service, result))
+        } else if is_unrelated || self.is_alone() {
+            self.report_each(|service| Report::failed(service, error, targets_failed))
         } else {
-            self.each(|service| Report::quiet(service, ReconcileResult::Suspected))
+            self.report_each(|service| {
+                Report::without_status(service, ReconcileResult::BatchFailed)
+            })
         }
     }
 
-    fn checked(&self, plan: &Plan, service: &ServiceId) -> Report {
-        let run = self.unapplied(plan);
+    fn report_drift_check(&self, plan: &Plan, service: &ServiceId) -> Report {
+        let run = self.unapplied_run(plan);
         if run.has_work(service) || run.has_work(Owner::Cluster) {
-            Report::quiet(service, ReconcileResult::Escalated)
+            Report::without_status(service, ReconcileResult::Escalated)
         } else {
-            self.served(&run, service)
+            self.report_served(&run, service)
         }
     }
 
     async fn apply(&self, lock: &Locked, mut plan: Plan) -> Option<Vec<Report>> {
-        // Planning takes time, in which a Service can be paused, released or given another type.
-        let holds =
+        // While the plan was made, a Service may have been paused, released or given another type.
+        let is_goal_current =
             |(id, goal): (&ServiceId, &Goal)| self.leader.action(id).goal().as_ref() == Some(goal);
-        if !self.request.goals.iter().all(holds) {
-            return Some(self.each(|service| Report::quiet(service, ReconcileResult::Escalated)));
+        if !self.request.goals.iter().all(is_goal_current) {
+            return Some(self.report_each(|service| {
+                Report::without_status(service, ReconcileResult::Escalated)
+            }));
         }
-        let refused = self.leader.stop.run_until_cancelled(self.claim(&plan)).await?;
+        let refused = self.leader.stop.run_until_cancelled(self.add_finalizers(&plan)).await?;
         if !refused.is_empty() {
-            return Some(self.each(
-                |service| match refused.iter().find(|(id, _)| *id == service) {
-                    Some((_, error)) => Report::failed(service, &Problem::of_cluster(error), false),
-                    None => Report::quiet(service, ReconcileResult::Escalated),
-                },
-            ));
+            return Some(self.report_each(|service| {
+                match refused.iter().find(|(id, _)| *id == service) {
+                    Some((_, error)) => {
+                        Report::failed(service, &ClassifiedError::of_cluster(error), false)
+                    }
+                    None => Report::without_status(service, ReconcileResult::Escalated),
+                }
+            }));
         }
         let outcomes = execute(self.leader, lock, &mut plan, false).await?;
-        let run = Run { plan: &plan, outcomes: &outcomes, alone: self.is_alone() };
+        let run = PlanRun { plan: &plan, outcomes: &outcomes, alone: self.is_alone() };
         let goals = self.request.goals.iter();
-        let concluding = goals.map(|(service, goal)| self.conclude(&run, service, goal));
-        self.leader.stop.run_until_cancelled(join_all(concluding)).await
+        let reporting = goals.map(|(service, goal)| self.report_applied(&run, service, goal));
+        self.leader.stop.run_until_cancelled(join_all(reporting)).await
     }
 
-    /// Puts the finalizer on each Service that the plan would write for. Returns the failures.
-    async fn claim(&self, plan: &Plan) -> Vec<(&ServiceId, ClusterError)> {
-        let run = self.unapplied(plan);
+    /// Adds the finalizer to each Service that the plan would write for. Returns the failures.
+    async fn add_finalizers(&self, plan: &Plan) -> Vec<(&ServiceId, ClusterError)> {
+        let run = self.unapplied_run(plan);
         let served = self.request.goals.iter().filter(|(_, goal)| **goal == Goal::Serve);
-        let claims = served
+        let additions = served
             .filter(|(id, _)| run.has_work(*id))
             .map(|(id, _)| async move { Some((id, finalizer::add(self.leader, id).await.err()?)) });
-        join_all(claims).await.into_iter().flatten().collect()
+        join_all(additions).await.into_iter().flatten().collect()
     }
 
-    async fn conclude(&self, run: &Run<'_>, service: &ServiceId, goal: &Goal) -> Report {
+    async fn report_applied(&self, run: &PlanRun<'_>, service: &ServiceId, goal: &Goal) -> Report {
         let drift = self.job.cause == Cause::Drift;
         let mut report = match goal {
-            Goal::Serve => self.served(run, service),
-            _ => self.left(run, service).await,
+            Goal::Serve => self.report_served(run, service),
+            _ => self.report_removed(run, service).await,
         };
         if let Some(steps) = run.summary(service, |outcome| outcome == Some(&Outcome::Done), drift)
         {
@@ -185,25 +201,26 @@ impl Reconciliation<'_> {
         report
     }
 
-    fn served(&self, run: &Run<'_>, service: &ServiceId) -> Report {
+    fn report_served(&self, run: &PlanRun<'_>, service: &ServiceId) -> Report {
         let asked = self.request.objects.services.get(service);
-        run.of_serving(service, asked.and_then(|it| it.load_balancer_ip.as_deref()))
+        run.of_serving(service, asked.and_then(|service| service.load_balancer_ip.as_deref()))
     }
 
-    /// Lets a Service go once the ledger holds nothing more of it.
-    async fn left(&self, run: &Run<'_>, service: &ServiceId) -> Report {
-        if let Some(report) = run.setback(service) {
+    /// Reports on a Service that is being destroyed or released. It removes the finalizer once the
+    /// Service has no record.
+    async fn report_removed(&self, run: &PlanRun<'_>, service: &ServiceId) -> Report {
+        if let Some(report) = run.unmet_goal(service) {
             return report;
         }
         if self.leader.records().of(service).is_some() {
-            let status = ServiceStatus::not_ready("Leaving", run.leftover(service));
+            let status = ServiceStatus::not_ready("Leaving", run.explain_remaining_record(service));
             let result =
-                ReconcileResult::Failed { error_class: ErrorClass::Blocked, targets: false };
-            return Report { status: Some(status), ..Report::quiet(service, result) };
+                ReconcileResult::Failed { error_class: ErrorClass::Blocked, targets_failed: false };
+            return Report { status: Some(status), ..Report::without_status(service, result) };
         }
         match finalizer::remove(self.leader, service).await {
-            Ok(()) => Report::quiet(service, ReconcileResult::Gone),
-            Err(error) => Report::failed(service, &Problem::of_cluster(&error), false),
+            Ok(()) => Report::without_status(service, ReconcileResult::Gone),
+            Err(error) => Report::failed(service, &ClassifiedError::of_cluster(&error), false),
         }
     }
 }

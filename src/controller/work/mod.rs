@@ -1,14 +1,14 @@
-//! Carries out the scheduler's jobs: plans, applies, and says how it went for each Service.
+//! Runs the scheduler's jobs: it plans, applies, and reports the result for each Service.
 
+mod error;
 mod full;
-mod judge;
-mod problem;
+mod report;
 
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-pub use judge::Report;
-use judge::Run;
+use report::PlanRun;
+pub use report::Report;
 
 use super::{
     leader::LeaderContext,
@@ -25,7 +25,7 @@ use crate::{
     reconcile::{Plan, ReconcileAction, Step},
 };
 
-/// A job that a stop cuts short reports nothing.
+/// Runs a job and returns its reports. A job that a stop interrupts returns none.
 pub async fn run(leader: &LeaderContext, job: &Job) -> Vec<Report> {
     let began = Instant::now();
     let work = async {
@@ -38,15 +38,15 @@ pub async fn run(leader: &LeaderContext, job: &Job) -> Vec<Report> {
     };
     let reports: Vec<Report> = priority(job).scope(work).await;
     let results = reports.iter().map(|report| report.result);
-    leader.controller.metrics.reconciled(job.work, results, began.elapsed());
+    leader.controller.metrics.record_job(job.work, results, began.elapsed());
     reports
 }
 
 fn priority(job: &Job) -> Priority {
     match (job.work, job.cause) {
-        (Work::Check, _) => Priority::Drift,
+        (Work::DriftCheck, _) => Priority::Drift,
         (_, Cause::Endpoints) => Priority::Endpoints,
-        // A large batch fills the limiter's line, and an edit must not wait behind it.
+        // A large batch fills the rate limiter's queue, and an edit must not wait behind it.
         (_, Cause::Lifecycle | Cause::Retry | Cause::Drift) if job.services.len() > 2 => {
             Priority::Drift
         }
@@ -54,63 +54,71 @@ fn priority(job: &Job) -> Priority {
     }
 }
 
+/// Returns how the Service in the store differs from what was last applied.
 pub fn staleness(leader: &LeaderContext, service: &ServiceId) -> Staleness {
     let records = leader.records();
     let objects = leader.store().objects([service], &records);
     leader.controller.reconciler.staleness(service, &objects, &records)
 }
 
-/// Whether the ledger has all that a shortcut could apply.
-fn is_idle(leader: &LeaderContext, service: &ServiceId, edited: bool) -> bool {
+/// Returns whether a shortcut would have nothing to apply, going by the ledger.
+fn has_nothing_to_apply(leader: &LeaderContext, service: &ServiceId, edited: bool) -> bool {
     let records = leader.records();
-    // Without a record there are no targets, and the Service is waiting for the slow lane.
+    // A Service without a record has no targets, and is waiting for a batch.
     if leader.action(service) != ReconcileAction::Serve || records.of(service).is_none() {
         return true;
     }
     if edited {
         return staleness(leader, service) == Staleness::Current;
     }
-    // A node event wakes every Service, and must not end the back-off of one that it does not affect.
+    // A change to a node enqueues every Service. It must not end the back-off of a Service that it
+    // does not affect.
     let objects = leader.store().objects([service], &records);
     !leader.controller.reconciler.targets_lag(service, &objects, &records)
 }
 
 async fn shortcut(leader: &LeaderContext, service: &ServiceId, edited: bool) -> Option<Report> {
-    let quietly = |result| Some(Report::quiet(service, result));
-    if is_idle(leader, service, edited) {
-        // An edit that changes nothing in the cloud may still add or end a finding.
-        return quietly(if edited { ReconcileResult::Escalated } else { ReconcileResult::Done });
+    let without_status = |result| Some(Report::without_status(service, result));
+    if has_nothing_to_apply(leader, service, edited) {
+        // An edit that changes nothing in the cloud may still add or resolve a finding.
+        return without_status(if edited {
+            ReconcileResult::Escalated
+        } else {
+            ReconcileResult::Done
+        });
     }
-    let Some(lock) = leader.lock() else { return quietly(ReconcileResult::Escalated) };
+    let Some(lock) = leader.lock() else { return without_status(ReconcileResult::Escalated) };
     let planning = async {
         let request = leader.request([(service.clone(), Goal::Serve)]);
         leader.controller.reconciler.plan_shortcut(service, &request, &leader.records()).await
     };
     let mut plan = match leader.stop.run_until_cancelled(planning).await? {
         Ok(Some(plan)) => plan,
-        Ok(None) => return quietly(ReconcileResult::Escalated),
+        Ok(None) => return without_status(ReconcileResult::Escalated),
         Err(error) => return Some(Report::failed(service, &error.into(), true)),
     };
     let outcomes = execute(leader, lock, &mut plan, true).await?;
-    let report = Run { plan: &plan, outcomes: &outcomes, alone: true }.of_shortcut(service);
+    let report = PlanRun { plan: &plan, outcomes: &outcomes, alone: true }.of_shortcut(service);
     let failed = matches!(report.result, ReconcileResult::Failed { .. });
-    // Only a full plan can tell whether the edit has ended a warning.
-    let warned = || leader.status_queue.status(service).is_some_and(|it| !it.events.is_empty());
+    // Only a full plan can tell whether the edit has resolved a warning.
+    let warned =
+        || leader.status_queue.status(service).is_some_and(|status| !status.events.is_empty());
     let unfinished =
         edited && !failed && (warned() || staleness(leader, service) == Staleness::Edited);
     Some(if unfinished { Report { result: ReconcileResult::Escalated, ..report } } else { report })
 }
 
-/// Applies what can be applied without waiting. `None` if the term was stopped meanwhile.
+/// Applies the steps that need no waiting. It returns `None` if the leadership was stopped
+/// meanwhile. `partial` says that the plan may lack some steps of its owners.
 pub async fn execute(
     leader: &LeaderContext,
     lock: &Locked,
     plan: &mut Plan,
     partial: bool,
 ) -> Option<Vec<Outcome>> {
-    leader.waits.charge(plan, Instant::now());
-    let observer = |place: usize, event: Event<'_>| {
-        if let (Some(step), Event::Ended(outcome)) = (plan.steps.get(place), event) {
+    leader.waits.subtract_from_timeouts(plan, Instant::now());
+    let observer = |index: usize, event: Event<'_>| {
+        if let (Some(step), Event::Ended(outcome)) = (plan.steps.get(index), event) {
             log(step, outcome);
         }
     };
@@ -124,7 +132,7 @@ pub async fn execute(
         clock: &|| Timestamp::now().as_second(),
     };
     let outcomes = executor.run(plan).await;
-    leader.waits.note(plan, &outcomes, partial, Instant::now());
+    leader.waits.record_outcomes(plan, &outcomes, partial, Instant::now());
     let cut_short = leader.stop.is_cancelled() && outcomes.contains(&Outcome::Skipped);
     (!cut_short).then_some(outcomes)
 }

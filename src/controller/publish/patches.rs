@@ -1,4 +1,4 @@
-//! The patches that bring a Service's status and annotations up to date. No I/O.
+//! Builds the patches that bring a Service's status and annotations up to date. It does no I/O.
 
 use std::{collections::BTreeMap, net::IpAddr};
 
@@ -15,49 +15,55 @@ use crate::{
     model::Kind,
 };
 
-pub type Notes = BTreeMap<String, String>;
+/// The annotations that the controller writes on a Service, by key.
+pub type StatusAnnotations = BTreeMap<String, String>;
 
-/// Who has claimed the Service, and under which class.
-pub fn claim(watched: &WatchedService, config: &Config) -> Notes {
-    Notes::from([
+/// Returns the annotations that say which installation claimed the Service, and under which class.
+pub fn claim_annotations(watched: &WatchedService, config: &Config) -> StatusAnnotations {
+    StatusAnnotations::from([
         (CLAIMED_BY.into(), config.ledger_namespace.clone()),
         (CLAIMED_CLASS.into(), watched.service.class.clone().unwrap_or_default()),
     ])
 }
 
-/// The ids of what the Service uses, for other tools to read.
-pub fn ids(record: &Record) -> Notes {
+/// Returns the annotations that list the ids of the Service's resources, for other tools to read.
+pub fn id_annotations(record: &Record) -> StatusAnnotations {
     let names = [
         (Kind::LoadBalancer, "load-balancer"),
         (Kind::Listener, "listeners"),
         (Kind::TargetGroup, "target-groups"),
     ];
-    let notes = names.into_iter().filter_map(|(kind, name)| {
+    let annotations = names.into_iter().filter_map(|(kind, name)| {
         let entries = record.resources.iter().filter(|(key, _)| key.kind == kind);
         let ids: Vec<_> = entries.filter_map(|(_, entry)| entry.id.as_deref()).collect();
         (!ids.is_empty()).then(|| (format!("{STATUS_PREFIX}{name}"), ids.join(",")))
     });
-    notes.collect()
+    annotations.collect()
 }
 
-/// The annotations to set, and as nulls those to remove.
-pub fn annotations_patch(watched: &WatchedService, wanted: &Notes) -> Option<Value> {
-    let dropped = watched.notes.keys().map(|key| (key.clone(), Value::Null));
+/// Returns the patch that sets the wanted annotations and removes the others with nulls. It returns
+/// `None` if nothing differs.
+pub fn annotations_patch(watched: &WatchedService, wanted: &StatusAnnotations) -> Option<Value> {
+    let dropped = watched.status_annotations.keys().map(|key| (key.clone(), Value::Null));
     let set = wanted.iter().map(|(key, value)| (key.clone(), json!(value)));
-    (watched.notes != *wanted).then(|| Value::Object(dropped.chain(set).collect()))
+    (watched.status_annotations != *wanted).then(|| Value::Object(dropped.chain(set).collect()))
 }
 
-/// Without an address the published one stays, so that a lost ledger drops no DNS record.
+/// Returns the patch for the address and the Ready condition, or `None` if nothing differs. If
+/// `address` is absent, the published address stays, so that a lost ledger drops no DNS record.
 pub fn status_patch(
     watched: &WatchedService,
     address: Option<&str>,
     status: Option<&ServiceStatus>,
 ) -> Option<Value> {
     let mut patch = Map::new();
-    let address = address.filter(|_| watched.service.kind == ServiceType::LoadBalancer);
-    let ingress = address.map(|address| vec![ingress(watched, address, status)]);
-    if let Some(ingress) = ingress.filter(|ingress| *ingress != watched.ingress) {
-        patch.insert("loadBalancer".into(), json!({"ingress": ingress}));
+    if let Some(address) = address
+        && watched.service.kind == ServiceType::LoadBalancer
+    {
+        let ingress = vec![ingress(watched, address, status)];
+        if ingress != watched.ingress {
+            patch.insert("loadBalancer".into(), json!({"ingress": ingress}));
+        }
     }
     let old = watched.condition.as_deref();
     if let Some(new) = status.map(|status| &status.condition).filter(|new| Some(*new) != old) {
@@ -72,6 +78,7 @@ pub fn status_patch(
     (!patch.is_empty()).then_some(Value::Object(patch))
 }
 
+/// Returns the patch that removes the Ready condition, if the Service has one.
 pub fn condition_removal(watched: &WatchedService) -> Option<Value> {
     watched.condition.as_ref().map(|_| json!({"conditions": [{"type": READY, "$patch": "delete"}]}))
 }
@@ -95,7 +102,8 @@ fn ingress(
         Some(status) => status.fixed_ip.clone(),
         None => watched.ingress.first().and_then(|published| published.ip.clone()),
     };
-    // Otherwise kube-proxy would answer for the address itself, and skip TLS and proxy protocol.
+    // In any other mode, kube-proxy would answer for the address itself. Traffic would then skip
+    // TLS and proxy protocol.
     let ip_mode = ip.as_ref().map(|_| "Proxy".into());
     LoadBalancerIngress { hostname: Some(address.to_lowercase()), ip, ip_mode, ports }
 }
@@ -129,7 +137,7 @@ mod tests {
     }
 
     #[test]
-    fn trouble_changes_the_condition_and_keeps_the_addresses() {
+    fn an_error_changes_the_condition_and_keeps_the_addresses() {
         let watched = published(&ServiceStatus::serving("fine".into(), Some("198.51.100.1")));
         for address in [ADDRESS, None] {
             let patch =

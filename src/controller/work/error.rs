@@ -1,4 +1,4 @@
-//! Sorts errors by how long they are likely to last.
+//! Classifies errors by how long they are likely to last.
 
 use std::{error::Error, fmt::Display};
 
@@ -9,17 +9,18 @@ use crate::{
     reconcile::Step,
 };
 
-/// An error, as the scheduler and the Service's owner need it.
+/// An error with its class for the scheduler, and its reason and message for the Service's status.
 #[derive(Debug)]
-pub struct Problem {
+pub struct ClassifiedError {
     pub error_class: ErrorClass,
     pub reason: &'static str,
-    /// What stays the same when it happens again. Messages hold request ids and times.
+    /// This stays the same when the error repeats. The message does not, because it holds request
+    /// ids and times.
     pub subject: String,
     pub message: String,
 }
 
-impl Problem {
+impl ClassifiedError {
     fn new(error_class: ErrorClass, reason: &'static str, error: &impl Display) -> Self {
         Self { error_class, reason, subject: String::new(), message: error.to_string() }
     }
@@ -29,17 +30,20 @@ impl Problem {
     }
 
     pub fn of_step(step: &Step, failure: &Failure) -> Self {
-        let problem = match failure {
+        let classified = match failure {
             Failure::Cloud(error) => error.clone().into(),
             Failure::Ledger(error) => Self::new(ErrorClass::Transient, "LedgerError", error),
             Failure::TimedOut { why, .. } => Self::new(ErrorClass::Blocked, "TimedOut", why),
             Failure::UnknownId(why) => Self::new(ErrorClass::Transient, "Unresolved", why),
         };
-        Self { message: format!("{} {}: {}", step.verb, step.resource, problem.message), ..problem }
+        Self {
+            message: format!("{} {}: {}", step.verb, step.resource, classified.message),
+            ..classified
+        }
     }
 }
 
-impl From<CloudError> for Problem {
+impl From<CloudError> for ClassifiedError {
     fn from(error: CloudError) -> Self {
         let (error_class, reason) = match error.kind {
             ErrorKind::Denied => (ErrorClass::Denied, "PermissionDenied"),
@@ -52,12 +56,12 @@ impl From<CloudError> for Problem {
             | ErrorKind::InUse
             | ErrorKind::Unsure => (ErrorClass::Transient, "CloudError"),
         };
-        let mut problem =
+        let mut classified =
             Self { subject: error.action.clone(), ..Self::new(error_class, reason, &error) };
         if error_class == ErrorClass::Denied {
             let grant = "grant it; `lbctl iam-policy` prints what lbctl needs";
-            problem.message += &format!(" Way out: {}.", error.hint.unwrap_or(grant));
+            classified.message += &format!(" Way out: {}.", error.hint.unwrap_or(grant));
         }
-        problem
+        classified
     }
 }

@@ -1,4 +1,4 @@
-//! What the controller keeps of an object, beyond what a plan reads.
+//! Defines what the controller keeps of Services and pods, beyond what a plan reads.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -9,9 +9,11 @@ use crate::{
     reconcile::ClaimedService,
 };
 
-/// The class that the Service had when the controller claimed it. Empty for none.
+/// This annotation holds the class that the Service had when the controller claimed it. It is empty
+/// for no class.
 pub const CLAIMED_CLASS: &str = "status.lbctl.io/class";
-/// The ledger's namespace, which tells two installations in one cluster apart.
+/// This annotation holds the ledger's namespace, which tells two installations in one cluster
+/// apart.
 pub const CLAIMED_BY: &str = "status.lbctl.io/ledger";
 pub use crate::k8s::metadata::READY;
 
@@ -19,13 +21,13 @@ pub use crate::k8s::metadata::READY;
 #[derive(Debug, Clone, PartialEq)]
 pub struct WatchedService {
     pub service: Arc<objects::Service>,
-    /// The annotations under [`metadata::STATUS_PREFIX`].
-    pub notes: BTreeMap<String, String>,
+    /// These are the annotations under [`metadata::STATUS_PREFIX`].
+    pub status_annotations: BTreeMap<String, String>,
     pub ingress: Vec<core::LoadBalancerIngress>,
     pub condition: Option<Box<Condition>>,
 }
 
-/// The Ready condition.
+/// The Ready condition in a Service's status.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Condition {
     pub ready: bool,
@@ -36,18 +38,22 @@ pub struct Condition {
 impl WatchedService {
     pub fn new(object: &core::Service) -> Self {
         let annotations = object.metadata.annotations.iter().flatten();
-        let notes = annotations.filter(|(key, _)| key.starts_with(metadata::STATUS_PREFIX));
+        let status_annotations =
+            annotations.filter(|(key, _)| key.starts_with(metadata::STATUS_PREFIX));
         let status = object.status.as_ref();
         let ingress = status.and_then(|status| status.load_balancer.as_ref()?.ingress.clone());
         let mut conditions = status.iter().flat_map(|status| status.conditions.iter().flatten());
-        let condition = conditions.find(|condition| condition.type_ == READY).map(|it| Condition {
-            ready: it.status == "True",
-            reason: it.reason.clone(),
-            message: it.message.clone(),
-        });
+        let condition =
+            conditions.find(|condition| condition.type_ == READY).map(|condition| Condition {
+                ready: condition.status == "True",
+                reason: condition.reason.clone(),
+                message: condition.message.clone(),
+            });
         Self {
             service: Arc::new(convert::service(object)),
-            notes: notes.map(|(key, value)| (key.clone(), value.clone())).collect(),
+            status_annotations: status_annotations
+                .map(|(key, value)| (key.clone(), value.clone()))
+                .collect(),
             ingress: ingress.unwrap_or_default(),
             condition: condition.map(Box::new),
         }
@@ -57,20 +63,21 @@ impl WatchedService {
         metadata::has_finalizer(&self.service)
     }
 
+    /// Returns the Service with the values of the annotations that record its claim.
     pub fn claimed(&self) -> ClaimedService<'_> {
-        let [claimed_class, claimed_by] =
-            [CLAIMED_CLASS, CLAIMED_BY].map(|key| self.notes.get(key).map(String::as_str));
+        let [claimed_class, claimed_by] = [CLAIMED_CLASS, CLAIMED_BY]
+            .map(|key| self.status_annotations.get(key).map(String::as_str));
         ClaimedService { service: &self.service, claimed_class, claimed_by }
     }
 
-    /// Whether the two differ in more than what the controller itself writes.
+    /// Returns whether the two versions differ in more than what the controller itself writes.
     pub fn is_edit_of(&self, earlier: &Self) -> bool {
-        let asked = |watched: &Self| {
+        let spec = |watched: &Self| {
             let mut service = objects::Service { published: None, ..(*watched.service).clone() };
             service.finalizers.retain(|finalizer| finalizer != metadata::FINALIZER);
             service
         };
-        asked(self) != asked(earlier)
+        spec(self) != spec(earlier)
     }
 }
 
@@ -85,13 +92,15 @@ pub struct Pod {
 impl Pod {
     pub fn new(object: &core::Pod) -> Option<Self> {
         let (_, model) = convert::pod(object)?;
-        let mut conditions = object.status.iter().flat_map(|it| it.conditions.iter().flatten());
-        let passed_gate =
-            conditions.any(|it| it.type_ == convert::READINESS_GATE && it.status == "True");
+        let mut conditions =
+            object.status.iter().flat_map(|status| status.conditions.iter().flatten());
+        let passed_gate = conditions.any(|condition| {
+            condition.type_ == convert::READINESS_GATE && condition.status == "True"
+        });
         Some(Self { model, uid: object.metadata.uid.clone(), passed_gate })
     }
 
-    pub fn is_at_gate(&self) -> bool {
+    pub fn waits_for_gate(&self) -> bool {
         self.model.awaits_gate && !self.passed_gate
     }
 }

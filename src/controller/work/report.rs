@@ -1,6 +1,6 @@
-//! What a plan and its outcomes mean for each Service in it. No I/O.
+//! Turns a plan and its outcomes into a report for each Service. It does no I/O.
 
-use super::problem::Problem;
+use super::error::ClassifiedError;
 use crate::{
     controller::{
         schedule::{ErrorClass, ReconcileResult},
@@ -12,126 +12,141 @@ use crate::{
     report::folded,
 };
 
-/// How a job went for one Service.
+/// The result of a job for one Service, with the status and Events to publish.
 #[derive(Debug)]
 pub struct Report {
     pub service: ServiceId,
     pub result: ReconcileResult,
-    /// Absent where the job learned nothing about the Service as a whole.
+    /// This is absent if the job learned nothing about the Service as a whole.
     pub status: Option<ServiceStatus>,
-    /// What happened, as opposed to how things stand.
+    /// These Events say what the job did. Events about the Service's current state are in `status`.
     pub events: Vec<ServiceEvent>,
 }
 
 impl Report {
-    pub fn quiet(service: &ServiceId, result: ReconcileResult) -> Self {
+    pub fn without_status(service: &ServiceId, result: ReconcileResult) -> Self {
         Self { service: service.clone(), result, status: None, events: Vec::new() }
     }
 
-    pub fn failed(service: &ServiceId, problem: &Problem, targets: bool) -> Self {
-        let Problem { error_class, reason, subject, message } = problem;
-        let event = ServiceEvent::warning(reason, message).known_by(subject);
+    /// Returns the report of an error. `targets_failed` says that the targets were not updated
+    /// either.
+    pub fn failed(service: &ServiceId, error: &ClassifiedError, targets_failed: bool) -> Self {
+        let ClassifiedError { error_class, reason, subject, message } = error;
+        let event = ServiceEvent::warning(reason, message).identified_by(subject);
         let status = ServiceStatus::not_ready(reason, message).with([event]);
-        Self::judged(
+        Self::with_status(
             service,
-            ReconcileResult::Failed { error_class: *error_class, targets },
+            ReconcileResult::Failed { error_class: *error_class, targets_failed },
             status,
         )
     }
 
-    fn judged(service: &ServiceId, result: ReconcileResult, status: ServiceStatus) -> Self {
-        Self { status: Some(status), ..Self::quiet(service, result) }
+    fn with_status(service: &ServiceId, result: ReconcileResult, status: ServiceStatus) -> Self {
+        Self { status: Some(status), ..Self::without_status(service, result) }
     }
 }
 
-pub struct Run<'a> {
+/// A plan with the outcomes of its steps.
+pub struct PlanRun<'a> {
     pub plan: &'a Plan,
-    /// Empty for a plan that was not applied.
+    /// This is empty if the plan was not applied.
     pub outcomes: &'a [Outcome],
-    /// Whether the plan is of one Service, which then answers for the cluster's steps too.
+    /// This is true if the plan covers one Service. A failure of the cluster's steps then counts as
+    /// that Service's failure.
     pub alone: bool,
 }
 
-impl Run<'_> {
-    /// Whether an apply would write to the cloud or the ledger for this holder.
+impl PlanRun<'_> {
+    /// Returns whether an apply would write to the cloud or the ledger for this owner.
     pub fn has_work(&self, owner: impl Into<Owner>) -> bool {
         self.steps(owner).any(|(step, _)| step.withheld.is_none())
     }
 
+    /// Reports on a Service that is to be served. `asked_ip` is its `loadBalancerIP`.
     pub fn of_serving(&self, service: &ServiceId, asked_ip: Option<&str>) -> Report {
-        self.setback(service).unwrap_or_else(|| {
-            let unmet = self.grave(service).any(|finding| finding.code == Code::Address);
-            let warning = self.grave(service).next().map(ServiceEvent::of_finding);
-            let message =
-                warning.map_or("The load balancer is as the Service asks.".into(), |it| it.message);
-            let status = ServiceStatus::serving(message, asked_ip.filter(|_| !unmet));
-            Report::judged(service, ReconcileResult::Done, status.with(self.events(service)))
+        self.unmet_goal(service).unwrap_or_else(|| {
+            let is_address_unmet =
+                self.warnings_and_blockers(service).any(|finding| finding.code == Code::Address);
+            let warning = self.warnings_and_blockers(service).next().map(ServiceEvent::of_finding);
+            let message = warning
+                .map_or("The load balancer is as the Service asks.".into(), |event| event.message);
+            let status =
+                ServiceStatus::serving(message, if is_address_unmet { None } else { asked_ip });
+            Report::with_status(service, ReconcileResult::Done, status.with(self.events(service)))
         })
     }
 
-    /// A shortcut sees a part of the Service, so only its failures are a verdict.
+    /// Reports on a shortcut. A shortcut covers only a part of the Service, so it sets the status
+    /// only if it fails.
     pub fn of_shortcut(&self, service: &ServiceId) -> Report {
         let mut report = self.failed(service, service).unwrap_or_else(|| {
-            let result = if self.wait(service).is_some() {
+            let result = if self.wait_reason(service).is_some() {
                 ReconcileResult::Waiting
             } else {
                 ReconcileResult::Done
             };
-            Report::quiet(service, result)
+            Report::without_status(service, result)
         });
         let applied = self.summary(service, |outcome| outcome == Some(&Outcome::Done), false);
         report.events.extend(applied.map(|steps| ServiceEvent::normal("Applied", steps)));
         report
     }
 
+    /// Reports on a dry run, with an Event that lists the steps that would run.
     pub fn of_dry_run(&self, service: &ServiceId) -> Report {
         let pending = self.summary(service, |_| true, true);
         let pending = pending.map(|steps| ServiceEvent::normal("DryRun", format!("would {steps}")));
         let status = self.of_serving(service, None).status;
         Report {
-            status: status.map(|it| it.with(pending)),
-            ..Report::quiet(service, ReconcileResult::Done)
+            status: status.map(|status| status.with(pending)),
+            ..Report::without_status(service, ReconcileResult::Done)
         }
     }
 
-    /// Whatever keeps the Service from its goal.
-    pub fn setback(&self, service: &ServiceId) -> Option<Report> {
+    /// Reports the failure, blocker or wait that keeps the Service from its goal, if there is one.
+    pub fn unmet_goal(&self, service: &ServiceId) -> Option<Report> {
         let shared = || {
             self.failed(service, Owner::Cluster).or_else(|| self.blocked(service, Owner::Cluster))
         };
-        // Nothing tells which Service of a batch a shared step is for, but planning each alone does.
-        let suspected = |report| {
-            if self.alone { report } else { Report::quiet(service, ReconcileResult::Suspected) }
+        // A batch does not show which Service needs a step of the cluster. Planning each Service
+        // alone does.
+        let unless_in_batch = |report| {
+            if self.alone {
+                report
+            } else {
+                Report::without_status(service, ReconcileResult::BatchFailed)
+            }
         };
         let mut report = self
             .failed(service, service)
             .or_else(|| self.blocked(service, service))
-            .or_else(|| shared().map(suspected))
+            .or_else(|| shared().map(unless_in_batch))
             .or_else(|| self.waiting(service))?;
         report.status = report.status.map(|status| status.with(self.events(service)));
         Some(report)
     }
 
-    /// The steps that pass the test, in a line. Changes of targets are too many to tell as a rule.
+    /// Lists in one line the steps whose outcome passes `test`. Changes of targets are usually too
+    /// many to list, so they are left out unless `with_targets` is set.
     pub fn summary(
         &self,
         service: &ServiceId,
         test: impl Fn(Option<&Outcome>) -> bool,
         with_targets: bool,
     ) -> Option<String> {
-        let told = |step: &Step| {
+        let is_listed = |step: &Step| {
             step.is_pending() && step.verb != Verb::Wait && (with_targets || !step.is_membership())
         };
         let steps = self.steps(service).chain(self.steps(Owner::Cluster));
-        let steps = steps.filter(|(step, outcome)| told(step) && test(*outcome));
+        let steps = steps.filter(|(step, outcome)| is_listed(step) && test(*outcome));
         let mut lines: Vec<_> =
-            steps.map(|(it, _)| format!("{} {}", it.verb, it.resource)).collect();
+            steps.map(|(step, _)| format!("{} {}", step.verb, step.resource)).collect();
         lines.dedup();
         (!lines.is_empty()).then(|| folded(lines.iter()))
     }
 
-    /// Why the ledger still holds something of a Service that is going.
-    pub fn leftover(&self, service: &ServiceId) -> String {
+    /// Explains why a Service that is being destroyed or released still has a record.
+    pub fn explain_remaining_record(&self, service: &ServiceId) -> String {
         let mut steps = self.steps(service);
         let withheld = steps.find_map(|(step, _)| Some((step, step.withheld.as_ref()?)));
         match withheld {
@@ -144,20 +159,22 @@ impl Run<'_> {
 
     fn steps(&self, owner: impl Into<Owner>) -> impl Iterator<Item = (&Step, Option<&Outcome>)> {
         let owner = owner.into();
-        let steps = self.plan.steps.iter().enumerate().filter(move |(_, it)| it.owner == owner);
-        steps.map(|(place, step)| (step, self.outcomes.get(place)))
+        let steps = self.plan.steps.iter().enumerate().filter(move |(_, step)| step.owner == owner);
+        steps.map(|(index, step)| (step, self.outcomes.get(index)))
     }
 
     fn findings(&self, owner: impl Into<Owner>) -> impl Iterator<Item = &Finding> {
         self.plan.sections.get(&owner.into()).into_iter().flat_map(|section| &section.findings)
     }
 
-    fn grave(&self, owner: impl Into<Owner>) -> impl Iterator<Item = &Finding> {
+    fn warnings_and_blockers(&self, owner: impl Into<Owner>) -> impl Iterator<Item = &Finding> {
         self.findings(owner).filter(|finding| finding.severity > Severity::Note)
     }
 
     fn events(&self, service: &ServiceId) -> impl Iterator<Item = ServiceEvent> {
-        self.grave(service).chain(self.grave(Owner::Cluster)).map(ServiceEvent::of_finding)
+        self.warnings_and_blockers(service)
+            .chain(self.warnings_and_blockers(Owner::Cluster))
+            .map(ServiceEvent::of_finding)
     }
 
     fn failed(&self, service: &ServiceId, owner: impl Into<Owner>) -> Option<Report> {
@@ -166,45 +183,51 @@ impl Run<'_> {
             _ => None,
         });
         let failures: Vec<_> = failures.collect();
-        // Targets choose the back-off, so that they never wait out that of a denied tag.
+        // A failure of targets decides the back-off. Targets then never wait for the longer
+        // back-off of another error, such as a denied tag.
         let of_targets = failures.iter().find(|(step, _)| step.is_membership());
         let (step, failure) = of_targets.or(failures.first())?;
-        Some(Report::failed(service, &Problem::of_step(step, failure), of_targets.is_some()))
+        Some(Report::failed(
+            service,
+            &ClassifiedError::of_step(step, failure),
+            of_targets.is_some(),
+        ))
     }
 
     fn blocked(&self, service: &ServiceId, owner: impl Into<Owner>) -> Option<Report> {
         let event =
             ServiceEvent::of_finding(self.findings(owner).find(|finding| finding.blocks())?);
-        let result = ReconcileResult::Failed { error_class: ErrorClass::Blocked, targets: false };
-        Some(Report::judged(
+        let result =
+            ReconcileResult::Failed { error_class: ErrorClass::Blocked, targets_failed: false };
+        Some(Report::with_status(
             service,
             result,
             ServiceStatus::not_ready(&event.reason, &event.message),
         ))
     }
 
-    fn wait(&self, service: &ServiceId) -> Option<String> {
+    fn wait_reason(&self, service: &ServiceId) -> Option<String> {
         let mut steps = self.steps(service).chain(self.steps(Owner::Cluster));
         let deferred = steps.find_map(|(step, outcome)| match outcome? {
             Outcome::Deferred(why) => Some(format!("{}: {why}", step.resource)),
             _ => None,
         });
         let lagging = || self.findings(service).find(|finding| finding.code == Code::Waiting);
-        let behind = || {
+        let skipped = || {
             let mut steps = self.steps(service).filter(|(step, _)| step.withheld.is_none());
             let (step, _) = steps.find(|(_, outcome)| *outcome == Some(&Outcome::Skipped))?;
             Some(format!("{}: waits for a step of another Service", step.resource))
         };
         deferred
-            .or_else(|| lagging().map(|it| ServiceEvent::of_finding(it).message))
-            .or_else(behind)
+            .or_else(|| lagging().map(|finding| ServiceEvent::of_finding(finding).message))
+            .or_else(skipped)
     }
 
     fn waiting(&self, service: &ServiceId) -> Option<Report> {
-        Some(Report::judged(
+        Some(Report::with_status(
             service,
             ReconcileResult::Waiting,
-            ServiceStatus::waiting(self.wait(service)?),
+            ServiceStatus::waiting(self.wait_reason(service)?),
         ))
     }
 }
@@ -223,7 +246,7 @@ mod tests {
     }
 
     fn result(plan: &Plan, outcomes: &[Outcome], alone: bool) -> ReconcileResult {
-        Run { plan, outcomes, alone }.of_serving(&web(), None).result
+        PlanRun { plan, outcomes, alone }.of_serving(&web(), None).result
     }
 
     #[test]
@@ -233,7 +256,8 @@ mod tests {
             result(&both, &[failure(ErrorKind::Denied, ""), Outcome::Done], false),
             ReconcileResult::Done
         );
-        let denied = ReconcileResult::Failed { error_class: ErrorClass::Denied, targets: false };
+        let denied =
+            ReconcileResult::Failed { error_class: ErrorClass::Denied, targets_failed: false };
         assert_eq!(result(&both, &[Outcome::Done, failure(ErrorKind::Denied, "")], false), denied);
     }
 
@@ -241,18 +265,19 @@ mod tests {
     fn a_shared_step_is_blamed_on_a_service_only_when_it_is_planned_alone() {
         let shared = plan([Step { owner: Owner::Cluster, ..step("nodes") }, step("web")]);
         let outcomes = [failure(ErrorKind::Refused, ""), Outcome::Skipped];
-        assert_eq!(result(&shared, &outcomes, false), ReconcileResult::Suspected);
-        let refused = ReconcileResult::Failed { error_class: ErrorClass::Blocked, targets: false };
+        assert_eq!(result(&shared, &outcomes, false), ReconcileResult::BatchFailed);
+        let refused =
+            ReconcileResult::Failed { error_class: ErrorClass::Blocked, targets_failed: false };
         assert_eq!(result(&shared, &outcomes, true), refused);
     }
 
     #[test]
-    fn targets_that_failed_do_not_rest_as_long_as_a_denial_beside_them() {
+    fn targets_that_failed_do_not_back_off_as_long_as_a_denial_beside_them() {
         let changes = vec![Change::adding(Field::new(FieldKind::Target, "10.0.0.1:80"), "")];
         let both = plan([step("web"), Step { changes, ..step("web") }]);
         let outcomes = [failure(ErrorKind::Denied, ""), failure(ErrorKind::Unsure, "")];
         let transient =
-            ReconcileResult::Failed { error_class: ErrorClass::Transient, targets: true };
+            ReconcileResult::Failed { error_class: ErrorClass::Transient, targets_failed: true };
         assert_eq!(result(&both, &outcomes, true), transient);
     }
 
@@ -264,9 +289,9 @@ mod tests {
     }
 
     #[test]
-    fn a_denial_is_the_same_notice_whatever_its_request_id() {
+    fn a_denial_is_the_same_event_whatever_its_request_id() {
         let events = |message| {
-            let run = Run {
+            let run = PlanRun {
                 plan: &plan([step("web")]),
                 outcomes: &[failure(ErrorKind::Denied, message)],
                 alone: true,
@@ -281,7 +306,7 @@ mod tests {
     fn an_address_that_cannot_be_met_is_not_published() {
         let mut plan = plan([step("web")]);
         let fixed_ip = |plan: &Plan| {
-            let run = Run { plan, outcomes: &[Outcome::Done], alone: true };
+            let run = PlanRun { plan, outcomes: &[Outcome::Done], alone: true };
             run.of_serving(&web(), Some("198.51.100.1")).status.unwrap().fixed_ip
         };
         assert_eq!(fixed_ip(&plan).as_deref(), Some("198.51.100.1"));
