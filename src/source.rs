@@ -1,15 +1,15 @@
-//! Text that people wrote: decoding it, and saying where it is wrong.
+//! Decodes text files that people wrote, and reports errors in them by file and line.
 
 use std::{fmt, fs::File, io::Read, path::Path, sync::OnceLock};
 
 use crate::model::printable::one_line;
 
-/// The most that lbctl reads of one file.
+/// lbctl reads at most this many bytes of one file.
 pub const MAX_BYTES: u64 = 256 << 20;
-/// The most faults that one message lists.
+/// One message lists at most this many errors.
 const MAX_SHOWN: usize = 50;
 
-/// Something wrong in a file.
+/// An error in an input file, with its line if that is known.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, thiserror::Error)]
 pub struct InputError {
     pub file: String,
@@ -27,22 +27,22 @@ impl fmt::Display for InputError {
     }
 }
 
-/// All that is wrong with some input, a fault a line. Never empty.
+/// All the errors in some input, which are displayed one on each line. The list is never empty.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub struct InputErrors(Vec<InputError>);
 
 impl InputErrors {
     /// Fails unless the list is empty.
-    pub fn check(mut faults: Vec<InputError>) -> Result<(), Self> {
-        faults.sort();
-        faults.dedup();
-        if faults.is_empty() { Ok(()) } else { Err(Self(faults)) }
+    pub fn check(mut errors: Vec<InputError>) -> Result<(), Self> {
+        errors.sort();
+        errors.dedup();
+        if errors.is_empty() { Ok(()) } else { Err(Self(errors)) }
     }
 }
 
 impl From<InputError> for InputErrors {
-    fn from(fault: InputError) -> Self {
-        Self(vec![fault])
+    fn from(error: InputError) -> Self {
+        Self(vec![error])
     }
 }
 
@@ -52,7 +52,7 @@ impl fmt::Display for InputErrors {
             return only.fmt(f);
         }
         write!(f, "the input has {} faults:", self.0.len())?;
-        self.0.iter().take(MAX_SHOWN).try_for_each(|fault| write!(f, "\n  {fault}"))?;
+        self.0.iter().take(MAX_SHOWN).try_for_each(|error| write!(f, "\n  {error}"))?;
         match self.0.len().saturating_sub(MAX_SHOWN) {
             0 => Ok(()),
             more => write!(f, "\n  and {more} more"),
@@ -60,12 +60,13 @@ impl fmt::Display for InputErrors {
     }
 }
 
-/// A file's text, whichever way it was saved.
+/// The name and the decoded text of a file that was saved as UTF-8 or UTF-16.
 #[derive(Debug, Clone)]
 pub struct Source {
     pub name: String,
     pub text: String,
-    /// The byte offset of each line break. It is worked out when the first line number is needed.
+    /// This holds the byte offset of each line break. It is computed when the first line number is
+    /// needed.
     line_breaks: OnceLock<Vec<usize>>,
 }
 
@@ -76,7 +77,7 @@ impl Source {
     pub fn open(path: &Path) -> Result<Self, InputError> {
         let name = path.display().to_string();
         match File::open(path) {
-            Ok(file) if file.metadata().is_ok_and(|about| about.len() > MAX_BYTES) => {
+            Ok(file) if file.metadata().is_ok_and(|metadata| metadata.len() > MAX_BYTES) => {
                 Err(too_large(&name))
             }
             Ok(file) => Self::read(&name, file),
@@ -98,11 +99,12 @@ impl Source {
         Ok(Self::new(name, text))
     }
 
+    /// Returns an error in this file.
     pub fn fault(&self, line: Option<usize>, message: impl fmt::Display) -> InputError {
         InputError { file: self.name.clone(), line, message: message.to_string() }
     }
 
-    /// The line that a byte offset falls in, from 1.
+    /// Returns the number of the line that contains a byte offset. The first line is 1.
     pub fn line_at(&self, offset: usize) -> usize {
         let line_breaks = self
             .line_breaks
@@ -111,6 +113,7 @@ impl Source {
     }
 }
 
+/// Returns the error for a file or directory that cannot be read.
 pub fn unreadable(name: &str, error: &std::io::Error) -> InputError {
     InputError { file: name.to_owned(), line: None, message: format!("cannot be read: {error}") }
 }
@@ -124,7 +127,8 @@ fn count_lines(bytes: impl Iterator<Item = u8>) -> usize {
     1 + bytes.filter(|byte| *byte == b'\n').count()
 }
 
-/// The text with `\n` line ends and no byte order mark, or the first line that is not text.
+/// Returns the text with `\n` line ends and no byte order mark. The error is the number of the
+/// first line that is not text.
 fn decode(bytes: Vec<u8>) -> Result<String, usize> {
     let mut text = match bytes[..] {
         [0xFF, 0xFE, ..] | [1..=255, 0, ..] => decode_utf16(&bytes, u16::from_le_bytes)?,
@@ -139,7 +143,7 @@ fn decode(bytes: Vec<u8>) -> Result<String, usize> {
     if text.contains('\r') {
         text = text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace('\r', "\n");
     }
-    // Files that were joined with `cat` have a mark at the start of each part.
+    // Files that were joined with `cat` have a byte order mark at the start of each part.
     if text.contains('\u{feff}') {
         text = text.trim_start_matches('\u{feff}').replace("\n\u{feff}", "\n");
     }
@@ -155,7 +159,7 @@ fn decode_utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> Result<String, usize>
     if rest.is_empty() { Ok(text) } else { Err(count_lines(text.bytes())) }
 }
 
-/// The known word that was most likely meant, if any is close.
+/// Returns the known word that was most likely meant, if any is close to `word`.
 pub fn closest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let plain = |text: &str| text.trim().to_lowercase().replace(['-', '_', ' '], "");
     let word = plain(word);

@@ -1,37 +1,39 @@
-//! Why a call failed, in the few kinds that callers treat differently.
+//! Defines the error of a call to a cloud, and the kinds of error that callers treat differently.
 
 use std::fmt;
 
+/// The kind of a [`CloudError`], which decides how the caller handles it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum ErrorKind {
-    /// No usable credentials or region.
+    /// There are no usable credentials, or there is no region.
     Credentials,
     /// The permission that [`CloudError::action`] names is missing.
     Denied,
-    /// Still throttled after every retry.
+    /// The call was still throttled after every retry.
     Throttled,
     /// The resource, or one that the call names, does not exist or is not visible yet.
     NotFound,
-    /// The call names something that lbctl never creates, such as a certificate, and that does not exist.
+    /// The call names a missing resource that lbctl never creates, such as a certificate.
     InputNotFound,
     /// The name, port or rule is taken.
     Duplicate,
-    /// Something still holds the resource.
+    /// Something still uses the resource.
     InUse,
-    /// Refused for good: bad input or a quota.
+    /// The cloud refused the call because of bad input or a quota, so a retry will not help.
     Refused,
-    /// No answer, or a server error: a write may have landed.
+    /// The call got no answer or a server error. A write may have taken effect.
     Unsure,
 }
 
+/// The error of a failed call to a cloud's API.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub struct CloudError {
     pub kind: ErrorKind,
-    /// As a policy spells it, such as `elasticloadbalancing:CreateListener`.
+    /// The action is spelled as in a policy, such as `elasticloadbalancing:CreateListener`.
     pub action: String,
-    /// The cloud's own code and words.
+    /// This is the cloud's own error code and message.
     pub message: String,
-    /// The way out, where it is not the usual one for the fault on AWS.
+    /// This is the remedy, if it differs from the usual one for this kind of error on AWS.
     pub hint: Option<&'static str>,
 }
 

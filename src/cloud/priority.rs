@@ -1,10 +1,10 @@
-//! Whose calls go first when the cloud's rate limit is short.
+//! Decides which calls go first when calls have to wait for the cloud's rate limit.
 
 tokio::task_local! {
     static CURRENT: Priority;
 }
 
-/// The most urgent comes first.
+/// The priority of a call to the cloud. The most urgent variant comes first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Priority {
     Endpoints,
@@ -18,6 +18,7 @@ impl Priority {
         CURRENT.scope(self, work).await
     }
 
+    /// Returns the priority of the enclosing [`Self::scope`], or `Edit` outside any scope.
     pub fn current() -> Self {
         CURRENT.try_with(|priority| *priority).unwrap_or(Self::Edit)
     }

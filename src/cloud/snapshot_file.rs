@@ -1,8 +1,7 @@
-//! Snapshot files, whichever cloud they record.
+//! Reads and writes the snapshot files of any cloud.
 
 use std::{
-    fs,
-    io::{self, Write},
+    fs, io,
     path::{Path, PathBuf},
 };
 
@@ -10,6 +9,7 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use crate::storage;
 
+/// The reason why a snapshot file could not be read or written.
 #[derive(Debug, thiserror::Error)]
 pub enum SnapshotError {
     #[error("cannot read the snapshot {}: {cause}", path.display())]
@@ -28,7 +28,7 @@ pub enum SnapshotError {
 }
 
 impl SnapshotError {
-    /// A mistake at this byte of the file's text.
+    /// Returns the error for a mistake at a byte offset of the file's text.
     pub fn at(path: &Path, text: &str, offset: usize, message: String) -> Self {
         let line = 1 + text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
         Self::Invalid { path: path.to_owned(), line, message }
@@ -39,17 +39,18 @@ pub fn read(path: &Path) -> Result<String, SnapshotError> {
     fs::read_to_string(path).map_err(|cause| SnapshotError::Read { path: path.to_owned(), cause })
 }
 
-/// Whether a file is a snapshot of any version: it is of an account or a zone, and of no cluster.
+/// Returns whether the text is a snapshot of any version. A snapshot names an account or a zone,
+/// and no cluster.
 pub fn is_one(text: &str) -> bool {
-    let is_placed = |keys: toml::Table| {
+    let has_snapshot_keys = |keys: toml::Table| {
         keys.contains_key("version")
             && ["account", "zone"].iter().any(|key| keys.contains_key(*key))
             && !keys.contains_key("cluster")
     };
-    text.parse().is_ok_and(is_placed)
+    text.parse().is_ok_and(has_snapshot_keys)
 }
 
-/// Refuses a version above `known`. `path` is only for messages.
+/// Parses a snapshot, and refuses a version above `known`. `path` is used only in messages.
 pub fn decode<T: DeserializeOwned>(
     text: &str,
     path: &Path,
@@ -72,7 +73,7 @@ pub fn decode<T: DeserializeOwned>(
     parsed.map_err(unreadable)
 }
 
-/// Replaces the file in one step, so that a crash leaves the old estate or the new.
+/// Replaces the file in one step, so that a crash leaves either the old inventory or the new one.
 pub fn save(inventory: &impl Serialize, path: &Path) -> Result<(), SnapshotError> {
     let text = toml::to_string(inventory)?;
     let created = path.parent().map_or(Ok(()), fs::create_dir_all);

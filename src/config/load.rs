@@ -1,4 +1,4 @@
-//! Reading `lbctl.toml`, with every fault in it reported at its line.
+//! Reads `lbctl.toml`, and reports every error in it with its line.
 
 use std::path::Path;
 
@@ -19,7 +19,7 @@ use crate::{
 pub(super) const VERSION: u32 = 1;
 
 impl Config {
-    /// Reads a file. Relative paths in it are taken from its directory.
+    /// Reads a file. Relative paths in the file are resolved against its directory.
     pub fn load(path: &Path) -> Result<Self, InputErrors> {
         let mut config = Self::parse(&Source::open(path)?)?;
         let base = path.parent().unwrap_or(Path::new(""));
@@ -35,21 +35,21 @@ impl Config {
             source.fault(error.span().map(|span| source.line_at(span.start)), error.message())
         };
         let table = DeTable::parse(&source.text).map_err(located)?;
-        let mut review = Review { source, schema: &schema(), faults: Vec::new() };
-        review.version(table.get_ref())?;
-        review.table(table.get_ref(), review.schema, "");
-        InputErrors::check(std::mem::take(&mut review.faults))?;
+        let mut check = SchemaCheck { source, schema: &schema(), errors: Vec::new() };
+        check.version(table.get_ref())?;
+        check.table(table.get_ref(), check.schema, "");
+        InputErrors::check(std::mem::take(&mut check.errors))?;
 
         let config = Self::deserialize(Deserializer::from(table.clone())).map_err(located)?;
-        let faults = config.objections().into_iter().map(|(path, message)| {
+        let errors = config.invalid_values().into_iter().map(|(path, message)| {
             source.fault(offset_of(table.get_ref(), &path).map(|at| source.line_at(at)), message)
         });
-        InputErrors::check(faults.collect())?;
+        InputErrors::check(errors.collect())?;
         Ok(config)
     }
 
-    /// What is well-formed but cannot be right, each with the path of its key.
-    fn objections(&self) -> Vec<(Vec<&str>, String)> {
+    /// Returns the path of the key and a message for each value that is well-formed but invalid.
+    fn invalid_values(&self) -> Vec<(Vec<&str>, String)> {
         let mut found = Vec::new();
         let mut id = |path: &[&'static str], id: &str, prefix: &str| {
             if !id.starts_with(prefix) {
@@ -99,21 +99,23 @@ fn offset_of(table: &DeTable<'_>, path: &[&str]) -> Option<usize> {
     Some(inner.unwrap_or(value.span().start))
 }
 
-/// The file's JSON Schema, with every table written out in place.
+/// Returns the file's JSON Schema, with the schema of every table inlined.
 pub(super) fn schema() -> Value {
     let settings = SchemaSettings::default().with(|settings| settings.inline_subschemas = true);
     settings.into_generator().into_root_schema_for::<Config>().to_value()
 }
 
-/// Holds a file against the schema, since serde stops at the first fault and suggests nothing.
-struct Review<'a> {
+/// A check of a file against the schema. It is needed because serde stops at the first error and
+/// suggests no correction.
+struct SchemaCheck<'a> {
     source: &'a Source,
     schema: &'a Value,
-    faults: Vec<InputError>,
+    errors: Vec<InputError>,
 }
 
-impl Review<'_> {
-    /// Comes first, because a newer file may well have keys that are unknown here.
+impl SchemaCheck<'_> {
+    /// Checks the file's version. This check comes first, because a newer file may have keys that
+    /// this lbctl does not know.
     fn version(&self, table: &DeTable<'_>) -> Result<(), InputError> {
         let Some(value) = table.get("version") else { return Ok(()) };
         let message = match value.get_ref().as_integer().map(|number| number.as_str().parse()) {
@@ -123,7 +125,7 @@ impl Review<'_> {
             ),
             _ => format!("the version is not valid; write version = {VERSION}"),
         };
-        Err(self.fault(value, message))
+        Err(self.error_at(value, message))
     }
 
     fn table(&mut self, table: &DeTable<'_>, schema: &Value, path: &str) {
@@ -135,7 +137,7 @@ impl Review<'_> {
                 Some(inner) => self.value(value, inner, &full),
                 None => {
                     let message = format!("unknown key `{full}`; {}", self.hint(name, schema));
-                    self.faults.push(self.fault(key, message));
+                    self.errors.push(self.error_at(key, message));
                 }
             }
         }
@@ -161,7 +163,7 @@ impl Review<'_> {
             (Some("integer"), _) => "a whole number, without quotes".to_owned(),
             _ => return,
         };
-        self.faults.push(self.fault(value, format!("`{path}` takes {expected}")));
+        self.errors.push(self.error_at(value, format!("`{path}` takes {expected}")));
     }
 
     fn hint(&self, name: &str, table: &Value) -> String {
@@ -179,7 +181,7 @@ impl Review<'_> {
         }
     }
 
-    fn fault<T>(&self, at: &Spanned<T>, message: String) -> InputError {
+    fn error_at<T>(&self, at: &Spanned<T>, message: String) -> InputError {
         self.source.fault(Some(self.source.line_at(at.span().start)), message)
     }
 }
@@ -188,7 +190,7 @@ fn keys(table: &Value) -> impl Iterator<Item = &str> {
     table["properties"].as_object().into_iter().flat_map(|keys| keys.keys().map(String::as_str))
 }
 
-/// The strings in a JSON list.
+/// Returns the strings in a JSON list.
 pub(super) fn words(list: &Value) -> impl Iterator<Item = &str> {
     list.as_array().into_iter().flatten().filter_map(Value::as_str)
 }

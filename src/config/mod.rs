@@ -1,4 +1,4 @@
-//! `lbctl.toml`.
+//! Defines the settings of `lbctl.toml` and their defaults.
 
 mod load;
 mod rate;
@@ -24,12 +24,13 @@ use crate::{
 };
 
 pub const FILE_NAME: &str = "lbctl.toml";
-/// The `loadBalancerClass` that is lbctl's own.
+/// This is lbctl's own `loadBalancerClass`.
 pub const CLASS: &str = "lbctl.io/nlb";
-/// What AWS gives a TLS listener that names no policy.
+/// AWS gives this policy to a TLS listener that names none.
 pub const DEFAULT_SSL_POLICY: &str = "ELBSecurityPolicy-2016-08";
 
-// The doc comments in this file are the text of docs/configuration.md.
+// The doc comments on the settings in this file are the text of docs/configuration.md.
+/// The settings of `lbctl.toml`.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
 pub struct Config {
@@ -110,6 +111,7 @@ impl Default for Config {
     }
 }
 
+/// A cloud that lbctl supports.
 #[derive(
     Debug,
     Clone,
@@ -136,7 +138,7 @@ pub enum ProviderKind {
 }
 
 impl Config {
-    /// Whether a name in a tag is this cluster's, now or formerly.
+    /// Returns whether the Service's `loadBalancerClass` is one that lbctl serves.
     pub fn has_class_of(&self, service: &Service) -> bool {
         service.class.iter().any(|class| self.controller.classes.contains(class))
     }
@@ -151,6 +153,7 @@ impl Config {
             .map_or(CLASS, String::as_str)
     }
 
+    /// Returns whether a name in a tag is the current or a former name of this cluster.
     pub fn is_cluster(&self, name: &str) -> bool {
         self.cluster_names().any(|known| known == name)
     }
@@ -159,6 +162,7 @@ impl Config {
         [&self.cluster].into_iter().chain(&self.former_clusters)
     }
 
+    /// Returns the limits of a namespace, or those of `*` if the namespace is not listed.
     pub fn limits(&self, namespace: &str) -> Option<&Limits> {
         self.namespaces.get(namespace).or_else(|| self.namespaces.get("*"))
     }

@@ -1,4 +1,4 @@
-//! How much of AWS's default rate limits lbctl may use.
+//! Defines the setting that says how much of AWS's default rate limits lbctl may use.
 
 use std::str::FromStr;
 
@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::ParseError;
 
+/// A factor from 0.01 to 1000 by which lbctl multiplies AWS's default rate limits.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(try_from = "f64")]
 pub struct Rate(f64);

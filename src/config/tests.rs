@@ -1,3 +1,5 @@
+//! Tests how `lbctl.toml` is read, and generates its reference page.
+
 use std::{fmt::Write, path::Path};
 
 use serde_json::Value;
@@ -12,7 +14,7 @@ const FIRST_VERSION: &str = "tests/fixtures/formats/lbctl-v1.toml";
 
 fn parse(text: &str) -> Result<Config, String> {
     let source = Source::new(FILE_NAME, text);
-    Config::parse(&source).map_err(|faults| faults.to_string())
+    Config::parse(&source).map_err(|errors| errors.to_string())
 }
 
 fn description(schema: &Value) -> String {
@@ -30,14 +32,16 @@ fn kind(schema: &Value) -> String {
     }
 }
 
-/// The keys with plain values, then a section for each table.
+/// Writes a row for each key with a plain value, and then a section for each table.
 fn describe(table: &Value, page: &mut String) {
     let mut sections = String::new();
     page.push_str("\n| Key | Value | Default | Meaning |\n|---|---|---|---|\n");
     for (key, schema) in table["properties"].as_object().unwrap() {
         let by_name = &schema["additionalProperties"];
         let tables = [(schema, ""), (by_name, ".NAME")];
-        if let Some((inner, name)) = tables.iter().find(|(it, _)| it["properties"].is_object()) {
+        if let Some((inner, name)) =
+            tables.iter().find(|(table, _)| table["properties"].is_object())
+        {
             writeln!(sections, "\n## `[{key}{name}]`\n\n{}", description(schema)).unwrap();
             describe(inner, &mut sections);
             continue;
@@ -75,7 +79,7 @@ fn a_file_of_the_first_version_keeps_its_meaning() {
 }
 
 #[test]
-fn every_fault_is_reported_with_its_line_and_a_way_out() {
+fn every_error_is_reported_with_its_line_and_a_remedy() {
     let text = "clsuter = 'prod'\ncreate = false\n[lbc]\nregion = 'x'\ndefault-scheme = 'public'\n\
                 [capabilities]\ndelete = 'no'";
     assert_eq!(

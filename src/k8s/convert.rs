@@ -1,4 +1,5 @@
-//! From the Kubernetes API's objects to lbctl's, which keep only what it reads.
+//! Converts the Kubernetes API's objects to lbctl's types, which keep only the fields that it
+//! reads.
 
 use std::collections::BTreeMap;
 
@@ -18,13 +19,14 @@ use super::{
 use crate::model::ServiceId;
 
 pub const AWS_PREFIX: &str = "service.beta.kubernetes.io/aws-load-balancer-";
-/// The readiness gate that a pod declares to wait for its target's health.
+/// A pod declares this readiness gate to wait until its target is healthy.
 pub const READINESS_GATE: &str = "lbctl.io/target-health";
-/// The label that ties an EndpointSlice to its Service.
+/// This label names the Service of an EndpointSlice.
 pub const SERVICE_NAME_LABEL: &str = "kubernetes.io/service-name";
 const QUIC_VARIABLE: &str = "AWS_LBC_QUIC_SERVER_ID";
 
-/// Whether a load balancer controller might read an annotation, or its author hoped so.
+/// Returns whether a load balancer controller might read an annotation, or whether the annotation
+/// looks as if its author meant one to.
 pub fn is_relevant(key: &str) -> bool {
     if key.starts_with(metadata::STATUS_PREFIX) {
         return false;
@@ -46,7 +48,7 @@ fn family(name: &str) -> Option<Family> {
     name.to_ascii_lowercase().parse().ok()
 }
 
-fn filled(text: Option<&String>) -> Option<String> {
+fn non_empty(text: Option<&String>) -> Option<String> {
     text.filter(|text| !text.is_empty()).cloned()
 }
 
@@ -58,13 +60,13 @@ pub fn service(object: &core::Service) -> Service {
     let ingress = || object.status.as_ref()?.load_balancer.as_ref()?.ingress.as_ref()?.first();
     Service {
         id: ServiceId::new(namespace(metadata), metadata.name.as_deref().unwrap_or_default()),
-        uid: filled(metadata.uid.as_ref()),
+        uid: non_empty(metadata.uid.as_ref()),
         kind: spec
             .type_
             .as_ref()
             .and_then(|kind| kind.parse().ok())
             .unwrap_or(ServiceType::ClusterIp),
-        class: filled(spec.load_balancer_class.as_ref()),
+        class: non_empty(spec.load_balancer_class.as_ref()),
         annotations: annotations.map(|(key, value)| (key.clone(), value.clone())).collect(),
         finalizers: metadata.finalizers.clone().unwrap_or_default(),
         deleting: metadata.deletion_timestamp.is_some(),
@@ -73,10 +75,12 @@ pub fn service(object: &core::Service) -> Service {
         health_check_node_port: spec.health_check_node_port.and_then(port_number),
         allocates_node_ports: spec.allocate_load_balancer_node_ports.unwrap_or(true),
         source_ranges: spec.load_balancer_source_ranges.clone().unwrap_or_default(),
-        load_balancer_ip: filled(spec.load_balancer_ip.as_ref()),
+        load_balancer_ip: non_empty(spec.load_balancer_ip.as_ref()),
         families: spec.ip_families.iter().flatten().filter_map(|name| family(name)).collect(),
         client_affinity: spec.session_affinity.as_deref() == Some("ClientIP"),
-        published: ingress().and_then(|at| filled(at.hostname.as_ref()).or(filled(at.ip.as_ref()))),
+        published: ingress().and_then(|ingress| {
+            non_empty(ingress.hostname.as_ref()).or(non_empty(ingress.ip.as_ref()))
+        }),
     }
 }
 
@@ -96,16 +100,16 @@ fn service_port(object: &core::ServicePort) -> Option<ServicePort> {
     })
 }
 
-/// A node, with its name.
+/// Converts a node, and returns it with its name.
 pub fn node(object: &core::Node) -> (String, Node) {
     let (spec, status) = (object.spec.as_ref(), object.status.as_ref());
     let mut conditions = status.into_iter().flat_map(|status| status.conditions.iter().flatten());
     let ready = conditions.find(|condition| condition.type_ == "Ready");
     let taints = spec.into_iter().flat_map(|spec| spec.taints.iter().flatten());
     let node = Node {
-        provider_id: spec.and_then(|spec| filled(spec.provider_id.as_ref())),
+        provider_id: spec.and_then(|spec| non_empty(spec.provider_id.as_ref())),
         system_uuid: status
-            .and_then(|status| filled(Some(&status.node_info.as_ref()?.system_uuid))),
+            .and_then(|status| non_empty(Some(&status.node_info.as_ref()?.system_uuid))),
         labels: object.metadata.labels.clone().unwrap_or_default(),
         taints: taints.map(|taint| format!("{}:{}", taint.key, taint.effect)).collect(),
         ready: ready.and_then(|ready| ready.status.to_ascii_lowercase().parse().ok()),
@@ -114,7 +118,8 @@ pub fn node(object: &core::Node) -> (String, Node) {
     (object.metadata.name.clone().unwrap_or_default(), node)
 }
 
-/// A slice, with its Service. `None` for one of no Service, or of host names.
+/// Converts an EndpointSlice, and returns it with its Service. Returns `None` if the EndpointSlice
+/// belongs to no Service or lists host names.
 pub fn slice(object: &discovery::EndpointSlice) -> Option<(ServiceId, Slice)> {
     let name = object.metadata.labels.as_ref()?.get(SERVICE_NAME_LABEL)?;
     let ports = object.ports.iter().flatten().filter_map(|port| {
@@ -143,7 +148,8 @@ fn endpoint(object: &discovery::Endpoint) -> Option<Endpoint> {
     })
 }
 
-/// A pod, with its `namespace/name`. `None` unless it has a QUIC server id or the readiness gate.
+/// Converts a pod, and returns it with its `namespace/name`. Returns `None` unless the pod has a
+/// QUIC server id or lbctl's readiness gate.
 pub fn pod(object: &core::Pod) -> Option<(String, Pod)> {
     let spec = object.spec.as_ref()?;
     let gated =
@@ -173,7 +179,7 @@ fn quic_server_id(
     Some(format!("{:#018x}", u64::from_be_bytes(bytes)))
 }
 
-/// A TargetGroupBinding, from its metadata and its `spec`.
+/// Converts a TargetGroupBinding from its metadata and its `spec`.
 pub fn binding(metadata: &ObjectMeta, spec: &serde_json::Value) -> Option<Binding> {
     let text = |path| spec.pointer(path)?.as_str().filter(|text| !text.is_empty());
     Some(Binding {

@@ -1,19 +1,22 @@
-//! What users and the controller write on a Service to tell each other where it stands.
+//! Defines the finalizers, annotations and condition that users and controllers write on a Service.
 
 use super::objects::Service;
 
-/// Keeps a Service in the cluster until its load balancer has been dealt with.
+/// This finalizer keeps a Service in the cluster until lbctl has cleaned up its load balancer.
 pub const FINALIZER: &str = "lbctl.io/resources";
-/// Set by a user. Unless it is `false`, the controller changes nothing for the Service.
+/// A user sets this annotation. With any value but `false`, the controller changes nothing for the
+/// Service.
 pub const PAUSED: &str = "lbctl.io/paused";
-/// Set by a user or by `release`. If it is `false`, the controller lets the Service go.
+/// A user or `release` sets this annotation. If it is `false`, the controller stops managing the
+/// Service.
 pub const MANAGED: &str = "lbctl.io/managed";
-/// Starts the annotations that the controller writes. They are output, and no plan reads them.
+/// The annotations that the controller writes have this prefix. They are output, and no plan reads
+/// them.
 pub const STATUS_PREFIX: &str = "status.lbctl.io/";
-/// The condition in which the controller says how the Service is doing.
+/// The controller reports the Service's status in the condition of this type.
 pub const READY: &str = "Ready";
 
-/// Whether the Service tells the controller to leave it alone.
+/// Returns whether the Service tells the controller not to manage it.
 pub fn is_unmanaged(service: &Service) -> bool {
     // The annotation takes every spelling of false that Go does.
     let says_false = |value: &String| is_false(value) || matches!(value.trim(), "0" | "f" | "F");
@@ -21,16 +24,17 @@ pub fn is_unmanaged(service: &Service) -> bool {
 }
 
 pub fn is_paused(service: &Service) -> bool {
-    service.annotations.get(PAUSED).is_some_and(|it| !is_false(it))
+    service.annotations.get(PAUSED).is_some_and(|value| !is_false(value))
 }
 
 fn is_false(value: &str) -> bool {
     value.trim().eq_ignore_ascii_case("false")
 }
 
-/// Of Kubernetes' own service controller, which every cloud provider runs.
+/// This is the finalizer of Kubernetes' own service controller, which every cloud provider runs.
 pub const CLOUD_FINALIZER: &str = "service.kubernetes.io/load-balancer-cleanup";
 
+/// Returns whether the Service has lbctl's finalizer.
 pub fn has_finalizer(service: &Service) -> bool {
     service.finalizers.iter().any(|finalizer| finalizer == FINALIZER)
 }

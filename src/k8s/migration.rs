@@ -1,4 +1,5 @@
-//! A Service on its way from one controller to another, and the Kubernetes writes that move it.
+//! Describes the migration of a Service from one controller to another, and the Kubernetes writes
+//! that carry it out.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -9,39 +10,42 @@ use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 use super::objects::{Service, ServiceType};
 use crate::model::{ParseError, ServiceId};
 
-/// Like `loadBalancerSourceRanges`, the API server allows it on LoadBalancer Services only.
+/// The API server allows this annotation only on LoadBalancer Services, as it does
+/// `loadBalancerSourceRanges`.
 pub const SOURCE_RANGES: &str = "service.beta.kubernetes.io/load-balancer-source-ranges";
 
-/// An unfinished hand-over. It is in the ledger before the Service is first touched, so that any
-/// later run can finish it.
+/// An unfinished handover of a Service between lbctl and another controller. It is written to the
+/// ledger before the Service is first changed, so that any later run can finish it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Handover {
-    /// To lbctl.
+    /// The Service is moving to lbctl.
     Taking {
         migration: ServiceMigration,
-        /// The TargetGroupBindings to remove, as `namespace/name`.
+        /// These TargetGroupBindings must be removed. Each is written as `namespace/name`.
         bindings: BTreeSet<String>,
-        /// When node rules that the other controller may have cached as its own were claimed.
+        /// At this time lbctl claimed node rules that the other controller may have cached as its
+        /// own.
         rules_claimed: Option<i64>,
     },
-    /// Tagged for a successor that may not see the tags yet. lbctl still serves the Service.
+    /// The resources are tagged for the next controller, which may not see the tags yet. lbctl
+    /// still serves the Service.
     Offered { since: i64 },
-    /// From lbctl.
+    /// The Service is moving from lbctl to another controller.
     Giving { migration: ServiceMigration },
 }
 
-/// How one Service changes hands.
+/// The changes that move one Service from one controller to another.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct ServiceMigration {
-    /// A Service of the same name with another UID is not the one that set out.
+    /// The migration does not apply to a Service of the same name that has another UID.
     pub uid: Option<String>,
-    /// The old controller's, which would have it delete the load balancer.
+    /// This is the old controller's finalizer, which would make it delete the load balancer.
     pub finalizer: Option<String>,
-    /// Annotations that keep every controller away while it is on its way.
+    /// These annotations keep every controller from acting on the Service during the migration.
     pub interim_annotations: Annotations,
-    /// Annotations that it arrives with.
+    /// The Service gets these annotations at the end of the migration.
     pub final_annotations: Annotations,
-    /// Present where its class or type has to change.
+    /// This is present if the Service's class or type has to change.
     pub class_change: Option<ClassChange>,
 }
 
@@ -53,6 +57,7 @@ pub struct Annotations {
 }
 
 impl Annotations {
+    /// Records that the annotation is to be set, or to be removed if `value` is `None`.
     pub fn put(&mut self, key: &str, value: Option<impl ToString>) {
         self.set.remove(key);
         self.remove.remove(key);
@@ -62,7 +67,7 @@ impl Annotations {
         }
     }
 
-    /// Later changes beat earlier ones.
+    /// Adds later changes, which override earlier changes to the same annotations.
     pub fn extend(&mut self, later: &Self) {
         later.set.iter().for_each(|(key, value)| self.put(key, Some(value)));
         later.remove.iter().for_each(|key| self.put(key, None::<&str>));
@@ -74,15 +79,18 @@ impl Annotations {
     }
 }
 
-/// A change of class. Kubernetes allows one only as a Service becomes a LoadBalancer, so the
-/// Service is a NodePort for a moment. This is what it loses there and must get back.
+/// A change of a Service's `loadBalancerClass`.
+///
+/// Kubernetes allows the change only when a Service becomes a LoadBalancer, so the Service is a
+/// NodePort for a moment. The fields hold what the Service loses as a NodePort and must get back.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ClassChange {
     pub class: String,
     pub source_ranges: Vec<String>,
     pub source_ranges_annotation: Option<String>,
     pub health_check_node_port: Option<u16>,
-    /// Present for `allocateLoadBalancerNodePorts: false`: the only nodePorts that it had.
+    /// This is present for `allocateLoadBalancerNodePorts: false`. It lists the only nodePorts that
+    /// the Service had.
     pub only_node_ports: Option<BTreeSet<u16>>,
 }
 
@@ -102,11 +110,11 @@ impl ClassChange {
         }
     }
 
-    fn has_landed(&self, service: &Service) -> bool {
+    fn is_complete(&self, service: &Service) -> bool {
         service.kind == ServiceType::LoadBalancer && service.class.as_ref() == Some(&self.class)
     }
 
-    fn leave(service: &mut Service) {
+    fn make_node_port(service: &mut Service) {
         service.kind = ServiceType::NodePort;
         service.class = None;
         service.source_ranges.clear();
@@ -114,7 +122,7 @@ impl ClassChange {
         service.annotations.remove(SOURCE_RANGES);
     }
 
-    fn land(&self, service: &mut Service) {
+    fn make_load_balancer(&self, service: &mut Service) {
         service.kind = ServiceType::LoadBalancer;
         service.class = Some(self.class.clone());
         service.source_ranges.clone_from(&self.source_ranges);
@@ -130,7 +138,7 @@ impl ClassChange {
     }
 }
 
-/// How far along its passage a Service is to go.
+/// A point that a Service reaches during its migration.
 #[derive(
     Debug,
     Clone,
@@ -152,11 +160,12 @@ impl ClassChange {
 #[strum(serialize_all = "kebab-case", const_into_str)]
 #[strum(parse_err_ty = ParseError, parse_err_fn = ParseError::not_one_of::<Phase>)]
 pub enum Phase {
-    /// Halfway through a hop, where the old controller is left to remove its own finalizer.
+    /// The Service is halfway through a class change. The old controller is left to remove its own
+    /// finalizer.
     #[serde(rename = "parked")]
     #[strum(serialize = "parked")]
     NodePort,
-    /// Out of the old controller's hands, with the annotations for the way.
+    /// The old controller no longer manages the Service, which has the interim annotations.
     #[serde(rename = "away")]
     #[strum(serialize = "away")]
     Interim,
@@ -166,32 +175,36 @@ pub enum Phase {
 }
 
 impl ServiceMigration {
-    /// A change of annotations alone.
+    /// Returns a migration that only sets or removes one annotation.
     pub fn annotating(service: &Service, key: &str, value: Option<&str>) -> Self {
         let mut migration = Self { uid: service.uid.clone(), ..Self::default() };
         migration.final_annotations.put(key, value);
         migration
     }
 
-    /// Sets an annotation for the way, and has it put back on arrival.
+    /// Sets an annotation for the duration of the migration, and restores its value at the end.
     pub fn hold(&mut self, service: &Service, key: &str, value: Option<&str>) {
         self.interim_annotations.put(key, value);
         self.final_annotations.put(key, service.annotations.get(key));
     }
 
-    /// The Service after the next patch towards a stage, or `None` once it is there. What changes
-    /// together here must change in one patch: a controller acts on every state in between.
+    /// Returns the Service after the next patch towards a phase, or `None` if it is in that phase.
+    /// What changes together here must change in one patch, because a controller acts on every
+    /// state in between.
     pub fn next(&self, service: &Service, phase: Phase) -> Option<Service> {
         let mut next = service.clone();
-        let dropped = self.finalizer.as_ref().filter(|_| phase != Phase::NodePort);
-        next.finalizers.retain(|finalizer| Some(finalizer) != dropped);
+        if phase != Phase::NodePort {
+            next.finalizers.retain(|finalizer| Some(finalizer) != self.finalizer.as_ref());
+        }
         let mut phase = phase;
-        match self.class_change.as_ref().filter(|class_change| !class_change.has_landed(service)) {
+        match self.class_change.as_ref().filter(|class_change| !class_change.is_complete(service)) {
             Some(_) if service.kind == ServiceType::LoadBalancer => {
-                ClassChange::leave(&mut next);
+                ClassChange::make_node_port(&mut next);
                 phase = Phase::Interim;
             }
-            Some(class_change) if phase != Phase::NodePort => class_change.land(&mut next),
+            Some(class_change) if phase != Phase::NodePort => {
+                class_change.make_load_balancer(&mut next)
+            }
             _ => {}
         }
         match phase {
@@ -203,7 +216,7 @@ impl ServiceMigration {
         (next != *service).then_some(next)
     }
 
-    /// The Service as it will be at a stage, from wherever on its way it is.
+    /// Returns the Service as it will be in a phase, however far it has migrated already.
     pub fn at(&self, service: &Service, phase: Phase) -> Service {
         let mut now = service.clone();
         while let Some(next) = self.next(&now, phase) {
@@ -212,27 +225,28 @@ impl ServiceMigration {
         now
     }
 
-    /// Whether it has the annotations for the way, which nobody would want it to keep.
+    /// Returns whether the Service has the interim annotations, which it is not meant to keep.
     pub fn is_under_way(&self, service: &Service) -> bool {
-        let mut away = service.annotations.clone();
-        self.interim_annotations.apply(&mut away);
-        self.interim_annotations != Annotations::default() && away == service.annotations
+        let mut with_interim = service.annotations.clone();
+        self.interim_annotations.apply(&mut with_interim);
+        self.interim_annotations != Annotations::default() && with_interim == service.annotations
     }
 }
 
-/// A change in the cluster. Each starts from what it finds, so it can be sent any number of times.
+/// A change in the cluster. Each write starts from the state that it finds, so it can be repeated.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum KubeWrite {
-    /// Patches the Service up to a stage. A hop blanks its status, so `address` is written back.
+    /// Patches the Service until it reaches a phase. A class change clears the Service's status, so
+    /// `address` is written back.
     Move {
         service: ServiceId,
         migration: Box<ServiceMigration>,
         to: Phase,
         address: Option<String>,
     },
-    /// Removes the finalizer as often as it comes back, until it has stayed off for this long.
+    /// Removes the finalizer each time it comes back, until it has been absent for `seconds`.
     KeepOff { service: ServiceId, finalizer: String, seconds: u64 },
-    /// Deletes a TargetGroupBinding without letting LBC deregister its targets, and passes its
-    /// readiness gates, which nothing else will.
+    /// Deletes a TargetGroupBinding without letting LBC deregister its targets. The write also sets
+    /// the binding's readiness gates to true, because nothing else will.
     Unbind { namespace: String, name: String },
 }

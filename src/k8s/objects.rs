@@ -1,4 +1,4 @@
-//! Kubernetes objects, cut down to the fields that lbctl reads.
+//! Defines Kubernetes objects that have only the fields that lbctl reads.
 
 use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
 
@@ -8,22 +8,24 @@ use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 
 use crate::model::{ParseError, ServiceId};
 
-/// The objects that a plan rests on. Cloning it copies no object.
+/// The Kubernetes objects that planning reads. A clone shares the Services, nodes and
+/// EndpointSlices with the original.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, rename_all = "kebab-case")]
 pub struct Objects {
-    /// Whether they were read from a cluster, where other controllers may be acting on them.
+    /// This is true if the objects come from a cluster, where other controllers may act on them.
     pub live: bool,
     pub services: BTreeMap<ServiceId, Arc<Service>>,
-    /// By name. Without any, instance targets are unknown.
+    /// The key is the node's name. If there are no nodes, instance targets are unknown.
     pub nodes: Arc<BTreeMap<String, Node>>,
-    /// Without any for a Service, its ip targets are unknown.
+    /// If a Service has no EndpointSlices here, its IP targets are unknown.
     pub slices: BTreeMap<ServiceId, Vec<Arc<Slice>>>,
-    /// By `namespace/name`. Only those with a QUIC server id or lbctl's readiness gate.
+    /// The key is `namespace/name`. Only pods with a QUIC server id or lbctl's readiness gate are
+    /// kept.
     pub pods: BTreeMap<String, Pod>,
     pub bindings: Vec<Binding>,
-    /// For Services that were read from files.
+    /// This has an entry for each Service that was read from a file.
     #[serde(skip)]
     pub origins: Arc<BTreeMap<ServiceId, Origin>>,
 }
@@ -33,7 +35,8 @@ impl Objects {
     pub fn live_service(&self, id: &ServiceId) -> Option<&Service> {
         self.services.get(id).map(Arc::as_ref).filter(|service| self.live && service.uid.is_some())
     }
-    /// ` (file:line)` of a Service's annotation or field, or nothing if it is from no file.
+    /// Returns ` (file:line)` for an annotation or a field of a Service. The text is empty if the
+    /// Service was not read from a file.
     pub fn place(&self, service: &ServiceId, key: &str) -> String {
         self.origins.get(service).map_or_else(String::new, |origin| {
             format!(" ({}:{})", origin.file, origin.lines.get(key).unwrap_or(&origin.line))
@@ -41,15 +44,16 @@ impl Objects {
     }
 }
 
-/// Where a Service stands in its file.
+/// The position of a Service in its file.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Origin {
     pub file: Arc<str>,
     pub line: usize,
-    /// By annotation key, or by a path such as `spec.ports`.
+    /// The key is an annotation's key, or a path such as `spec.ports`.
     pub lines: BTreeMap<String, usize>,
 }
 
+/// The `spec.type` of a Service.
 #[derive(
     Debug,
     Clone,
@@ -78,6 +82,7 @@ pub enum ServiceType {
     ExternalName,
 }
 
+/// The protocol of a Service's port.
 #[derive(
     Debug,
     Clone,
@@ -104,6 +109,7 @@ pub enum Transport {
     Sctp,
 }
 
+/// An IP address family.
 #[derive(
     Debug,
     Clone,
@@ -135,6 +141,7 @@ impl Family {
     }
 }
 
+/// A Kubernetes Service, with only the fields that lbctl reads.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
@@ -143,39 +150,41 @@ pub struct Service {
     pub uid: Option<String>,
     pub kind: ServiceType,
     pub class: Option<String>,
-    /// Only those that a load balancer controller might read.
+    /// Only the annotations that a load balancer controller might read are kept.
     pub annotations: BTreeMap<String, String>,
     pub finalizers: Vec<String>,
     pub deleting: bool,
     pub ports: Vec<ServicePort>,
-    /// `externalTrafficPolicy: Local`.
+    /// This is true for `externalTrafficPolicy: Local`.
     pub local_traffic: bool,
     pub health_check_node_port: Option<u16>,
-    /// `allocateLoadBalancerNodePorts`.
+    /// This is the value of `allocateLoadBalancerNodePorts`.
     pub allocates_node_ports: bool,
     pub source_ranges: Vec<String>,
     pub load_balancer_ip: Option<String>,
-    /// `ipFamilies`, the primary one first.
+    /// This is the value of `ipFamilies`. The primary family comes first.
     pub families: Vec<Family>,
-    /// `sessionAffinity: ClientIP`.
+    /// This is true for `sessionAffinity: ClientIP`.
     pub client_affinity: bool,
-    /// The hostname or address in its status.
+    /// This is the hostname or address in the Service's status.
     pub published: Option<String>,
 }
 
+/// An item of a Service's `spec.ports`.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub struct ServicePort {
-    /// Empty for a Service's only port.
+    /// The name may be empty if the Service has only one port.
     pub name: String,
     pub transport: Transport,
     pub port: u16,
-    /// Absent where `targetPort` is a name.
+    /// This is absent if `targetPort` is a name.
     pub target_port: Option<u16>,
     pub node_port: Option<u16>,
 }
 
+/// A Kubernetes Node, with only the fields that lbctl reads.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
@@ -183,9 +192,9 @@ pub struct Node {
     pub provider_id: Option<String>,
     pub system_uuid: Option<String>,
     pub labels: BTreeMap<String, String>,
-    /// As `key:effect`.
+    /// Each taint is written as `key:effect`.
     pub taints: Vec<String>,
-    /// Absent while the Ready condition is Unknown.
+    /// This is absent while the Ready condition is Unknown.
     pub ready: Option<bool>,
     pub deleting: bool,
 }
@@ -199,6 +208,7 @@ pub struct Slice {
     pub endpoints: Vec<Endpoint>,
 }
 
+/// A port of an EndpointSlice. Its name is that of the Service's port.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct SlicePort {
@@ -206,6 +216,7 @@ pub struct SlicePort {
     pub port: u16,
 }
 
+/// An endpoint of an EndpointSlice, with only its first address.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 pub struct Endpoint {
@@ -216,13 +227,14 @@ pub struct Endpoint {
     pub pod: Option<Box<str>>,
 }
 
+/// What lbctl needs to know of a pod that uses QUIC or lbctl's readiness gate.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, rename_all = "kebab-case")]
 pub struct Pod {
-    /// As AWS takes it: `0x` and sixteen hex digits.
+    /// The id has the form that AWS accepts: `0x` and sixteen hex digits.
     pub quic_server_id: Option<String>,
-    /// Its containers are ready, and it declares lbctl's readiness gate.
+    /// This is true if the pod's containers are ready and it declares lbctl's readiness gate.
     pub awaits_gate: bool,
 }
 
@@ -232,9 +244,9 @@ pub struct Pod {
 #[serde(rename_all = "kebab-case")]
 pub struct Binding {
     pub name: String,
-    /// The Service that feeds it, which is in the binding's own namespace.
+    /// The targets come from this Service, which is in the binding's own namespace.
     pub service: ServiceId,
-    /// An ARN, or a name.
+    /// This is an ARN or a name.
     pub target_group: String,
     pub multi_cluster: bool,
 }

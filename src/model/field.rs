@@ -1,4 +1,5 @@
-//! The unit of ownership: one field of a resource, or one member of one of its sets.
+//! Defines the unit of ownership, which is one field of a resource or one member of one of its
+//! sets.
 
 use std::{fmt, str::FromStr};
 
@@ -9,7 +10,7 @@ use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 
 use super::{ParseError, network::Rule};
 
-/// A group of fields that are read and written together.
+/// A kind of field. The fields of one kind are read and written together.
 #[derive(
     Debug,
     Clone,
@@ -42,7 +43,8 @@ pub enum FieldKind {
 }
 
 impl FieldKind {
-    /// Whether its fields come and go. The others always have some value.
+    /// Returns whether fields of this kind are members of a set, which are added and removed.
+    /// Fields of the other kinds always have a value.
     pub fn has_members(self) -> bool {
         !matches!(self, Self::Setting | Self::HealthCheck | Self::Attribute)
     }
@@ -117,17 +119,17 @@ pub struct Change {
 }
 
 impl Change {
-    /// A field that does not exist yet.
+    /// Returns the change for a field that does not exist yet.
     pub fn adding(field: Field, desired: impl fmt::Display) -> Self {
         Self { field, last_applied: None, observed: None, desired: Some(desired.to_string()) }
     }
 
-    /// A field that is to go.
+    /// Returns the change for a field that is to be removed.
     pub fn removing(field: Field, observed: impl fmt::Display) -> Self {
         Self { field, last_applied: None, observed: Some(observed.to_string()), desired: None }
     }
 
-    /// A field that has another value than the one wanted.
+    /// Returns the change for a field whose observed value differs from the desired one.
     pub fn between(field: Field, observed: impl fmt::Display, desired: impl fmt::Display) -> Self {
         Self { observed: Some(observed.to_string()), ..Self::adding(field, desired) }
     }

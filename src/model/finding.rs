@@ -1,4 +1,4 @@
-//! What lbctl has to say about a Service besides its steps.
+//! Defines findings, which are the notes, warnings and blockers that lbctl reports about a Service.
 
 use std::collections::BTreeMap;
 
@@ -12,8 +12,8 @@ use super::{
     text::ParseError,
 };
 
-/// How many findings of one code and severity are reported for one Service.
-const MOST_OF_ONE_CODE: usize = 20;
+/// At most this many findings of one code and severity are reported for one Service.
+const MAX_PER_CODE: usize = 20;
 
 #[derive(
     Debug,
@@ -200,10 +200,12 @@ impl Finding {
         Self::warning(code, resource, message, remedy).blocking()
     }
 
+    /// Turns the finding into a blocker.
     pub fn blocking(self) -> Self {
         Self { severity: Severity::Blocker, ..self }
     }
 
+    /// Attaches the field that the finding is about, and shortens its values if they are too long.
     pub fn about(self, mut change: Change) -> Self {
         for value in [&mut change.last_applied, &mut change.observed, &mut change.desired]
             .into_iter()
@@ -222,7 +224,7 @@ impl Finding {
 /// Limits the findings of one Service. Where too many have one code and severity, the last one
 /// that is kept says how many more there are.
 pub fn limit_findings(findings: &mut Vec<Finding>) {
-    if findings.len() <= MOST_OF_ONE_CODE {
+    if findings.len() <= MAX_PER_CODE {
         return;
     }
     let mut totals = BTreeMap::<_, usize>::new();
@@ -234,10 +236,10 @@ pub fn limit_findings(findings: &mut Vec<Finding>) {
         let kind = (finding.code, finding.severity);
         let count = counts.entry(kind).or_default();
         *count += 1;
-        let omitted = totals[&kind].saturating_sub(MOST_OF_ONE_CODE);
-        if *count == MOST_OF_ONE_CODE && omitted > 0 {
+        let omitted = totals[&kind].saturating_sub(MAX_PER_CODE);
+        if *count == MAX_PER_CODE && omitted > 0 {
             finding.message += &format!(" ({omitted} more findings like this are not shown)");
         }
-        *count <= MOST_OF_ONE_CODE
+        *count <= MAX_PER_CODE
     });
 }

@@ -1,4 +1,4 @@
-//! Names for Services, ledgers and what a ledger holds.
+//! Defines the ids of Services, of ledgers, and of the records and entries in a ledger.
 
 use std::{fmt, str::FromStr, sync::Arc};
 
@@ -13,7 +13,7 @@ text_id! {
 }
 
 impl LedgerId {
-    /// Stands in for the id of a ledger that its first writer has yet to make.
+    /// Returns a placeholder for the id of a ledger that its first writer has not created yet.
     pub fn not_yet_known() -> Self {
         "not-yet-known".into()
     }
@@ -85,7 +85,7 @@ impl FromStr for ServiceId {
 #[schemars(with = "String", rename = "Holder")]
 pub enum Owner {
     Service(ServiceId),
-    /// What all Services share: the backend group and the node rules.
+    /// The cluster owns what all Services share: the backend security group and the node rules.
     Cluster,
 }
 
@@ -121,7 +121,7 @@ impl FromStr for Owner {
     }
 }
 
-/// A resource's place in a record, such as `load-balancer` or `listener/443`.
+/// The key of a resource's entry in a record, such as `load-balancer` or `listener/443`.
 #[derive(
     Debug,
     Clone,

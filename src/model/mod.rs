@@ -1,4 +1,4 @@
-//! Plain data that every other module speaks: ids, Kubernetes objects, findings and ledger records.
+//! Defines the plain data that all other modules share: ids, fields, tags, resources and findings.
 
 mod field;
 mod finding;

@@ -3,11 +3,11 @@
 
 use std::borrow::Cow;
 
-/// The longest text, in characters, that a report or an Event quotes in full. It is longer than
-/// any value that AWS accepts.
+/// A report or an Event quotes at most this many characters of a text. The limit is longer than any
+/// value that AWS accepts.
 pub const LONGEST_TEXT: usize = 2000;
 
-/// Returns whether a character can drive a terminal, start a new line or reorder the text near it.
+/// Returns whether a character can control a terminal, start a new line or reorder nearby text.
 pub fn needs_escape(character: char) -> bool {
     let is_line_break = matches!(character, '\u{2028}' | '\u{2029}');
     let is_bidirectional_control = matches!(

@@ -1,4 +1,4 @@
-//! Properties of the parsers in the model: what is written reads back, and no text makes one panic.
+//! Tests that the model's parsers read back what was written, and that no text makes them panic.
 
 use std::{fmt::Display, net::IpAddr, str::FromStr};
 
@@ -12,11 +12,12 @@ use super::{
     tags::OwnerTags,
 };
 
-/// Heavy in the characters that the parsers split at.
+/// This pattern generates text with many of the characters that the parsers split at.
 const NOISE: &str = "([:/,= \\[\\]<-]|arn|tcp|sg-|net|[0-9]{1,6}|\\PC){0,16}";
 
 fn service() -> impl Strategy<Value = ServiceId> {
-    ("[a-z0-9-]{1,63}", "[a-z0-9-]{1,63}").prop_map(|(a, b)| ServiceId::new(&a, &b))
+    ("[a-z0-9-]{1,63}", "[a-z0-9-]{1,63}")
+        .prop_map(|(namespace, name)| ServiceId::new(&namespace, &name))
 }
 
 fn peer() -> impl Strategy<Value = Peer> {
@@ -45,7 +46,7 @@ fn read_back<T: Display + FromStr>(value: &T) -> Option<T> {
     value.to_string().parse().ok()
 }
 
-/// Text that is accepted means the same once it has been written out again.
+/// Returns whether the text, if it is accepted, means the same after it is written out again.
 fn is_stable<T: Display + FromStr + PartialEq>(text: &str) -> bool {
     text.parse::<T>().ok().is_none_or(|value| read_back(&value) == Some(value))
 }
@@ -58,25 +59,25 @@ proptest! {
     })]
 
     #[test]
-    fn a_mark_fits_a_rule_description_and_reads_back(
+    fn ownership_tags_fit_a_rule_description_and_read_back(
         cluster in "[A-Za-z0-9][A-Za-z0-9_.-]{0,99}",
         ledger in "[0-9a-f-]{16,36}",
         service in proptest::option::of(service()),
     ) {
         let owner = service.map_or(Owner::Cluster, Owner::Service);
-        let mark = OwnerTags { cluster, owner, ledger: ledger.into() };
-        let description = mark.to_description();
-        let allowed = |c: char| c.is_ascii_alphanumeric() || " ._-:/()#,@[]+=&;{}!$*".contains(c);
+        let owner_tags = OwnerTags { cluster, owner, ledger: ledger.into() };
+        let description = owner_tags.to_description();
+        let allowed = |character: char| character.is_ascii_alphanumeric() || " ._-:/()#,@[]+=&;{}!$*".contains(character);
         prop_assert!(description.len() <= 255 && description.chars().all(allowed));
         let read = OwnerTags::from_description(&description).unwrap();
-        let shortened = OwnerTags { owner: Owner::Cluster, ..mark.clone() };
-        let too_long = description.len() + ",lbctl.io/service=".len() + mark.owner.to_string().len() > 255;
-        prop_assert!(read == mark || (too_long && read == shortened));
-        prop_assert_eq!(OwnerTags::from_tags(&mark.to_tags()), Some(mark));
+        let shortened = OwnerTags { owner: Owner::Cluster, ..owner_tags.clone() };
+        let too_long = description.len() + ",lbctl.io/service=".len() + owner_tags.owner.to_string().len() > 255;
+        prop_assert!(read == owner_tags || (too_long && read == shortened));
+        prop_assert_eq!(OwnerTags::from_tags(&owner_tags.to_tags()), Some(owner_tags));
     }
 
     #[test]
-    fn another_tools_description_is_no_mark(
+    fn another_tools_description_has_no_ownership_tags(
         start in "(elbv2.k8s.aws/targetGroupBinding=shared|lbctl.io/cluster=prod,)?",
         rest in NOISE,
     ) {

@@ -1,4 +1,4 @@
-//! How plans and findings name a resource and its maker.
+//! Defines how plans and findings name a resource and its maker.
 
 use std::{collections::BTreeMap, fmt};
 
@@ -45,7 +45,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    /// The kind as it reads in a sentence.
+    /// Returns the kind as it is written in a sentence.
     pub fn noun(self) -> String {
         self.into_str().replace('-', " ")
     }
@@ -118,5 +118,5 @@ impl fmt::Display for Maker {
     }
 }
 
-/// Makers known from outside the cloud (Terraform state), by id or ARN.
+/// The makers that are known from outside the cloud (from Terraform state), by resource id or ARN.
 pub type Makers = BTreeMap<String, Maker>;

@@ -1,25 +1,28 @@
-//! The tags by which lbctl and other controllers say what is whose.
+//! Defines the tags by which lbctl and other controllers record who owns a resource.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{LedgerId, Owner, ServiceId};
 
+/// The tags of a resource, by key.
 pub type Tags = BTreeMap<String, String>;
 
 pub const CLUSTER: &str = "lbctl.io/cluster";
 pub const SERVICE: &str = "lbctl.io/service";
 pub const RESOURCE: &str = "lbctl.io/resource";
 pub const LEDGER: &str = "lbctl.io/ledger";
-/// On what lbctl owns but did not make. Its value says what happens when the Service goes.
+/// This tag is on a resource that lbctl owns but did not create. Its value says what happens to the
+/// resource when the Service is deleted.
 pub const ADOPTED: &str = "lbctl.io/adopted";
-/// On Exoscale, `retain` on a load balancer that outlives its Service. On AWS, the value of the
-/// cluster's tag says that.
+/// On Exoscale, this tag is `retain` on a load balancer that outlives its Service. On AWS, the
+/// value of the cluster tag says the same.
 pub const ON_DELETE: &str = "lbctl.io/on-delete";
-/// On what its owner would have deleted, had nobody else been using it.
+/// This tag is on a resource that its owner would have deleted if nobody else had been using it.
 pub const ORPHANED: &str = "lbctl.io/orphaned";
-/// Set by a load balancer's owner: space-separated `cluster[/namespace[/service]]`.
+/// A load balancer's owner sets this tag to say who may use its free ports. The value is a
+/// space-separated list of `cluster[/namespace[/service]]`.
 pub const ALLOW: &str = "lbctl.io/allow";
-/// Every tag that says that lbctl owns a resource.
+/// These are all the tags that say that lbctl owns a resource.
 pub const OWNERSHIP: [&str; 6] = [CLUSTER, SERVICE, RESOURCE, LEDGER, ADOPTED, ORPHANED];
 
 pub const KUBERNETES_CLUSTER_PREFIX: &str = "kubernetes.io/cluster/";
@@ -29,39 +32,41 @@ pub const IN_TREE_SERVICE: &str = "kubernetes.io/service-name";
 pub const LBC_CLUSTER: &str = "elbv2.k8s.aws/cluster";
 pub const LBC_STACK: &str = "service.k8s.aws/stack";
 pub const LBC_RESOURCE: &str = "service.k8s.aws/resource";
-/// Has the value `backend-sg` on LBC's shared backend group.
+/// This tag has the value `backend-sg` on LBC's shared backend security group.
 pub const LBC_SHARED_RESOURCE: &str = "elbv2.k8s.aws/resource";
 pub const LBC_INGRESS_STACK: &str = "ingress.k8s.aws/stack";
 pub const LBC_INGRESS_RESOURCE: &str = "ingress.k8s.aws/resource";
 
-/// The key whose value, `owned` or `shared`, tells teardown tools what to delete.
+/// Returns the key of the cluster tag. Its value, `owned` or `shared`, tells teardown tools what to
+/// delete.
 pub fn kubernetes_cluster(cluster: &str) -> String {
     format!("{KUBERNETES_CLUSTER_PREFIX}{cluster}")
 }
 
-/// The clusters whose tag a resource has.
+/// Returns the names of the clusters whose cluster tag a resource has.
 pub fn clusters(tags: &Tags) -> impl Iterator<Item = &str> {
     tags.keys().filter_map(|key| key.strip_prefix(KUBERNETES_CLUSTER_PREFIX))
 }
 
-/// Whether `tags` has every one of `wanted`. An empty value there stands for any.
+/// Returns whether `tags` has every tag in `wanted`. An empty value in `wanted` matches any value.
 pub fn include(tags: &Tags, wanted: &Tags) -> bool {
-    let has = |key, value: &String| tags.get(key).is_some_and(|v| value.is_empty() || v == value);
+    let has =
+        |key, value: &String| tags.get(key).is_some_and(|found| value.is_empty() || found == value);
     wanted.iter().all(|(key, value)| has(key, value))
 }
 
-/// As `key=value, key=value`.
+/// Formats tags as `key=value, key=value`.
 pub fn describe(tags: &Tags) -> String {
     super::join(tags.iter().map(|(key, value)| format!("{key}={value}")))
 }
 
-/// The same test as a filter for the cloud.
+/// Returns the tag filter with which the cloud makes the same test as [`include()`].
 pub fn filter(wanted: &Tags) -> BTreeMap<String, BTreeSet<String>> {
-    let values = |value: &String| Some(value.clone()).into_iter().filter(|v| !v.is_empty());
+    let values = |value: &String| Some(value.clone()).into_iter().filter(|value| !value.is_empty());
     wanted.iter().map(|(key, value)| (key.clone(), values(value).collect())).collect()
 }
 
-/// Whether a key decides ownership, and so may not come from a Service.
+/// Returns whether a key decides ownership. A Service may not set such a key.
 pub fn is_reserved(key: &str) -> bool {
     let families = [
         "aws:",
@@ -76,7 +81,7 @@ pub fn is_reserved(key: &str) -> bool {
     families.iter().any(|family| key.starts_with(family))
 }
 
-/// Why a tag that a user asks for cannot be written, if it cannot.
+/// Returns the reason why a tag that a user asks for cannot be written, or `None` if it can.
 pub fn objection(key: &str, value: &str) -> Option<String> {
     let allowed = |letter: &char| letter.is_alphanumeric() || " _.:/=+-@".contains(*letter);
     if is_reserved(key) {
@@ -94,7 +99,7 @@ pub fn objection(key: &str, value: &str) -> Option<String> {
     }
 }
 
-/// Who within lbctl owns a resource or a rule.
+/// The ownership tags of a resource or a rule, which name its cluster, owner and ledger.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct OwnerTags {
     pub cluster: String,
@@ -121,13 +126,14 @@ impl OwnerTags {
         tags
     }
 
+    /// Reads the ownership tags from a rule's description.
     pub fn from_description(description: &str) -> Option<Self> {
         let pairs = description.split(',').filter_map(|pair| pair.split_once('='));
         Self::from_tags(&pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).collect())
     }
 
-    /// The mark as a rule's description, which holds 255 characters. The Service comes last,
-    /// and is left out where it would not fit.
+    /// Formats the ownership tags as a rule's description, which holds 255 characters. The Service
+    /// comes last, and is left out if it would not fit.
     pub fn to_description(&self) -> String {
         let short = format!("{CLUSTER}={},{LEDGER}={}", self.cluster, self.ledger);
         let full = self.owner.service().map(|service| format!("{short},{SERVICE}={service}"));
@@ -135,8 +141,8 @@ impl OwnerTags {
     }
 }
 
-/// The cluster and Service that LBC's or the in-tree provider's tags name. This is evidence of
-/// intent, not proof of who made the resource.
+/// Returns the cluster and Service that the tags of LBC or the in-tree provider name. The tags show
+/// whom the resource is meant for, but do not prove who created it.
 pub fn controller_assignment(tags: &Tags) -> Option<(&str, ServiceId)> {
     if let (Some(cluster), Some(stack)) = (tags.get(LBC_CLUSTER), tags.get(LBC_STACK)) {
         return Some((cluster, stack.parse().ok()?));
@@ -151,7 +157,7 @@ pub fn controller_assignment(tags: &Tags) -> Option<(&str, ServiceId)> {
     Some((owner.0, service))
 }
 
-/// The cluster and Service that any controller's tags name, lbctl's first.
+/// Returns the cluster and Service that any controller's tags name. lbctl's tags take precedence.
 pub fn assignment(tags: &Tags) -> Option<(&str, ServiceId)> {
     match (tags.get(CLUSTER), tags.get(SERVICE)) {
         (Some(cluster), Some(service)) => Some((cluster, service.parse().ok()?)),
@@ -159,7 +165,7 @@ pub fn assignment(tags: &Tags) -> Option<(&str, ServiceId)> {
     }
 }
 
-/// Whether an allowance, `cluster[/namespace[/service]]`, covers a Service.
+/// Returns whether an allowance, `cluster[/namespace[/service]]`, covers a Service.
 pub fn allows(allowance: &str, cluster: &str, service: &ServiceId) -> bool {
     let path = [cluster, &service.namespace, &service.name];
     let parts: Vec<_> = allowance.split('/').collect();

@@ -1,4 +1,4 @@
-//! Types that are written as one piece of text, in files and on the wire alike.
+//! Holds helpers for types that are written as one string, both in files and in API calls.
 
 use std::fmt::{Display, Write};
 
@@ -8,10 +8,10 @@ use strum::VariantArray;
 
 use super::printable::shortened;
 
-/// How many characters of an unreadable value its error quotes.
+/// An error quotes at most this many characters of an unreadable value.
 const LONGEST_QUOTE: usize = 300;
 
-/// Text that is not a value of the type it was read as.
+/// The error for text that is not a value of the type that it was parsed as.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{found:?} is not {expected}")]
 pub struct ParseError {
@@ -30,12 +30,12 @@ impl ParseError {
     }
 }
 
-/// The items, separated by commas.
+/// Returns the items, separated by commas.
 pub fn join(items: impl IntoIterator<Item = impl Display>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
 }
 
-/// Sixteen hex digits that change when the value does. Generated names rest on it.
+/// Returns sixteen hex digits that change when the value does. Generated names depend on them.
 pub fn digest(value: &impl Serialize) -> String {
     // Only a map with keys that are not text fails to serialise, and the model has none.
     let hash = Sha256::digest(serde_json::to_vec(value).unwrap_or_default());
@@ -45,7 +45,7 @@ pub fn digest(value: &impl Serialize) -> String {
     })
 }
 
-/// Declares an id, so that one kind cannot be passed for another.
+/// Declares a type for an id, so that one kind of id cannot be passed for another.
 macro_rules! text_id {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*

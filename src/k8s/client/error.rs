@@ -1,17 +1,18 @@
-//! What can go wrong between lbctl and the Kubernetes API server.
+//! Defines the errors of calls to the Kubernetes API server, and limits how long a call takes.
 
 use std::{error::Error, iter, time::Duration};
 
 use kube::core::Status;
 
-/// Covers the client's own retries, which would otherwise go on for most of an hour.
+/// This timeout includes the client's own retries, which would otherwise last most of an hour.
 const TIMEOUT: Duration = Duration::from_secs(30);
 
+/// The reason why lbctl could not connect to the Kubernetes API server, or why a call to it failed.
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum ClusterError {
     #[error("cannot find the cluster: {0}. Set KUBECONFIG or --context")]
     Unconfigured(String),
-    #[error("cannot {action}: {}{}", .status.message, way_out(.status))]
+    #[error("cannot {action}: {}{}", .status.message, remedy(.status))]
     Refused { action: String, status: Box<Status> },
     #[error(
         "cannot {action}: no usable reply from the Kubernetes API server ({cause}). \
@@ -24,7 +25,7 @@ pub enum ClusterError {
 }
 
 impl ClusterError {
-    /// The action completes "cannot ...", as in "list Services".
+    /// Converts an error of the client. `action` completes "cannot ...", as "list Services" does.
     pub fn new(action: impl Into<String>, error: kube::Error) -> Self {
         match error {
             kube::Error::Api(status) => Self::Refused { action: action.into(), status },
@@ -32,7 +33,7 @@ impl ClusterError {
         }
     }
 
-    /// The HTTP status, if the server answered.
+    /// Returns the HTTP status code, if the server answered.
     pub fn code(&self) -> Option<u16> {
         match self {
             Self::Refused { status, .. } => Some(status.code),
@@ -44,19 +45,20 @@ impl ClusterError {
         self.code() == Some(404)
     }
 
-    /// Whether someone else wrote the object first.
+    /// Returns whether someone else wrote the object first.
     pub fn is_conflict(&self) -> bool {
         self.code() == Some(409)
     }
 
-    /// Whether the call is worth making again. A write that fails so may still have landed.
+    /// Returns whether the call is worth retrying. A write that fails in this way may still have
+    /// taken effect.
     pub fn is_transient(&self) -> bool {
         !matches!(self, Self::Overtaken { .. })
             && self.code().is_none_or(|code| code == 429 || code >= 500)
     }
 }
 
-fn way_out(status: &Status) -> String {
+fn remedy(status: &Status) -> String {
     match (status.code, &status.details) {
         (401, _) => ". The credentials of this context are wrong or have expired".into(),
         (403, _) => ". Grant that, or use another context (see docs/install.md)".into(),
@@ -68,12 +70,12 @@ fn way_out(status: &Status) -> String {
     }
 }
 
-/// The outer errors of the client name only its layers.
+/// Returns the message of the innermost error. The outer errors name only the client's layers.
 pub(super) fn root_cause(error: &(dyn Error + 'static)) -> String {
     iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string()
 }
 
-/// Makes a call with a time limit, and words its failure.
+/// Makes a call with a timeout. If the call fails, the error names `action`.
 pub async fn timed<T>(
     action: impl Into<String>,
     call: impl Future<Output = kube::Result<T>>,

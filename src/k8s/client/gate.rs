@@ -8,15 +8,17 @@ use serde_json::json;
 use super::{patch_params, timed};
 use crate::k8s::{Cluster, ClusterError};
 
+/// A readiness gate, with the reason for which a pod passes it.
 #[derive(Clone, Copy)]
 pub struct Gate<'a> {
     pub name: &'a str,
-    /// Why the pod may pass.
+    /// This is written as the `reason` of the pod's condition.
     pub reason: &'a str,
 }
 
 impl Cluster {
-    /// `uid` keeps it from passing a later pod of the same name. A pod that is gone is no error.
+    /// Sets the gate's condition to true on a pod. `uid` keeps the patch from applying to a later
+    /// pod of the same name. It is not an error if the pod is gone.
     pub async fn pass_gate(
         &self,
         gate: Gate<'_>,

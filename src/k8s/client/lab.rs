@@ -1,4 +1,4 @@
-//! For tests: the lab's API server, reached through a link that can be made to fail.
+//! Gives tests the lab's API server, and a proxy to it that can be made to fail.
 
 use std::{env, future::pending, sync::Arc};
 
@@ -16,21 +16,23 @@ use serde_json::json;
 
 use crate::k8s::Cluster;
 
+/// A failure that a test injects into a [`Link`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Fault {
     /// No call is answered.
     Cut,
-    /// The next write to a path with this in it takes effect, and answers 500.
+    /// The next write to a path that contains this text takes effect, but its reply is a 500.
     LoseReply(&'static str),
 }
 
+/// An in-process proxy to the API server, which can be made to fail.
 #[derive(Clone)]
 pub struct Link {
     upstream: Client,
     fault: Arc<Mutex<Option<Fault>>>,
 }
 
-/// The lab's cluster, and a namespace of the test's own.
+/// Returns the lab's cluster and a new namespace for the test.
 pub async fn cluster() -> (Cluster, String) {
     assert!(env::var_os("LAB").is_some(), "this needs the lab: run it with scripts/test");
     let cluster = Cluster::connect(Some("lab")).await.unwrap();
@@ -41,7 +43,7 @@ pub async fn cluster() -> (Cluster, String) {
 }
 
 impl Link {
-    /// A link to the cluster, and the cluster as seen through it.
+    /// Returns a link to the cluster, and a client whose calls go through that link.
     pub fn to(cluster: &Cluster) -> (Self, Cluster) {
         let link = Self { upstream: cluster.client(), fault: Arc::default() };
         let router = Router::new().fallback(forward).with_state(link.clone());

@@ -1,11 +1,11 @@
-//! The Kubernetes cluster: a client, the objects that plans rest on, and a Lease.
+//! Connects to a Kubernetes cluster, and holds the helpers that all calls to it share.
 
 mod error;
 mod gate;
 #[cfg(test)]
 pub mod lab;
 pub mod lease;
-mod moves;
+mod migrate;
 mod objects;
 #[cfg(test)]
 mod tests;
@@ -25,28 +25,30 @@ pub use objects::binding_resource;
 use serde::de::DeserializeOwned;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-const PAGE: u32 = 250;
+const PAGE_SIZE: u32 = 250;
 
+/// A client for the API server of one Kubernetes cluster.
 #[derive(Clone)]
 pub struct Cluster {
     client: Client,
 }
 
 impl Cluster {
-    /// Reads the kubeconfig, or else the pod's service account. It makes no call.
+    /// Builds a client from the kubeconfig, or else from the pod's service account. This makes no
+    /// call to the API server.
     pub async fn connect(context: Option<&str>) -> Result<Self, ClusterError> {
         let options = KubeConfigOptions { context: context.map(Into::into), ..Default::default() };
         let config = match Config::from_kubeconfig(&options).await {
             Ok(config) => config,
-            Err(error) => Config::incluster()
-                .ok()
-                .filter(|_| context.is_none())
-                .ok_or_else(|| ClusterError::Unconfigured(error.to_string()))?,
+            Err(error) => match Config::incluster() {
+                Ok(config) if context.is_none() => config,
+                _ => return Err(ClusterError::Unconfigured(error.to_string())),
+            },
         };
-        Self::with(config)
+        Self::from_config(config)
     }
 
-    fn with(mut config: Config) -> Result<Self, ClusterError> {
+    fn from_config(mut config: Config) -> Result<Self, ClusterError> {
         config.connect_timeout = Some(CONNECT_TIMEOUT);
         let client = Client::try_from(config)
             .map_err(|error| ClusterError::Unconfigured(error::root_cause(&error)))?;
@@ -57,7 +59,7 @@ impl Cluster {
         self.client.clone()
     }
 
-    /// The UID of `kube-system`, which lasts exactly as long as the cluster.
+    /// Returns the UID of the namespace `kube-system`, which exists exactly as long as the cluster.
     pub async fn uid(&self) -> Result<String, ClusterError> {
         const ACTION: &str = "read the namespace kube-system, whose UID identifies the cluster";
         let namespaces = Api::<Namespace>::all(self.client());
@@ -67,11 +69,13 @@ impl Cluster {
     }
 }
 
+/// Returns the patch parameters that name lbctl as the field manager.
 pub fn patch_params() -> PatchParams {
     PatchParams { field_manager: Some("lbctl".into()), ..PatchParams::default() }
 }
 
-/// Lists every page, holding on only to what `keep` makes of each object. `what` is a plural.
+/// Lists every page, and holds only what `keep` returns for each object. `what` is the plural by
+/// which error messages name the objects.
 pub async fn list<K, T>(
     api: &Api<K>,
     what: &str,
@@ -81,7 +85,7 @@ pub async fn list<K, T>(
 where
     K: Resource + Clone + DeserializeOwned + Debug,
 {
-    let mut params = params.limit(PAGE);
+    let mut params = params.limit(PAGE_SIZE);
     let mut kept = Vec::new();
     loop {
         let page = timed(format!("list {what}"), api.list(&params)).await?;

@@ -1,4 +1,4 @@
-//! Reads from a cluster the objects that a plan rests on.
+//! Reads from a cluster the objects that planning needs.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -21,11 +21,12 @@ use crate::{
     model::ServiceId,
 };
 
-/// Up to this many Services, the server picks out their slices. Beyond it, one listing is cheaper.
-const FEW: usize = 8;
+/// For up to this many Services, lbctl lists the EndpointSlices of each Service separately. For
+/// more Services, one listing of all EndpointSlices is cheaper.
+const MAX_SEPARATE_LISTINGS: usize = 8;
 
 impl Cluster {
-    /// Every Service, of any type, and nothing else. `add_backends` completes the result.
+    /// Returns every Service of any type, and no other object. `add_backends` adds the others.
     pub async fn services(&self) -> Result<Objects, ClusterError> {
         let api = Api::<core::Service>::all(self.client());
         let services = list(&api, "Services", ListParams::default(), |object| {
@@ -36,7 +37,8 @@ impl Cluster {
         Ok(Objects { live: true, services, ..Objects::default() })
     }
 
-    /// Puts in the cluster's nodes and bindings, and the slices and pods of the wanted Services.
+    /// Adds the cluster's nodes and bindings, and the EndpointSlices and pods of the wanted
+    /// Services.
     pub async fn add_backends(
         &self,
         objects: &mut Objects,
@@ -48,8 +50,8 @@ impl Cluster {
         objects.nodes = Arc::new(nodes);
         objects.slices = slices;
         objects.bindings = bindings;
-        let needy = wanted.iter().filter(|service| needs_pods(service, objects));
-        let namespaces = needy.map(|service| &*service.namespace).collect();
+        let needing_pods = wanted.iter().filter(|service| needs_pods(service, objects));
+        let namespaces = needing_pods.map(|service| &*service.namespace).collect();
         objects.pods = self.pods(namespaces).await?;
         Ok(())
     }
@@ -64,19 +66,20 @@ impl Cluster {
         &self,
         wanted: &BTreeSet<ServiceId>,
     ) -> Result<BTreeMap<ServiceId, Vec<Arc<Slice>>>, ClusterError> {
-        let listings = if wanted.len() > FEW {
+        let listings = if wanted.len() > MAX_SEPARATE_LISTINGS {
             vec![(Api::<EndpointSlice>::all(self.client()), SERVICE_NAME_LABEL.to_owned())]
         } else {
-            let narrow = |service: &ServiceId| {
+            let listing_for = |service: &ServiceId| {
                 let api = Api::namespaced(self.client(), &service.namespace);
                 (api, format!("{SERVICE_NAME_LABEL}={}", service.name))
             };
-            wanted.iter().map(narrow).collect()
+            wanted.iter().map(listing_for).collect()
         };
         let mut slices = BTreeMap::<_, Vec<_>>::new();
         for (api, selector) in listings {
             let params = ListParams::default().labels(&selector);
-            let keep = |object| convert::slice(&object).filter(|(of, _)| wanted.contains(of));
+            let keep =
+                |object| convert::slice(&object).filter(|(service, _)| wanted.contains(service));
             for (service, slice) in list(&api, "EndpointSlices", params, keep).await? {
                 slices.entry(service).or_default().push(Arc::new(slice));
             }
@@ -96,7 +99,7 @@ impl Cluster {
         Ok(pods)
     }
 
-    /// LBC's TargetGroupBindings. A cluster that never ran LBC has none.
+    /// Returns LBC's TargetGroupBindings. A cluster that never ran LBC has none.
     pub async fn bindings(&self) -> Result<Vec<Binding>, ClusterError> {
         let api = Api::<DynamicObject>::all_with(self.client(), &binding_resource());
         let keep = |object: DynamicObject| convert::binding(&object.metadata, &object.data["spec"]);
@@ -107,11 +110,13 @@ impl Cluster {
     }
 }
 
+/// Returns the API resource of LBC's TargetGroupBindings.
 pub fn binding_resource() -> ApiResource {
     ApiResource::from_gvk(&GroupVersionKind::gvk("elbv2.k8s.aws", "v1beta1", "TargetGroupBinding"))
 }
 
-/// Pods are bulky, and matter only for QUIC and for endpoints that may be awaiting lbctl's gate.
+/// Returns whether the pods of the Service's namespace must be read. Pods are large. They matter
+/// only for QUIC, and for endpoints that may be waiting for lbctl's readiness gate.
 fn needs_pods(service: &ServiceId, objects: &Objects) -> bool {
     let quic = objects
         .services

@@ -1,4 +1,4 @@
-//! Reading objects from a real API server.
+//! Tests how objects are read from a real API server.
 
 use std::collections::BTreeSet;
 
@@ -41,7 +41,7 @@ async fn every_page_of_the_wanted_services_slices_is_read() {
     let (cluster, namespace) = lab::cluster().await;
     let service = json!({"metadata": {"name": "web"}, "spec": {"ports": [{"port": 80}]}});
     create::<Service>(&cluster, &namespace, service).await;
-    let owners = (0..=PAGE).map(|_| "web").chain(["other"]);
+    let owners = (0..=PAGE_SIZE).map(|_| "web").chain(["other"]);
     let add = |owner| create::<EndpointSlice>(&cluster, &namespace, slice(owner, true));
     stream::iter(owners).for_each_concurrent(16, add).await;
 
@@ -52,7 +52,7 @@ async fn every_page_of_the_wanted_services_slices_is_read() {
         cluster.add_backends(&mut objects, &wanted).await.unwrap();
         assert!(objects.live && objects.services.contains_key(&web));
         assert_eq!(objects.slices.keys().collect::<Vec<_>>(), [&web]);
-        assert_eq!(objects.slices[&web].len(), PAGE as usize + 1);
+        assert_eq!(objects.slices[&web].len(), PAGE_SIZE as usize + 1);
     }
 }
 

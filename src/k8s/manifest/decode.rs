@@ -1,4 +1,4 @@
-//! From a tree to one of the Kubernetes API's types, noting every flaw and going on.
+//! Decodes a tree into a type of the Kubernetes API. Decoding notes each problem and continues.
 
 use std::{cell::RefCell, collections::HashMap};
 
@@ -13,11 +13,11 @@ use serde::{
 use super::tree::{Entry, Problem, Tree, Value};
 use crate::{k8s::convert::is_relevant, source::closest};
 
-/// What lbctl never reads, and so has no reason to find fault with.
+/// lbctl never reads these fields, so it does not report problems in them.
 const SKIPPED: [&str; 4] = ["managedFields", "creationTimestamp", "selector", "images"];
 
-/// Where the fields of a Service belong, for those that slip to another level.
-const HOMES: [(&str, &[&str]); 3] = [
+/// This table says where a Service's fields belong, for fields that people put at the wrong level.
+const FIELD_LOCATIONS: [(&str, &[&str]); 3] = [
     ("under metadata", &["annotations", "namespace"]),
     ("in an item of spec.ports", &["port", "targetPort", "nodePort", "protocol"]),
     (
@@ -34,13 +34,15 @@ const HOMES: [(&str, &[&str]); 3] = [
     ),
 ];
 
-/// With `strict`, a key that is a slip of a known one is a flaw. Other unknown keys never are,
-/// since each Kubernetes release adds some.
+/// Decodes a tree, and returns the object with the problems that were found.
+///
+/// With `strict`, a misspelled or misplaced key is a problem. Other unknown keys never are, because
+/// each Kubernetes release adds some.
 pub fn decode<T: DeserializeOwned>(tree: &Tree<'_>, strict: bool) -> (Option<T>, Vec<Problem>) {
-    let flaws = RefCell::default();
-    let decoded = T::deserialize(Decoder { tree, key: "the object", strict, flaws: &flaws });
-    let mut flaws = flaws.into_inner();
-    (decoded.map_err(|error| flaws.push((tree.line, error.to_string()))).ok(), flaws)
+    let problems = RefCell::default();
+    let decoded = T::deserialize(Decoder { tree, key: "the object", strict, problems: &problems });
+    let mut problems = problems.into_inner();
+    (decoded.map_err(|error| problems.push((tree.line, error.to_string()))).ok(), problems)
 }
 
 #[derive(Clone, Copy)]
@@ -48,12 +50,12 @@ struct Decoder<'t, 'a> {
     tree: &'t Tree<'a>,
     key: &'t str,
     strict: bool,
-    flaws: &'t RefCell<Vec<Problem>>,
+    problems: &'t RefCell<Vec<Problem>>,
 }
 
 impl<'t, 'a> Decoder<'t, 'a> {
-    fn flaw(&self, line: usize, message: String) {
-        self.flaws.borrow_mut().push((line, message));
+    fn report(&self, line: usize, message: String) {
+        self.problems.borrow_mut().push((line, message));
     }
 
     fn expected(&self, what: &str) {
@@ -63,7 +65,7 @@ impl<'t, 'a> Decoder<'t, 'a> {
             Value::List(_) => "a list".to_owned(),
             Value::Map(_) => "keys and values".to_owned(),
         };
-        self.flaw(self.tree.line, format!("{} takes {what}, not {found}", self.key));
+        self.report(self.tree.line, format!("{} takes {what}, not {found}", self.key));
     }
 
     fn scalar<T: Default>(&self, what: &str, parse: impl Fn(&str) -> Option<T>) -> T {
@@ -73,7 +75,8 @@ impl<'t, 'a> Decoder<'t, 'a> {
         })
     }
 
-    /// Each key once. Charts often repeat a label, so only a repeat that matters is a flaw.
+    /// Returns one entry for each key. Helm charts often repeat a label, so a repeated key is a
+    /// problem only if it is not a label and its values may differ.
     fn entries(&self) -> Vec<&'t Entry<'a>> {
         if !matches!(self.tree.value, Value::Map(_)) {
             self.expected("keys and values");
@@ -90,7 +93,7 @@ impl<'t, 'a> Decoder<'t, 'a> {
             if !same && self.key != "labels" {
                 let message =
                     format!("{} is also set at line {}; keep one", entry.key, earlier.line);
-                self.flaw(entry.line, message);
+                self.report(entry.line, message);
             }
         }
         last.into_values().collect()
@@ -98,15 +101,19 @@ impl<'t, 'a> Decoder<'t, 'a> {
 
     fn check_key(&self, entry: &Entry<'_>, fields: &[&str]) {
         let key = &*entry.key;
-        let home = HOMES.iter().find(|(_, keys)| keys.contains(&key)).map(|(home, _)| *home);
-        let home = home.or(key.contains('/').then_some("under metadata.annotations or labels"));
-        let hint = match (home, closest(key, fields.iter().copied())) {
-            (Some(home), _) => format!("it belongs {home}"),
+        let location = FIELD_LOCATIONS
+            .iter()
+            .find(|(_, keys)| keys.contains(&key))
+            .map(|(location, _)| *location);
+        let location =
+            location.or(key.contains('/').then_some("under metadata.annotations or labels"));
+        let hint = match (location, closest(key, fields.iter().copied())) {
+            (Some(location), _) => format!("it belongs {location}"),
             (None, Some(meant)) => format!("did you mean {meant}?"),
             (None, None) if matches!(key, "spec" | "metadata") => "indent it less".to_owned(),
             (None, None) => return,
         };
-        self.flaw(entry.line, format!("{key} is not a field of {}; {hint}", self.key));
+        self.report(entry.line, format!("{key} is not a field of {}; {hint}", self.key));
     }
 
     fn visit<'de, V: Visitor<'de>>(
@@ -133,7 +140,7 @@ impl<'de> IntoDeserializer<'de> for Decoder<'_, '_> {
 impl<'de> Deserializer<'de> for Decoder<'_, '_> {
     type Error = Error;
 
-    /// Only a port that may be a number or a name comes here.
+    /// Decodes a port that may be a number or a name. No other value reaches this method.
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, Error> {
         match self.tree.text().and_then(|text| text.trim().parse().ok()) {
             Some(number) => visitor.visit_i32(number),

@@ -1,4 +1,4 @@
-//! From the paths that a user names to files.
+//! Expands the paths that a user names into a list of files.
 
 use std::{
     collections::BTreeSet,
@@ -10,10 +10,11 @@ use crate::source::{InputError, Source, unreadable};
 
 const EXTENSIONS: [&str; 3] = ["yaml", "yml", "json"];
 
+/// A place from which manifests are read.
 pub enum Input {
     Stdin,
     Named(PathBuf),
-    /// Found in a directory, where files that are no manifests are to be expected.
+    /// The file was found in a directory, so it may well not be a manifest.
     Found(PathBuf),
 }
 
@@ -26,7 +27,7 @@ impl Input {
     }
 }
 
-/// Each file once, in the order given and within a directory by name.
+/// Returns each file once, in the order of `paths`. The files of a directory are sorted by name.
 pub fn expand(paths: &[PathBuf]) -> Vec<Result<Input, InputError>> {
     let mut walk = Walk::default();
     for path in paths {
@@ -51,7 +52,8 @@ struct Walk {
 }
 
 impl Walk {
-    /// By the real path, which also ends a loop of symbolic links.
+    /// Records a path, and returns whether it was not seen before. Paths are compared in canonical
+    /// form, which also ends a loop of symbolic links.
     fn is_new(&mut self, path: &Path) -> bool {
         self.seen.insert(path.canonicalize().unwrap_or_else(|_| path.to_owned()))
     }
@@ -82,5 +84,7 @@ fn is_hidden(path: &Path) -> bool {
 }
 
 fn is_manifest(path: &Path) -> bool {
-    path.extension().is_some_and(|it| EXTENSIONS.iter().any(|known| it.eq_ignore_ascii_case(known)))
+    path.extension().is_some_and(|extension| {
+        EXTENSIONS.iter().any(|known| extension.eq_ignore_ascii_case(known))
+    })
 }

@@ -1,4 +1,4 @@
-//! Kubernetes objects from files, as people have them. docs/input.md says what is read.
+//! Reads Kubernetes objects from manifest files. docs/input.md says which forms are accepted.
 
 mod decode;
 mod files;
@@ -32,7 +32,7 @@ pub fn load(paths: &[PathBuf]) -> Result<Objects, InputErrors> {
     for input in files::expand(paths) {
         match input.and_then(|input| Ok((input.open()?, input))) {
             Ok((source, input)) => loader.source(&source, !matches!(input, Input::Found(_))),
-            Err(fault) => loader.faults.push(fault),
+            Err(error) => loader.errors.push(error),
         }
     }
     let names = paths.iter().map(|path| match path.to_string_lossy() {
@@ -50,7 +50,7 @@ pub fn parse(text: &str) -> Result<Objects, InputErrors> {
     loader.finish("app.yaml")
 }
 
-/// The kinds that lbctl reads, each with its API group and version.
+/// lbctl reads these kinds. Each is listed with its API group and version.
 const KINDS: [(&str, &str); 5] = [
     ("Service", "v1"),
     ("Node", "v1"),
@@ -62,60 +62,63 @@ const KINDS: [(&str, &str); 5] = [
 #[derive(Default)]
 struct Loader {
     objects: Objects,
-    faults: Vec<InputError>,
+    errors: Vec<InputError>,
     file: Arc<str>,
-    /// Of any kind.
+    /// This counts objects of every kind, including the kinds that lbctl ignores.
     objects_seen: usize,
 }
 
 impl Loader {
     fn finish(mut self, names: &str) -> Result<Objects, InputErrors> {
         // An empty pipe most often means that the command before it failed.
-        if self.objects_seen == 0 && self.faults.is_empty() {
+        if self.objects_seen == 0 && self.errors.is_empty() {
             let message = "holds no Kubernetes object".to_owned();
-            self.faults.push(InputError { file: names.to_owned(), line: None, message });
+            self.errors.push(InputError { file: names.to_owned(), line: None, message });
         }
-        InputErrors::check(self.faults).map(|()| self.objects)
+        InputErrors::check(self.errors).map(|()| self.objects)
     }
 
+    /// Reads the documents of one file. If the user named the file, it is an error that the file
+    /// has content but no Kubernetes object.
     fn source(&mut self, source: &Source, named: bool) {
         self.file = source.name.as_str().into();
-        let (before, mut stranger) = ((self.objects_seen, self.faults.len()), None);
+        let (before, mut first_document_line) = ((self.objects_seen, self.errors.len()), None);
         tree::documents(&source.text, |document| match document {
             Ok(Tree { value: Value::Null, .. }) => {}
             Ok(tree) => {
-                stranger.get_or_insert(tree.line);
+                first_document_line.get_or_insert(tree.line);
                 self.document(&tree, None);
             }
-            Err(flaw) => self.flaws([flaw]),
+            Err(problem) => self.report([problem]),
         });
-        if named && before == (self.objects_seen, self.faults.len()) {
+        if named && before == (self.objects_seen, self.errors.len()) {
             let message = "this is no Kubernetes object, since it has no apiVersion and kind";
-            self.flaws(stranger.map(|line| (line, message.to_owned())));
+            self.report(first_document_line.map(|line| (line, message.to_owned())));
         }
     }
 
-    fn flaws(&mut self, flaws: impl IntoIterator<Item = Problem>) {
+    fn report(&mut self, problems: impl IntoIterator<Item = Problem>) {
         let file = &self.file;
-        self.faults.extend(flaws.into_iter().map(|(line, message)| InputError {
+        self.errors.extend(problems.into_iter().map(|(line, message)| InputError {
             file: file.to_string(),
             line: Some(line),
             message,
         }));
     }
 
-    /// `implied` is the kind and version that a typed list, such as a ServiceList, gives its items.
+    /// Reads one object or a list of objects. `implied` is the kind and version that a typed list,
+    /// such as a ServiceList, gives its items.
     fn document(&mut self, tree: &Tree<'_>, implied: Option<(&str, &str)>) {
         tree.items().iter().for_each(|item| self.document(item, None));
         if let Some(again) = tree.entries().iter().filter(|entry| entry.key == "kind").nth(1) {
             let message = "a second kind in one document; put a line of --- between objects";
-            return self.flaws([(again.line, message.to_owned())]);
+            return self.report([(again.line, message.to_owned())]);
         }
         let text = |key| tree.get(key).and_then(Tree::text);
         let version = text("apiVersion").or(implied.map(|(_, version)| version));
         let Some(kind) = text("kind").or(implied.map(|(kind, _)| kind)) else {
             if tree.get("metadata").or(tree.get("spec")).is_some() {
-                self.flaws([(tree.line, "this object has no kind".to_owned())]);
+                self.report([(tree.line, "this object has no kind".to_owned())]);
             }
             return;
         };
@@ -124,7 +127,7 @@ impl Loader {
             Some((kind, items)) => {
                 let implied = Some(kind).filter(|kind| !kind.is_empty()).zip(version);
                 if !matches!(items.value, Value::List(_)) {
-                    self.flaws([(items.line, "items takes a list".to_owned())]);
+                    self.report([(items.line, "items takes a list".to_owned())]);
                 }
                 items.items().iter().for_each(|item| self.document(item, implied));
             }
@@ -134,21 +137,25 @@ impl Loader {
 
     fn object(&mut self, tree: &Tree<'_>, kind: &str, version: &str) {
         if !kind.is_ascii() {
-            return self.flaws([(tree.line, format!("kind takes ASCII letters, not {kind:?}"))]);
+            return self.report([(tree.line, format!("kind takes ASCII letters, not {kind:?}"))]);
         }
         let meant = closest(kind, KINDS.map(|(kind, _)| kind));
         let Some(&(known, wanted)) = KINDS.iter().find(|(known, _)| Some(*known) == meant) else {
             return;
         };
-        let group = |version: &str| version.rsplit_once('/').map(|(group, _)| group.to_owned());
-        // Another API, such as Knative's, has a kind of the same name. Their groups have a dot.
-        if group(version).is_some_and(|it| it.contains('.')) && group(version) != group(wanted) {
+        let api_group =
+            |version: &str| version.rsplit_once('/').map(|(api_group, _)| api_group.to_owned());
+        // Another API, such as Knative's, may have a kind of the same name. The name of such an API
+        // group has a dot.
+        if api_group(version).is_some_and(|name| name.contains('.'))
+            && api_group(version) != api_group(wanted)
+        {
             return;
         }
         match known {
             "TargetGroupBinding" if kind == known => self.binding(tree),
             _ if (kind, version) != (known, wanted) => {
-                self.flaws([(tree.line, format!("write apiVersion: {wanted} and kind: {known}"))]);
+                self.report([(tree.line, format!("write apiVersion: {wanted} and kind: {known}"))]);
             }
             "Service" => self.service(tree),
             "Node" => self.node(tree),
@@ -158,13 +165,13 @@ impl Loader {
     }
 
     fn decode<T: DeserializeOwned>(&mut self, tree: &Tree<'_>, strict: bool) -> Option<T> {
-        let (object, flaws) = decode::decode(tree, strict);
-        self.flaws(flaws);
+        let (object, problems) = decode::decode(tree, strict);
+        self.report(problems);
         object
     }
 
     fn service(&mut self, tree: &Tree<'_>) {
-        self.flaws(validate::service(tree));
+        self.report(validate::service(tree));
         let Some(object) = self.decode(tree, true) else { return };
         let service = convert::service(&object);
         let id = service.id.clone();
@@ -173,7 +180,7 @@ impl Loader {
                 let place = format!("{}:{}", origin.file, origin.line);
                 let message =
                     format!("Service {id} is also at {place}, and differs; give only one");
-                self.flaws([(tree.line, message)]);
+                self.report([(tree.line, message)]);
             }
             (Some(_), _) => {}
             (None, _) => {
@@ -199,24 +206,25 @@ impl Loader {
                 return;
             }
         };
-        self.flaws([(tree.line, message)]);
+        self.report([(tree.line, message)]);
     }
 
     fn slice(&mut self, tree: &Tree<'_>) {
-        self.flaws(validate::slice(tree));
+        self.report(validate::slice(tree));
         if let Some((id, slice)) = self.decode(tree, true).as_ref().and_then(convert::slice) {
             self.objects.slices.entry(id).or_default().push(slice.into());
         }
     }
 
-    /// Few pods matter to lbctl, so a flaw in one is not worth refusing the input.
+    /// Reads a pod and ignores any problem in it. Few pods matter to lbctl, so such a problem is
+    /// not worth refusing the input.
     fn pod(&mut self, tree: &Tree<'_>) {
         self.objects.pods.extend(decode::decode(tree, false).0.as_ref().and_then(convert::pod));
     }
 
     fn binding(&mut self, tree: &Tree<'_>) {
         let metadata: Option<ObjectMeta> =
-            tree.get("metadata").and_then(|it| self.decode(it, false));
+            tree.get("metadata").and_then(|metadata| self.decode(metadata, false));
         let text = |path: &[&str]| tree.get("spec")?.at(path)?.text();
         let spec = serde_json::json!({
             "serviceRef": { "name": text(&["serviceRef", "name"]) },
@@ -224,13 +232,17 @@ impl Loader {
             "targetGroupName": text(&["targetGroupName"]),
             "multiClusterTargetGroup": text(&["multiClusterTargetGroup"]) == Some("true"),
         });
-        self.objects.bindings.extend(metadata.and_then(|it| convert::binding(&it, &spec)));
+        self.objects
+            .bindings
+            .extend(metadata.and_then(|metadata| convert::binding(&metadata, &spec)));
     }
 }
 
-/// The line of each annotation and of each field of the spec.
+/// Returns the line of each annotation and of each field of the spec.
 fn lines(service: &Tree<'_>) -> BTreeMap<String, usize> {
     let entries = |path: &[&str]| service.at(path).map_or(&[][..], Tree::entries).iter();
-    let annotations = entries(&["metadata", "annotations"]).map(|it| (it.key.to_string(), it.line));
-    annotations.chain(entries(&["spec"]).map(|it| (format!("spec.{}", it.key), it.line))).collect()
+    let annotations =
+        entries(&["metadata", "annotations"]).map(|entry| (entry.key.to_string(), entry.line));
+    let fields = entries(&["spec"]).map(|entry| (format!("spec.{}", entry.key), entry.line));
+    annotations.chain(fields).collect()
 }

@@ -1,3 +1,5 @@
+//! Tests how manifests are read, and how their errors are reported.
+
 use std::fs;
 
 use super::*;
@@ -21,7 +23,7 @@ fn json() -> serde_json::Value {
     serde_saphyr::from_str(CLEAN).unwrap()
 }
 
-fn faults(text: &str) -> String {
+fn errors(text: &str) -> String {
     parse(text).unwrap_err().to_string()
 }
 
@@ -62,7 +64,7 @@ fn every_form_gives_the_clean_files_result() {
 }
 
 #[test]
-fn a_fault_names_its_line_and_cause() {
+fn an_error_names_its_line_and_cause() {
     let cases = [
         ("  type:", "\ttype:", "10: a tab indents"),
         ("\"true\"", "*", "7: write \"*\" in quotes"),
@@ -99,20 +101,21 @@ fn a_fault_names_its_line_and_cause() {
         ("name: web", "name: Web", "4: name takes 1 to 63 lower-case"),
     ];
     for (from, to, expected) in cases {
-        let message = faults(&CLEAN.replace(from, to));
+        let message = errors(&CLEAN.replace(from, to));
         assert!(message.contains(expected), "{message}");
     }
-    assert!(faults(&CLEAN.repeat(2)).starts_with("app.yaml:15: a second kind"));
-    assert_eq!(faults("# nothing\n"), "app.yaml: holds no Kubernetes object");
-    assert!(faults("replicas: 3\n").starts_with("app.yaml:1: this is no Kubernetes object"));
+    assert!(errors(&CLEAN.repeat(2)).starts_with("app.yaml:15: a second kind"));
+    assert_eq!(errors("# nothing\n"), "app.yaml: holds no Kubernetes object");
+    assert!(errors("replicas: 3\n").starts_with("app.yaml:1: this is no Kubernetes object"));
 }
 
 #[test]
-fn all_faults_come_together() {
+fn all_errors_are_reported_together() {
     let twice = CLEAN.replace("8080", "9090");
     let wrong = CLEAN.replace("web", "api").replace("LoadBalancer", "lb").replace("80\n", "x\n");
-    let message = faults(&format!("{CLEAN}---\na: [\n---\n{twice}---\n{wrong}"));
-    let lines: Vec<_> = message.lines().skip(1).map(|it| it.split(':').nth(1).unwrap()).collect();
+    let message = errors(&format!("{CLEAN}---\na: [\n---\n{twice}---\n{wrong}"));
+    let lines: Vec<_> =
+        message.lines().skip(1).map(|line| line.split(':').nth(1).unwrap()).collect();
     assert_eq!(lines, ["15", "17", "40", "42"], "{message}");
     assert!(message.contains("Service shop/web is also at app.yaml:1, and differs"));
 }
@@ -120,11 +123,11 @@ fn all_faults_come_together() {
 #[test]
 fn nesting_and_aliases_have_limits() {
     for deep in ["[".repeat(100_000), "- ".repeat(100_000), "[".repeat(201) + &"]".repeat(201)] {
-        assert!(faults(&deep).contains("nested more than 200 deep"));
+        assert!(errors(&deep).contains("nested more than 200 deep"));
     }
     let level = |n: usize| format!("a{}: &a{0} [*a{n}, *a{n}, *a{n}, *a{n}]\n", n + 1);
     let bomb: String = (0..40).map(level).collect();
-    assert!(faults(&format!("a0: &a0 x\n{bomb}")).contains("more than 16 MiB"));
+    assert!(errors(&format!("a0: &a0 x\n{bomb}")).contains("more than 16 MiB"));
 }
 
 #[test]

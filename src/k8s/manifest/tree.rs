@@ -1,33 +1,36 @@
-//! YAML and JSON as trees that remember their lines and how each scalar was written.
+//! Parses YAML and JSON into trees that keep line numbers and the original text of each scalar.
 
 use std::{borrow::Cow, collections::HashMap, rc::Rc};
 
 use serde::de::IgnoredAny;
 use serde_saphyr::granit_parser::{ErrorKind, Event, Options, Parser, ScalarStyle, ScanError};
 
-/// The deepest nesting that lbctl reads. The largest CustomResourceDefinitions reach about 40.
+/// lbctl reads no deeper nesting than this. The largest CustomResourceDefinitions reach about 40.
 pub const MAX_DEPTH: usize = 200;
-/// How much text the aliases of one file may stand for.
+/// The aliases of one file may expand to at most this many bytes.
 pub const MAX_ALIASED: usize = 16 << 20;
-/// What a node counts toward that, besides its text.
+/// Each node counts this many bytes toward [`MAX_ALIASED`], in addition to its text.
 const NODE_SIZE: usize = 8;
 
+/// A YAML or JSON value, with the line on which it starts.
 #[derive(Debug, Clone)]
 pub struct Tree<'a> {
     pub line: usize,
     pub value: Value<'a>,
 }
 
+/// The content of a [`Tree`].
 #[derive(Debug, Clone)]
 pub enum Value<'a> {
     Null,
-    /// As it was written, so that `0.10` and `on` stay what they are.
+    /// The text is kept as it was written, so that `0.10` and `on` are not converted.
     Scalar(Cow<'a, str>),
     List(Rc<[Tree<'a>]>),
-    /// In the file's order, repeated keys included.
+    /// The entries are in the file's order, and include repeated keys.
     Map(Rc<[Entry<'a>]>),
 }
 
+/// A key of a map, with its line and its value.
 #[derive(Debug, Clone)]
 pub struct Entry<'a> {
     pub key: Cow<'a, str>,
@@ -35,7 +38,7 @@ pub struct Entry<'a> {
     pub value: Tree<'a>,
 }
 
-/// A line, and what is wrong there.
+/// A line number, and a message that says what is wrong on that line.
 pub type Problem = (usize, String);
 
 impl<'a> Tree<'a> {
@@ -51,23 +54,26 @@ impl<'a> Tree<'a> {
         if let Value::Scalar(text) = &self.value { Some(text) } else { None }
     }
 
+    /// Returns the last value of a key, unless that value is null.
     pub fn get(&self, key: &str) -> Option<&Self> {
         let entry = self.entries().iter().rfind(|entry| entry.key == key)?;
         Some(&entry.value).filter(|tree| !matches!(tree.value, Value::Null))
     }
 
+    /// Returns the value at a path of keys.
     pub fn at(&self, path: &[&str]) -> Option<&Self> {
         path.iter().try_fold(self, |tree, key| tree.get(key))
     }
 }
 
-/// Hands over each document, or its first flaw. A broken one does not hide the next.
+/// Calls `take` with each document, or with the document's first problem. A broken document does
+/// not keep the next one from being read.
 pub fn documents<'a>(text: &'a str, mut take: impl FnMut(Result<Tree<'a>, Problem>)) {
     let (mut lines_before, mut aliased) = (0, 0);
     for part in json_parts(text).unwrap_or_else(|| yaml_parts(text)) {
         let mut builder = Builder { lines_before, aliased, ..Builder::default() };
-        if let Err(flaw) = builder.run(part, &mut take) {
-            take(Err(flaw));
+        if let Err(problem) = builder.run(part, &mut take) {
+            take(Err(problem));
         }
         aliased = builder.aliased;
         if aliased > MAX_ALIASED {
@@ -77,7 +83,8 @@ pub fn documents<'a>(text: &'a str, mut take: impl FnMut(Result<Tree<'a>, Proble
     }
 }
 
-/// JSON values one after another, as `jq` prints them, which YAML does not allow.
+/// Splits text that consists of consecutive JSON values. `jq` prints that form, and YAML does not
+/// allow it.
 fn json_parts(text: &str) -> Option<Vec<&str>> {
     let mut stream = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
     let (mut parts, mut start) = (Vec::new(), 0);
@@ -92,7 +99,8 @@ fn json_parts(text: &str) -> Option<Vec<&str>> {
 fn yaml_parts(text: &str) -> Vec<&str> {
     let (mut parts, mut start, mut end, mut after_directive) = (Vec::new(), 0, 0, false);
     for line in text.split_inclusive('\n') {
-        let starts = line.strip_prefix("---").is_some_and(|it| it.starts_with(char::is_whitespace));
+        let starts =
+            line.strip_prefix("---").is_some_and(|rest| rest.starts_with(char::is_whitespace));
         if starts && !after_directive {
             parts.push(&text[start..end]);
             start = end;
@@ -104,16 +112,16 @@ fn yaml_parts(text: &str) -> Vec<&str> {
     parts
 }
 
-/// A tree with its extent once aliases are written out.
+/// A tree, with the size and depth that it has once its aliases are expanded.
 #[derive(Clone)]
-struct Built<'a> {
+struct SizedTree<'a> {
     tree: Tree<'a>,
     size: usize,
     depth: usize,
 }
 
-/// A list or a map that has yet to end.
-struct Open<'a> {
+/// A list or a map whose end the parser has not reached yet.
+struct OpenCollection<'a> {
     line: usize,
     anchor: usize,
     children: Vec<Tree<'a>>,
@@ -125,8 +133,8 @@ struct Open<'a> {
 struct Builder<'a> {
     lines_before: usize,
     aliased: usize,
-    open: Vec<Open<'a>>,
-    anchors: HashMap<usize, Built<'a>>,
+    open: Vec<OpenCollection<'a>>,
+    anchors: HashMap<usize, SizedTree<'a>>,
 }
 
 impl<'a> Builder<'a> {
@@ -156,43 +164,50 @@ impl<'a> Builder<'a> {
         Ok(())
     }
 
-    /// The node that an event completes, with its anchor.
+    /// Handles an event, and returns the node that it completes with that node's anchor.
     fn step(
         &mut self,
         event: Event<'a>,
         line: usize,
-    ) -> Result<Option<(Built<'a>, usize)>, Problem> {
+    ) -> Result<Option<(SizedTree<'a>, usize)>, Problem> {
         Ok(match event {
             Event::Scalar(text, style, anchor, _) => {
                 let size = NODE_SIZE + text.len();
                 let null = style == ScalarStyle::Plain
                     && matches!(&*text, "" | "~" | "null" | "Null" | "NULL");
                 let value = if null { Value::Null } else { Value::Scalar(text) };
-                Some((Built { tree: Tree { line, value }, size, depth: 0 }, anchor))
+                Some((SizedTree { tree: Tree { line, value }, size, depth: 0 }, anchor))
             }
             Event::Alias(anchor) => Some((self.alias(anchor, line)?, 0)),
             Event::SequenceStart(_, anchor, _) | Event::MappingStart(_, anchor, _) => {
                 if self.open.len() >= MAX_DEPTH {
                     return Err((line, too_deep()));
                 }
-                self.open.push(Open { line, anchor, children: vec![], size: NODE_SIZE, depth: 1 });
+                self.open.push(OpenCollection {
+                    line,
+                    anchor,
+                    children: vec![],
+                    size: NODE_SIZE,
+                    depth: 1,
+                });
                 None
             }
             Event::SequenceEnd | Event::MappingEnd => {
-                let Some(Open { line, anchor, children, size, depth }) = self.open.pop() else {
+                let Some(OpenCollection { line, anchor, children, size, depth }) = self.open.pop()
+                else {
                     return Ok(None);
                 };
                 let value = match event {
                     Event::SequenceEnd => Value::List(children.into()),
-                    _ => Value::Map(pair_up(children)?.into()),
+                    _ => Value::Map(map_entries(children)?.into()),
                 };
-                Some((Built { tree: Tree { line, value }, size, depth }, anchor))
+                Some((SizedTree { tree: Tree { line, value }, size, depth }, anchor))
             }
             _ => None,
         })
     }
 
-    fn alias(&mut self, anchor: usize, line: usize) -> Result<Built<'a>, Problem> {
+    fn alias(&mut self, anchor: usize, line: usize) -> Result<SizedTree<'a>, Problem> {
         let Some(built) = self.anchors.get(&anchor) else {
             return Err((line, "this alias stands inside its own anchor".to_owned()));
         };
@@ -215,7 +230,8 @@ impl<'a> Builder<'a> {
         if let Some(before) = conflict {
             return (self.lines_before + before + 1, "a merge conflict starts here".to_owned());
         }
-        // What comes with text copied from a web page. The parser may stumble only a line later.
+        // Text that was copied from a web page often has these mistakes. The parser may fail only
+        // on the following line.
         for (before, near) in text.lines().enumerate().skip(line.saturating_sub(2)).take(2) {
             let message = match near {
                 _ if near.starts_with("```") => "this is Markdown's code fence; remove it",
@@ -242,8 +258,8 @@ fn too_deep() -> String {
     format!("this is nested more than {MAX_DEPTH} deep, the limit")
 }
 
-/// A map's entries, with those that its `<<` keys bring in.
-fn pair_up(children: Vec<Tree<'_>>) -> Result<Vec<Entry<'_>>, Problem> {
+/// Returns a map's entries, including those that its `<<` keys merge in.
+fn map_entries(children: Vec<Tree<'_>>) -> Result<Vec<Entry<'_>>, Problem> {
     let (mut entries, mut merged) = (Vec::with_capacity(children.len() / 2), Vec::new());
     let mut children = children.into_iter();
     while let Some((Tree { line, value: key }, value)) = children.next().zip(children.next()) {

@@ -1,4 +1,4 @@
-//! What the API server would refuse, and lbctl would otherwise take for something else.
+//! Finds values that the API server would refuse, and that lbctl would otherwise misread.
 
 use std::{collections::BTreeSet, fmt::Display, net::IpAddr};
 
@@ -10,6 +10,7 @@ use crate::{
     model::{ServiceId, join},
 };
 
+/// Returns the problems in a Service's manifest.
 pub fn service(tree: &Tree<'_>) -> Vec<Problem> {
     let mut check = Check::default();
     if tree.at(&["metadata", "name"]).is_none() {
@@ -36,6 +37,7 @@ pub fn service(tree: &Tree<'_>) -> Vec<Problem> {
     check.0
 }
 
+/// Returns the problems in an EndpointSlice's manifest.
 pub fn slice(tree: &Tree<'_>) -> Vec<Problem> {
     let mut check = Check::default();
     check.word(tree, "addressType", &["IPv4", "IPv6", "FQDN"]);
@@ -45,7 +47,8 @@ pub fn slice(tree: &Tree<'_>) -> Vec<Problem> {
         None | Some("") => return vec![(tree.line, "this slice has no addressType".to_owned())],
         Some(_) => return check.0,
     };
-    for address in items(tree, "endpoints").iter().flat_map(|it| items(it, "addresses")) {
+    for address in items(tree, "endpoints").iter().flat_map(|endpoint| items(endpoint, "addresses"))
+    {
         let valid = |text: &str| text.parse().is_ok_and(|address| is_family(&address));
         check.value(address, "addresses", "IP addresses of the slice's addressType", valid);
     }
@@ -57,7 +60,8 @@ fn items<'t, 'a>(tree: &'t Tree<'a>, key: &str) -> &'t [Tree<'a>] {
     tree.get(key).map_or(&[], Tree::items)
 }
 
-/// A value of the wrong type passes here, since decoding reports it.
+/// The problems that the checks have found. A value of the wrong type passes the checks, because
+/// decoding reports it.
 #[derive(Default)]
 struct Check(Vec<Problem>);
 
@@ -69,7 +73,8 @@ impl Check {
             self.port(port, "nodePort", 0);
             self.port(port, "targetPort", 0);
             self.text(port, "targetPort", "a number or a container port's name", |text| {
-                let fits = |it: u8| it.is_ascii_lowercase() || it.is_ascii_digit() || it == b'-';
+                let fits =
+                    |byte: u8| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-';
                 text.trim().bytes().all(fits)
             });
             self.word(port, "protocol", Transport::VARIANTS);

@@ -13,12 +13,16 @@ pub use self::{
 };
 use super::text::{ParseError, text_id};
 
-text_id!(VpcId);
 text_id! {
-    /// Of a security group.
+    /// The id of a VPC.
+    VpcId
+}
+text_id! {
+    /// The id of a security group.
     SecurityGroupId
 }
 
+/// The scheme of a load balancer, which says whether it can be reached from the internet.
 #[derive(
     Debug,
     Clone,
@@ -44,7 +48,7 @@ pub enum Scheme {
     InternetFacing,
 }
 
-/// Whose reading of the annotations applies.
+/// The controller whose interpretation of a Service's annotations applies.
 #[derive(
     Debug,
     Clone,

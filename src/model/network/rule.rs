@@ -1,4 +1,5 @@
-//! Security group rules, written `tcp 80-443 10.0.0.0/16`, `icmp 3/4 sg-0abc` or `all 0.0.0.0/0`.
+//! Defines security group rules and their text form, such as `tcp 80-443 10.0.0.0/16`,
+//! `icmp 3/4 sg-0abc` or `all 0.0.0.0/0`.
 
 use std::{fmt, str::FromStr};
 
@@ -9,6 +10,7 @@ use serde_with::{DeserializeFromStr, SerializeDisplay};
 use super::SecurityGroupId;
 use crate::model::ParseError;
 
+/// The IP protocol of a security group rule.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum IpProtocol {
     All,
@@ -35,7 +37,7 @@ impl fmt::Display for IpProtocol {
 impl FromStr for IpProtocol {
     type Err = ParseError;
 
-    /// Also reads the numbers that EC2 may answer with.
+    /// Parses a protocol's name, or the number that EC2 may return in its place.
     fn from_str(text: &str) -> Result<Self, ParseError> {
         Ok(match text {
             "all" | "-1" => Self::All,
@@ -63,14 +65,14 @@ impl FromStr for IpProtocol {
 )]
 #[schemars(with = "String")]
 pub enum Peer {
-    /// Without host bits, as EC2 stores it.
+    /// The CIDR has no host bits, which is how EC2 stores it.
     Cidr(IpNet),
     SecurityGroup(SecurityGroupId),
     PrefixList(Box<str>),
 }
 
 impl Peer {
-    /// Every IPv4 and every IPv6 address.
+    /// Returns the two peers that cover every IPv4 and every IPv6 address.
     pub fn anyone() -> [Self; 2] {
         [Self::Cidr(Ipv4Net::default().into()), Self::Cidr(Ipv6Net::default().into())]
     }
@@ -107,7 +109,7 @@ impl FromStr for Peer {
     fn from_str(text: &str) -> Result<Self, ParseError> {
         match text.parse::<IpNet>() {
             Ok(cidr) => Ok(Self::Cidr(cidr.trunc())),
-            // A group that a plan has yet to create is named by a placeholder in angle brackets.
+            // A placeholder in angle brackets names a security group that is not created yet.
             _ if text.starts_with("sg-") || text.starts_with('<') => {
                 Ok(Self::SecurityGroup(text.into()))
             }
@@ -117,6 +119,7 @@ impl FromStr for Peer {
     }
 }
 
+/// A security group rule, without its direction or description.
 #[derive(
     Debug,
     Clone,
@@ -132,9 +135,10 @@ impl FromStr for Peer {
 #[schemars(with = "String")]
 pub struct Rule {
     pub protocol: IpProtocol,
-    /// The first port, or the ICMP type. -1 where the protocol has neither, or for any type.
+    /// This is the first port or the ICMP type. It is -1 if the protocol has neither, or if any
+    /// ICMP type matches.
     pub from: i32,
-    /// The last port, or the ICMP code.
+    /// This is the last port or the ICMP code.
     pub to: i32,
     pub peer: Peer,
 }
@@ -144,7 +148,7 @@ impl Rule {
         Self { protocol, from: port.into(), to: port.into(), peer }
     }
 
-    /// Whether it admits the other rule's protocol and ports, from whatever peer.
+    /// Returns whether this rule admits the other rule's protocol and ports. Peers are ignored.
     pub fn spans(&self, other: &Self) -> bool {
         match self.protocol {
             IpProtocol::All => true,
@@ -158,13 +162,13 @@ impl Rule {
         self.spans(&Self::port(protocol, port, self.peer.clone()))
     }
 
-    /// Its port, if it is for one port of TCP or UDP.
+    /// Returns the rule's port, if the rule is for one TCP or UDP port.
     pub fn single_port(&self) -> Option<u16> {
         let has_ports = matches!(self.protocol, IpProtocol::Tcp | IpProtocol::Udp);
-        self.from.try_into().ok().filter(|_| has_ports && self.from == self.to)
+        if has_ports && self.from == self.to { self.from.try_into().ok() } else { None }
     }
 
-    /// Whether it admits all that the other rule does.
+    /// Returns whether this rule admits all the traffic that the other rule admits.
     pub fn covers(&self, other: &Self) -> bool {
         self.spans(other) && self.peer.covers(&other.peer)
     }
@@ -201,17 +205,18 @@ impl FromStr for Rule {
     }
 }
 
-/// One number stands for both.
+/// Parses two numbers with a separator between them. A single number counts as both.
 fn pair<T: FromStr + Into<i32>>(text: &str, separator: char) -> Option<(i32, i32)> {
     let (from, to) = text.split_once(separator).unwrap_or((text, text));
     Some((from.parse::<T>().ok()?.into(), to.parse::<T>().ok()?.into()))
 }
 
-/// Traffic that a node's or pod's security group must admit.
+/// A rule that the security group of a node or a pod must have.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct NodeRule {
     pub security_group: SecurityGroupId,
     pub rule: Rule,
-    /// The rule is all that enforces a Service's source ranges, so a wider one undoes them.
+    /// This is true if only this rule enforces a Service's source ranges. A wider rule would then
+    /// undo them.
     pub restricts: bool,
 }

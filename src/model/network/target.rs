@@ -14,7 +14,7 @@ use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 use super::rule::IpProtocol;
 use crate::model::text::{ParseError, text_id};
 
-/// Of a listener or a target group.
+/// The protocol of a listener or a target group.
 #[derive(
     Debug,
     Clone,
@@ -49,7 +49,7 @@ pub enum Protocol {
 }
 
 impl Protocol {
-    /// Whether a listener of this protocol may forward to a target group of that one.
+    /// Returns whether a listener of this protocol may forward to a target group of the given one.
     pub fn forwards_to(self, target_group: Self) -> bool {
         use Protocol::{Quic, Tcp, TcpQuic, TcpUdp, Tls, Udp};
         self == target_group
@@ -67,7 +67,7 @@ impl Protocol {
         !matches!(self, Self::Tcp | Self::Tls)
     }
 
-    /// What a security group must admit for it.
+    /// Returns the IP protocols that a security group must admit for this protocol.
     pub fn transports(self) -> impl Iterator<Item = IpProtocol> {
         let tcp = self.carries_tcp().then_some(IpProtocol::Tcp);
         tcp.into_iter().chain(self.carries_udp().then_some(IpProtocol::Udp))
@@ -78,6 +78,7 @@ impl Protocol {
     }
 }
 
+/// The target type of a target group.
 #[derive(
     Debug,
     Clone,
@@ -101,11 +102,11 @@ impl Protocol {
 pub enum TargetType {
     Instance,
     Ip,
-    /// Only ever observed: no Service can feed it.
+    /// lbctl only observes this type, because no Service can supply such targets.
     Alb,
 }
 
-/// What receives traffic, written `10.0.1.7:8080`, `[2001:db8::1]:8080` or `i-0abc:30080`.
+/// A target of a target group, written `10.0.1.7:8080`, `[2001:db8::1]:8080` or `i-0abc:30080`.
 #[derive(
     Debug,
     Clone,
@@ -124,6 +125,7 @@ pub struct Target {
     pub port: u16,
 }
 
+/// The IP address or the instance of a target.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Host {
     Ip(IpAddr),
@@ -165,4 +167,7 @@ impl FromStr for Target {
     }
 }
 
-text_id!(InstanceId);
+text_id! {
+    /// The id of an instance that can be a target.
+    InstanceId
+}

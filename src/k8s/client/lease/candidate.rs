@@ -1,36 +1,40 @@
-//! Who asks for a lock, and on what terms.
+//! Describes a process that wants a lock, and how long that process waits for it.
 
 use std::{env, fs, process, time::Duration};
 
 const DEFAULT_LEASE: Duration = Duration::from_secs(30);
 
+/// A command or a controller replica that wants a lock.
 #[derive(Debug, Clone)]
 pub struct Candidate {
-    /// As others are told who holds the lock.
+    /// Other candidates see this name while this candidate holds the lock.
     pub name: String,
     pub role: Role,
-    /// How long others wait after its last renewal, in whole seconds.
+    /// Other candidates wait this long after this candidate's last renewal. The duration is a whole
+    /// number of seconds.
     pub(super) lease: Duration,
 }
 
+/// The kind of a candidate, which decides how it waits for a lock.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Role {
-    /// Asks the holder to yield, and waits this long for one that is alive.
-    Command { patience: Duration },
-    /// Waits for ever, and lets commands go first.
+    /// A command asks the holder to release the lock. It waits for `timeout` if the holder is
+    /// alive.
+    Command { timeout: Duration },
+    /// A controller waits without a timeout, and lets commands go first.
     Controller,
 }
 
 impl Candidate {
-    /// This process, running a command such as `apply`.
-    pub fn command(command: &str, patience: Duration) -> Self {
+    /// Returns the candidate for this process, which runs a command such as `apply`.
+    pub fn command(command: &str, timeout: Duration) -> Self {
         let user = env::var("USER").or_else(|_| env::var("USERNAME"));
         let host = env::var("HOSTNAME").or_else(|_| fs::read_to_string("/etc/hostname"));
         let by = user.map(|user| format!(" by {user}")).unwrap_or_default();
         let on = host.map(|host| format!(" on {}", host.trim())).unwrap_or_default();
         Self {
             name: format!("lbctl {command}{by}{on} (pid {})", process::id()),
-            role: Role::Command { patience },
+            role: Role::Command { timeout },
             lease: DEFAULT_LEASE,
         }
     }
@@ -44,6 +48,6 @@ impl Candidate {
     }
 
     pub fn gives_up_after(&self, waited: Duration) -> bool {
-        matches!(self.role, Role::Command { patience } if waited >= patience)
+        matches!(self.role, Role::Command { timeout } if waited >= timeout)
     }
 }

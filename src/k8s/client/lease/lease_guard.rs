@@ -1,4 +1,4 @@
-//! A Lease in hand: renewing it, and knowing when it can no longer be relied on.
+//! Renews a Lease that this process holds, and tells when the process can no longer rely on it.
 
 use std::{
     future::pending,
@@ -11,13 +11,18 @@ use tokio::{
     time::{sleep, timeout},
 };
 
-use super::{Lease, terms, terms::Candidacy};
+use super::{
+    Lease,
+    candidacy::{Candidacy, is_wanted},
+};
 
-/// Also how soon the holder learns that a command wants the Lease.
+/// The holder renews the Lease at least this often. A renewal is also when the holder learns that a
+/// command wants the Lease.
 const RENEW_EVERY: Duration = Duration::from_millis(1500);
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// A time on both clocks, because the monotonic one stands still while a laptop sleeps.
+/// A time on both the monotonic clock and the wall clock. The monotonic clock alone is not enough,
+/// because it stops while a laptop sleeps.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Moment(Instant, SystemTime);
 
@@ -33,16 +38,17 @@ impl Moment {
 
 #[derive(Debug)]
 struct LeaseState {
-    /// When the last renewal that succeeded was sent.
+    /// The last successful renewal was sent at this time.
     renewed: Moment,
     wanted: bool,
 }
 
-/// Dropping it stops the renewals, and leaves the Lease to expire.
+/// A Lease that this process holds and renews in the background. Dropping the guard stops the
+/// renewals and leaves the Lease to expire.
 pub struct LeaseGuard {
     lease: Lease,
     candidacy: Candidacy,
-    /// Closed once renewals have ended.
+    /// This channel closes when the renewals end.
     state: watch::Receiver<LeaseState>,
     renewals: AbortHandle,
 }
@@ -54,7 +60,8 @@ impl LeaseGuard {
         Self { lease, candidacy, state, renewals }
     }
 
-    /// Whether a write may start. It reads the clock itself, so it is right after a freeze too.
+    /// Returns whether a write may start. This reads the clock itself, so the answer is correct
+    /// even after the process was suspended.
     pub fn is_safe(&self) -> bool {
         self.state.has_changed().is_ok()
             && !time_left(&self.candidacy, &self.state.borrow()).is_zero()
@@ -78,13 +85,14 @@ impl LeaseGuard {
         }
     }
 
-    /// A Lease that has lapsed is left to expire: calls that were cut short may yet land.
+    /// Releases the Lease. A Lease that has lapsed is left to expire instead, because calls that
+    /// were cancelled may still take effect.
     pub async fn release(&self) {
         let safe = self.is_safe();
         self.renewals.abort();
         self.lapsed().await;
         let release =
-            timeout(RELEASE_TIMEOUT, self.lease.amend(|lease| self.candidacy.release(lease)));
+            timeout(RELEASE_TIMEOUT, self.lease.update(|lease| self.candidacy.release(lease)));
         if safe && !matches!(release.await, Ok(Ok(_))) {
             tracing::warn!("could not release {}; it will expire", self.lease.title);
         }
@@ -111,9 +119,9 @@ async fn renew(lease: Lease, candidacy: Candidacy, state: watch::Sender<LeaseSta
         let sent = Moment::now();
         // One call that hangs must leave time for another.
         let limit = left().min(candidacy.candidate.lease / 4);
-        match timeout(limit, lease.amend(|object| candidacy.renew(object))).await {
+        match timeout(limit, lease.update(|object| candidacy.renew(object))).await {
             Ok(Ok(Some(object))) => {
-                state.send_replace(LeaseState { renewed: sent, wanted: terms::is_wanted(&object) });
+                state.send_replace(LeaseState { renewed: sent, wanted: is_wanted(&object) });
             }
             Ok(Ok(None)) => return tracing::warn!("{} was taken or deleted", lease.title),
             Ok(Err(error)) => tracing::warn!("{error}"),

@@ -1,17 +1,19 @@
-//! A lock on a Kubernetes Lease.
+//! Implements a lock on a Kubernetes Lease.
 //!
-//! Every write to the Lease is a compare-and-swap. Others take it only after watching it go
-//! unrenewed for a whole term, and the holder stops at half a term, so no two clocks need agree
-//! and calls in flight have the other half in which to land.
+//! Every write to the Lease is a compare-and-swap. Another candidate takes a held Lease only after
+//! it has seen no renewal for the whole lease duration. The holder stops writing after half of that
+//! duration. Therefore no two clocks have to agree, and calls in flight have the other half in
+//! which to finish.
 
+mod candidacy;
 mod candidate;
 mod lease_guard;
-mod terms;
 #[cfg(test)]
 mod tests;
 
 use std::time::Duration;
 
+use candidacy::{Candidacy, LeaseAction};
 pub use candidate::{Candidate, Role};
 use k8s_openapi::api::coordination::v1::Lease as Object;
 use kube::{
@@ -20,15 +22,15 @@ use kube::{
 };
 pub use lease_guard::LeaseGuard;
 use lease_guard::Moment;
-use terms::{Candidacy, LeaseAction};
 use tokio::time::{Instant, sleep};
 
 use super::timed;
 use crate::k8s::{Cluster, ClusterError};
 
-/// Told who holds a lock, each time that changes while a claimant waits.
+/// A callback that gets the name of a lock's holder each time it changes while a candidate waits.
 pub type OnWait<'a> = &'a (dyn Fn(&str) + Sync);
 
+/// The reason why a candidate did not get a Lease.
 #[derive(Debug, thiserror::Error)]
 pub enum LeaseError {
     #[error("{0} holds the Lease")]
@@ -37,11 +39,12 @@ pub enum LeaseError {
     Cluster(#[from] ClusterError),
 }
 
+/// A client for one Kubernetes Lease that is used as a lock.
 #[derive(Clone)]
 pub struct Lease {
     api: Api<Object>,
     name: String,
-    /// As messages name it.
+    /// Messages refer to the Lease by this text.
     title: String,
 }
 
@@ -54,8 +57,10 @@ impl Lease {
         }
     }
 
-    /// A command outlasts its patience while the holder shows no sign of life: otherwise a
-    /// holder that died would keep out every impatient command for ever.
+    /// Waits for the Lease and takes it.
+    ///
+    /// A command waits beyond its timeout as long as it has seen no renewal. Otherwise a holder
+    /// that died would keep out every command with a short timeout for ever.
     pub async fn acquire(
         &self,
         candidate: &Candidate,
@@ -64,22 +69,22 @@ impl Lease {
         let candidacy = Candidacy::new(candidate);
         let mut lease = self.get().await?;
         let mut observed_lease = ObservedLease::new(&lease);
-        let mut announced = None;
+        let mut reported_holder = None;
         loop {
             if let Some(lease_guard) =
-                self.make_move(&candidacy, lease.clone(), observed_lease.silence()).await?
+                self.try_acquire(&candidacy, lease.clone(), observed_lease.unchanged_for()).await?
             {
                 return Ok(lease_guard);
             }
-            if let Some(holder) = terms::holder(&lease) {
-                if observed_lease.saw_life
+            if let Some(holder) = candidacy::holder(&lease) {
+                if observed_lease.saw_renewal
                     && candidate.gives_up_after(observed_lease.began.elapsed())
                 {
-                    // If this fails, the controller yields once for nothing.
-                    let _ = self.amend(|lease| candidacy.withdraw(lease)).await;
+                    // If the withdrawal fails, the controller releases the Lease once without need.
+                    let _ = self.update(|lease| candidacy.withdraw(lease)).await;
                     return Err(LeaseError::Held(holder.to_owned()));
                 }
-                if announced.replace(holder.to_owned()).as_deref() != Some(holder) {
+                if reported_holder.replace(holder.to_owned()).as_deref() != Some(holder) {
                     on_wait(holder);
                 }
             }
@@ -89,13 +94,14 @@ impl Lease {
         }
     }
 
-    async fn make_move(
+    /// Takes the Lease or asks for it, if the candidate may. Returns a guard if it took the Lease.
+    async fn try_acquire(
         &self,
         candidacy: &Candidacy,
         mut lease: Object,
-        silence: Duration,
+        unchanged_for: Duration,
     ) -> Result<Option<LeaseGuard>, ClusterError> {
-        match candidacy.next_move(&lease, silence) {
+        match candidacy.next_action(&lease, unchanged_for) {
             LeaseAction::Wait => return Ok(None),
             LeaseAction::Ask => candidacy.ask(&mut lease),
             LeaseAction::Take => candidacy.take(&mut lease),
@@ -115,7 +121,7 @@ impl Lease {
             .then(|| LeaseGuard::begin(self.clone(), candidacy.clone(), sent)))
     }
 
-    /// A Lease that does not exist reads as a free one.
+    /// Reads the Lease. A Lease that does not exist is returned as a free one.
     async fn get(&self) -> Result<Object, ClusterError> {
         let found = timed(format!("read {}", self.title), self.api.get_opt(&self.name)).await?;
         let metadata = ObjectMeta { name: Some(self.name.clone()), ..ObjectMeta::default() };
@@ -130,8 +136,9 @@ impl Lease {
         }
     }
 
-    /// Reads, edits and swaps until no other write comes between. `None` if the edit declines.
-    async fn amend(
+    /// Reads, edits and writes the Lease, and starts again after a conflict. Returns `None` without
+    /// writing if `edit` returns false.
+    async fn update(
         &self,
         edit: impl Fn(&mut Object) -> bool,
     ) -> Result<Option<Object>, ClusterError> {
@@ -155,27 +162,27 @@ fn poll_interval(candidate: &Candidate) -> Duration {
     }
 }
 
-/// A claimant's watch over the holder's pulse.
+/// What a waiting candidate has seen of the holder's renewals.
 struct ObservedLease {
     began: Instant,
-    renewal: terms::LeaseRenewal,
+    renewal: candidacy::LeaseRenewal,
     changed: Instant,
-    saw_life: bool,
+    saw_renewal: bool,
 }
 
 impl ObservedLease {
     fn new(lease: &Object) -> Self {
         let now = Instant::now();
-        Self { began: now, renewal: terms::renewal(lease), changed: now, saw_life: false }
+        Self { began: now, renewal: candidacy::renewal(lease), changed: now, saw_renewal: false }
     }
 
     fn observe(&mut self, lease: &Object) {
-        if self.renewal != terms::renewal(lease) {
-            *self = Self { began: self.began, saw_life: true, ..Self::new(lease) };
+        if self.renewal != candidacy::renewal(lease) {
+            *self = Self { began: self.began, saw_renewal: true, ..Self::new(lease) };
         }
     }
 
-    fn silence(&self) -> Duration {
+    fn unchanged_for(&self) -> Duration {
         self.changed.elapsed()
     }
 }

@@ -1,4 +1,4 @@
-//! Leases on a real API server.
+//! Tests Leases on a real API server.
 
 use parking_lot::Mutex;
 
@@ -9,7 +9,7 @@ use crate::k8s::client::{
 };
 
 const FOR_EVER: Duration = Duration::from_secs(3600);
-const SHORT_TERM: Duration = Duration::from_secs(2);
+const SHORT_LEASE: Duration = Duration::from_secs(2);
 
 async fn acquire(cluster: &Cluster, namespace: &str, candidate: Candidate) -> LeaseGuard {
     Lease::new(cluster, namespace, "lock").acquire(&candidate, &|_| {}).await.unwrap()
@@ -26,7 +26,7 @@ async fn an_impatient_command_is_told_who_holds_the_lease() {
     let refusal = lease.acquire(&Candidate::command("apply", Duration::ZERO), &on_wait).await;
     assert!(matches!(refusal, Err(LeaseError::Held(holder)) if holder == "replica_a"));
     assert_eq!(*told.lock(), ["replica_a"]);
-    assert!(!terms::is_wanted(&lease.get().await.unwrap()));
+    assert!(!candidacy::is_wanted(&lease.get().await.unwrap()));
     assert!(leader.is_safe());
 }
 
@@ -54,7 +54,7 @@ async fn a_holder_that_is_cut_off_stops_before_another_starts() {
     let (cluster, namespace) = lab::cluster().await;
     let (link, linked) = Link::to(&cluster);
     let first =
-        acquire(&linked, &namespace, Candidate::controller("a").with_lease(SHORT_TERM)).await;
+        acquire(&linked, &namespace, Candidate::controller("a").with_lease(SHORT_LEASE)).await;
     link.set(Fault::Cut);
     let second = acquire(&cluster, &namespace, Candidate::controller("b")).await;
     assert!(second.is_safe() && !first.is_safe());
@@ -65,8 +65,8 @@ async fn a_holder_that_is_cut_off_stops_before_another_starts() {
 #[ignore = "needs the lab"]
 async fn a_holder_that_died_does_not_keep_out_an_impatient_command() {
     let (cluster, namespace) = lab::cluster().await;
-    let doomed = Candidate::command("apply", Duration::ZERO).with_lease(SHORT_TERM);
-    drop(acquire(&cluster, &namespace, doomed).await);
+    let crashing = Candidate::command("apply", Duration::ZERO).with_lease(SHORT_LEASE);
+    drop(acquire(&cluster, &namespace, crashing).await);
     let next = acquire(&cluster, &namespace, Candidate::command("apply", Duration::ZERO)).await;
     assert!(next.is_safe());
 }
@@ -83,7 +83,7 @@ async fn a_take_whose_reply_is_lost_still_counts() {
 
 #[tokio::test]
 #[ignore = "needs the lab"]
-async fn deleting_the_lease_ends_the_tenure() {
+async fn deleting_the_lease_makes_the_guard_lapse() {
     let (cluster, namespace) = lab::cluster().await;
     let leader = acquire(&cluster, &namespace, Candidate::controller("a")).await;
     Lease::new(&cluster, &namespace, "lock").api.delete("lock", &Default::default()).await.unwrap();

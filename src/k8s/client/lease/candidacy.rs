@@ -1,4 +1,5 @@
-//! What a Lease object says, and what each claimant may do about it. No I/O.
+//! Interprets a Lease object, and decides what each candidate may do with it. This file does no
+//! I/O.
 
 use std::time::Duration;
 
@@ -9,13 +10,16 @@ use kube::ResourceExt;
 
 use super::{Candidate, Role};
 
-/// A command that waits for the Lease.
+/// This annotation names a command that waits for the Lease.
 const WANTED_BY: &str = "lbctl.io/wanted-by";
-/// The replica that yielded to a command. It has warm state, so it gets the Lease back.
+/// This annotation names the replica that released the Lease for a command. That replica has its
+/// state loaded already, so it gets the Lease back.
 const LENT_BY: &str = "lbctl.io/lent-by";
-/// How long a free Lease is kept for either of them, who may have died.
+/// A free Lease is reserved this long for the command or replica that an annotation names. The
+/// reservation ends because that process may have died.
 const RESERVATION: Duration = Duration::from_secs(6);
 
+/// The next thing that a candidate does to get the Lease.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum LeaseAction {
     Take,
@@ -23,15 +27,17 @@ pub enum LeaseAction {
     Wait,
 }
 
-/// One attempt by a claimant to hold the Lease.
+/// One attempt by a candidate to hold the Lease.
 #[derive(Debug, Clone)]
 pub struct Candidacy {
     pub candidate: Candidate,
-    /// Unique, so that a restarted process never mistakes its predecessor's hold for its own.
+    /// The identity is unique, so that a restarted process never mistakes its predecessor's Lease
+    /// for its own.
     identity: String,
 }
 
-/// What changes for as long as a holder is alive. Its time is never compared with a local clock.
+/// The holder's identity and renewal time, which keep changing while the holder is alive. The time
+/// is never compared with a local clock.
 pub type LeaseRenewal = (Option<String>, Option<MicroTime>);
 
 pub fn renewal(lease: &Lease) -> LeaseRenewal {
@@ -43,11 +49,12 @@ fn identity(lease: &Lease) -> Option<&str> {
     lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
 }
 
-/// The name of the claimant that holds it.
+/// Returns the name of the candidate that holds the Lease.
 pub fn holder(lease: &Lease) -> Option<&str> {
     identity(lease).map(|identity| identity.rsplit_once('_').map_or(identity, |(name, _)| name))
 }
 
+/// Returns whether a command has asked for the Lease.
 pub fn is_wanted(lease: &Lease) -> bool {
     lease.annotations().contains_key(WANTED_BY)
 }
@@ -62,29 +69,36 @@ impl Candidacy {
         identity(lease) == Some(&self.identity)
     }
 
-    /// `silence` is how long the pulse has stayed the same, on this machine's monotonic clock.
-    pub fn next_move(&self, lease: &Lease, silence: Duration) -> LeaseAction {
-        let free_after = self.leader(lease);
+    /// Decides what the candidate does next. `unchanged_for` is how long the [`LeaseRenewal`] has
+    /// stayed the same, on this machine's monotonic clock.
+    pub fn next_action(&self, lease: &Lease, unchanged_for: Duration) -> LeaseAction {
+        let free_after = self.expires_after(lease);
         match self.candidate.role {
             // The reply to an earlier take was lost.
             _ if self.holds(lease) => LeaseAction::Take,
-            Role::Command { .. } if silence >= free_after => LeaseAction::Take,
+            Role::Command { .. } if unchanged_for >= free_after => LeaseAction::Take,
             Role::Command { .. } if !is_wanted(lease) => LeaseAction::Ask,
-            Role::Controller if silence >= free_after + self.deference(lease) => LeaseAction::Take,
+            Role::Controller if unchanged_for >= free_after + self.reservation_delay(lease) => {
+                LeaseAction::Take
+            }
             _ => LeaseAction::Wait,
         }
     }
 
-    /// The holder's own figure counts, since that is what it times its last write by.
-    fn leader(&self, lease: &Lease) -> Duration {
+    /// Returns how long the Lease must go without a renewal before it is free. The holder's own
+    /// lease duration counts, because the holder times its last write by that duration.
+    fn expires_after(&self, lease: &Lease) -> Duration {
         if identity(lease).is_none() {
             return Duration::ZERO;
         }
         let seconds = lease.spec.as_ref().and_then(|spec| spec.lease_duration_seconds);
-        seconds.and_then(|s| s.try_into().ok()).map_or(self.candidate.lease, Duration::from_secs)
+        seconds
+            .and_then(|seconds| seconds.try_into().ok())
+            .map_or(self.candidate.lease, Duration::from_secs)
     }
 
-    fn deference(&self, lease: &Lease) -> Duration {
+    /// Returns how much longer a controller waits because the Lease is reserved for someone else.
+    fn reservation_delay(&self, lease: &Lease) -> Duration {
         let lender = lease.annotations().get(LENT_BY);
         let reserved = is_wanted(lease) || lender.is_some_and(|name| *name != self.candidate.name);
         if reserved { RESERVATION } else { Duration::ZERO }
@@ -98,17 +112,20 @@ impl Candidacy {
         let spec = lease.spec.get_or_insert_default();
         spec.holder_identity = Some(self.identity.clone());
         spec.lease_duration_seconds = self.candidate.lease.as_secs().try_into().ok();
-        spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |n| n.saturating_add(1)));
+        spec.lease_transitions =
+            Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
         spec.acquire_time = Some(MicroTime(Timestamp::now()));
         spec.renew_time.clone_from(&spec.acquire_time);
     }
 
+    /// Records on the Lease that this candidate wants it.
     pub fn ask(&self, lease: &mut Lease) {
         lease.annotations_mut().insert(WANTED_BY.into(), self.candidate.name.clone());
     }
 
-    // The edits below return whether they apply to the Lease as it now stands.
+    // Each edit below returns whether it applies to the Lease in its current state.
 
+    /// Removes this candidate's request for the Lease.
     pub fn withdraw(&self, lease: &mut Lease) -> bool {
         lease.annotations_mut().remove(WANTED_BY).is_some_and(|name| name == self.candidate.name)
     }
@@ -153,14 +170,14 @@ mod tests {
     }
 
     #[test]
-    fn a_silent_holder_is_given_its_own_term_whatever_its_clock_says() {
+    fn a_holder_that_stops_renewing_gets_its_own_lease_duration_whatever_its_clock_says() {
         let mut lease =
             held_by(&Candidacy::new(&Candidate::controller("a").with_lease(seconds(60))));
         lease.spec.as_mut().unwrap().renew_time = Some(MicroTime(Timestamp::UNIX_EPOCH));
-        assert_eq!(replica("b").next_move(&lease, seconds(59)), LeaseAction::Wait);
-        assert_eq!(replica("b").next_move(&lease, seconds(60)), LeaseAction::Take);
-        assert_eq!(command("apply").next_move(&lease, seconds(59)), LeaseAction::Ask);
-        assert_eq!(command("apply").next_move(&lease, seconds(60)), LeaseAction::Take);
+        assert_eq!(replica("b").next_action(&lease, seconds(59)), LeaseAction::Wait);
+        assert_eq!(replica("b").next_action(&lease, seconds(60)), LeaseAction::Take);
+        assert_eq!(command("apply").next_action(&lease, seconds(59)), LeaseAction::Ask);
+        assert_eq!(command("apply").next_action(&lease, seconds(60)), LeaseAction::Take);
     }
 
     #[test]
@@ -168,8 +185,8 @@ mod tests {
         let first = replica("a");
         let lease = held_by(&first);
         assert_eq!(holder(&lease), Some("a"));
-        assert_eq!(first.next_move(&lease, NOW), LeaseAction::Take);
-        assert_eq!(replica("a").next_move(&lease, NOW), LeaseAction::Wait);
+        assert_eq!(first.next_action(&lease, NOW), LeaseAction::Take);
+        assert_eq!(replica("a").next_action(&lease, NOW), LeaseAction::Wait);
     }
 
     #[test]
@@ -177,16 +194,16 @@ mod tests {
         let (leader, apply) = (replica("a"), command("apply"));
         let mut lease = held_by(&leader);
         apply.ask(&mut lease);
-        assert_eq!(command("adopt").next_move(&lease, NOW), LeaseAction::Wait);
+        assert_eq!(command("adopt").next_action(&lease, NOW), LeaseAction::Wait);
 
         assert!(leader.release(&mut lease));
-        assert_eq!(replica("a").next_move(&lease, NOW), LeaseAction::Wait);
-        assert_eq!(apply.next_move(&lease, NOW), LeaseAction::Take);
+        assert_eq!(replica("a").next_action(&lease, NOW), LeaseAction::Wait);
+        assert_eq!(apply.next_action(&lease, NOW), LeaseAction::Take);
 
         apply.take(&mut lease);
         assert!(apply.release(&mut lease));
-        assert_eq!(replica("b").next_move(&lease, NOW), LeaseAction::Wait);
-        assert_eq!(replica("a").next_move(&lease, NOW), LeaseAction::Take);
+        assert_eq!(replica("b").next_action(&lease, NOW), LeaseAction::Wait);
+        assert_eq!(replica("a").next_action(&lease, NOW), LeaseAction::Take);
     }
 
     #[test]
@@ -195,7 +212,7 @@ mod tests {
         let mut lease = held_by(&leader);
         command("apply").ask(&mut lease);
         leader.release(&mut lease);
-        assert_eq!(replica("b").next_move(&lease, RESERVATION), LeaseAction::Take);
+        assert_eq!(replica("b").next_action(&lease, RESERVATION), LeaseAction::Take);
         replica("b").take(&mut lease);
         assert!(lease.annotations().is_empty());
     }
