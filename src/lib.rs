@@ -1,7 +1,7 @@
 //! lbctl lets a Kubernetes Service use a Network Load Balancer that already exists.
 //!
 //! The product is the `lbctl` command, which [`main`] runs. The library is small on purpose: it
-//! makes a plan for a program to judge.
+//! makes a plan for a program to check.
 //!
 //! ```
 //! # #[tokio::main]

@@ -64,9 +64,9 @@ pub async fn run(args: Args, context: &Context) -> Result<Status> {
         };
         let listing = list(context, &makers, &records).await?;
         terminal::print(if is_json {
-            report::survey::json(&listing)
+            report::listing::json(&listing)
         } else {
-            report::survey::text(&listing)
+            report::listing::text(&listing)
         })?;
         return Ok(Status::Done);
     }
@@ -95,9 +95,9 @@ async fn list(context: &Context, makers: &Makers, records: &Records) -> Result<L
     let config = context.config();
     let inputs = ListingInputs { config: &config, makers, id_index: records.by_id() };
     if let Some(exoscale) = context.exoscale()? {
-        return Ok(inputs.survey_zone(&exoscale.capture().await?));
+        return Ok(inputs.list_exoscale_zone(&exoscale.capture().await?));
     }
-    Ok(observe(&*context.aws_api()?, &config, |observed| Ok(inputs.survey(observed))).await?)
+    Ok(observe(&*context.aws_api()?, &config, |observed| Ok(inputs.list(observed))).await?)
 }
 
 async fn repairs(context: &Context, makers: &Makers, records: &Records) -> Result<Plan> {

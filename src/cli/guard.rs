@@ -42,7 +42,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Status> {
             .hint("name its directory with --state, or its cluster with --context"));
     }
     records.require_all_readable()?;
-    let findings = plan.judge(&records);
+    let findings = plan.check(&records);
     for finding in &findings {
         terminal::print(report::text::finding(finding).join("\n") + "\n\n")?;
     }

@@ -19,7 +19,7 @@ use crate::{
     model::{Makers, ServiceId},
     reconcile,
     reconcile::{Caller, Plan},
-    report::folded,
+    report::abbreviated_list,
     source::closest,
 };
 
@@ -207,7 +207,7 @@ impl<'a> Job<'a> {
                 format!("`kubectl get services -n {}` lists those there", id.namespace)
             }
             None if known.is_empty() => "the files hold no Service at all".to_owned(),
-            None => format!("there are {}", folded(known.iter())),
+            None => format!("there are {}", abbreviated_list(known.iter())),
         };
         Error::new(format!("Service {id} is neither in {place} nor in the ledger")).hint(hint)
     }
@@ -228,7 +228,7 @@ fn require_one_service(services: &BTreeSet<ServiceId>) -> Result<()> {
     let found = match services.len() {
         1 => return Ok(()),
         0 => "none of type LoadBalancer".to_owned(),
-        count => format!("{count}: {}", folded(services.iter())),
+        count => format!("{count}: {}", abbreviated_list(services.iter())),
     };
     Err(Error::new(format!("adopt is for one Service at a time, and the input has {found}"))
         .hint("choose one with --service NAMESPACE/NAME"))

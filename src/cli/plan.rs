@@ -44,7 +44,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Status> {
     let mut job = Job::new(context, args.input, args.planning, goal)?;
     job.plan_request.options.detail = args.out.is_some();
     if let Some(path) = &args.out {
-        terminal::check_out(path, "saved plan", Saved::is_one)?;
+        terminal::check_out(path, "saved plan", Saved::is_saved_plan)?;
     }
     let plan = job.preview().await?;
     print(&plan, args.output.format)?;

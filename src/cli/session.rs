@@ -78,7 +78,7 @@ impl ApplySession<'_> {
         let ledger = self.context.lock(self.ledger_backend, self.command).await?;
         let stop = interrupt::watch();
         let status = match stop.run_until_cancelled(planner(&ledger.records())).await {
-            Some(Ok(plan)) => self.carry_out(&plan, &ledger, stop).await,
+            Some(Ok(plan)) => self.execute(&plan, &ledger, stop).await,
             Some(Err(error)) => Err(error),
             None => Err(Error::new("interrupted; nothing was changed")),
         };
@@ -86,7 +86,7 @@ impl ApplySession<'_> {
         status
     }
 
-    async fn carry_out(
+    async fn execute(
         &self,
         plan: &Plan,
         ledger: &Locked,

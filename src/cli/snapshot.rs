@@ -18,7 +18,7 @@ pub struct Args {
 
 pub async fn run(args: Args, context: &Context) -> Result<Status> {
     if let Some(path) = &args.out {
-        terminal::check_out(path, "snapshot", snapshot_file::is_one)?;
+        terminal::check_out(path, "snapshot", snapshot_file::is_snapshot)?;
     }
     let (text, load_balancers, region) = match context.exoscale()? {
         Some(exoscale) => {

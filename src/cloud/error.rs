@@ -22,7 +22,7 @@ pub enum ErrorKind {
     /// The cloud refused the call because of bad input or a quota, so a retry will not help.
     Refused,
     /// The call got no answer or a server error. A write may have taken effect.
-    Unsure,
+    OutcomeUnknown,
 }
 
 /// The error of a failed call to a cloud's API.

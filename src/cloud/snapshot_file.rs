@@ -41,7 +41,7 @@ pub fn read(path: &Path) -> Result<String, SnapshotError> {
 
 /// Returns whether the text is a snapshot of any version. A snapshot names an account or a zone,
 /// and no cluster.
-pub fn is_one(text: &str) -> bool {
+pub fn is_snapshot(text: &str) -> bool {
     let has_snapshot_keys = |keys: toml::Table| {
         keys.contains_key("version")
             && ["account", "zone"].iter().any(|key| keys.contains_key(*key))

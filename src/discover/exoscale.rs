@@ -9,7 +9,7 @@ use crate::{
 
 impl ListingInputs<'_> {
     /// Lists the load balancers of an Exoscale zone with their users.
-    pub fn survey_zone(&self, inventory: &Inventory) -> Listing {
+    pub fn list_exoscale_zone(&self, inventory: &Inventory) -> Listing {
         let mut load_balancers: Vec<_> = inventory
             .load_balancers
             .iter()

@@ -2,17 +2,17 @@
 //! discover`.
 
 mod exoscale;
-mod faults;
+mod tag_problems;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
 };
 
-pub use faults::{TagProblem, plan_repairs};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, IntoStaticStr, VariantArray};
+pub use tag_problems::{TagProblem, plan_repairs};
 
 use crate::{
     aws::{
@@ -151,7 +151,7 @@ pub struct ListingInputs<'a> {
 
 impl ListingInputs<'_> {
     /// Lists the Network Load Balancers, the cluster-tagged security groups and their tag problems.
-    pub fn survey(&self, observed: &Observed) -> Listing {
+    pub fn list(&self, observed: &Observed) -> Listing {
         let is_here = |vpc: &VpcId| self.config.vpc.as_ref().is_none_or(|ours| ours == vpc);
         let mut load_balancers = observed.all_load_balancers();
         load_balancers.retain(|load_balancer| {

@@ -16,7 +16,7 @@ impl<C: CloudCall> Draft<C> {
     /// Withholds each step for which `disabled` returns a capability, and reports each capability
     /// once. `disabled` is given the step, and whether the draft empties its owner's record.
     pub fn withhold_disabled(&mut self, disabled: impl Fn(&Step<C>, bool) -> DisabledCapability) {
-        let closes_record = self.steps().any(|step| step.result.contains(&Edit::Close));
+        let closes_record = self.steps().any(|step| step.result.contains(&Edit::Clear));
         let mut reported = BTreeSet::new();
         let finding = |step: &Step<C>| {
             let (name, withholding) =

@@ -404,7 +404,7 @@ impl<C: CloudCall> StepBuilder<'_, C> {
     pub fn creating(mut self, key: &Key, entry: Entry) -> Self {
         let id = Placeholder::for_id(&self.draft.owner, key).to_id();
         self.drafted.step.creates = Some(key.clone());
-        self.intent(Edit::put(key, entry)).result(Edit::Identify(key.clone(), id))
+        self.intent(Edit::put(key, entry)).result(Edit::SetId(key.clone(), id))
     }
 
     /// Says that the call writes these fields. They are shown, claimed first and confirmed afterwards.

@@ -22,10 +22,10 @@ fn changed_annotations<'a>(
     to: &'a Service,
 ) -> impl Iterator<Item = (&'a str, [Option<&'a String>; 2])> {
     let keys: BTreeSet<_> = from.annotations.keys().chain(to.annotations.keys()).collect();
-    let sides = keys
+    let values = keys
         .into_iter()
         .map(move |key| (&**key, [from, to].map(|service| service.annotations.get(key))));
-    sides.filter(|(_, [from, to])| from != to)
+    values.filter(|(_, [from, to])| from != to)
 }
 
 /// Returns the changes to the type, class, finalizer and annotations that turn `from` into `to`.
@@ -37,7 +37,7 @@ pub fn differences(from: &Service, to: &Service) -> Vec<Change> {
         ("finalizer", [dropped.cloned(), None]),
     ];
     let annotations = changed_annotations(from, to)
-        .map(|(key, sides)| (short(key), sides.map(|value| value.cloned())));
+        .map(|(key, values)| (short(key), values.map(|value| value.cloned())));
     let fields = spec.into_iter().filter(|(_, [from, to])| from != to).chain(annotations);
     let change = |(name, [observed, desired]): (&str, [Option<String>; 2])| Change {
         field: Field::setting(name),
@@ -61,5 +61,5 @@ pub fn advice(migration: &ServiceMigration, service: &Service) -> Option<Advice>
     }
     let changed =
         changed_annotations(service, &migrated).map(|(key, [_, to])| (key, to.map(String::as_str)));
-    patch::advice(patch::FOLLOW, changed, &spec)
+    patch::advice(patch::UPDATE_MANIFEST_TITLE, changed, &spec)
 }

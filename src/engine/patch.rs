@@ -5,7 +5,7 @@ use serde_json::json;
 use super::Advice;
 
 /// The title of the advice that goes with a change which lbctl makes to the live Service.
-pub const FOLLOW: &str =
+pub const UPDATE_MANIFEST_TITLE: &str =
     "Make the same change to the Service's manifest, or whatever applies it will undo it";
 
 /// Returns the patch as advice, or `None` if nothing changes. The values in `spec` must be valid
@@ -46,7 +46,8 @@ mod tests {
     #[test]
     fn values_are_quoted_and_no_heading_stands_alone() {
         let text = |annotations: &[(&str, Option<&str>)], spec: &[(&str, &str)]| {
-            advice(FOLLOW, annotations.iter().copied(), spec).map(|advice| advice.text)
+            advice(UPDATE_MANIFEST_TITLE, annotations.iter().copied(), spec)
+                .map(|advice| advice.text)
         };
         assert_eq!(
             text(&[("a", Some("true")), ("b", None)], &[]).unwrap(),

@@ -165,7 +165,7 @@ impl IdFiller<'_> {
     pub fn edit(&mut self, edit: &mut Edit) {
         match edit {
             Edit::Entry(_, Some(entry)) => self.entry(entry),
-            Edit::Identify(_, id) | Edit::Address(Some(id)) => self.id(id),
+            Edit::SetId(_, id) | Edit::Address(Some(id)) => self.id(id),
             Edit::Claim(_, field, _) => self.field(field),
             Edit::NodeRules(_, node_rules) => self.node_rules(node_rules),
             Edit::Entry(_, None)
@@ -176,7 +176,7 @@ impl IdFiller<'_> {
             | Edit::NoTags(_)
             | Edit::Applied(_)
             | Edit::Handover(_)
-            | Edit::Close => {}
+            | Edit::Clear => {}
         }
     }
 

@@ -38,7 +38,7 @@ pub struct Scope {
 #[derive(Debug, Clone, Default)]
 pub struct Section {
     /// This says which dialect the Service's annotations were read in, and why.
-    pub reading: Option<String>,
+    pub dialect_note: Option<String>,
     pub load_balancer: Option<Resource>,
     pub findings: Vec<Finding>,
     pub advice: Vec<Advice>,
@@ -104,7 +104,7 @@ impl<C> Plan<C> {
                 && step.resource.kind != Kind::SecurityGroup
                 && !step
                     .edits()
-                    .any(|edit| matches!(edit, Edit::Entry(..) | Edit::NodeRules(..) | Edit::Close))
+                    .any(|edit| matches!(edit, Edit::Entry(..) | Edit::NodeRules(..) | Edit::Clear))
         })
     }
 }

@@ -171,7 +171,7 @@ impl<C> Step<C> {
 
     /// Returns whether the step only makes the targets match the endpoints. Applying a saved plan
     /// works such steps out again.
-    pub fn is_membership(&self) -> bool {
+    pub fn only_syncs_targets(&self) -> bool {
         let targets_only = self.changes.iter().all(|change| change.field.kind == FieldKind::Target);
         targets_only && !self.changes.is_empty() && self.verb != Verb::Adopt
     }

@@ -72,14 +72,17 @@ async fn create(
     call: Call,
     find: impl Future<Output = Result<Option<Progress>>>,
 ) -> Result<Progress> {
-    let unsure = |message| CloudError::new(ErrorKind::Unsure, call.operation(), message);
+    let outcome_unknown =
+        |message| CloudError::new(ErrorKind::OutcomeUnknown, call.operation(), message);
     match api.call(&call).await {
         Ok(Ended::Busy(why)) => Ok(Progress::NotYet(why)),
         Ok(Ended::Done) => match find.await {
             Ok(Some(progress)) => Ok(progress),
-            Ok(None) => Err(unsure("it succeeded, but what it made is not listed".into())),
-            Err(error) if error.action == call.operation() => Err(unsure(error.message)),
-            Err(error) => Err(unsure(format!("it succeeded, but cannot be checked: {error}"))),
+            Ok(None) => Err(outcome_unknown("it succeeded, but what it made is not listed".into())),
+            Err(error) if error.action == call.operation() => Err(outcome_unknown(error.message)),
+            Err(error) => {
+                Err(outcome_unknown(format!("it succeeded, but cannot be checked: {error}")))
+            }
         },
         // An earlier attempt that seemed lost may have succeeded since the last read.
         Err(error) if error.kind == ErrorKind::Duplicate => find.await?.ok_or(error),
@@ -100,15 +103,15 @@ async fn create_load_balancer(api: &dyn Api, new: &NewLoadBalancer) -> Result<Pr
             return Err(CloudError::new(ErrorKind::Duplicate, operation, message));
         }
         Ok(Some(match (found.state, found.ip) {
-            // The error is `Unsure`, so that the ledger keeps the entry for a destroy to find.
+            // The error is `OutcomeUnknown`, so that the ledger keeps the entry for a destroy to find.
             (State::Error, _) => {
                 let message = format!("Exoscale reports {} as failed; plan again", new.name);
-                return Err(CloudError::new(ErrorKind::Unsure, operation, message));
+                return Err(CloudError::new(ErrorKind::OutcomeUnknown, operation, message));
             }
             (State::Creating, _) | (_, None) => {
                 Progress::NotYet(format!("{} has no address yet", new.name))
             }
-            (_, address) => Progress::Made { id: found.id.to_string(), address },
+            (_, address) => Progress::Created { id: found.id.to_string(), address },
         }))
     };
     match find().await? {
@@ -133,7 +136,7 @@ async fn add_listener(
             if found.settings.name == new.settings.name
                 && found.instance_pool == new.instance_pool =>
         {
-            Ok(Some(Progress::Made { id: found.id.to_string(), address: None }))
+            Ok(Some(Progress::Created { id: found.id.to_string(), address: None }))
         }
         Some(found) => {
             let message = format!("{} took port {port} just now; plan again", found.settings.name);
@@ -226,7 +229,7 @@ mod tests {
         let new =
             NewLoadBalancer { name: "shop".into(), description: String::new(), labels: [].into() };
         let error = create_load_balancer(&zone, &new).await.unwrap_err();
-        assert_eq!(error.kind, ErrorKind::Unsure);
+        assert_eq!(error.kind, ErrorKind::OutcomeUnknown);
         assert_eq!(error.message, "Exoscale reports shop as failed; plan again");
     }
 }

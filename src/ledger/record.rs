@@ -325,7 +325,7 @@ pub enum Edit {
     /// This adds, replaces or drops an entry.
     Entry(Key, Option<Box<Entry>>),
     /// This records the id that the cloud gave a new resource.
-    Identify(Key, String),
+    SetId(Key, String),
     /// The cloud has shown the resource. From now on, its absence means that it was deleted.
     Seen(Key),
     Claim(Key, Field, Option<Claim>),
@@ -337,7 +337,7 @@ pub enum Edit {
     Applied(Option<AppliedDigest>),
     Handover(Option<Box<Handover>>),
     /// This empties the record. A ledger does not keep an empty record.
-    Close,
+    Clear,
 }
 
 impl Edit {
@@ -354,7 +354,7 @@ impl Edit {
     pub fn key(&self) -> Option<&Key> {
         match self {
             Self::Entry(key, _)
-            | Self::Identify(key, _)
+            | Self::SetId(key, _)
             | Self::Seen(key)
             | Self::Claim(key, ..)
             | Self::NodeRules(key, _) => Some(key),
@@ -364,7 +364,7 @@ impl Edit {
             | Self::Address(_)
             | Self::Applied(_)
             | Self::Handover(_)
-            | Self::Close => None,
+            | Self::Clear => None,
         }
     }
 }
@@ -404,7 +404,7 @@ impl Record {
         match edit {
             Edit::Entry(key, Some(entry)) => drop(self.resources.insert(key, *entry)),
             Edit::Entry(key, None) => drop(self.resources.remove(&key)),
-            Edit::Identify(key, id) => self.amend(&key, |entry| entry.id = Some(id)),
+            Edit::SetId(key, id) => self.amend(&key, |entry| entry.id = Some(id)),
             Edit::Seen(key) => self.amend(&key, |entry| entry.sent = None),
             Edit::Claim(key, field, claim) => self.amend(&key, |entry| match claim {
                 Some(claim) => drop(entry.claims.insert(field, claim)),
@@ -417,7 +417,7 @@ impl Record {
             Edit::Address(to) => self.address = to,
             Edit::Applied(to) => self.applied = to,
             Edit::Handover(to) => self.handover = to,
-            Edit::Close => *self = Self::default(),
+            Edit::Clear => *self = Self::default(),
         }
     }
 

@@ -59,7 +59,7 @@ async fn keeps_the_contract(ledger: Ledger) {
     assert_eq!(next.unwrap().records(), locked.records());
     assert_ne!(locked.records().ledger, LedgerId::not_yet_known());
     assert!(locked.check_lock().is_err());
-    assert!(locked.record(&web, vec![Edit::Close]).await.is_err());
+    assert!(locked.record(&web, vec![Edit::Clear]).await.is_err());
     assert_eq!(listeners_stored(&ledger).await, 10);
 }
 
@@ -96,7 +96,7 @@ async fn a_copy_is_the_same_ledger_and_is_made_only_once() {
     let copy = Ledger::in_directory(&path);
     assert_eq!(copy.read().await.unwrap(), first_version().read().await.unwrap());
 
-    lock(&copy).await.record(&web(), vec![Edit::Close]).await.unwrap();
+    lock(&copy).await.record(&web(), vec![Edit::Clear]).await.unwrap();
     first_version().copy_into(&path).await.unwrap();
     assert_eq!(listeners_stored(&copy).await, 0);
 }
@@ -170,7 +170,7 @@ async fn a_lost_reply_loses_no_edit() {
     let (link, linked) = Link::to(&cluster);
     let ledger = Ledger::in_cluster(&linked, &namespace);
     let locked = lock(&ledger).await;
-    for (edits, stored) in [(listener(1), 1), (listener(2), 2), (vec![Edit::Close], 0)] {
+    for (edits, stored) in [(listener(1), 1), (listener(2), 2), (vec![Edit::Clear], 0)] {
         link.set(Fault::LoseReply("configmaps"));
         locked.record(&web(), edits).await.unwrap();
         assert_eq!((listeners_stored(&ledger).await, link.fault()), (stored, None));

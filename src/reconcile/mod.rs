@@ -135,7 +135,12 @@ impl Reconciler {
     }
 
     /// Returns whether a Service's targets may differ from those last applied, whatever else does.
-    pub fn targets_lag(&self, service: &ServiceId, objects: &Objects, records: &Records) -> bool {
+    pub fn has_stale_targets(
+        &self,
+        service: &ServiceId,
+        objects: &Objects,
+        records: &Records,
+    ) -> bool {
         match &self.provider {
             Provider::Aws(_) => records
                 .of(service)

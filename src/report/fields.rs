@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use similar::{Algorithm, DiffTag, capture_diff_slices};
 
-use super::{FOLD_AT, counted, folded, names::ShownStep};
+use super::{FOLD_AT, abbreviated_list, counted, names::ShownStep};
 use crate::{
     engine::Verb,
     model::{Change, Field, FieldKind, join, printable::one_line, tags},
@@ -120,7 +120,11 @@ fn list(kind: FieldKind, names: &[&str]) -> Vec<String> {
         _ => kind.into_str().replace('-', " "),
     };
     if kind == FieldKind::Target && names.len() > 1 {
-        return vec![format!("{}: {}", counted(names.len(), &noun), folded(names.iter()))];
+        return vec![format!(
+            "{}: {}",
+            counted(names.len(), &noun),
+            abbreviated_list(names.iter())
+        )];
     }
     let kept = if names.len() > 2 * FOLD_AT { 2 * FOLD_AT - 2 } else { names.len() };
     let rest = Some(names.len() - kept).filter(|rest| *rest > 0);

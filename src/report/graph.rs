@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::{
-    FOLD_AT, counted, folded,
+    FOLD_AT, abbreviated_list, counted,
     style::{BOLD, DIM, paint, visible},
 };
 use crate::{
@@ -73,7 +73,11 @@ impl Tree<'_> {
         let names: Vec<_> = children.iter().filter_map(target).collect();
         (names.len() > FOLD_AT).then(|| {
             children.retain(|child| target(child).is_none());
-            visible(&format!("{}: {}", counted(names.len(), "target"), folded(names.iter())))
+            visible(&format!(
+                "{}: {}",
+                counted(names.len(), "target"),
+                abbreviated_list(names.iter())
+            ))
         })
     }
 }

@@ -118,7 +118,7 @@ fn report(plan: &Plan) -> Report<'_> {
     for (owner, section) in &plan.sections {
         report.services.extend(owner.service().map(|service| Service {
             service,
-            reading: section.reading.as_deref(),
+            reading: section.dialect_note.as_deref(),
             load_balancer: section.load_balancer.as_ref(),
         }));
         report.findings.extend(section.findings.iter().map(|item| OfOwner { owner, item }));

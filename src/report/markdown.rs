@@ -2,9 +2,10 @@
 //! in a plan, so none of that text may become markup, a link or a mention.
 
 use super::{
-    CONTROLLER_ACTS, NEXT_APPLY, describe_maker, describe_resource, describe_scope, fields,
+    CONTROLLER_ACTS, NEXT_APPLY, abbreviated_list, describe_maker, describe_resource,
+    describe_scope, fields,
     fields::{Fields, VALUE_LABELS},
-    folded, impact_warning,
+    impact_warning,
     names::{PlaceholderNames, ShownStep},
     next_apply_warning,
     outline::{Outline, OwnerOutline},
@@ -33,7 +34,7 @@ fn body(heading: &str, plan: &Plan) -> Vec<String> {
     blocks.extend(describe_scope(&plan.scope).map(|scope| format!("For {}.", prose(&scope))));
     blocks.extend(owners.iter().flat_map(owner_blocks));
     if !up_to_date.is_empty() {
-        blocks.push(format!("Up to date: {}", folded(up_to_date.iter())));
+        blocks.push(format!("Up to date: {}", abbreviated_list(up_to_date.iter())));
     }
     blocks
 }

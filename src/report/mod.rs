@@ -3,12 +3,12 @@
 mod fields;
 pub mod graph;
 pub mod json;
+pub mod listing;
 pub mod markdown;
 mod names;
 mod outline;
 pub mod style;
 mod summary;
-pub mod survey;
 #[cfg(test)]
 mod tests;
 pub mod text;
@@ -39,7 +39,7 @@ pub fn next_apply_warning(adoption: &Plan) -> Option<String> {
     (!steps.is_empty()).then(|| {
         format!(
             "This is disruptive: the next apply, or a running controller, will move or cut traffic ({}).",
-            one_line(&folded(steps.iter()))
+            one_line(&abbreviated_list(steps.iter()))
         )
     })
 }
@@ -85,7 +85,7 @@ fn impact_warning(step: &Step) -> Option<&'static str> {
 }
 
 /// Joins the items. A long list is cut to its first few items and the number of the others.
-pub fn folded(items: impl ExactSizeIterator<Item = impl Display>) -> String {
+pub fn abbreviated_list(items: impl ExactSizeIterator<Item = impl Display>) -> String {
     match items.len() {
         count if count <= FOLD_AT => join(items),
         count => format!("{} and {} more", join(items.take(FOLD_AT - 1)), count - FOLD_AT + 1),

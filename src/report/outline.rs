@@ -99,7 +99,7 @@ impl<'a> OwnerOutline<'a> {
 
     /// Returns which dialect the Service's annotations were read in, and why.
     pub fn dialect_note(&self) -> Option<&'a str> {
-        self.section?.reading.as_deref().filter(|reading| !reading.is_empty())
+        self.section?.dialect_note.as_deref().filter(|note| !note.is_empty())
     }
 
     pub fn steps(&self) -> impl Iterator<Item = ShownStep<'a>> {

@@ -3,9 +3,10 @@
 use anstyle::Style;
 
 use super::{
-    CONTROLLER_ACTS, NEXT_APPLY, describe_maker, describe_resource, describe_scope, fields,
+    CONTROLLER_ACTS, NEXT_APPLY, abbreviated_list, describe_maker, describe_resource,
+    describe_scope, fields,
     fields::{DiffPieces, Fields, Sign, VALUE_LABELS},
-    folded, impact_warning,
+    impact_warning,
     names::{PlaceholderNames, ShownStep},
     next_apply_warning,
     outline::{Outline, OwnerOutline},
@@ -40,7 +41,7 @@ fn body(plan: &Plan) -> Vec<String> {
     let mut blocks = Vec::new();
     blocks.extend(owners.iter().flat_map(owner_blocks).map(|lines| lines.join("\n")));
     if !up_to_date.is_empty() {
-        blocks.push(format!("Up to date: {}", folded(up_to_date.iter())));
+        blocks.push(format!("Up to date: {}", abbreviated_list(up_to_date.iter())));
     }
     blocks.push(paint(BOLD, summary));
     blocks

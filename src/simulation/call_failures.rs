@@ -45,7 +45,7 @@ impl CallFailures {
         let now = self.reads;
         self.reads += 1;
         match self.planned {
-            Some(CallFailure::BrokenRead(at)) if at == now => Err(ErrorKind::Unsure),
+            Some(CallFailure::BrokenRead(at)) if at == now => Err(ErrorKind::OutcomeUnknown),
             Some(CallFailure::ThrottledRead(at)) if at == now => Err(ErrorKind::Throttled),
             Some(CallFailure::DeniedRead(at)) if at == now => Err(ErrorKind::Denied),
             _ => Ok(()),
@@ -57,11 +57,11 @@ impl CallFailures {
         let (now, kind) = (self.writes, write.map(discriminant));
         self.writes += 1;
         match self.planned {
-            _ if self.crashed => CallResult::Fails(ErrorKind::Unsure),
+            _ if self.crashed => CallResult::Fails(ErrorKind::OutcomeUnknown),
             _ if self.denied == Some(kind) => CallResult::Fails(ErrorKind::Denied),
             Some(CallFailure::CrashBefore(at)) if at == now => {
                 self.crashed = true;
-                CallResult::Fails(ErrorKind::Unsure)
+                CallResult::Fails(ErrorKind::OutcomeUnknown)
             }
             Some(
                 CallFailure::CrashAfter(at) | CallFailure::StaleReads { crash_after: Some(at) },
@@ -70,7 +70,9 @@ impl CallFailures {
                 CallResult::ReplyLost
             }
             Some(CallFailure::LostReply(at)) if at == now => CallResult::ReplyLost,
-            Some(CallFailure::LostRequest(at)) if at == now => CallResult::Fails(ErrorKind::Unsure),
+            Some(CallFailure::LostRequest(at)) if at == now => {
+                CallResult::Fails(ErrorKind::OutcomeUnknown)
+            }
             Some(CallFailure::Throttled(at)) if at == now => {
                 CallResult::Fails(ErrorKind::Throttled)
             }

@@ -118,7 +118,7 @@ impl Gateway {
         let result = self.call_failures().next_write(kind);
         let answer = match result {
             CallResult::Succeeds => perform_write(),
-            CallResult::ReplyLost => perform_write().and(Err(failure(ErrorKind::Unsure))),
+            CallResult::ReplyLost => perform_write().and(Err(failure(ErrorKind::OutcomeUnknown))),
             CallResult::Fails(error_kind) => Err(failure(error_kind)),
         };
         if let Err(error) = &answer {
@@ -164,14 +164,14 @@ impl AwsApi for Gateway {
         self.read(|world| expect_ready(world.cloud.account()))
     }
 
-    async fn nominate(&self, filter: &TagFilter) -> Result<Vec<Arn>> {
+    async fn search_by_tags(&self, filter: &TagFilter) -> Result<Vec<Arn>> {
         self.list(
             |arn: &Arn| arn,
             |world| {
                 world
                     .lag
                     .outdated_tag_matches(filter)
-                    .map_or_else(|| expect_ready(world.cloud.nominate(filter)), Ok)
+                    .map_or_else(|| expect_ready(world.cloud.search_by_tags(filter)), Ok)
             },
         )
     }

@@ -116,8 +116,8 @@ impl Performer<Call> for Process {
             let now = self.gateway.world().lag.now;
             self.gateway.world().pass((wake - now).max(0));
             // The executor withdraws a recorded intent only when the first attempt is refused.
-            let unsure = |error| CloudError { kind: ErrorKind::Unsure, ..error };
-            progress = self.reconciler.perform(call).await.map_err(unsure)?;
+            let outcome_unknown = |error| CloudError { kind: ErrorKind::OutcomeUnknown, ..error };
+            progress = self.reconciler.perform(call).await.map_err(outcome_unknown)?;
         }
         Ok(progress)
     }

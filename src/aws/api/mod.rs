@@ -38,7 +38,7 @@ pub trait AwsApi: Send + Sync {
     /// Returns the load balancers of any type that the Tagging API lists as matching the filter. A
     /// match has all of the filter's keys, each with one of its values, or with any value if none
     /// is given. The Tagging API lags, so the results are only candidates.
-    async fn nominate(&self, filter: &TagFilter) -> Result<Vec<Arn>>;
+    async fn search_by_tags(&self, filter: &TagFilter) -> Result<Vec<Arn>>;
 
     async fn load_balancers(&self, select: Select<'_>) -> Result<Vec<LoadBalancer>>;
 
@@ -81,7 +81,7 @@ pub trait AwsApi: Send + Sync {
     /// Returns the number of rules that each prefix list counts as.
     async fn prefix_list_weights(&self, lists: &[String]) -> Result<BTreeMap<String, u32>>;
 
-    /// Sends a write, and repeats it only if it was throttled. After [`ErrorKind::Unsure`], the
+    /// Sends a write, and repeats it only if it was throttled. After [`ErrorKind::OutcomeUnknown`], the
     /// caller must check whether the write took effect before it tries again.
     async fn write(&self, write: &Write) -> Result<Written>;
 }

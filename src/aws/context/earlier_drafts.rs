@@ -37,7 +37,7 @@ impl EarlierDrafts {
     /// Takes a draft as applied, here and in the index of the ledger.
     pub fn add(&mut self, draft: &Draft, ledger: &mut LedgerIndex) {
         self.awaited.extend(draft.awaited().cloned());
-        let closes_record = draft.runnable().any(|step| step.result.contains(&Edit::Close));
+        let closes_record = draft.runnable().any(|step| step.result.contains(&Edit::Clear));
         let mut edits = BTreeMap::<&Owner, Vec<&Edit>>::new();
         let mut node_rules = BTreeSet::new();
         for step in draft.runnable() {

@@ -78,7 +78,7 @@ impl LedgerIndex {
         let mut shared = self.records.remove(owner).unwrap_or_else(new);
         let record = Arc::make_mut(&mut shared);
         let mut keys: BTreeSet<Key> = edits.iter().filter_map(|edit| edit.key()).cloned().collect();
-        if edits.iter().any(|edit| matches!(edit, Edit::Close | Edit::Ledger(_))) {
+        if edits.iter().any(|edit| matches!(edit, Edit::Clear | Edit::Ledger(_))) {
             keys.extend(record.resources.keys().cloned());
         }
         for (key, entry) in keys.iter().filter_map(|key| record.resources.get_key_value(key)) {
@@ -249,7 +249,7 @@ mod tests {
         after.by_owner.insert(owner("same"), before.by_owner[&owner("same")].clone());
 
         let mut index = LedgerIndex::new(&before);
-        index.edit(&owner("same"), &[&Edit::Close]);
+        index.edit(&owner("same"), &[&Edit::Clear]);
         assert!(!is_attached(&index, "same"));
 
         index.reset(&after);

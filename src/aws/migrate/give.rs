@@ -96,7 +96,7 @@ async fn check_migration(
     let request = Request { goals, ..inputs.request.clone() };
     let serving_plan = provider.plan(PlanInputs { request: &request, ..inputs }).await?;
     let mut stated = Annotations::default();
-    for key in service.annotations.keys().filter(|key| key.starts_with(keys::OURS)) {
+    for key in service.annotations.keys().filter(|key| key.starts_with(keys::LBCTL)) {
         stated.put(key, None::<&str>);
     }
     let service_under_lbc =

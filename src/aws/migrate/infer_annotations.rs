@@ -64,9 +64,9 @@ pub fn infer_annotations(
     let (mut service, mut annotations) = (service.clone(), Annotations::default());
     let mut round = 0;
     loop {
-        let mut reading = spec::read(&service, objects, config);
-        reading.findings.retain(Finding::blocks);
-        let spec = reading.spec.ok_or(reading.findings)?;
+        let mut parsed = spec::read(&service, objects, config);
+        parsed.findings.retain(Finding::blocks);
+        let spec = parsed.spec.ok_or(parsed.findings)?;
         let Inference { additions, differing } = Inference::of(&spec, details);
         if round == ROUNDS {
             return Ok(InferredAnnotations { annotations, spec, differing });

@@ -96,7 +96,7 @@ impl Subnet {
             Family::Ipv6 => self.ipv6_cidr.map(|cidr| Peer::Cidr(cidr.into())),
         }
     }
-    pub fn holds(&self, address: IpAddr) -> bool {
+    pub fn contains(&self, address: IpAddr) -> bool {
         let cidrs = [self.cidr.map(IpNet::V4), self.ipv6_cidr.map(IpNet::V6)];
         cidrs.iter().flatten().any(|cidr| cidr.contains(&address))
     }
@@ -154,7 +154,7 @@ pub struct Interface {
 }
 
 impl Interface {
-    pub fn holds(&self, address: IpAddr) -> bool {
+    pub fn contains(&self, address: IpAddr) -> bool {
         self.addresses.contains(&address)
             || self.prefixes.iter().any(|prefix| prefix.contains(&address))
     }

@@ -113,7 +113,7 @@ pub enum SecurityGroupsSpec {
 
 impl SecurityGroupsSpec {
     /// Returns whether the Service selects this security group by its id, `Name` tag or other tags.
-    pub fn name(&self, security_group: &SecurityGroup) -> bool {
+    pub fn selects(&self, security_group: &SecurityGroup) -> bool {
         match self {
             Self::Named(names) => names.iter().any(|name| {
                 **name == *security_group.id || security_group.tags.get("Name") == Some(name)
@@ -220,7 +220,7 @@ pub struct HealthCheckSpec {
 /// The targets that a target source selects.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Selection {
-    pub wanted: BTreeMap<Target, Member>,
+    pub wanted: BTreeMap<Target, TargetDetails>,
     /// These targets are known to be terminating or not ready, so there is no point in keeping
     /// them.
     pub leaving: BTreeSet<Target>,
@@ -228,7 +228,7 @@ pub struct Selection {
 
 /// What is known about a wanted target besides its host and port.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub struct Member {
+pub struct TargetDetails {
     /// This is the instance of a pod's node, if the target is a pod and the instance is known.
     pub instance: Option<InstanceId>,
     pub quic_server_id: Option<String>,

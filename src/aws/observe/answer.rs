@@ -349,7 +349,7 @@ async fn tags_of_all(cloud: &dyn AwsApi, arns: Vec<Arn>) -> Result<BTreeMap<Arn,
 /// that no load balancer has them.
 async fn tagged(cloud: &dyn AwsApi, tag_sets: Vec<Tags>) -> Result<BTreeMap<Tags, Vec<Arn>>> {
     let filters: Vec<TagFilter> = tag_sets.iter().map(tags::filter).collect();
-    let searches: Vec<_> = filters.iter().map(|filter| cloud.nominate(filter)).collect();
+    let searches: Vec<_> = filters.iter().map(|filter| cloud.search_by_tags(filter)).collect();
     let candidates: Vec<Vec<Arn>> =
         stream::iter(searches).buffered(CONCURRENT_READS).try_collect().await?;
     let distinct: BTreeSet<Arn> = candidates.iter().flatten().cloned().collect();
@@ -389,7 +389,8 @@ async fn assigned(
                 .map(|key| TagFilter::from([(key.to_owned(), names.clone())]))
         })
         .collect();
-    let candidates = try_join_all(filters.iter().map(|filter| cloud.nominate(filter))).await?;
+    let candidates =
+        try_join_all(filters.iter().map(|filter| cloud.search_by_tags(filter))).await?;
     let candidates: BTreeSet<Arn> = candidates.into_iter().flatten().collect();
     let mut found: BTreeMap<ServiceId, Vec<Arn>> = BTreeMap::new();
     for (arn, tags) in cloud.tags(&Vec::from_iter(candidates)).await? {

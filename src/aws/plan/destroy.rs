@@ -80,7 +80,7 @@ pub fn plan(
     draft
         .final_step(verb, &resource, reason)
         .awaits([Barrier::ClusterCleanedUp])
-        .result(Edit::Close)
+        .result(Edit::Clear)
         .add();
     Ok(())
 }

@@ -52,7 +52,7 @@ pub fn mark_applied(context: &Context<'_>, spec: &Spec, draft: &mut Draft) {
     let applied = Some(spec::applied_digest(spec));
     // Targets change all the time, and the record tells by itself whether they are up to date.
     let changes_more_than_targets =
-        draft.steps().any(|step| step.is_pending() && !step.is_membership());
+        draft.steps().any(|step| step.is_pending() && !step.only_syncs_targets());
     if changes_more_than_targets {
         mark_unapplied(context, draft);
     }

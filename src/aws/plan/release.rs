@@ -51,7 +51,7 @@ pub fn plan(context: &Context<'_>, id: &ServiceId, draft: &mut Draft) -> PlanRes
     }
     draft
         .final_step(Verb::Release, &resource, "it stays, and goes on serving")
-        .result(Edit::Close)
+        .result(Edit::Clear)
         .add();
     Ok(())
 }

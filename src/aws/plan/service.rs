@@ -88,7 +88,7 @@ fn load_balancer_service<'a>(
         output.report(not_a_load_balancer(context));
         return None;
     };
-    output.section.reading = Some(parsed.dialect.clone());
+    output.section.dialect_note = Some(parsed.dialect.clone());
     output.section.findings.clone_from(&parsed.findings);
     recorded::prefetch(context);
     Some((service, parsed))

@@ -5,8 +5,8 @@ use crate::{
     aws::{
         context::{Context, EarlierDrafts, LedgerIndex, ParsedRequest, PlanResult, attempt},
         model::{
-            Attributes, Draft, Health, Member, PROXY_PROTOCOL, SecurityGroupId, Selection, Spec,
-            Target, Targets, default_listener_attributes, default_load_balancer_attributes,
+            Attributes, Draft, Health, PROXY_PROTOCOL, SecurityGroupId, Selection, Spec, Target,
+            TargetDetails, Targets, default_listener_attributes, default_load_balancer_attributes,
             default_target_group_attributes,
         },
         observe::{NotRead, Observed},
@@ -101,7 +101,7 @@ fn is_safe_without_reading(
     let (staying, going): (Vec<_>, Vec<_>) =
         claimed.iter().partition(|target| selection.wanted.contains_key(target));
     let still_serving = going.iter().filter(|target| !selection.leaving.contains(target)).count();
-    let is_unreachable = |(target, member): &(&Target, &Member)| {
+    let is_unreachable = |(target, member): &(&Target, &TargetDetails)| {
         let has_rule = |id: &SecurityGroupId| {
             entry.node_rules.iter().any(|node_rule| {
                 node_rule.security_group == *id && node_rule.rule.from == i32::from(target.port)

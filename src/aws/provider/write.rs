@@ -15,22 +15,22 @@ use crate::{
 /// A write that gets no answer is sent at most this many times.
 const ATTEMPTS: u8 = 3;
 
-/// Performs a write. A failure other than [`ErrorKind::Unsure`] means that nothing was changed.
+/// Performs a write. A failure other than [`ErrorKind::OutcomeUnknown`] means that nothing was changed.
 pub async fn perform(cloud: &dyn AwsApi, write: &Write) -> Result<Progress> {
     let mut result = send(cloud, write).await;
     for _ in 1..ATTEMPTS {
-        if result.as_ref().is_err_and(|error| error.kind == ErrorKind::Unsure) {
+        if result.as_ref().is_err_and(|error| error.kind == ErrorKind::OutcomeUnknown) {
             result = resume(cloud, write)
                 .await
                 .or_else(|error| wait_if_temporary(write, error))
-                .map_err(unsure);
+                .map_err(outcome_unknown);
         }
     }
     result.or_else(|error| wait_if_temporary(write, error))
 }
 
-fn unsure(error: CloudError) -> CloudError {
-    CloudError { kind: ErrorKind::Unsure, ..error }
+fn outcome_unknown(error: CloudError) -> CloudError {
+    CloudError { kind: ErrorKind::OutcomeUnknown, ..error }
 }
 
 /// Turns an error that may clear up into a wait. AWS takes a while to show a new resource, and to
@@ -167,7 +167,7 @@ async fn check_made(cloud: &dyn AwsApi, written: &Written, sent: &Tags) -> Resul
         Written::SecurityGroup(_) | Written::Nothing => return Ok(()),
     };
     // A resource whose tags AWS does not show yet is new.
-    let found = cloud.tags(from_ref(arn)).await.map_err(unsure)?;
+    let found = cloud.tags(from_ref(arn)).await.map_err(outcome_unknown)?;
     found.get(arn).map_or(Ok(()), |tags| check_ownership_tags(arn, tags, sent))
 }
 
@@ -182,12 +182,12 @@ fn check_ownership_tags(id: &str, found: &Tags, sent: &Tags) -> Result<()> {
 fn progress(written: Written) -> Progress {
     match written {
         Written::Nothing => Progress::Done,
-        Written::LoadBalancer(load_balancer) => Progress::Made {
+        Written::LoadBalancer(load_balancer) => Progress::Created {
             id: load_balancer.arn.to_string(),
             address: Some(load_balancer.dns_name),
         },
-        Written::Arn(arn) => Progress::Made { id: arn.to_string(), address: None },
-        Written::SecurityGroup(id) => Progress::Made { id: id.to_string(), address: None },
+        Written::Arn(arn) => Progress::Created { id: arn.to_string(), address: None },
+        Written::SecurityGroup(id) => Progress::Created { id: id.to_string(), address: None },
     }
 }
 
@@ -228,12 +228,18 @@ async fn revoke(
     if relying_on.is_empty() {
         return Ok(Progress::Done);
     }
-    match missing(&ingress(cloud, security_group).await.map_err(unsure)?.unwrap_or_default()) {
+    match missing(
+        &ingress(cloud, security_group).await.map_err(outcome_unknown)?.unwrap_or_default(),
+    ) {
         lost if lost.is_empty() => Ok(Progress::Done),
         lost => {
             let message =
                 format!("someone else removed {lost} meanwhile; the next run puts it back");
-            Err(CloudError::new(ErrorKind::Unsure, "ec2:RevokeSecurityGroupIngress", message))
+            Err(CloudError::new(
+                ErrorKind::OutcomeUnknown,
+                "ec2:RevokeSecurityGroupIngress",
+                message,
+            ))
         }
     }
 }

@@ -12,7 +12,7 @@ use crate::{
     },
     engine::{
         ManagedResource, Output, StepId, Verb, merge,
-        merge::{Decision, Merged, Sides},
+        merge::{Decision, FieldValues, Merged},
     },
     ledger::{Edit, Ownership},
     model::{Change, Code, Field, FieldKind, Finding, Kind, Tags, tags},
@@ -241,7 +241,7 @@ fn merge_each(
         let observed = if is_others { None } else { observed.get(key).cloned() };
         let field = [(
             key.to_owned(),
-            Sides { desired: desired.get(key).cloned(), observed, default: None },
+            FieldValues { desired: desired.get(key).cloned(), observed, default: None },
         )];
         // A cluster tag that says `owned` is corrected without `--force-conflicts`.
         let is_correction =

@@ -54,7 +54,7 @@ impl From<CloudError> for ClassifiedError {
             | ErrorKind::NotFound
             | ErrorKind::Duplicate
             | ErrorKind::InUse
-            | ErrorKind::Unsure => (ErrorClass::Transient, "CloudError"),
+            | ErrorKind::OutcomeUnknown => (ErrorClass::Transient, "CloudError"),
         };
         let mut classified =
             Self { subject: error.action.clone(), ..Self::new(error_class, reason, &error) };

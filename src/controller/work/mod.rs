@@ -74,7 +74,7 @@ fn has_nothing_to_apply(leader: &LeaderContext, service: &ServiceId, edited: boo
     // A change to a node enqueues every Service. It must not end the back-off of a Service that it
     // does not affect.
     let objects = leader.store().objects([service], &records);
-    !leader.controller.reconciler.targets_lag(service, &objects, &records)
+    !leader.controller.reconciler.has_stale_targets(service, &objects, &records)
 }
 
 async fn shortcut(leader: &LeaderContext, service: &ServiceId, edited: bool) -> Option<Report> {

@@ -9,7 +9,7 @@ use crate::{
     engine::{Verb, apply::Outcome},
     model::{Code, Finding, Owner, ServiceId, Severity},
     reconcile::{Plan, Step},
-    report::folded,
+    report::abbreviated_list,
 };
 
 /// The result of a job for one Service, with the status and Events to publish.
@@ -135,14 +135,16 @@ impl PlanRun<'_> {
         with_targets: bool,
     ) -> Option<String> {
         let is_listed = |step: &Step| {
-            step.is_pending() && step.verb != Verb::Wait && (with_targets || !step.is_membership())
+            step.is_pending()
+                && step.verb != Verb::Wait
+                && (with_targets || !step.only_syncs_targets())
         };
         let steps = self.steps(service).chain(self.steps(Owner::Cluster));
         let steps = steps.filter(|(step, outcome)| is_listed(step) && test(*outcome));
         let mut lines: Vec<_> =
             steps.map(|(step, _)| format!("{} {}", step.verb, step.resource)).collect();
         lines.dedup();
-        (!lines.is_empty()).then(|| folded(lines.iter()))
+        (!lines.is_empty()).then(|| abbreviated_list(lines.iter()))
     }
 
     /// Explains why a Service that is being destroyed or released still has a record.
@@ -185,7 +187,7 @@ impl PlanRun<'_> {
         let failures: Vec<_> = failures.collect();
         // A failure of targets decides the back-off. Targets then never wait for the longer
         // back-off of another error, such as a denied tag.
-        let of_targets = failures.iter().find(|(step, _)| step.is_membership());
+        let of_targets = failures.iter().find(|(step, _)| step.only_syncs_targets());
         let (step, failure) = of_targets.or(failures.first())?;
         Some(Report::failed(
             service,
@@ -275,7 +277,7 @@ mod tests {
     fn targets_that_failed_do_not_back_off_as_long_as_a_denial_beside_them() {
         let changes = vec![Change::adding(Field::new(FieldKind::Target, "10.0.0.1:80"), "")];
         let both = plan([step("web"), Step { changes, ..step("web") }]);
-        let outcomes = [failure(ErrorKind::Denied, ""), failure(ErrorKind::Unsure, "")];
+        let outcomes = [failure(ErrorKind::Denied, ""), failure(ErrorKind::OutcomeUnknown, "")];
         let transient =
             ReconcileResult::Failed { error_class: ErrorClass::Transient, targets_failed: true };
         assert_eq!(result(&both, &outcomes, true), transient);

@@ -78,13 +78,13 @@ impl<C: CloudCall> Executor<'_, C> {
         if step.withheld.is_some() {
             return (index, Outcome::Skipped);
         }
-        let outcome = self.carry_out(index, step, run).await.unwrap_or_else(Outcome::Failed);
+        let outcome = self.execute(index, step, run).await.unwrap_or_else(Outcome::Failed);
         (self.observer)(index, Event::Ended(&outcome));
         (index, outcome)
     }
 
     /// Records the step's intent, performs its action, and then records its result.
-    async fn carry_out(&self, index: usize, step: &Step<C>, run: &Run) -> Result<Outcome, Failure> {
+    async fn execute(&self, index: usize, step: &Step<C>, run: &Run) -> Result<Outcome, Failure> {
         let slot = run.slots.acquire().await;
         if self.stop.is_cancelled() {
             return Ok(Outcome::Skipped);
@@ -95,12 +95,13 @@ impl<C: CloudCall> Executor<'_, C> {
         if let Some(action) = &action {
             let first = self.attempt(action).await;
             drop(slot);
-            if matches!(&first, Err(Failure::Cloud(error)) if error.kind != ErrorKind::Unsure) {
+            if matches!(&first, Err(Failure::Cloud(error)) if error.kind != ErrorKind::OutcomeUnknown)
+            {
                 self.record(step, undo).await?;
             }
             match self.retry_until_possible(index, step, action, first?, run).await? {
                 Some(Progress::NotYet(why)) => return Ok(Outcome::Deferred(why)),
-                Some(Progress::Made { id, address }) => {
+                Some(Progress::Created { id, address }) => {
                     if let Some(key) = &step.creates {
                         run.created.insert(&step.owner, key, id, address);
                     }
@@ -168,16 +169,19 @@ impl<C: CloudCall> Executor<'_, C> {
         match (action, self.cluster) {
             (Action::Cloud(call), _) => self.performer.perform(call).await,
             (Action::Kubernetes(_), None) => Ok(Progress::Done),
-            (Action::Kubernetes(write), Some(cluster)) => match Box::pin(cluster.carry_out(write))
-                .await
-            {
-                Ok(()) => Ok(Progress::Done),
-                Err(error) => {
-                    let kind =
-                        if error.is_transient() { ErrorKind::Unsure } else { ErrorKind::Refused };
-                    Err(CloudError::new(kind, "a write to Kubernetes", error.to_string()))
+            (Action::Kubernetes(write), Some(cluster)) => {
+                match Box::pin(cluster.execute(write)).await {
+                    Ok(()) => Ok(Progress::Done),
+                    Err(error) => {
+                        let kind = if error.is_transient() {
+                            ErrorKind::OutcomeUnknown
+                        } else {
+                            ErrorKind::Refused
+                        };
+                        Err(CloudError::new(kind, "a write to Kubernetes", error.to_string()))
+                    }
                 }
-            },
+            }
         }
     }
 

@@ -26,7 +26,7 @@ pub trait Performer<C>: Send + Sync {
 pub enum Progress {
     Done,
     /// The call created a resource.
-    Made {
+    Created {
         id: String,
         /// This is the DNS name or IP address, if the resource is a load balancer.
         address: Option<String>,

@@ -43,7 +43,7 @@ pub struct Merge<'a> {
 
 /// The values of a field that do not come from the ledger, as normalised text.
 #[derive(Debug, Clone, Default)]
-pub struct Sides {
+pub struct FieldValues {
     pub desired: Option<String>,
     pub observed: Option<String>,
     /// On a resource that lbctl created, the field returns to this once the Service no longer sets
@@ -136,15 +136,15 @@ impl<'a> Merge<'a> {
     pub fn fields<K: Display>(
         &self,
         kind: FieldKind,
-        fields: impl IntoIterator<Item = (K, Sides)>,
+        fields: impl IntoIterator<Item = (K, FieldValues)>,
     ) -> Merged<K> {
         let mut merged = Merged::default();
-        for (key, sides) in fields {
+        for (key, values) in fields {
             let field = Field::new(kind, &key);
-            let resolution = self.decide(&field, &sides);
+            let resolution = self.decide(&field, &values);
             let last_applied = self.entry.claims.get(&field).map(|claim| claim.value.clone());
             let change =
-                Change { field, last_applied, observed: sides.observed, desired: sides.desired };
+                Change { field, last_applied, observed: values.observed, desired: values.desired };
             match resolution {
                 Resolution::Keep => {}
                 Resolution::UpdateClaim(claim) => {
@@ -175,19 +175,19 @@ impl<'a> Merge<'a> {
         if has_claims {
             keys.extend(observed.keys());
         }
-        let sides = |key: &K| Sides {
+        let values = |key: &K| FieldValues {
             desired: desired.get(key).cloned(),
             observed: observed.get(key).cloned(),
             default: defaults.get(key).cloned(),
         };
-        let mut merged = self.fields(kind, keys.iter().map(|&key| (key.clone(), sides(key))));
+        let mut merged = self.fields(kind, keys.iter().map(|&key| (key.clone(), values(key))));
 
         // A claimed field that is neither desired nor observed has no key, and needs no write.
         let names: BTreeSet<String> = keys.iter().map(ToString::to_string).collect();
         let gone = self.claimed(kind).filter(|name| !names.contains(*name));
-        merged
-            .claim_updates
-            .extend(self.fields(kind, gone.map(|name| (name, Sides::default()))).claim_updates);
+        merged.claim_updates.extend(
+            self.fields(kind, gone.map(|name| (name, FieldValues::default()))).claim_updates,
+        );
         merged
     }
 
@@ -207,17 +207,17 @@ impl<'a> Merge<'a> {
         self.entry.claimed(kind).map(|(name, _)| name)
     }
 
-    fn decide(&self, field: &Field, sides: &Sides) -> Resolution {
+    fn decide(&self, field: &Field, values: &FieldValues) -> Resolution {
         let claim = self.entry.claims.get(field);
-        match (&sides.desired, claim) {
-            (Some(desired), _) if sides.desired == sides.observed => {
-                self.decide_equal(field, desired, sides.default.as_ref(), claim)
+        match (&values.desired, claim) {
+            (Some(desired), _) if values.desired == values.observed => {
+                self.decide_equal(field, desired, values.default.as_ref(), claim)
             }
             (Some(desired), _) => {
-                self.decide_different(field, desired, sides.observed.as_ref(), claim)
+                self.decide_different(field, desired, values.observed.as_ref(), claim)
             }
             (None, Some(_)) if self.others_unknown => Resolution::Keep,
-            (None, Some(claim)) => self.decide_unset(field, claim, sides),
+            (None, Some(claim)) => self.decide_unset(field, claim, values),
             (None, None) => Resolution::Keep,
         }
     }
@@ -302,14 +302,15 @@ impl<'a> Merge<'a> {
     }
 
     /// Decides a field that lbctl claims and that the Service no longer sets.
-    fn decide_unset(&self, field: &Field, claim: &Claim, sides: &Sides) -> Resolution {
-        let Some(observed) = &sides.observed else { return Resolution::UpdateClaim(None) };
+    fn decide_unset(&self, field: &Field, claim: &Claim, values: &FieldValues) -> Resolution {
+        let Some(observed) = &values.observed else { return Resolution::UpdateClaim(None) };
         let is_as_lbctl_left_it =
             *observed == claim.value || claim.replacing.as_ref() == Some(observed);
         if !is_as_lbctl_left_it || self.claim_of_another(field, observed).is_some() {
             return Resolution::UpdateClaim(None);
         }
-        let default = if self.entry.ownership.is_created() { sides.default.as_ref() } else { None };
+        let default =
+            if self.entry.ownership.is_created() { values.default.as_ref() } else { None };
         let to = match field.kind {
             FieldKind::Target => None,
             _ => default.or(claim.prior.as_ref()),
@@ -326,14 +327,14 @@ impl<'a> Merge<'a> {
     }
 }
 
-impl Sides {
+impl FieldValues {
     pub fn new<T: Display>(desired: Option<T>, observed: T) -> Self {
         let desired = desired.map(|value| value.to_string());
         Self { desired, observed: Some(observed.to_string()), default: None }
     }
 
     /// Sets the default, which the field returns to once the Service no longer sets it.
-    pub fn or_back_to(self, default: impl Display) -> Self {
+    pub fn with_default(self, default: impl Display) -> Self {
         Self { default: Some(default.to_string()), ..self }
     }
 }
@@ -366,7 +367,7 @@ pub fn reason<K>(decisions: &[Decision<K>]) -> String {
 }
 
 /// Returns the value that a setting will have once the decisions are written.
-pub fn outcome<K: PartialEq, T: std::str::FromStr>(
+pub fn value_after<K: PartialEq, T: std::str::FromStr>(
     decisions: &[Decision<K>],
     key: &K,
     observed: T,

@@ -1,4 +1,4 @@
-use super::{Cause, Merge, Merged, Sides, *};
+use super::{Cause, FieldValues, Merge, Merged, *};
 use crate::{
     ledger::{Claim, Entry, OnDelete, Ownership},
     model::{Field, FieldKind},
@@ -21,13 +21,13 @@ impl History {
     }
 
     fn plan(&self, desired: Option<&str>, others: &[&Entry]) -> Merged<&'static str> {
-        let sides = Sides {
+        let values = FieldValues {
             desired: desired.map(str::to_owned),
             observed: self.cloud.clone(),
             default: (!self.kind.has_members()).then(|| "default".to_owned()),
         };
         Merge { others, force: self.force, ..Merge::new(&self.entry) }
-            .fields(self.kind, [("key", sides)])
+            .fields(self.kind, [("key", values)])
     }
 
     fn claim(&mut self, claim: Option<Claim>) {

@@ -7,7 +7,7 @@ const ADOPTED_RETAINED: Ownership = Ownership::Adopted(OnDelete::Retain);
 const SHARED: Ownership = Ownership::Shared;
 
 /// These tags name the identity of [`identity`].
-const OURS: &str = "lbctl.io/cluster=prod,lbctl.io/service=shop/web,lbctl.io/ledger=one";
+const LBCTL: &str = "lbctl.io/cluster=prod,lbctl.io/service=shop/web,lbctl.io/ledger=one";
 
 fn config() -> Config {
     Config {
@@ -34,13 +34,13 @@ fn ownership_comes_from_the_record_then_the_tags_then_the_request() {
     let table: [(Option<Ownership>, &[&str], _, _); 10] = [
         (None, &[], None, SHARED),
         (None, &[], retain, ADOPTED_RETAINED),
-        (None, &[OURS], None, CREATED),
-        (None, &[OURS], retain, CREATED),
-        (None, &[OURS, "lbctl.io/cluster=old"], None, CREATED),
-        (None, &[OURS, "lbctl.io/adopted=delete"], None, ADOPTED),
-        (None, &[OURS, "lbctl.io/adopted=typo"], None, ADOPTED_RETAINED),
-        (None, &[OURS, "lbctl.io/service=shop/api"], delete, SHARED),
-        (Some(SHARED), &[OURS], None, SHARED),
+        (None, &[LBCTL], None, CREATED),
+        (None, &[LBCTL], retain, CREATED),
+        (None, &[LBCTL, "lbctl.io/cluster=old"], None, CREATED),
+        (None, &[LBCTL, "lbctl.io/adopted=delete"], None, ADOPTED),
+        (None, &[LBCTL, "lbctl.io/adopted=typo"], None, ADOPTED_RETAINED),
+        (None, &[LBCTL, "lbctl.io/service=shop/api"], delete, SHARED),
+        (Some(SHARED), &[LBCTL], None, SHARED),
         (Some(ADOPTED_RETAINED), &[], delete, ADOPTED),
     ];
     let config = config();
@@ -88,12 +88,12 @@ fn consent_comes_from_an_operator_an_assignment_or_an_allowance() {
 fn only_tags_that_name_this_service_and_do_not_retain_confirm_a_delete() {
     let shared = "kubernetes.io/cluster/prod=shared";
     let table: [(&[&str], _, _); 9] = [
-        (&[OURS], false, TagEvidence::Deletable),
-        (&[OURS, "lbctl.io/cluster=renamed"], false, TagEvidence::Deletable),
-        (&[OURS, shared, "lbctl.io/orphaned=true"], false, TagEvidence::Deletable),
-        (&[OURS, shared], false, TagEvidence::Retained),
-        (&[OURS, "lbctl.io/adopted=retain"], false, TagEvidence::Retained),
-        (&[OURS, "lbctl.io/on-delete=retain"], false, TagEvidence::Retained),
+        (&[LBCTL], false, TagEvidence::Deletable),
+        (&[LBCTL, "lbctl.io/cluster=renamed"], false, TagEvidence::Deletable),
+        (&[LBCTL, shared, "lbctl.io/orphaned=true"], false, TagEvidence::Deletable),
+        (&[LBCTL, shared], false, TagEvidence::Retained),
+        (&[LBCTL, "lbctl.io/adopted=retain"], false, TagEvidence::Retained),
+        (&[LBCTL, "lbctl.io/on-delete=retain"], false, TagEvidence::Retained),
         (&[shared], false, TagEvidence::Released),
         (&[], false, TagEvidence::Missing),
         (&[], true, TagEvidence::NeverTagged),

@@ -107,7 +107,7 @@ impl Saved {
     }
 
     /// Returns whether the text starts with the heading that a saved plan of any version has.
-    pub fn is_one(text: &str) -> bool {
+    pub fn is_saved_plan(text: &str) -> bool {
         text.starts_with(HEADING)
     }
 }

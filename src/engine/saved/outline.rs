@@ -61,7 +61,8 @@ impl Line {
     /// Returns `None` for a step that an outline leaves out.
     fn of<C>(step: &Step<C>) -> Option<Self> {
         let changes = step.changes.iter().filter(|change| change.field.kind != FieldKind::Target);
-        let is_compared = !matches!(step.verb, Verb::Record | Verb::Wait) && !step.is_membership();
+        let is_compared =
+            !matches!(step.verb, Verb::Record | Verb::Wait) && !step.only_syncs_targets();
         is_compared.then(|| Self {
             owner: step.owner.clone(),
             verb: step.verb,

@@ -55,7 +55,7 @@ impl FailedAttempt {
     fn into_final_error(self, operation: &str) -> CloudError {
         let message = format!("{}, after {ATTEMPTS} tries", self.message);
         let error = failure(self.kind, operation, message);
-        if self.had_no_effect && self.kind == ErrorKind::Unsure {
+        if self.had_no_effect && self.kind == ErrorKind::OutcomeUnknown {
             // A misspelt zone is a host that does not exist.
             error.hint("check the zone's spelling, EXOSCALE_API_ENDPOINT and the network")
         } else {
@@ -84,7 +84,7 @@ impl Http {
         let fail = |kind, message| failure(kind, request.operation, message);
         let may_retry = |failed: &FailedAttempt| {
             failed.had_no_effect
-                || (request.method == Method::GET && failed.kind == ErrorKind::Unsure)
+                || (request.method == Method::GET && failed.kind == ErrorKind::OutcomeUnknown)
         };
         // Each attempt is signed afresh. A request that cannot be built is not tried again.
         let attempt = || async {
@@ -108,8 +108,9 @@ impl Http {
                     fail(failed.kind, failed.message)
                 }
             })??;
-        let mut json = serde_json::from_str(&reply)
-            .map_err(|error| fail(ErrorKind::Unsure, format!("its reply is not JSON: {error}")))?;
+        let mut json = serde_json::from_str(&reply).map_err(|error| {
+            fail(ErrorKind::OutcomeUnknown, format!("its reply is not JSON: {error}"))
+        })?;
         drop_nulls(&mut json);
         decode(request.operation, json)
     }
@@ -136,7 +137,11 @@ impl Http {
 /// Deserializes a reply. An error names the field that could not be read.
 pub fn decode<T: DeserializeOwned>(operation: &str, json: Value) -> Result<T> {
     serde_path_to_error::deserialize(json).map_err(|error| {
-        CloudError::new(ErrorKind::Unsure, operation, format!("its reply cannot be read: {error}"))
+        CloudError::new(
+            ErrorKind::OutcomeUnknown,
+            operation,
+            format!("its reply cannot be read: {error}"),
+        )
     })
 }
 
@@ -154,7 +159,7 @@ fn drop_nulls(json: &mut Value) {
 
 async fn receive(request: reqwest::RequestBuilder) -> std::result::Result<String, FailedAttempt> {
     let network_error = |error: reqwest::Error| FailedAttempt {
-        kind: ErrorKind::Unsure,
+        kind: ErrorKind::OutcomeUnknown,
         message: causes(&error),
         had_no_effect: error.is_connect(),
         retry_after: None,
@@ -176,8 +181,8 @@ fn kind(status: StatusCode) -> ErrorKind {
         StatusCode::NOT_FOUND => ErrorKind::NotFound,
         StatusCode::CONFLICT => ErrorKind::Duplicate,
         StatusCode::TOO_MANY_REQUESTS => ErrorKind::Throttled,
-        StatusCode::REQUEST_TIMEOUT => ErrorKind::Unsure,
-        _ if status.is_server_error() => ErrorKind::Unsure,
+        StatusCode::REQUEST_TIMEOUT => ErrorKind::OutcomeUnknown,
+        _ if status.is_server_error() => ErrorKind::OutcomeUnknown,
         _ => ErrorKind::Refused,
     }
 }
@@ -229,9 +234,9 @@ mod tests {
                 .into_final_error("list")
                 .hint
         };
-        assert!(hint(ErrorKind::Unsure, true).unwrap().contains("the zone's spelling"));
+        assert!(hint(ErrorKind::OutcomeUnknown, true).unwrap().contains("the zone's spelling"));
         assert_eq!(
-            [hint(ErrorKind::Unsure, false), hint(ErrorKind::Throttled, true)],
+            [hint(ErrorKind::OutcomeUnknown, false), hint(ErrorKind::Throttled, true)],
             [None, None]
         );
     }

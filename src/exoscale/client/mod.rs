@@ -98,19 +98,20 @@ impl Client {
             if let Some(result) = operation.result(action) {
                 return result;
             }
-            let unsure = |what: String| {
+            let outcome_unknown = |what: String| {
                 let message = format!("operation {} {what}; it may yet finish", operation.id);
-                CloudError::new(ErrorKind::Unsure, action, message)
+                CloudError::new(ErrorKind::OutcomeUnknown, action, message)
             };
             if began.elapsed() >= self.operation_timeout {
                 let seconds = self.operation_timeout.as_secs();
-                return Err(unsure(format!("is still pending after {seconds} s")));
+                return Err(outcome_unknown(format!("is still pending after {seconds} s")));
             }
             time::sleep(pause).await;
             pause = SLOWEST_POLL.min(pause * 2);
             // The write was accepted, so any failure to poll leaves its result unknown.
             let polled = self.get("get-operation", &["operation", &operation.id]).await;
-            operation = polled.map_err(|error| unsure(format!("cannot be followed: {error}")))?;
+            operation =
+                polled.map_err(|error| outcome_unknown(format!("cannot be followed: {error}")))?;
         }
     }
 }

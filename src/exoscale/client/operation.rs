@@ -31,7 +31,7 @@ impl Operation {
             ("failure", Some("conflict")) => ErrorKind::Duplicate,
             ("failure", Some("incorrect" | "unsupported")) => ErrorKind::Refused,
             // A timeout, a server error or an interruption may have left some of the work done.
-            _ => ErrorKind::Unsure,
+            _ => ErrorKind::OutcomeUnknown,
         };
         Some(Err(failure(kind, action, self.describe())))
     }
@@ -57,9 +57,9 @@ mod tests {
         };
         assert_eq!(kind("failure", Some("incorrect")), ErrorKind::Refused);
         for reason in ["partial", "interrupted", "fault", "unknown", "a-new-one"] {
-            assert_eq!(kind("failure", Some(reason)), ErrorKind::Unsure, "{reason}");
+            assert_eq!(kind("failure", Some(reason)), ErrorKind::OutcomeUnknown, "{reason}");
         }
-        assert_eq!(kind("failure", None), ErrorKind::Unsure);
-        assert_eq!(kind("timeout", Some("busy")), ErrorKind::Unsure);
+        assert_eq!(kind("failure", None), ErrorKind::OutcomeUnknown);
+        assert_eq!(kind("timeout", Some("busy")), ErrorKind::OutcomeUnknown);
     }
 }

@@ -107,7 +107,7 @@ fn close_record(context: &Context<'_>, draft: &mut Draft) {
         draft.record_first(&subject, Edit::Applied(None));
     }
     let verb = if draft.steps().any(Step::is_shown) { Verb::Record } else { Verb::Release };
-    draft.final_step(verb, &subject, "the ledger forgets it").result(Edit::Close).add();
+    draft.final_step(verb, &subject, "the ledger forgets it").result(Edit::Clear).add();
     capabilities::withhold_disabled(context.config.capabilities, draft);
 }
 

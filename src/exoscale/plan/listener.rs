@@ -12,7 +12,7 @@ use super::{
 use crate::{
     engine::{
         AdoptionKind, ManagedResource, Output, StepId, Verb, conflict,
-        merge::{Decision, Merge, Sides},
+        merge::{Decision, FieldValues, Merge},
         ownership as policy,
         ownership::{Removal, TaggedFor},
     },
@@ -281,7 +281,7 @@ fn diff_settings<'a>(
     defaults: &SettingValues,
     output: &mut Output,
 ) -> SettingsDiff<'a> {
-    let sides = |setting: &Setting| Sides {
+    let values = |setting: &Setting| FieldValues {
         desired: desired.get(setting).cloned(),
         observed: Some(setting.get(&observed.settings)),
         default: defaults.get(setting).cloned(),
@@ -294,7 +294,7 @@ fn diff_settings<'a>(
             || defaults.contains_key(setting)
     };
     let fields =
-        Setting::VARIANTS.iter().filter(is_known).map(|setting| (*setting, sides(setting)));
+        Setting::VARIANTS.iter().filter(is_known).map(|setting| (*setting, values(setting)));
     let mut merged = Merge::new(&managed.entry)
         .forced(context.request.options.force_conflicts)
         .fields(FieldKind::Setting, fields);

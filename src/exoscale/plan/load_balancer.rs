@@ -8,7 +8,7 @@ use super::{
 use crate::{
     engine::{
         ManagedResource, Output, Placeholder, StepId, Timeout, Verb, merge,
-        merge::{Decision, Merge, Merged, Sides},
+        merge::{Decision, FieldValues, Merge, Merged},
         ownership as policy,
     },
     exoscale::model::{
@@ -107,8 +107,8 @@ pub fn diff(
         }
     });
     let fields = [
-        (NAME, Sides::new(name.as_ref(), &found.name).or_back_to(&spec.default_name)),
-        (DESCRIPTION, Sides::new(description, &found.description).or_back_to("")),
+        (NAME, FieldValues::new(name.as_ref(), &found.name).with_default(&spec.default_name)),
+        (DESCRIPTION, FieldValues::new(description, &found.description).with_default("")),
     ];
     output.accept(managed, merge(context, managed, found, fields))
 }
@@ -117,7 +117,7 @@ fn merge(
     context: &Context<'_>,
     managed: &ManagedResource,
     found: &LoadBalancer,
-    fields: [(&'static str, Sides); 2],
+    fields: [(&'static str, FieldValues); 2],
 ) -> Merged<&'static str> {
     let others: Vec<_> =
         context.other_users(found).filter_map(|(_, record)| record.load_balancer()).collect();
@@ -149,7 +149,7 @@ pub fn restore(
     draft: &mut Draft,
 ) {
     let fields = [(NAME, &found.name), (DESCRIPTION, &found.description)]
-        .map(|(name, observed)| (name, Sides::new(None, observed)));
+        .map(|(name, observed)| (name, FieldValues::new(None, observed)));
     let writes = draft.accept(managed, merge(context, managed, found, fields));
     update(managed, &writes, draft);
 }

@@ -168,7 +168,7 @@ fn manifest_change(migration: &ServiceMigration, class: &str) -> Option<Advice> 
         .iter()
         .map(|(key, value)| (key.clone(), Some(value.as_str())));
     let annotations = [(ID.key(), None)].into_iter().chain(set);
-    patch::advice(patch::FOLLOW, annotations, &[("loadBalancerClass", class)])
+    patch::advice(patch::UPDATE_MANIFEST_TITLE, annotations, &[("loadBalancerClass", class)])
 }
 
 /// Returns the annotations with which the cloud controller finds the load balancer and leaves it as

@@ -270,7 +270,7 @@ impl Reader<'_> {
             let mut finding =
                 self.warning(Code::UnknownAnnotation, key, "means nothing on Exoscale", remedy);
             // A misspelling could make a second load balancer, or delete one that was to be kept.
-            if meant.is_some_and(|meant| meant.starts_with(keys::OURS)) {
+            if meant.is_some_and(|meant| meant.starts_with(keys::LBCTL)) {
                 finding.severity = Severity::Blocker;
             }
             self.findings.push(finding);

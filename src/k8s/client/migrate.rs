@@ -29,7 +29,7 @@ const NODE_PORT_TIMEOUT: Duration = Duration::from_secs(10);
 
 impl Cluster {
     /// Makes a planned change in the cluster.
-    pub async fn carry_out(&self, write: &KubeWrite) -> Result<(), ClusterError> {
+    pub async fn execute(&self, write: &KubeWrite) -> Result<(), ClusterError> {
         match write {
             KubeWrite::Move { service, migration, to, address } => {
                 self.service(service).migrate(migration, *to, address.as_deref()).await

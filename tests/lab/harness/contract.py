@@ -1,4 +1,4 @@
-"""Readies the lab for the contract suite in src/cloud/contract, with pages of one row."""
+"""Readies the lab for the contract suite in src/aws/api/contract, with pages of one row."""
 
 from estate import Cluster, control, ec2, settings
 

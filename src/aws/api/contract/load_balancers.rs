@@ -112,8 +112,11 @@ impl TestAccount<'_> {
         }
         assert_eq!(cloud.load_balancers(Select::Arns(&[])).await.unwrap(), []);
         assert_eq!(cloud.load_balancers(Select::All).await.unwrap().len(), 2);
-        assert_eq!(cloud.nominate(&filter("team", &["edge", "db"])).await.unwrap(), from_ref(&arn));
-        assert_eq!(cloud.nominate(&filter("team", &[])).await.unwrap().len(), 2);
+        assert_eq!(
+            cloud.search_by_tags(&filter("team", &["edge", "db"])).await.unwrap(),
+            from_ref(&arn)
+        );
+        assert_eq!(cloud.search_by_tags(&filter("team", &[])).await.unwrap().len(), 2);
 
         let security_groups = [frontend.clone()].into();
         let late = Write::SetSecurityGroups {

@@ -127,7 +127,7 @@ impl<T> Page<T> {
     /// Adds the page that follows, and returns whether there is yet another.
     pub fn append(&mut self, action: Action, page: Self) -> Result<bool> {
         if page.next.is_some() && page.next == self.next {
-            return Err(action.error(ErrorKind::Unsure, "AWS sent the same page twice"));
+            return Err(action.error(ErrorKind::OutcomeUnknown, "AWS sent the same page twice"));
         }
         self.rows.extend(page.rows);
         self.next = page.next;
@@ -206,7 +206,7 @@ impl Client {
         };
         let may_retry = |error: &CloudError| match error.kind {
             ErrorKind::Throttled => true,
-            ErrorKind::Unsure => {
+            ErrorKind::OutcomeUnknown => {
                 !action.writes() && attempts.load(Ordering::Relaxed) < ATTEMPTS_IF_UNANSWERED
             }
             _ => false,
@@ -226,5 +226,8 @@ impl Client {
 }
 
 fn timed_out(action: Action) -> CloudError {
-    action.error(ErrorKind::Unsure, format!("no answer from AWS in {} s", CALL_TIMEOUT.as_secs()))
+    action.error(
+        ErrorKind::OutcomeUnknown,
+        format!("no answer from AWS in {} s", CALL_TIMEOUT.as_secs()),
+    )
 }

@@ -26,7 +26,7 @@ impl Action {
     /// Returns the error for a response that lbctl cannot read. If the resource were left out
     /// instead, it would seem not to exist.
     pub fn unreadable(self, what: impl std::fmt::Display) -> CloudError {
-        let kind = if self.writes() { ErrorKind::Unsure } else { ErrorKind::Refused };
+        let kind = if self.writes() { ErrorKind::OutcomeUnknown } else { ErrorKind::Refused };
         self.error(kind, format!("lbctl does not understand AWS's description of {what}"))
     }
 
@@ -67,7 +67,8 @@ impl Action {
                 let message = format!("the AWS credentials could not be loaded: {}", causes(cause));
                 self.error(ErrorKind::Credentials, message)
             }
-            None => self.error(ErrorKind::Unsure, format!("no answer from AWS: {}", causes(error))),
+            None => self
+                .error(ErrorKind::OutcomeUnknown, format!("no answer from AWS: {}", causes(error))),
         }
     }
 }
@@ -88,7 +89,7 @@ fn kind_of(status: u16, code: &str) -> ErrorKind {
     error_code::kind_of(code).unwrap_or(match status {
         429 => ErrorKind::Throttled,
         // A response without a code is not from AWS, so it says nothing of what AWS did.
-        _ if status >= 500 || code.is_empty() => ErrorKind::Unsure,
+        _ if status >= 500 || code.is_empty() => ErrorKind::OutcomeUnknown,
         _ => ErrorKind::Refused,
     })
 }
@@ -107,8 +108,8 @@ mod tests {
             (400, "InvalidPermission.Duplicate", ErrorKind::Duplicate),
             (400, "DuplicateTagKeys", ErrorKind::Refused),
             (400, "RulesPerSecurityGroupLimitExceeded", ErrorKind::Refused),
-            (500, "InternalFailure", ErrorKind::Unsure),
-            (404, "", ErrorKind::Unsure),
+            (500, "InternalFailure", ErrorKind::OutcomeUnknown),
+            (404, "", ErrorKind::OutcomeUnknown),
         ] {
             assert_eq!(kind_of(status, code), kind, "{status} {code}");
         }

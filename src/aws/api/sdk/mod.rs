@@ -116,8 +116,8 @@ impl AwsApi for SdkApi {
         self.caches.account.get_or_try_init(|| self.identify()).await.cloned()
     }
 
-    async fn nominate(&self, filter: &TagFilter) -> Result<Vec<Arn>> {
-        self.client.nominate(filter).await
+    async fn search_by_tags(&self, filter: &TagFilter) -> Result<Vec<Arn>> {
+        self.client.search_by_tags(filter).await
     }
 
     async fn load_balancers(&self, select: Select<'_>) -> Result<Vec<LoadBalancer>> {

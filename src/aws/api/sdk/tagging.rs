@@ -19,7 +19,7 @@ const PAGE: i32 = 100;
 
 impl Client {
     /// Returns the load balancers that the Tagging API lists as matching the filter.
-    pub async fn nominate(&self, filter: &TagFilter) -> Result<Vec<Arn>> {
+    pub async fn search_by_tags(&self, filter: &TagFilter) -> Result<Vec<Arn>> {
         let mut found = BTreeSet::new();
         for part in split(filter, VALUES_FOR_A_KEY) {
             let request = (self.sdk().await?.tagging.get_resources())

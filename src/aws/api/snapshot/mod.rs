@@ -101,8 +101,8 @@ impl AwsApi for Snapshot {
         Ok(Account { id: inventory.account.clone(), region: inventory.region.clone() })
     }
 
-    async fn nominate(&self, filter: &TagFilter) -> Result<Vec<Arn>> {
-        Ok(self.region().nominate(filter))
+    async fn search_by_tags(&self, filter: &TagFilter) -> Result<Vec<Arn>> {
+        Ok(self.region().search_by_tags(filter))
     }
 
     async fn load_balancers(&self, select: Select<'_>) -> Result<Vec<LoadBalancer>> {

@@ -35,7 +35,7 @@ impl StoredLoadBalancer {
 
 impl Region {
     /// Returns the ARNs of the load balancers whose tags match the filter.
-    pub(super) fn nominate(&self, filter: &TagFilter) -> Vec<Arn> {
+    pub(super) fn search_by_tags(&self, filter: &TagFilter) -> Vec<Arn> {
         let names = self.search().load_balancers.candidates(filter).into_iter();
         let tagged = names.filter_map(|name| self.inventory.load_balancers.get(name));
         tagged.filter(|found| matches(filter, &found.tags)).map(|found| found.arn.clone()).collect()

@@ -233,7 +233,7 @@ fn a_filter_sees_each_write_and_needs_all_its_keys() {
         TagFilter::from([("tier".into(), ["one".into()].into()), ("on-call".into(), [].into())]);
     let found = |region: &Region| {
         (
-            region.nominate(&filter).len(),
+            region.search_by_tags(&filter).len(),
             region.security_groups(SecurityGroupSelect::Tagged(&filter)).len(),
         )
     };

@@ -82,9 +82,9 @@ impl SavedPlan {
 
     /// Returns a blocker for each resource or field that the plan would delete, replace or revert
     /// while a Service or the cluster depends on it.
-    pub fn judge(&self, records: &Records) -> Vec<Finding> {
+    pub fn check(&self, records: &Records) -> Vec<Finding> {
         let uses = uses_by_id(records);
-        self.managed().filter_map(|planned| planned.judge(&uses)).flatten().collect()
+        self.managed().filter_map(|planned| planned.check(&uses)).flatten().collect()
     }
 
     fn managed(&self) -> impl Iterator<Item = &ResourceChange> {
@@ -93,7 +93,7 @@ impl SavedPlan {
 }
 
 impl ResourceChange {
-    fn judge(&self, all: &Uses<'_>) -> Option<Vec<Finding>> {
+    fn check(&self, all: &Uses<'_>) -> Option<Vec<Finding>> {
         let (id, member) = self.ledger_id(all)?;
         let mut uses = Vec::from_iter(all.get(id)?);
         uses.retain(|usage| member.as_ref().is_none_or(|field| usage.claims(field)));
@@ -339,7 +339,7 @@ mod tests {
             json!({ "address": "a.b", "mode": "managed", "type": kind, "change": change });
         let plan: SavedPlan =
             serde_json::from_value(json!({ "resource_changes": [planned] })).unwrap();
-        plan.judge(&records())
+        plan.check(&records())
     }
 
     fn messages(findings: Vec<Finding>) -> Vec<String> {

@@ -12,7 +12,7 @@ use crate::{
     config::DEFAULT_SSL_POLICY,
     engine::{
         ManagedResource, Output, conflict, merge,
-        merge::{ClaimUpdate, Decision, Merge, Merged, Sides},
+        merge::{ClaimUpdate, Decision, FieldValues, Merge, Merged},
     },
     model::{Change, FieldKind},
 };
@@ -41,7 +41,10 @@ fn forward_action(target_groups: &[WeightedTargetGroup]) -> BTreeMap<Arn, u16> {
 
 /// Returns the sides of each setting but the forward action. Without `spec`, nothing is desired.
 /// The TLS settings of a listener without TLS count as empty.
-fn sides(observed: &ListenerSettings, spec: Option<&ListenerSpec>) -> Vec<(&'static str, Sides)> {
+fn values(
+    observed: &ListenerSettings,
+    spec: Option<&ListenerSpec>,
+) -> Vec<(&'static str, FieldValues)> {
     let (has, wants) = (observed.tls.as_ref(), spec.and_then(|spec| spec.tls.as_ref()));
     // Giving up TLS takes the policies with it, and their prior values have to be remembered.
     let gives_up_tls = spec.is_some() && wants.is_none() && has.is_some();
@@ -50,18 +53,21 @@ fn sides(observed: &ListenerSettings, spec: Option<&ListenerSpec>) -> Vec<(&'sta
     let certificate = spec.map(|_| wants.map_or("", |tls| &tls.certificate));
     let sticky = spec.is_some_and(|spec| spec.sticky).then_some(true);
     vec![
-        (PROTOCOL, Sides::new(spec.map(|spec| spec.protocol), observed.protocol)),
+        (PROTOCOL, FieldValues::new(spec.map(|spec| spec.protocol), observed.protocol)),
         (
             CERTIFICATE,
-            Sides::new(certificate, has.map_or("", |tls| &tls.certificate)).or_back_to(""),
+            FieldValues::new(certificate, has.map_or("", |tls| &tls.certificate)).with_default(""),
         ),
         (
             SSL_POLICY,
-            Sides::new(policy, has.map_or("", |tls| &tls.policy))
-                .or_back_to(wants.map_or("", |tls| &tls.policy.default)),
+            FieldValues::new(policy, has.map_or("", |tls| &tls.policy))
+                .with_default(wants.map_or("", |tls| &tls.policy.default)),
         ),
-        (ALPN, Sides::new(alpn, has.map_or(Alpn::None, |tls| tls.alpn)).or_back_to(Alpn::None)),
-        (STICKY, Sides::new(sticky, observed.sticky).or_back_to(false)),
+        (
+            ALPN,
+            FieldValues::new(alpn, has.map_or(Alpn::None, |tls| tls.alpn)).with_default(Alpn::None),
+        ),
+        (STICKY, FieldValues::new(sticky, observed.sticky).with_default(false)),
     ]
 }
 
@@ -72,10 +78,10 @@ fn merge(
     spec: Option<&ListenerSpec>,
     desired_forward: Option<String>,
 ) -> Merged<&'static str> {
-    let mut fields = sides(&observed.settings, spec);
+    let mut fields = values(&observed.settings, spec);
     fields.push((
         FORWARD,
-        Sides::new(desired_forward, forward::to_text(forward::of_listener(observed))),
+        FieldValues::new(desired_forward, forward::to_text(forward::of_listener(observed))),
     ));
     // The only other Service with claims on a listener is one that has given its port up.
     Merge::new(&managed.entry)
@@ -89,23 +95,27 @@ fn after_writes(
     writes: &[SettingWrite],
     default_policy: &str,
 ) -> ListenerSettings {
-    let (protocol, had) = (merge::outcome(writes, &PROTOCOL, before.protocol), before.tls.as_ref());
-    let policy =
-        merge::outcome(writes, &SSL_POLICY, had.map_or(String::new(), |tls| tls.policy.clone()));
+    let (protocol, had) =
+        (merge::value_after(writes, &PROTOCOL, before.protocol), before.tls.as_ref());
+    let policy = merge::value_after(
+        writes,
+        &SSL_POLICY,
+        had.map_or(String::new(), |tls| tls.policy.clone()),
+    );
     let tls = (protocol == Protocol::Tls).then(|| Tls {
-        certificate: merge::outcome(
+        certificate: merge::value_after(
             writes,
             &CERTIFICATE,
             had.map_or(String::new(), |tls| tls.certificate.to_string()),
         )
         .into(),
         policy: if policy.is_empty() { default_policy.to_owned() } else { policy },
-        alpn: merge::outcome(writes, &ALPN, had.map_or(Alpn::None, |tls| tls.alpn)),
+        alpn: merge::value_after(writes, &ALPN, had.map_or(Alpn::None, |tls| tls.alpn)),
     });
     ListenerSettings {
         protocol,
         forward: before.forward.clone(),
-        sticky: merge::outcome(writes, &STICKY, before.sticky),
+        sticky: merge::value_after(writes, &STICKY, before.sticky),
         tls,
     }
 }
@@ -139,8 +149,8 @@ pub fn stated_on_new(
     spec: &ListenerSpec,
     target_groups: &[WeightedTargetGroup],
 ) -> Vec<ClaimUpdate> {
-    let (mut fields, forward) = (sides(settings, Some(spec)), forward_text(target_groups));
-    fields.push((FORWARD, Sides::new(Some(&forward), &forward)));
+    let (mut fields, forward) = (values(settings, Some(spec)), forward_text(target_groups));
+    fields.push((FORWARD, FieldValues::new(Some(&forward), &forward)));
     Merge::new(&managed.entry).fields(FieldKind::Setting, fields).claim_updates
 }
 

@@ -21,7 +21,7 @@ fn blocker(load_balancer: &Resource, message: String, remedy: &str) -> PlanError
 
 /// Gives an address to the zone whose subnet holds it. Returns false if no subnet does.
 fn assign_to_subnet(address: IpAddr, subnets: &[&Subnet], zones: &mut [Zone]) -> bool {
-    let Some((_, zone)) = subnets.iter().zip(zones).find(|(subnet, _)| subnet.holds(address))
+    let Some((_, zone)) = subnets.iter().zip(zones).find(|(subnet, _)| subnet.contains(address))
     else {
         return false;
     };

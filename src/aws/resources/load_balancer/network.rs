@@ -14,7 +14,7 @@ use crate::{
     },
     engine::{
         ManagedResource, Output, StepId, Verb, merge,
-        merge::{Merge, Sides},
+        merge::{FieldValues, Merge},
     },
     ledger::Edit,
     model::{Change, Code, Field, FieldKind, Finding, Resource, join},
@@ -85,13 +85,14 @@ pub fn resolve(
     check_can_move(&managed.resource, &before.zones, &zones)?;
     after.zones = zones;
     after.source_nat = source_nat.map_or(before.source_nat, |switch| switch == Switch::On);
-    let sides = Sides::new(spec.address_type.stated, before.address_type)
-        .or_back_to(spec.address_type.default);
+    let values = FieldValues::new(spec.address_type.stated, before.address_type)
+        .with_default(spec.address_type.default);
     *address_type_writes = output.accept(
         managed,
-        Merge::new(&managed.entry).fields(FieldKind::Setting, [(ADDRESS_TYPE, sides)]),
+        Merge::new(&managed.entry).fields(FieldKind::Setting, [(ADDRESS_TYPE, values)]),
     );
-    after.address_type = merge::outcome(address_type_writes, &ADDRESS_TYPE, before.address_type);
+    after.address_type =
+        merge::value_after(address_type_writes, &ADDRESS_TYPE, before.address_type);
     if !address_type_writes.is_empty() && after.address_type == AddressType::Dualstack {
         let used: Vec<_> =
             context.observed.subnets().iter().filter(|subnet| after.is_in_subnet(subnet)).collect();

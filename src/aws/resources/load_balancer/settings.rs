@@ -9,7 +9,7 @@ use crate::{
     },
     engine::{
         ManagedResource, Output, Verb, merge,
-        merge::{Decision, Sides},
+        merge::{Decision, FieldValues},
     },
     model::{Field, FieldKind},
 };
@@ -30,7 +30,7 @@ pub fn diff_capacity(
         return Vec::new();
     }
     let observed = if managed.is_new() { 0 } else { context.observed.capacity(&managed.arn()) };
-    let field = [(CAPACITY, Sides::new(units, observed).or_back_to(0))];
+    let field = [(CAPACITY, FieldValues::new(units, observed).with_default(0))];
     output.accept(managed, context.merge(managed, |merge| merge.fields(FieldKind::Setting, field)))
 }
 
@@ -38,7 +38,7 @@ pub fn set_capacity(managed: &ManagedResource, writes: &[SettingWrite], draft: &
     if let Some(step) = draft.update(managed, writes) {
         step.call(Write::SetCapacity {
             load_balancer: managed.arn(),
-            units: merge::outcome(writes, &CAPACITY, 0),
+            units: merge::value_after(writes, &CAPACITY, 0),
         })
         .add();
     }
@@ -58,7 +58,7 @@ pub fn diff_private_link_rules(
 ) -> Vec<SettingWrite> {
     let field = [(
         PRIVATE_LINK_RULES,
-        Sides::new(desired, private_link_rules(observed)).or_back_to(Switch::On),
+        FieldValues::new(desired, private_link_rules(observed)).with_default(Switch::On),
     )];
     output.accept(managed, context.merge(managed, |merge| merge.fields(FieldKind::Setting, field)))
 }
@@ -100,7 +100,7 @@ pub fn set_security_groups(
             .completes([Barrier::LoadBalancerMoved(owner.clone())]);
     }
     let private_link_rules =
-        Some(merge::outcome(setting, &PRIVATE_LINK_RULES, private_link_rules(observed)));
+        Some(merge::value_after(setting, &PRIVATE_LINK_RULES, private_link_rules(observed)));
     step.call(Write::SetSecurityGroups {
         load_balancer: managed.arn(),
         security_groups: ids.clone(),

@@ -147,7 +147,7 @@ fn discover<'a>(
     let mut all: Vec<&Subnet> =
         context.observed.subnets().iter().filter(|subnet| subnet.vpc == *vpc).collect();
     let has_asked_address = |subnet: &Subnet| {
-        spec.placement.load_balancer_ip.is_some_and(|address| subnet.holds(address))
+        spec.placement.load_balancer_ip.is_some_and(|address| subnet.contains(address))
     };
     all.sort_by_key(|subnet| {
         (

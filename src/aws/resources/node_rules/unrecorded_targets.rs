@@ -173,6 +173,6 @@ fn is_behind(context: &Context<'_>, target: &Target, security_group: &SecurityGr
         Host::Instance(instance) => {
             interface.primary && interface.instance.as_ref() == Some(instance)
         }
-        Host::Ip(address) => interface.holds(*address),
+        Host::Ip(address) => interface.contains(*address),
     })
 }

@@ -6,8 +6,8 @@ use crate::{
     aws::{
         context::{Context, PlanResult},
         model::{
-            Host, InstanceId, Interface, Member, SecurityGroup, SecurityGroupId, Selection, Target,
-            TargetGroupShape, TargetType, VpcId,
+            Host, InstanceId, Interface, SecurityGroup, SecurityGroupId, Selection, Target,
+            TargetDetails, TargetGroupShape, TargetType, VpcId,
         },
         observe::NotRead,
         spec,
@@ -28,7 +28,7 @@ pub fn is_made_by_eks(security_group: &SecurityGroup) -> bool {
 pub fn interface_of<'a>(
     context: &Context<'a>,
     target: &Target,
-    member: &Member,
+    member: &TargetDetails,
     vpc: Option<&VpcId>,
 ) -> Option<&'a Interface> {
     let observed = context.observed;
@@ -46,7 +46,7 @@ pub fn interface_of<'a>(
     let on_node = observed.independently(|| {
         let mut interfaces =
             member.instance.iter().flat_map(|instance| observed.interfaces_of(instance));
-        Ok::<_, NotRead>(interfaces.find(|interface| interface.holds(address)))
+        Ok::<_, NotRead>(interfaces.find(|interface| interface.contains(address)))
     });
     let elsewhere = || {
         observed

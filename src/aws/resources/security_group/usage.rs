@@ -49,7 +49,7 @@ pub fn is_named_by_other_service(context: &Context<'_>, security_group: &Securit
         context.parsed.services.iter().filter(|(id, _)| context.owner().service() != Some(id));
     others
         .filter_map(|(_, parsed)| parsed.spec.as_ref())
-        .any(|spec| spec.security.security_groups.name(security_group))
+        .any(|spec| spec.security.security_groups.selects(security_group))
 }
 
 /// Returns a blocker if someone else's rule names the security group, because AWS then refuses to

@@ -12,7 +12,7 @@ use crate::{
     },
     engine::{
         ManagedResource, Output, StepId,
-        merge::{Decision, Merged, Sides},
+        merge::{Decision, FieldValues, Merged},
     },
     model::{Change, FieldKind},
 };
@@ -96,10 +96,10 @@ struct FieldMerge<'m> {
 
 impl FieldMerge<'_> {
     /// Returns the value that is to be written, if there is one.
-    fn decide(&mut self, name: &'static str, sides: Sides) -> Option<String> {
+    fn decide(&mut self, name: &'static str, values: FieldValues) -> Option<String> {
         let field = self
             .context
-            .merge(self.managed, |merge| merge.fields(FieldKind::HealthCheck, [(name, sides)]));
+            .merge(self.managed, |merge| merge.fields(FieldKind::HealthCheck, [(name, values)]));
         let value = field.writes.first().and_then(|write| write.change.desired.clone());
         self.merged = std::mem::take(&mut self.merged).and(field);
         value
@@ -112,7 +112,7 @@ impl FieldMerge<'_> {
         observed: T,
         default: T,
     ) -> T {
-        let written = self.decide(name, Sides::new(stated, observed).or_back_to(default));
+        let written = self.decide(name, FieldValues::new(stated, observed).with_default(default));
         written.and_then(|value| value.parse().ok()).unwrap_or(observed)
     }
 }
@@ -145,11 +145,11 @@ fn merge(
     let timeout = fields.value("timeout", stated_timeout, observed.timeout, default.timeout);
     let mut http_field =
         |name, stated: &Option<String>, observed: &Option<String>, default: &Option<String>| {
-            let mut sides = Sides { default: default.clone(), ..Sides::default() };
+            let mut values = FieldValues { default: default.clone(), ..FieldValues::default() };
             if protocol != HealthProtocol::Tcp {
-                (sides.desired, sides.observed) = (stated.clone(), observed.clone());
+                (values.desired, values.observed) = (stated.clone(), observed.clone());
             }
-            fields.decide(name, sides).or(observed.clone()).or(default.clone())
+            fields.decide(name, values).or(observed.clone()).or(default.clone())
         };
     let path = http_field("path", &stated.path, &observed.path, &default.path);
     let success_codes = http_field(

@@ -27,7 +27,7 @@ use crate::{
 
 pub const AWS: &str = "service.beta.kubernetes.io/aws-load-balancer-";
 pub const BETA: &str = "service.beta.kubernetes.io/";
-pub const OURS: &str = "lbctl.io/";
+pub const LBCTL: &str = "lbctl.io/";
 
 macro_rules! annotations {
     ($($(#[doc = $doc:literal])+ $key:ident: $form:ty = $prefix:ident $name:literal, $readers:ident;)+) => {
@@ -44,19 +44,19 @@ macro_rules! annotations {
 
 annotations! {
     /// The existing load balancer to use.
-    LOAD_BALANCER: Reference = OURS "load-balancer", Both;
+    LOAD_BALANCER: Reference = LBCTL "load-balancer", Both;
     /// The same, found by its tags. Exactly one load balancer must have them all.
-    LOAD_BALANCER_TAGS: Map = OURS "load-balancer-tags", Both;
+    LOAD_BALANCER_TAGS: Map = LBCTL "load-balancer-tags", Both;
     /// The load balancer's own security groups, found by their tags.
-    SECURITY_GROUP_TAGS: Map = OURS "security-group-tags", Both;
+    SECURITY_GROUP_TAGS: Map = LBCTL "security-group-tags", Both;
     /// Whether a load balancer that lbctl created goes with the Service. Default `delete`.
-    ON_DELETE: OnDelete = OURS "on-delete", Both;
+    ON_DELETE: OnDelete = LBCTL "on-delete", Both;
     /// The dialect to read, whatever the class and the other annotations suggest.
-    DIALECT: Dialect = OURS "dialect", Both;
+    DIALECT: Dialect = LBCTL "dialect", Both;
     /// Unless it is `false`, the controller changes nothing for the Service.
-    PAUSED: Anything = OURS "paused", Both;
+    PAUSED: Anything = LBCTL "paused", Both;
     /// `false` makes the controller release the Service and leave it alone.
-    MANAGED: bool = OURS "managed", Both;
+    MANAGED: bool = LBCTL "managed", Both;
 
     /// `nlb` selects the in-tree dialect and `external` LBC's. `nlb-ip` also asks for ip targets.
     TYPE: Anything = AWS "type", Both;

@@ -42,11 +42,11 @@ impl Reader<'_> {
         match suggestion(key) {
             // A misspelled lbctl annotation blocks, since no other controller has been ignoring it.
             // It could create a second load balancer, or delete one that was to be kept.
-            Some(meant) if meant.prefix == keys::OURS && key.contains("lbctl") => {
+            Some(meant) if meant.prefix == keys::LBCTL && key.contains("lbctl") => {
                 self.block(code, key, what, format!("did you mean {meant}?"));
             }
             Some(meant) => self.warn(code, key, what, format!("did you mean {meant}?")),
-            None if aws_name.is_some() || key.starts_with(keys::OURS) => {
+            None if aws_name.is_some() || key.starts_with(keys::LBCTL) => {
                 self.warn(code, key, what, "remove it; docs/annotations.md lists the known ones");
             }
             None => {}

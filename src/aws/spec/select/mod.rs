@@ -6,7 +6,7 @@ mod tests;
 use std::collections::BTreeSet;
 
 use crate::{
-    aws::model::{Dialect, Host, InstanceId, Member, Selection, Target, TargetType},
+    aws::model::{Dialect, Host, InstanceId, Selection, Target, TargetDetails, TargetType},
     k8s::{
         Objects,
         objects::{Endpoint, Node, ServicePort},
@@ -70,7 +70,7 @@ enum Eligibility {
     Unwanted,
 }
 
-fn to_selection(candidates: Vec<(Target, Member, Eligibility)>) -> Selection {
+fn to_selection(candidates: Vec<(Target, TargetDetails, Eligibility)>) -> Selection {
     let any_eligible =
         candidates.iter().any(|(_, _, eligibility)| *eligibility == Eligibility::Eligible);
     let mut selection = Selection::default();
@@ -90,7 +90,7 @@ fn to_selection(candidates: Vec<(Target, Member, Eligibility)>) -> Selection {
 fn instances(target_source: &TargetSource, port: u16, objects: &Objects) -> Option<Selection> {
     let candidates = objects.nodes.values().filter_map(|node| {
         let target = Target { host: Host::Instance(instance(node)?), port };
-        Some((target, Member::default(), node_eligibility(node, target_source)))
+        Some((target, TargetDetails::default(), node_eligibility(node, target_source)))
     });
     let candidates: Vec<_> = candidates.collect();
     // Nodes without an instance id, as in a hand-written file, say nothing about targets.
@@ -155,7 +155,7 @@ fn pod(
     endpoint: &Endpoint,
     target_source: &TargetSource,
     objects: &Objects,
-) -> (Member, Eligibility) {
+) -> (TargetDetails, Eligibility) {
     let node = endpoint.node.as_deref().and_then(|name| objects.nodes.get(name));
     let name = if objects.pods.is_empty() { None } else { endpoint.pod.as_ref() };
     let pod = name
@@ -169,5 +169,5 @@ fn pod(
         _ => Eligibility::Ineligible,
     };
     let quic_server_id = pod.and_then(|pod| pod.quic_server_id.clone());
-    (Member { instance: node.and_then(instance), quic_server_id }, eligibility)
+    (TargetDetails { instance: node.and_then(instance), quic_server_id }, eligibility)
 }

@@ -62,8 +62,8 @@ impl fmt::Display for Delta {
 
 /// Returns the facts that differ between two inventories.
 pub fn deltas(before: &Inventory, after: &Inventory) -> Vec<Delta> {
-    let mut sides = [Facts::default(), Facts::default()];
-    for (facts, (this, other)) in sides.iter_mut().zip([(before, after), (after, before)]) {
+    let mut values = [Facts::default(), Facts::default()];
+    for (facts, (this, other)) in values.iter_mut().zip([(before, after), (after, before)]) {
         for (name, load_balancer) in changed(&this.load_balancers, &other.load_balancers) {
             facts.load_balancer(load_balancer);
             let theirs =
@@ -76,7 +76,7 @@ pub fn deltas(before: &Inventory, after: &Inventory) -> Vec<Delta> {
         changed(&this.security_groups, &other.security_groups)
             .for_each(|(id, security_group)| facts.security_group(id, security_group));
     }
-    let [Facts(old), Facts(new)] = sides;
+    let [Facts(old), Facts(new)] = values;
     let facts: BTreeSet<_> =
         changed(&old, &new).chain(changed(&new, &old)).map(|(fact, _)| fact).collect();
     let delta = |fact: &Fact| Delta {

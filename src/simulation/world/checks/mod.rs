@@ -2,12 +2,12 @@
 //! They use nothing from discovery, the planner or the ledger.
 
 mod action_log;
+mod convergence;
 mod exposure;
 mod facts;
 mod leaks;
 mod ownership;
 mod plans;
-mod rest;
 mod shown;
 mod tenants;
 mod traffic;
