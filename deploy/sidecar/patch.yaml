@@ -12,7 +12,8 @@ spec:
             - controller
             - --cluster=prod
             # The other container listens on 8080, 9443 and 61779.
-            - --listen=0.0.0.0:8090
+            # `[::]` serves IPv4 and IPv6, or IPv4 alone where the kernel has no IPv6.
+            - --listen=[::]:8090
             - --log-format=json
             - --explain
           env:

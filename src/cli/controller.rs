@@ -1,8 +1,15 @@
 //! Implements `lbctl controller`, which serves Services from inside the cluster.
 
-use std::{env, io, net::SocketAddr, process, sync::Arc, time::Duration};
+use std::{
+    env, io,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    process,
+    sync::Arc,
+    time::Duration,
+};
 
 use clap::{ValueEnum, value_parser};
+use socket2::{Domain, Socket, Type};
 use tokio::net::TcpListener;
 use tracing_subscriber::EnvFilter;
 
@@ -22,11 +29,11 @@ const YEAR: u64 = 365 * 24 * 3600;
 
 #[derive(Debug, clap::Args)]
 #[command(after_help = examples(&[
-    "lbctl controller --cluster prod --listen 0.0.0.0:8080",
+    "lbctl controller --cluster prod --listen [::]:8080",
     "lbctl controller --cluster prod --dry-run --namespace shop",
 ]))]
 pub struct Args {
-    /// Serve /healthz, /readyz and /metrics on this address, such as 0.0.0.0:8080
+    /// Serve /healthz, /readyz and /metrics on this address, such as [::]:8080
     #[arg(long, env = "LBCTL_LISTEN", value_name = "ADDRESS")]
     listen: Option<SocketAddr>,
     /// Serve only this namespace. Repeatable [default: all]
@@ -80,7 +87,7 @@ pub async fn run(args: Args, context: &Context) -> Result<Status> {
     let cluster = Cluster::connect(config.context.as_deref()).await?;
     let reconciler = context.observed_reconciler(metrics.clone())?;
     if let Some(address) = args.listen {
-        tokio::spawn(controller::serve(listen(address).await?, metrics.clone()));
+        tokio::spawn(controller::serve(listen(address)?, metrics.clone()));
     }
     let ledger = Ledger::in_cluster(&cluster, &config.ledger_namespace);
     tracing::info!(version = env!("CARGO_PKG_VERSION"), cluster = config.cluster, "starting");
@@ -107,13 +114,40 @@ impl Args {
     }
 }
 
-async fn listen(address: SocketAddr) -> Result<TcpListener> {
-    let listener = TcpListener::bind(address).await.map_err(|error| {
+fn listen(address: SocketAddr) -> Result<TcpListener> {
+    let listener = bind_with_fallback(address, bind).map_err(|error| {
         Error::new(format!("cannot listen on {address}: {error}"))
             .hint("give --listen a port that no other container of the pod uses")
     })?;
     tracing::info!(address = %listener.local_addr()?, "listening");
     Ok(listener)
+}
+
+/// Binds the address. `[::]` means every address, so it becomes `0.0.0.0` where IPv6 is missing.
+fn bind_with_fallback<T>(
+    address: SocketAddr,
+    bind: impl Fn(SocketAddr) -> io::Result<T>,
+) -> io::Result<T> {
+    bind(address).or_else(|error| {
+        if address.ip() != Ipv6Addr::UNSPECIFIED || error.kind() == io::ErrorKind::AddrInUse {
+            return Err(error);
+        }
+        tracing::info!("listening on IPv4 only, because IPv6 is not available: {error}");
+        bind(SocketAddr::from((Ipv4Addr::UNSPECIFIED, address.port())))
+    })
+}
+
+fn bind(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+    if address.is_ipv6() {
+        // The socket accepts IPv4 too, whatever the sysctl net.ipv6.bindv6only says.
+        socket.set_only_v6(false)?;
+    }
+    socket.set_reuse_address(true)?;
+    socket.set_nonblocking(true)?;
+    socket.bind(&address.into())?;
+    socket.listen(128)?;
+    TcpListener::from_std(socket.into())
 }
 
 fn start_log(format: LogFormat) -> Result<()> {
@@ -128,4 +162,23 @@ fn start_log(format: LogFormat) -> Result<()> {
         LogFormat::Json => log.json().flatten_event(true).try_init(),
     };
     started.map_err(|error| Error::new(format!("cannot start the log: {error}")))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_ipv6_wildcard_falls_back_to_ipv4_and_not_for_a_taken_port() {
+        let bound = |address: &str, ipv6_error: io::ErrorKind| {
+            let bind = |address: SocketAddr| match address {
+                SocketAddr::V4(_) => Ok(address.to_string()),
+                SocketAddr::V6(_) => Err(io::Error::from(ipv6_error)),
+            };
+            bind_with_fallback(address.parse().unwrap(), bind).ok()
+        };
+        assert_eq!(bound("[::]:80", io::ErrorKind::Unsupported).as_deref(), Some("0.0.0.0:80"));
+        assert_eq!(bound("[::]:80", io::ErrorKind::AddrInUse), None);
+        assert_eq!(bound("[::1]:80", io::ErrorKind::Unsupported), None);
+    }
 }

@@ -50,8 +50,8 @@ deployment: true
 replicas: 2
 # Serves /healthz, /readyz and /metrics.
 port: 8080
-# Use `[::]` in an IPv6 cluster.
-listenAddress: 0.0.0.0
+# `[::]` serves IPv4 and IPv6, or IPv4 alone where the kernel has no IPv6.
+listenAddress: "[::]"
 resources:
   requests:
     cpu: 50m

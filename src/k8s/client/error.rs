@@ -2,7 +2,7 @@
 
 use std::{error::Error, iter, time::Duration};
 
-use kube::core::Status;
+use kube::{client::AuthError, config::ExecConfig, core::Status};
 
 /// This timeout includes the client's own retries, which would otherwise last most of an hour.
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -12,6 +12,9 @@ const TIMEOUT: Duration = Duration::from_secs(30);
 pub enum ClusterError {
     #[error("cannot find the cluster: {0}. Set KUBECONFIG or --context")]
     Unconfigured(String),
+    /// The kubeconfig's exec plugin gave no credentials.
+    #[error("cannot {action}: {cause}")]
+    NoCredentials { action: String, cause: String },
     #[error("cannot {action}: {}{}", .status.message, remedy(.status))]
     Refused { action: String, status: Box<Status> },
     #[error(
@@ -29,7 +32,10 @@ impl ClusterError {
     pub fn new(action: impl Into<String>, error: kube::Error) -> Self {
         match error {
             kube::Error::Api(status) => Self::Refused { action: action.into(), status },
-            other => Self::Unanswered { action: action.into(), cause: root_cause(&other) },
+            other => match plugin_fault(&other, None) {
+                Some(cause) => Self::NoCredentials { action: action.into(), cause },
+                None => Self::Unanswered { action: action.into(), cause: root_cause(&other) },
+            },
         }
     }
 
@@ -73,6 +79,38 @@ fn remedy(status: &Status) -> String {
 /// Returns the message of the innermost error. The outer errors name only the client's layers.
 pub(super) fn root_cause(error: &(dyn Error + 'static)) -> String {
     iter::successors(Some(error), |&error| error.source()).last().unwrap_or(error).to_string()
+}
+
+/// Says why an exec plugin gave no credentials, if that caused the error. kube's own messages quote
+/// the plugin's stdout, which may hold a token. Its arguments are left out for the same reason.
+pub fn plugin_fault(error: &(dyn Error + 'static), plugin: Option<&ExecConfig>) -> Option<String> {
+    let fault = iter::successors(Some(error), |&error| error.source())
+        .find_map(|error| error.downcast_ref::<AuthError>())?;
+    let subject = match plugin.and_then(|plugin| plugin.command.as_deref()) {
+        Some(command) => format!("the kubeconfig's exec plugin `{command}`"),
+        None => "the kubeconfig's exec plugin".to_owned(),
+    };
+    match fault {
+        AuthError::AuthExecRun { cmd, out } => {
+            let failed = format!("the kubeconfig's exec plugin `{cmd}` failed ({})", out.status);
+            // A plugin that may prompt writes directly to lbctl's stderr, so none is captured.
+            Some(match String::from_utf8_lossy(&out.stderr).trim() {
+                "" => format!("{failed}. Anything that it wrote to stderr is above"),
+                stderr => format!("{failed}: {stderr}"),
+            })
+        }
+        AuthError::AuthExecStart(cause) => {
+            let hint = plugin.and_then(|plugin| plugin.install_hint.as_deref());
+            let hint = hint.unwrap_or("Check that it is installed and on the PATH").trim();
+            Some(format!("{subject} cannot be started: {cause}. {hint}"))
+        }
+        AuthError::AuthExecParse(_)
+        | AuthError::ExecPluginFailed
+        | AuthError::MalformedTokenExpirationDate(_) => {
+            Some(format!("{subject} did not print a valid ExecCredential"))
+        }
+        _ => None,
+    }
 }
 
 /// Makes a call with a timeout. If the call fails, the error names `action`.

@@ -2,6 +2,7 @@
 
 mod error;
 mod gate;
+mod kubeconfig;
 #[cfg(test)]
 pub mod lab;
 pub mod lease;
@@ -13,13 +14,12 @@ mod unbind;
 
 use std::{fmt::Debug, time::Duration};
 
-pub use error::{ClusterError, timed};
+pub use error::{ClusterError, plugin_fault, timed};
 pub use gate::Gate;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::{
     Api, Client, Config, Resource, ResourceExt,
     api::{ListParams, PatchParams},
-    config::KubeConfigOptions,
 };
 pub use objects::binding_resource;
 use serde::de::DeserializeOwned;
@@ -34,24 +34,23 @@ pub struct Cluster {
 }
 
 impl Cluster {
-    /// Builds a client from the kubeconfig, or else from the pod's service account. This makes no
-    /// call to the API server.
+    /// Builds a client from the kubeconfig or, if none exists, from the pod's service account. This
+    /// makes no call to the API server.
     pub async fn connect(context: Option<&str>) -> Result<Self, ClusterError> {
-        let options = KubeConfigOptions { context: context.map(Into::into), ..Default::default() };
-        let config = match Config::from_kubeconfig(&options).await {
-            Ok(config) => config,
-            Err(error) => match Config::incluster() {
-                Ok(config) if context.is_none() => config,
-                _ => return Err(ClusterError::Unconfigured(error.to_string())),
-            },
-        };
-        Self::from_config(config)
+        Self::from_config(kubeconfig::load(context).map_err(ClusterError::Unconfigured)?)
     }
 
     fn from_config(mut config: Config) -> Result<Self, ClusterError> {
         config.connect_timeout = Some(CONNECT_TIMEOUT);
-        let client = Client::try_from(config)
-            .map_err(|error| ClusterError::Unconfigured(error::root_cause(&error)))?;
+        let plugin = config.auth_info.exec.clone();
+        let client = Client::try_from(config).map_err(|error| {
+            match error::plugin_fault(&error, plugin.as_ref()) {
+                Some(cause) => {
+                    ClusterError::NoCredentials { action: "log in to the cluster".into(), cause }
+                }
+                None => ClusterError::Unconfigured(error::root_cause(&error)),
+            }
+        })?;
         Ok(Self { client })
     }
 

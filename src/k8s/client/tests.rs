@@ -1,4 +1,4 @@
-//! Tests how objects are read from a real API server.
+//! Tests how the client is configured, and how objects are read from a real API server.
 
 use std::collections::BTreeSet;
 
@@ -72,4 +72,89 @@ async fn pods_are_read_only_where_one_may_await_the_gate() {
         cluster.add_backends(&mut objects, &wanted).await.unwrap();
         assert_eq!(objects.pods.len(), pods);
     }
+}
+
+fn chosen_proxy(proxy_url: Option<&str>, server: &str, set: &[(&str, &str)]) -> Option<String> {
+    let variables = |wanted: &str| {
+        set.iter().find(|(name, _)| *name == wanted).map(|(_, value)| (*value).to_owned())
+    };
+    let proxy = kubeconfig::proxy(proxy_url, &server.parse().unwrap(), &variables).unwrap();
+    proxy.map(|proxy| proxy.to_string())
+}
+
+#[test]
+fn no_proxy_and_loopback_exempt_the_servers_that_kubectl_exempts() {
+    for (server, no_proxy, direct) in [
+        ("api.example.com", "", false),
+        ("api.example.com", ",a b,.,", false),
+        ("api.example.com", "other, EXAMPLE.com,", true),
+        ("api.example.com", "ample.com", false),
+        ("api.example.com", "*.example.com", true),
+        ("api.example.com", ".example.com", true),
+        ("example.com", ".example.com", false),
+        ("example.com", "example.com:443", true),
+        ("example.com:6443", "example.com:443", false),
+        ("10.1.2.3", "other,*", true),
+        ("10.1.2.3", "10.0.0.0/8", true),
+        ("10.1.2.3", "10.1.2.3:443", true),
+        ("10.1.2.3", "2.3", false),
+        ("[fd00::1]", "fd00::/8", true),
+        ("[fd00::1]", "fd00::1", true),
+        ("[fd00::1]:6443", "[fd00::1]:6443", true),
+        ("localhost:6443", "", true),
+        ("127.0.0.2", "", true),
+        ("[::1]", "", true),
+    ] {
+        let set = [("HTTPS_PROXY", "proxy:3128"), ("no_proxy", no_proxy)];
+        let proxy = chosen_proxy(None, &format!("https://{server}"), &set);
+        assert_eq!(proxy.is_none(), direct, "{server} with {no_proxy}");
+    }
+}
+
+#[test]
+fn proxy_url_comes_first_and_then_the_variable_for_the_scheme() {
+    let set = [("HTTPS_PROXY", ""), ("https_proxy", "tls:1"), ("HTTP_PROXY", "http://plain:2")];
+    assert_eq!(chosen_proxy(Some(""), "https://api", &set).unwrap(), "http://tls:1/");
+    assert_eq!(chosen_proxy(None, "http://api", &set).unwrap(), "http://plain:2/");
+    let own = chosen_proxy(Some("socks5://own"), "https://localhost", &[("NO_PROXY", "*")]);
+    assert_eq!(own.unwrap(), "socks5://own:1080/");
+}
+
+#[test]
+fn an_empty_kubeconfig_variable_means_the_default_file() {
+    let paths = |list: &str| kubeconfig::paths(Some(list.into()), Some("/home".into()));
+    assert_eq!(paths(""), [std::path::Path::new("/home/.kube/config")]);
+    assert_eq!(paths(":a:"), [std::path::Path::new("a")]);
+    assert!(paths(":").is_empty());
+}
+
+#[test]
+fn a_named_context_selects_its_own_cluster_and_user() {
+    let text = "
+current-context: other
+contexts: [{name: prod, context: {cluster: prod, user: me, namespace: shop}}]
+clusters: [{name: prod, cluster: {server: 'https://prod', tls-server-name: api}}]
+users: [{name: me, user: {exec: {command: login, provideClusterInfo: true}}}]
+";
+    let file = kube::config::Kubeconfig::from_yaml(text).unwrap();
+    let select = |context: Option<&str>| kubeconfig::select(&file, context, &|_name| None);
+    assert_eq!(select(None).unwrap_err(), "there is no context other");
+    let config = select(Some("prod")).unwrap();
+    assert_eq!(config.cluster_url.host(), Some("prod"));
+    assert_eq!(config.default_namespace, "shop");
+    assert_eq!(config.tls_server_name.as_deref(), Some("api"));
+    assert!(config.auth_info.exec.unwrap().cluster.is_some());
+}
+
+#[test]
+fn a_plugin_that_fails_to_renew_a_token_is_reported_without_its_stdout() {
+    let out = Box::new(std::process::Output {
+        status: Default::default(),
+        stdout: b"secret".to_vec(),
+        stderr: b"expired\n".to_vec(),
+    });
+    let fault = kube::client::AuthError::AuthExecRun { cmd: "aws".into(), out };
+    let text = ClusterError::new("list Pods", kube::Error::Service(Box::new(fault))).to_string();
+    assert!(text.contains("`aws` failed") && text.ends_with(": expired"), "{text}");
+    assert!(!text.contains("secret"), "{text}");
 }
