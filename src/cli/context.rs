@@ -34,6 +34,8 @@ pub enum LedgerBackend {
 /// The settings and the clients of one command. A client connects only when it is first used.
 pub struct Context {
     config: Arc<Config>,
+    /// This says where the cluster's name was set.
+    cluster_origin: String,
     rehearsal: Option<Rehearsal>,
     /// There is only one client, so that all calls share one rate limiter.
     aws: OnceLock<Arc<SdkApi>>,
@@ -52,13 +54,19 @@ impl Context {
             })?;
         }
         let default_file = Some(Path::new(config::FILE_NAME)).filter(|path| path.exists());
-        let file = global.config.as_deref().or(default_file).map(Config::load).transpose()?;
+        let path = global.config.as_deref().or(default_file);
+        let file = path.map(Config::load).transpose()?;
+        let cluster_origin = match (&global.cluster, path) {
+            (None, Some(path)) => format!("`cluster` in {}", path.display()),
+            _ => "--cluster or LBCTL_CLUSTER".to_owned(),
+        };
         let config = global.override_config(file.unwrap_or_default());
         let rehearsal =
             config.snapshot.as_ref().map(|file| Rehearsal::of(file, &state_directory(&config)));
         let rehearsal = rehearsal.transpose()?;
         Ok(Self {
             config: config.into(),
+            cluster_origin,
             rehearsal,
             aws: OnceLock::new(),
             cluster: OnceCell::new(),
@@ -70,9 +78,15 @@ impl Context {
         self.config.clone()
     }
 
-    /// Returns the cluster's name, or fails if none is set. Work that reads or writes the name in
-    /// tags calls this.
+    /// Returns the cluster's name, or fails if none is set or the cloud would refuse it. Work that
+    /// reads or writes the name in tags calls this.
     pub fn cluster_name(&self) -> Result<&str> {
+        if let Some(why) = self.config.cluster_name_objection() {
+            let message = format!("the cluster's name, from {}, {why}", self.cluster_origin);
+            return Err(Error::new(message).hint(
+                "choose another name; if resources have this one in their tags, list it in former-clusters",
+            ));
+        }
         match self.config.cluster.as_str() {
             "" => Err(Error::new("the cluster's name is needed to tell its resources from others")
                 .hint("pass --cluster NAME, set LBCTL_CLUSTER, or put cluster = \"NAME\" in lbctl.toml")),

@@ -1,5 +1,6 @@
 //! Defines the settings of `lbctl.toml` and their defaults.
 
+mod cluster_name;
 mod load;
 mod rate;
 #[cfg(test)]
@@ -38,7 +39,8 @@ pub struct Config {
     pub version: u32,
     /// The cloud that the load balancers are in.
     pub provider: ProviderKind,
-    /// The cluster's name, as it stands in tags.
+    /// The cluster's name, as it stands in tags. On AWS, up to 106 ASCII letters, digits, inner
+    /// spaces and `_.:/=+-@`.
     pub cluster: String,
     /// Names that the cluster's resources may still be tagged with.
     pub former_clusters: Vec<String>,

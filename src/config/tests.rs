@@ -99,3 +99,34 @@ fn every_error_is_reported_with_its_line_and_a_remedy() {
 fn a_newer_version_is_refused_before_its_keys_are() {
     assert!(parse("version = 2\nnew = 1").unwrap_err().ends_with("upgrade lbctl"));
 }
+
+#[test]
+fn a_cluster_name_must_fit_the_tags_and_rule_descriptions_of_aws() {
+    let named = |name: &str| Config { cluster: name.to_owned(), ..Config::default() };
+    let (longest, too_long) = ("x".repeat(106), "x".repeat(107));
+    for name in ["", "prod", "Prod 1_a.b:c/d=e+f-g@h", longest.as_str()] {
+        assert_eq!(named(name).cluster_name_objection(), None, "{name}");
+    }
+    for (name, words) in [
+        ("a,b", "holds ','"),
+        ("prod*", "holds '*'"),
+        ("prod ", "ends with a space"),
+        ("zürich", "only ASCII"),
+        (too_long.as_str(), "has 107 characters"),
+    ] {
+        let why = named(name).cluster_name_objection().unwrap();
+        assert!(why.contains(words), "{why}");
+    }
+}
+
+#[test]
+fn a_cluster_name_is_not_held_to_limits_that_it_never_meets() {
+    for text in [
+        "provider = 'exoscale'\ncluster = 'a,b'",
+        "cluster = 'prod'\nformer-clusters = ['a,b']",
+        "cluster = 'zürich'\n[capabilities]\nnode-rules = false",
+        "cluster = 'a,b'\n[capabilities]\ncreate = false\ntags = false\nnode-rules = false",
+    ] {
+        assert_eq!(parse(text).unwrap().cluster_name_objection(), None, "{text}");
+    }
+}

@@ -246,6 +246,9 @@ pub struct Manager {
 /// A cluster of Exoscale's managed Kubernetes, SKS.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SksCluster {
+    /// An older snapshot lacks this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub id: Option<String>,
     pub name: String,
     #[serde(default)]
     pub nodepools: Vec<Nodepool>,

@@ -90,6 +90,13 @@ impl Fixture {
         self.zone = Arc::new(Snapshot::new(inventory));
     }
 
+    /// Adds an SKS cluster whose only nodepool, `workers`, has the instance pool `pool`.
+    pub fn add_sks_cluster(&self, id: &str, name: &str, pool: &str) {
+        let nodepool = serde_json::json!({"name": "workers", "instance-pool": {"id": pool}});
+        let cluster = serde_json::json!({"id": id, "name": name, "nodepools": [nodepool]});
+        self.zone.inventory().sks_clusters.push(serde_json::from_value(cluster).unwrap());
+    }
+
     pub fn load_balancers(&self) -> Vec<LoadBalancer> {
         self.zone.inventory().load_balancers.clone()
     }

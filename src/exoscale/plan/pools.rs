@@ -77,7 +77,9 @@ fn by_id(context: &Context<'_>, id: &PoolId) -> Result<PoolId, Finding> {
 }
 
 fn by_nodepool(context: &Context<'_>, cluster: &str, nodepool: &str) -> Result<PoolId, Finding> {
-    let clusters = context.inventory.sks_clusters.iter().filter(|known| known.name == cluster);
+    let clusters = context.inventory.sks_clusters.iter();
+    let clusters =
+        clusters.filter(|known| known.name == cluster || known.id.as_deref() == Some(cluster));
     let all: Vec<_> = clusters.flat_map(|cluster| &cluster.nodepools).collect();
     let named = all.iter().filter(|known| known.name.eq_ignore_ascii_case(nodepool));
     let pools: Vec<_> = named.filter_map(|known| known.instance_pool.as_ref()).collect();

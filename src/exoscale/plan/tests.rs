@@ -368,3 +368,15 @@ async fn release_to_a_successor_is_refused_with_its_own_way_out() {
     let plan = fixture(&[], &[], HTTP).plan(Goal::Release(Some(Successor::Terraform))).await;
     assert_eq!(remedy(&plan), "run `lbctl release` without it");
 }
+
+#[tokio::test]
+async fn an_sks_cluster_is_found_by_its_name_or_its_id() {
+    const ID: &str = "cccccccc-0000-4000-8000-000000000000";
+    for (cluster, expected) in [("prod", vec![]), (ID, vec![]), ("gone", vec![Code::NotFound])] {
+        let named = format!("sks-cluster-name: {cluster}");
+        let fixture = fixture(&[], &[&named, "service-sks-nodepool-name: workers"], HTTP);
+        fixture.add_sks_cluster(ID, "prod", POOL_A);
+        fixture.add_sks_cluster("dddddddd-0000-4000-8000-000000000000", "staging", POOL_B);
+        assert_eq!(blockers(&fixture.plan(Goal::Serve).await), expected, "{cluster}");
+    }
+}

@@ -75,7 +75,7 @@ annotations! {
         Some(Setting::Strategy), Some("round-robin");
     /// The instance pool that gets the traffic. Without it, the pool that the nodes are in.
     POOL: "service-instancepool-id", ValueKind::Uuid, None, None;
-    /// The SKS cluster that has the nodepool. With it, the pool is never inferred.
+    /// The SKS cluster that has the nodepool, by name or id. With it, the pool is never inferred.
     SKS_CLUSTER: "sks-cluster-name", ValueKind::Name, None, None;
     /// The nodepool that gets the traffic, in any case. It wins over the pool's id.
     SKS_NODEPOOL: "service-sks-nodepool-name", ValueKind::Name, None, None;
