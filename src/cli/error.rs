@@ -57,7 +57,7 @@ pub fn cloud_hint(error: &CloudError) -> Option<&'static str> {
         ErrorKind::Denied => Some("`lbctl iam-policy` prints the permissions that lbctl needs"),
         ErrorKind::Throttled => Some("the account's rate limit is used up; try again in a minute"),
         ErrorKind::OutcomeUnknown => Some("check the network; running the command again is safe"),
-        ErrorKind::InputNotFound | ErrorKind::NotFound | ErrorKind::Duplicate | ErrorKind::InUse | ErrorKind::Refused => None,
+        ErrorKind::InputNotFound | ErrorKind::NotFound | ErrorKind::Duplicate | ErrorKind::InUse | ErrorKind::InvalidTarget | ErrorKind::TooManyTargets | ErrorKind::Unsupported | ErrorKind::Refused => None,
     })
 }
 

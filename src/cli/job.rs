@@ -5,6 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use super::{
     Context, Error, LedgerBackend, Result,
     args::{Input, Planning, or_configured},
+    missing_slices::MissingSlices,
     terminal,
 };
 use crate::{
@@ -30,6 +31,7 @@ pub struct Job<'a> {
     /// This holds the objects in the files. It is absent if there are no files.
     manifests: Option<Objects>,
     makers: Makers,
+    missing_slices: MissingSlices,
 }
 
 impl<'a> Job<'a> {
@@ -77,7 +79,13 @@ impl<'a> Job<'a> {
             piped => piped,
         };
         let makers = terraform::makers(&plan_request.terraform_state)?;
-        Ok(Self { context, plan_request, manifests, makers })
+        Ok(Self {
+            context,
+            plan_request,
+            manifests,
+            makers,
+            missing_slices: MissingSlices::default(),
+        })
     }
 
     /// Returns the manifests if some came from standard input, which cannot be read twice.
@@ -147,7 +155,14 @@ impl<'a> Job<'a> {
                 .flat_map(|service| spec::forwards_to(service))
                 .chain(planned.clone())
                 .collect();
-            self.context.cluster().await?.add_backends(&mut objects, &target_sources).await?;
+            let cluster = self.context.cluster().await?;
+            cluster.add_backends(&mut objects, &target_sources).await?;
+            if self.plan_request.goal == Goal::Serve {
+                let records = services.iter().filter_map(|id| records.of(id));
+                self.missing_slices
+                    .confirm(cluster, records, &target_sources, &mut objects)
+                    .await?;
+            }
         }
         Ok(Request {
             goals: services.into_iter().map(|id| (id, self.plan_request.goal.clone())).collect(),

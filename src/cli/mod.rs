@@ -14,6 +14,7 @@ mod guard;
 mod iam_policy;
 mod interrupt;
 mod job;
+mod missing_slices;
 mod outcome;
 
 mod plan;

@@ -19,10 +19,23 @@ pub enum ErrorKind {
     Duplicate,
     /// Something still uses the resource.
     InUse,
+    /// The cloud refused the call because of one of its targets, such as a stopped instance.
+    InvalidTarget,
+    /// The cloud refused the call because a quota of targets is used up.
+    TooManyTargets,
+    /// The region does not offer the call.
+    Unsupported,
     /// The cloud refused the call because of bad input or a quota, so a retry will not help.
     Refused,
     /// The call got no answer or a server error. A write may have taken effect.
     OutcomeUnknown,
+}
+
+impl ErrorKind {
+    /// Returns whether the error leaves the resource usable, and only keeps some targets out of it.
+    pub fn concerns_some_targets(self) -> bool {
+        matches!(self, Self::InvalidTarget | Self::TooManyTargets)
+    }
 }
 
 /// The error of a failed call to a cloud's API.

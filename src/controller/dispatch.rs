@@ -26,6 +26,8 @@ use crate::{engine::Staleness, model::ServiceId, reconcile::ReconcileAction};
 
 /// After a stop, writing the last statuses and Events may take this long.
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
+/// The controller looks this often for Services that have no EndpointSlice.
+const SLICE_CHECK_INTERVAL: Duration = Duration::from_secs(5);
 
 /// Runs until the leadership is stopped and its writes have finished. Dropping the future aborts
 /// those writes.
@@ -52,6 +54,7 @@ pub async fn run(leader: Arc<LeaderContext>) -> Result<(), JoinError> {
     helpers.spawn(sidecar::run(leader.clone()));
     let mut dispatcher = Dispatcher::new(leader.clone());
     dispatcher.schedule_all_services();
+    let mut slice_checks = tokio::time::interval(SLICE_CHECK_INTERVAL);
     loop {
         let wake_at = dispatcher.start_jobs();
         tokio::select! {
@@ -60,6 +63,7 @@ pub async fn run(leader: Arc<LeaderContext>) -> Result<(), JoinError> {
             Some(ended) = dispatcher.jobs.join_next() => dispatcher.finish(ended?),
             Some(ended) = helpers.join_next() => ended?,
             Some(ended) = publisher.join_next() => ended?,
+            _ = slice_checks.tick() => dispatcher.expire_missing_slices(),
             () = sleep_until(wake_at) => {}
         }
     }
@@ -127,6 +131,15 @@ impl Dispatcher {
 
     fn apply(&mut self, update: Update) {
         let changes = self.leader.store().apply(update);
+        self.schedule_changes(changes);
+    }
+
+    fn expire_missing_slices(&mut self) {
+        let changes = self.leader.store().expire_missing_slices(Instant::now());
+        self.schedule_changes(changes);
+    }
+
+    fn schedule_changes(&mut self, changes: Vec<Change>) {
         let now = Instant::now();
         for change in changes {
             match change {

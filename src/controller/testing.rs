@@ -49,6 +49,7 @@ pub fn step(name: &str) -> Step {
         action: None,
         result: Vec::new(),
         creates: None,
+        tolerates_refused_targets: false,
         timeout: Timeout::ProceedAfter { seconds: 600 },
     }
 }

@@ -86,6 +86,7 @@ impl<C: CloudCall> Draft<C> {
             result: Vec::new(),
             creates: None,
             timeout: DEFAULT_TIMEOUT,
+            tolerates_refused_targets: false,
         };
         let (completes, awaits) = (Vec::new(), Vec::new());
         StepBuilder {
@@ -376,6 +377,11 @@ impl<C: CloudCall> StepBuilder<'_, C> {
 
     pub fn timeout(mut self, timeout: Timeout) -> Self {
         self.drafted.step.timeout = timeout;
+        self
+    }
+
+    pub fn tolerating_refused_targets(mut self, tolerates: bool) -> Self {
+        self.drafted.step.tolerates_refused_targets = tolerates;
         self
     }
 

@@ -105,6 +105,8 @@ pub struct Step<C> {
     /// This is the resource that the action creates. Later steps refer to it by its placeholder.
     pub creates: Option<Key>,
     pub timeout: Timeout,
+    /// The steps after this one run even if the cloud refuses every target that it registers.
+    pub tolerates_refused_targets: bool,
 }
 
 impl<C> Step<C> {
@@ -132,6 +134,7 @@ impl<C> Step<C> {
             result: self.result,
             creates: self.creates,
             timeout: self.timeout,
+            tolerates_refused_targets: self.tolerates_refused_targets,
         }
     }
     /// Returns whether the step is a change that an apply would make.

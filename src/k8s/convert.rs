@@ -148,21 +148,39 @@ fn endpoint(object: &discovery::Endpoint) -> Option<Endpoint> {
     })
 }
 
-/// Converts a pod, and returns it with its `namespace/name`. Returns `None` unless the pod has a
-/// QUIC server id or lbctl's readiness gate.
+/// Converts a pod, and returns it with its `namespace/name`. Returns `None` unless the pod has an
+/// address of its own, a QUIC server id or lbctl's readiness gate.
 pub fn pod(object: &core::Pod) -> Option<(String, Pod)> {
     let spec = object.spec.as_ref()?;
     let gated =
         spec.readiness_gates.iter().flatten().any(|gate| gate.condition_type == READINESS_GATE);
     let quic_server_id = quic_server_id(object.metadata.annotations.as_ref(), spec);
-    if !gated && quic_server_id.is_none() {
+    let addresses = if spec.host_network == Some(true) {
+        Vec::new()
+    } else {
+        object.status.as_ref().map(pod_addresses).unwrap_or_default()
+    };
+    if !gated && quic_server_id.is_none() && addresses.is_empty() {
         return None;
     }
     let mut conditions = object.status.iter().flat_map(|status| status.conditions.iter().flatten());
     let running = object.metadata.deletion_timestamp.is_none()
         && conditions.any(|state| state.type_ == "ContainersReady" && state.status == "True");
     let key = format!("{}/{}", namespace(&object.metadata), object.metadata.name.as_ref()?);
-    Some((key, Pod { quic_server_id, awaits_gate: gated && running }))
+    Some((key, Pod { quic_server_id, awaits_gate: gated && running, addresses }))
+}
+
+/// A pod that has finished still shows its addresses, although they may have gone to something else.
+fn pod_addresses(status: &core::PodStatus) -> Vec<std::net::IpAddr> {
+    if matches!(status.phase.as_deref(), Some("Succeeded" | "Failed")) {
+        return Vec::new();
+    }
+    let listed = status.pod_ips.iter().flatten().map(|entry| &entry.ip);
+    let mut addresses: Vec<_> =
+        status.pod_ip.iter().chain(listed).filter_map(|address| address.parse().ok()).collect();
+    addresses.dedup();
+    addresses.shrink_to_fit();
+    addresses
 }
 
 fn quic_server_id(

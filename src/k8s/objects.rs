@@ -8,6 +8,10 @@ use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 
 use crate::model::{ParseError, ServiceId};
 
+/// A Service that has had no EndpointSlice for this long has no endpoints. Until then they are not
+/// known, because a restored Service arrives before its EndpointSlices.
+pub const MISSING_SLICES_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(60);
+
 /// The Kubernetes objects that planning reads. A clone shares the Services, nodes and
 /// EndpointSlices with the original.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -19,10 +23,9 @@ pub struct Objects {
     pub services: BTreeMap<ServiceId, Arc<Service>>,
     /// The key is the node's name. If there are no nodes, instance targets are unknown.
     pub nodes: Arc<BTreeMap<String, Node>>,
-    /// If a Service has no EndpointSlices here, its IP targets are unknown.
+    /// If a Service is not a key here, its IP targets are unknown. An empty list means that it has none.
     pub slices: BTreeMap<ServiceId, Vec<Arc<Slice>>>,
-    /// The key is `namespace/name`. Only pods with a QUIC server id or lbctl's readiness gate are
-    /// kept.
+    /// The key is `namespace/name`.
     pub pods: BTreeMap<String, Pod>,
     pub bindings: Vec<Binding>,
     /// This has an entry for each Service that was read from a file.
@@ -31,6 +34,10 @@ pub struct Objects {
 }
 
 impl Objects {
+    /// Returns whether the Service has been deleted, or has had no EndpointSlice, for long enough.
+    pub fn has_no_endpoints(&self, id: &ServiceId) -> bool {
+        self.slices.get(id).is_some_and(Vec::is_empty)
+    }
     /// Returns a Service if it was read from a cluster, and not from a file.
     pub fn live_service(&self, id: &ServiceId) -> Option<&Service> {
         self.services.get(id).map(Arc::as_ref).filter(|service| self.live && service.uid.is_some())
@@ -227,7 +234,7 @@ pub struct Endpoint {
     pub pod: Option<Box<str>>,
 }
 
-/// What lbctl needs to know of a pod that uses QUIC or lbctl's readiness gate.
+/// A Kubernetes Pod, with only what lbctl needs to know of it.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(default, rename_all = "kebab-case")]
@@ -236,6 +243,9 @@ pub struct Pod {
     pub quic_server_id: Option<String>,
     /// This is true if the pod's containers are ready and it declares lbctl's readiness gate.
     pub awaits_gate: bool,
+    /// This is empty for a pod that has finished, or that uses its node's network.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub addresses: Vec<IpAddr>,
 }
 
 /// A TargetGroupBinding of the AWS Load Balancer Controller (LBC).

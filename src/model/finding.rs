@@ -138,6 +138,10 @@ pub enum Code {
     SourceRanges,
     /// A security group that lbctl does not manage keeps traffic out.
     PathClosed,
+    /// A target is in a zone where the load balancer has no subnet, so it gets no traffic.
+    ZoneNotEnabled,
+    /// AWS cannot set a field to this value, so it stays as it is.
+    CannotUndo,
     /// The change would pass one of the cloud's quotas.
     Quota,
     /// Endpoints, nodes or a nodePort are not known, so targets are left alone.

@@ -19,9 +19,9 @@ use crate::{
     aws::{
         api::{Account, AwsApi, InterfaceSelect, SecurityGroupSelect, Select, TagFilter, Written},
         model::{
-            Address, Arn, Attributes, EndpointService, Interface, Listener, LoadBalancer,
-            LoadBalancerState, SecurityGroup, Subnet, SubnetId, TargetGroup, Targets, Vpc, VpcId,
-            Write,
+            Address, Arn, Attributes, EndpointService, Interface, Listener, ListenerRule,
+            LoadBalancer, LoadBalancerState, Registration, SecurityGroup, Subnet, SubnetId,
+            TargetGroup, Targets, Vpc, VpcId, Write,
         },
     },
     cloud::{CloudError, ErrorKind, Result},
@@ -72,7 +72,7 @@ impl Gateway {
         })
     }
 
-    fn list<T>(
+    fn list_visible<T>(
         &self,
         id: impl Fn(&T) -> &str,
         answer: impl FnOnce(&World) -> Result<Vec<T>>,
@@ -165,7 +165,7 @@ impl AwsApi for Gateway {
     }
 
     async fn search_by_tags(&self, filter: &TagFilter) -> Result<Vec<Arn>> {
-        self.list(
+        self.list_visible(
             |arn: &Arn| arn,
             |world| {
                 world
@@ -182,7 +182,7 @@ impl AwsApi for Gateway {
             load_balancers.iter_mut().for_each(|load_balancer| show_state(load_balancer, world));
             Ok(load_balancers)
         };
-        self.list(|load_balancer: &LoadBalancer| &load_balancer.arn, answer)
+        self.list_visible(|load_balancer: &LoadBalancer| &load_balancer.arn, answer)
     }
 
     async fn listeners(&self, load_balancer: &Arn) -> Result<Vec<Listener>> {
@@ -193,7 +193,7 @@ impl AwsApi for Gateway {
     }
 
     async fn target_groups(&self, select: Select<'_>) -> Result<Vec<TargetGroup>> {
-        self.list(
+        self.list_visible(
             |target_group: &TargetGroup| &target_group.arn,
             |world| expect_ready(world.cloud.target_groups(select)),
         )
@@ -224,8 +224,16 @@ impl AwsApi for Gateway {
         })
     }
 
+    async fn registrations(&self, target_group: &Arn) -> Result<Vec<Registration>> {
+        self.read_of(target_group, |world| expect_ready(world.cloud.registrations(target_group)))
+    }
+
+    async fn rules(&self, listener: &Arn) -> Result<Vec<ListenerRule>> {
+        self.read_of(listener, |world| expect_ready(world.cloud.rules(listener)))
+    }
+
     async fn security_groups(&self, select: SecurityGroupSelect<'_>) -> Result<Vec<SecurityGroup>> {
-        self.list(
+        self.list_visible(
             |security_group: &SecurityGroup| &security_group.id,
             |world| expect_ready(world.cloud.security_groups(select)),
         )

@@ -38,13 +38,13 @@ def denied(calls):
     return [call["action"] for call in calls if call["error"] in ("AccessDenied", "UnauthorizedOperation")]
 
 
-@pytest.mark.parametrize("tags", [True, False])
-def test_create_update_and_destroy(cluster, lbctl, tags):
+@pytest.mark.parametrize(("tags", "target_type"), [(True, "ip"), (False, "ip"), (True, "instance")])
+def test_create_update_and_destroy(cluster, lbctl, tags, target_type):
     lbctl.config(f"capabilities.tags = {str(tags).lower()}")
     enforce(lbctl)
     before = dump()
     labels = [{"additional-resource-tags": pair} if tags else {} for pair in ("team=web", "tier=edge")]
-    subnets = [{"subnets": ",".join(cluster.private[:count])} for count in (2, 3)]
+    subnets = [{"nlb-target-type": target_type, "subnets": ",".join(cluster.private[:count])} for count in (2, 3)]
     converge(lbctl, manifests(lbctl, cluster, FIRST | labels[0] | subnets[0], ports=(80, 443)))
     second = SECOND | labels[1] | subnets[1]
     file = manifests(lbctl, cluster, second, 1, ports=(443, 8443), loadBalancerSourceRanges=["10.0.0.0/8"])
@@ -53,11 +53,12 @@ def test_create_update_and_destroy(cluster, lbctl, tags):
     assert (dump(), denied(take_calls())) == (before, [])
 
 
-def test_adopt_and_hand_back(cluster, lbctl):
+@pytest.mark.parametrize("target_type", ["ip", "instance"])
+def test_adopt_and_hand_back(cluster, lbctl, target_type):
     enforce(lbctl)
     elb.create_load_balancer(Name="edge", Type="network", Scheme="internal", Subnets=cluster.private)
     before = dump()
-    file = manifests(lbctl, cluster, {"nlb-target-type": "ip"})
+    file = manifests(lbctl, cluster, {"nlb-target-type": target_type})
     lbctl("adopt", "--nlb", "edge", "-f", file, "--yes")
     converge(lbctl, file)
     assert dump()["LoadBalancers"][0]["Listeners"]

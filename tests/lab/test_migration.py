@@ -64,7 +64,7 @@ def kill_after_each_write(lbctl, command, after_write, after_kill):
             assert result.status == -9, result.stdout + result.stderr
             with wire.turn:
                 # Its holder is known to be dead, so there is no need to sit out its term.
-                kube("DELETE", LEASE)
+                kube("DELETE", LEASE, tolerate=[404])
                 after_kill()
     finally:
         wire.close()

@@ -17,7 +17,15 @@ pub fn kind_of(code: &str) -> Option<ErrorKind> {
         | "RequestExpired"
         | "SignatureDoesNotMatch"
         | "UnrecognizedClientException" => ErrorKind::Credentials,
-        "ResourceInUse" | "DependencyViolation" => ErrorKind::InUse,
+        "ResourceInUse"
+        | "DependencyViolation"
+        | "CapacityReservationPending"
+        | "PriorRequestNotComplete" => ErrorKind::InUse,
+        "InvalidTarget" => ErrorKind::InvalidTarget,
+        "TooManyTargets" => ErrorKind::TooManyTargets,
+        "InvalidAction" | "UnknownOperationException" | "UnsupportedOperation" => {
+            ErrorKind::Unsupported
+        }
         "DuplicateListener" | "DuplicateLoadBalancerName" | "DuplicateTargetGroupName" => {
             ErrorKind::Duplicate
         }

@@ -24,7 +24,11 @@ use super::model::{
     Address, Arn, Attributes, EndpointService, InstanceId, Interface, Listener, LoadBalancer,
     SecurityGroup, SecurityGroupId, Subnet, SubnetId, TargetGroup, Targets, Vpc, VpcId, Write,
 };
-use crate::{cloud::Result, model::Tags};
+use crate::{
+    aws::model::{ListenerRule, Registration},
+    cloud::Result,
+    model::Tags,
+};
 
 /// The reads and writes that lbctl makes in AWS.
 ///
@@ -51,7 +55,7 @@ pub trait AwsApi: Send + Sync {
     /// Returns the tags of load balancers, listeners and target groups.
     async fn tags(&self, of: &[Arn]) -> Result<BTreeMap<Arn, Tags>>;
 
-    /// Returns the attributes of a load balancer, listener or target group.
+    /// Returns the attributes of a load balancer, listener or target group. It fails for a TLS listener.
     async fn attributes(&self, of: &Arn) -> Result<Attributes>;
 
     /// Returns the number of reserved capacity units, or 0 if there is no reservation.
@@ -62,6 +66,12 @@ pub trait AwsApi: Send + Sync {
     async fn certificates(&self, listener: &Arn) -> Result<BTreeSet<Arn>>;
 
     async fn targets(&self, target_group: &Arn) -> Result<Targets>;
+
+    /// Returns each target with the zone and server id that it was registered with.
+    async fn registrations(&self, target_group: &Arn) -> Result<Vec<Registration>>;
+
+    /// Returns a listener's rules in the order of their priority, without the default rule.
+    async fn rules(&self, listener: &Arn) -> Result<Vec<ListenerRule>>;
 
     async fn security_groups(&self, select: SecurityGroupSelect<'_>) -> Result<Vec<SecurityGroup>>;
 
@@ -96,6 +106,12 @@ pub struct Account {
 /// The tag keys that a resource must have, each with the values that are accepted. An empty set
 /// accepts any value.
 pub type TagFilter = BTreeMap<String, BTreeSet<String>>;
+
+fn matches_filter(filter: &TagFilter, tags: &Tags) -> bool {
+    filter.iter().all(|(key, values)| {
+        tags.get(key).is_some_and(|value| values.is_empty() || values.contains(value))
+    })
+}
 
 /// A choice of the load balancers or target groups to read.
 #[derive(Debug, Clone, Copy)]

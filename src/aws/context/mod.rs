@@ -82,6 +82,11 @@ impl<'a> Context<'a> {
         self.request.objects.services.get(self.owner().service()?).map(Arc::as_ref)
     }
 
+    /// Returns what the owner's Service asks for, if it can be read.
+    pub fn spec(&self) -> Option<&'a crate::aws::model::Spec> {
+        self.parsed.services.get(self.owner().service()?)?.spec.as_ref()
+    }
+
     /// Returns the Service as a resource, for findings that are about no resource in particular.
     pub fn subject(&self) -> Resource {
         Resource::new(Kind::Service, self.owner())

@@ -125,6 +125,17 @@ impl LbcCheck<'_> {
         }
         for (port, listener) in &details.listeners {
             let resource = self.resource(&listener.resource.arn, &listener.tags);
+            if listener.resource.settings.mutual_tls().is_some()
+                || details.rules.get(port).is_some_and(|rules| !rules.is_empty())
+            {
+                let message =
+                    "it has rules or mutual TLS, which LBC does not keep on a Service's listener";
+                findings.push(blocker(
+                    &resource,
+                    message,
+                    "remove them, or release it to Terraform or CloudFormation",
+                ));
+            }
             if !self.inferred.spec.ports.contains_key(port) {
                 let message = "it is on no port of the Service, so LBC would delete it";
                 findings.push(blocker(

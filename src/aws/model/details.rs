@@ -18,6 +18,8 @@ pub struct LoadBalancerDetails {
     pub listeners: BTreeMap<u16, Described<Listener>>,
     /// This maps each TLS listener's port to its SNI list.
     pub certificates: BTreeMap<u16, BTreeSet<Arn>>,
+    /// This maps each listener's port to its rules.
+    pub rules: BTreeMap<u16, Vec<super::ListenerRule>>,
     /// These are the target groups that the listeners forward to.
     pub target_groups: BTreeMap<Arn, Described<TargetGroup>>,
     /// This maps each target group to its targets. Draining targets are left out.

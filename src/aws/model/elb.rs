@@ -29,6 +29,12 @@ pub type Attributes = BTreeMap<String, String>;
 pub const NAMED_TARGET_PORT: u16 = 1;
 
 pub const DELETION_PROTECTION: &str = "deletion_protection.enabled";
+pub const CROSS_ZONE: &str = "load_balancing.cross_zone.enabled";
+pub const STICKINESS: &str = "stickiness.enabled";
+pub const ACCESS_LOGS: &str = "access_logs.s3.enabled";
+pub const ACCESS_LOG_BUCKET: &str = "access_logs.s3.bucket";
+pub const ACCESS_LOG_PREFIX: &str = "access_logs.s3.prefix";
+pub const SECONDARY_IPS: &str = "secondary_ips.auto_assigned.per_subnet";
 pub const PROXY_PROTOCOL: &str = "proxy_protocol_v2.enabled";
 pub const PRESERVE_CLIENT_IP: &str = "preserve_client_ip.enabled";
 
@@ -211,6 +217,17 @@ pub struct ListenerSettings {
     pub tls: Option<Tls>,
 }
 
+impl ListenerSettings {
+    /// Returns whether AWS answers calls about the listener's attributes.
+    pub fn has_attributes(&self) -> bool {
+        self.protocol != Protocol::Tls
+    }
+
+    pub fn mutual_tls(&self) -> Option<&super::MutualTls> {
+        self.tls.as_ref()?.mutual_tls.as_ref()
+    }
+}
+
 /// The default certificate and the policies of a TLS listener.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -219,6 +236,9 @@ pub struct Tls {
     pub certificate: Arn,
     pub policy: String,
     pub alpn: Alpn,
+    /// lbctl never sets this. It sends back what it finds, so that a change keeps it.
+    #[serde(default, rename = "mutual-tls", skip_serializing_if = "Option::is_none")]
+    pub mutual_tls: Option<super::MutualTls>,
 }
 
 /// The ALPN policy of a TLS listener.

@@ -5,6 +5,7 @@ mod call;
 mod details;
 mod ec2;
 mod elb;
+mod listener_rule;
 mod spec;
 mod write;
 
@@ -13,6 +14,7 @@ pub use call::{Barrier, Call, Draft, Plan, Step, StepBuilder};
 pub use details::{Described, LoadBalancerDetails};
 pub use ec2::*;
 pub use elb::*;
+pub use listener_rule::{IdentityFilter, ListenerRule, MutualTls};
 pub use spec::*;
 pub use write::*;
 

@@ -201,6 +201,9 @@ pub struct TargetGroupSpec {
     /// This is true if other clusters register targets too. A take-over then claims only this
     /// Service's targets.
     pub multi_cluster: bool,
+    /// The health check is to go to a nodePort that is not allocated yet.
+    #[serde(skip)]
+    pub awaits_health_port: bool,
 }
 
 /// The health check settings that a Service states. `externalTrafficPolicy: Local` also implies the
@@ -232,4 +235,6 @@ pub struct TargetDetails {
     /// This is the instance of a pod's node, if the target is a pod and the instance is known.
     pub instance: Option<InstanceId>,
     pub quic_server_id: Option<String>,
+    /// This is the zone of the target's node, if that is known.
+    pub zone: Option<Box<str>>,
 }

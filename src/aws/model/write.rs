@@ -18,6 +18,8 @@ pub enum Write {
         load_balancer: Arn,
         zones: BTreeMap<String, Zone>,
         source_nat: Option<Switch>,
+        /// AWS takes IPv6 addresses for the subnets that stay only in the call that adds IPv6.
+        to_dualstack: bool,
     },
     SetSecurityGroups {
         load_balancer: Arn,

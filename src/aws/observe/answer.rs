@@ -177,6 +177,16 @@ impl<'a> Round<'a, '_> {
             unchanged,
         );
         self.each(
+            |observed| &mut observed.registrations,
+            |arn| async move { cloud.registrations(&arn).await },
+            unchanged,
+        );
+        self.each(
+            |observed| &mut observed.rules,
+            |arn| async move { cloud.rules(&arn).await },
+            unchanged,
+        );
+        self.each(
             |observed| &mut observed.capacity,
             |arn| async move { cloud.capacity(&arn).await },
             unchanged,

@@ -1,7 +1,9 @@
 //! Reads one load balancer in full.
 
 use super::Observed;
-use crate::aws::model::{Arn, Described, Health, LoadBalancer, LoadBalancerDetails, Targets};
+use crate::aws::model::{
+    Arn, Attributes, Described, Health, Listener, LoadBalancer, LoadBalancerDetails, Targets,
+};
 
 impl Observed {
     /// Returns the load balancer with its listeners, target groups, targets and security groups.
@@ -16,7 +18,11 @@ impl Observed {
             capacity: self.capacity(&load_balancer.arn),
             listeners: listeners
                 .iter()
-                .map(|listener| (listener.port, self.described(&listener.arn, listener)))
+                .map(|listener| (listener.port, self.described_listener(listener)))
+                .collect(),
+            rules: listeners
+                .iter()
+                .map(|listener| (listener.port, self.rules(listener).to_vec()))
                 .collect(),
             certificates: secure
                 .map(|listener| {
@@ -44,6 +50,17 @@ impl Observed {
         let mut targets = self.targets(target_group).clone();
         targets.retain(|_, health| *health != Health::Draining);
         targets
+    }
+
+    fn described_listener(&self, listener: &Listener) -> Described<Listener> {
+        if listener.settings.has_attributes() {
+            return self.described(&listener.arn, listener);
+        }
+        Described {
+            resource: listener.clone(),
+            tags: self.tags(&listener.arn).clone(),
+            attributes: Attributes::new(),
+        }
     }
 
     fn described<T: Clone>(&self, arn: &Arn, resource: &T) -> Described<T> {

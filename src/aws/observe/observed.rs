@@ -12,9 +12,9 @@ use crate::{
     aws::{
         api::TagFilter,
         model::{
-            Address, Arn, Attributes, EndpointService, InstanceId, Interface, Listener,
-            LoadBalancer, SecurityGroup, SecurityGroupId, Subnet, SubnetId, TargetGroup, Targets,
-            Vpc, VpcId,
+            Address, AddressType, Arn, Attributes, EndpointService, InstanceId, Interface,
+            Listener, ListenerRule, LoadBalancer, Registration, SecurityGroup, SecurityGroupId,
+            Subnet, SubnetId, TargetGroup, Targets, Vpc, VpcId,
         },
     },
     model::{ServiceId, Tags},
@@ -91,6 +91,8 @@ pub struct Observed {
     pub(super) capacity: Table<Arn, u32>,
     pub(super) certificates: Table<Arn, BTreeSet<Arn>>,
     pub(super) targets: Table<Arn, Targets>,
+    pub(super) registrations: Table<Arn, Vec<Registration>>,
+    pub(super) rules: Table<Arn, Vec<ListenerRule>>,
     pub(super) security_groups: Table<SecurityGroupId, Option<SecurityGroup>>,
     pub(super) all_security_groups: Table<(), Vec<SecurityGroupId>>,
     pub(super) security_group_names: Table<String, Vec<SecurityGroupId>>,
@@ -243,6 +245,35 @@ impl Observed {
 
     pub fn targets(&self, target_group: &Arn) -> &Targets {
         self.look_up(&self.targets, target_group).unwrap_or(&NO_TARGETS)
+    }
+
+    /// Returns a target group's targets with the values that they were registered with.
+    pub fn registrations(&self, target_group: &Arn) -> &[Registration] {
+        self.list(&self.registrations, target_group)
+    }
+
+    /// Returns a listener's rules. Only a dual-stack load balancer can have any.
+    pub fn rules(&self, listener: &Listener) -> &[ListenerRule] {
+        match self.load_balancer_named(listener.arn.name()).map(|found| found.address_type) {
+            Some(AddressType::Dualstack) => self.list(&self.rules, &listener.arn),
+            Some(AddressType::Ipv4) | None => &[],
+        }
+    }
+
+    /// Returns whether a listener has rules or mutual TLS. lbctl sets neither, so they are someone
+    /// else's, and the listener must not be deleted.
+    pub fn has_foreign_settings(&self, listener: &Listener) -> bool {
+        listener.settings.mutual_tls().is_some() || !self.rules(listener).is_empty()
+    }
+
+    /// Returns the listener that has a rule which forwards to the target group, if there is one.
+    pub fn listener_with_rule_for(&self, target_group: &TargetGroup) -> Option<&Listener> {
+        let listeners = self.listeners(target_group.load_balancer.as_ref()?).iter();
+        // Every listener is asked about, so that their rules are read in one round of calls.
+        let users = listeners.filter(|listener| {
+            self.rules(listener).iter().any(|rule| rule.forward.contains_key(&target_group.arn))
+        });
+        users.min_by_key(|listener| listener.port)
     }
 
     pub fn security_group(&self, id: &SecurityGroupId) -> Option<&SecurityGroup> {

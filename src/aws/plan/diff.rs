@@ -4,7 +4,7 @@ use super::resolve::ResolvedService;
 use crate::{
     aws::{
         context::{Context, PlanError, PlanResult, attempt_diff},
-        model::{Route, Spec, TargetGroup},
+        model::{Route, STICKINESS, Spec, TargetGroup},
         resources::{
             listener,
             listener::{ListenerDiff, WeightedTargetGroup},
@@ -13,7 +13,7 @@ use crate::{
             node_rules::recorded_needs::ServiceNodeRules,
             resolved::{ResolvedLoadBalancer, ResolvedPort, ResolvedRoute},
             security_group::{ingress, ingress::IngressDiff},
-            sharing, target_group,
+            sharing, target_checks, target_group,
             target_group::TargetGroupDiff,
         },
     },
@@ -74,6 +74,12 @@ pub fn service<'r>(
         graph.leave_unmanaged(&frontend.managed.key);
     }
     load_balancer::report_state(context, spec, load_balancer, output);
+    let target_groups = ports.iter().flat_map(|port| &port.target_groups);
+    let planned: Vec<_> = target_groups.filter_map(TargetGroupDiff::planned_targets).collect();
+    for planned in &planned {
+        target_checks::warn_of_other_zones(context, load_balancer, planned, output);
+    }
+    target_checks::warn_of_quotas(context, load_balancer, &planned, output);
     Ok(ServiceDiff { load_balancer: load_balancer_diff, ports, ingress })
 }
 
@@ -106,7 +112,7 @@ fn port<'r>(
     ingress::check_port(context, load_balancer, spec, listener, output)?;
     let (mut target_groups, mut weighted) = (Vec::new(), Vec::new());
     for (route, Route { weight, .. }) in routes.iter().zip(&listener.spec.routes) {
-        let (TargetGroup { arn, shape, .. }, name, serving) = match route {
+        let (TargetGroup { arn, shape, .. }, name, serving, is_sticky) = match route {
             ResolvedRoute::Managed(target_group) => {
                 let diff = target_group::diff(
                     context,
@@ -116,15 +122,25 @@ fn port<'r>(
                     node_rules,
                     output,
                 )?;
-                let serving = diff.serving.clone();
+                let (serving, is_sticky) = (diff.serving.clone(), diff.is_sticky());
                 target_groups.push(diff);
-                (&target_group.before, &*target_group.managed.entry.name, serving)
+                (&target_group.before, &*target_group.managed.entry.name, serving, is_sticky)
             }
-            ResolvedRoute::Foreign(found) => (
-                *found,
-                found.arn.name(),
-                sharing::registered(context.observed.targets(&found.arn)).cloned().collect(),
-            ),
+            ResolvedRoute::Foreign(found) | ResolvedRoute::OfOtherPort(found) => {
+                let serving =
+                    sharing::registered(context.observed.targets(&found.arn)).cloned().collect();
+                // AWS has accepted the stickiness of a target group that the listener has already.
+                let is_attached = listener
+                    .observed
+                    .is_some_and(|observed| observed.settings.forward.contains_key(&found.arn));
+                let is_sticky = !is_attached
+                    && context
+                        .observed
+                        .attributes(&found.arn)
+                        .get(STICKINESS)
+                        .is_some_and(|value| value == "true");
+                (*found, found.arn.name(), serving, is_sticky)
+            }
         };
         let weight = if routes.len() == 1 { 1 } else { *weight };
         weighted.push(WeightedTargetGroup {
@@ -132,6 +148,7 @@ fn port<'r>(
             name: name.to_owned(),
             shape: shape.clone(),
             weight,
+            is_sticky,
             serving,
         });
     }

@@ -36,10 +36,10 @@ pub fn service<'a>(
     let load_balancer = load_balancer::resolve(context, service, spec, output)?;
     add_load_balancer(&load_balancer, graph);
     let mut ports = Vec::new();
-    context.observed.for_each(&spec.ports, |(&number, spec)| {
+    context.observed.for_each(&spec.ports, |(&number, listener_spec)| {
         let node = graph.add_unresolved(graph.root(), &Key::listener(number));
         match attempt_diff(context.observed, output, |output| {
-            port(context, &load_balancer, number, spec, graph, output)
+            port(context, spec, &load_balancer, (number, listener_spec), graph, output)
         })? {
             Ok(resolved) => ports.extend(resolved),
             Err(exposure) => graph.block(node, exposure),
@@ -80,9 +80,9 @@ fn add_load_balancer(resolved: &ResolvedLoadBalancer, graph: &mut ResourceGraph)
 /// Returns `None` if the port went to another Service. Its node then stays as the record has it.
 fn port<'a>(
     context: &Context<'a>,
+    service_spec: &Spec,
     load_balancer: &ResolvedLoadBalancer,
-    number: u16,
-    spec: &'a ListenerSpec,
+    (number, spec): (u16, &'a ListenerSpec),
     graph: &mut ResourceGraph,
     output: &mut Output,
 ) -> PlanResult<Option<ResolvedPort<'a>>> {
@@ -100,10 +100,21 @@ fn port<'a>(
     for route in &spec.routes {
         routes.push(match &route.to {
             Destination::Backend(spec) => {
-                let resolved =
-                    target_group::resolve(context, load_balancer, &listener, spec, graph)?;
-                graph.add_resolved(node, &resolved.managed);
-                ResolvedRoute::Managed(Box::new(resolved))
+                if let Some((key, found)) = target_group::resolved_for_other_port(
+                    context,
+                    service_spec,
+                    &listener,
+                    spec,
+                    graph,
+                ) {
+                    graph.add_unresolved(node, &key);
+                    ResolvedRoute::OfOtherPort(found)
+                } else {
+                    let resolved =
+                        target_group::resolve(context, load_balancer, &listener, spec, graph)?;
+                    graph.add_resolved(node, &resolved.managed);
+                    ResolvedRoute::Managed(Box::new(resolved))
+                }
             }
             Destination::TargetGroup(arn) => {
                 let found = target_group::resolve_foreign(context, load_balancer, &listener, arn)?;

@@ -147,7 +147,13 @@ fn remove_unneeded(
         return Ok(());
     }
     let load_balancer = (!resolved.managed.is_new()).then_some(&resolved.before);
-    if let Some(waiting) = recorded::pending_creation(context, load_balancer) {
+    // A target group depends on nothing. If this plan sends its create again, that finds it.
+    let entries = context
+        .record
+        .resources
+        .iter()
+        .filter(|(key, _)| !(key.kind == Kind::TargetGroup && graph.is_resolved(key)));
+    if let Some(waiting) = recorded::pending_creation_among(context, load_balancer, entries) {
         draft.output.postpone(waiting);
         return Ok(());
     }

@@ -75,7 +75,7 @@ fn sync_targets(context: &Context<'_>, spec: &Spec, draft: &mut Draft) -> bool {
         // A target whose interface was found is inside the VPC. Without node rules none is looked for.
         let found =
             if spec.security.node_rules { None } else { recorded::target_group(context, entry) };
-        let diff = targets::diff(&managed, selection, &assumed, &mut draft.output);
+        let diff = targets::diff(context, &managed, selection, &assumed, &mut draft.output);
         draft.record_claims();
         targets::steps(
             context,

@@ -1,6 +1,7 @@
 //! Connects planning to AWS. It reads what planning asks about, and carries out the plan's calls.
 
 mod location;
+mod targets;
 mod wait;
 mod write;
 

@@ -62,7 +62,8 @@ async fn unmet_reason(cloud: &dyn AwsApi, condition: &Condition) -> Result<Optio
                 .targets(target_group)
                 .await?
                 .into_values()
-                .filter(|health| *health == Health::Draining)
+                // A deregistered target may show as `unhealthy.draining`.
+                .filter(|health| matches!(health, Health::Draining | Health::Unhealthy))
                 .count();
             (draining > 0).then(|| format!("{draining} still draining"))
         }

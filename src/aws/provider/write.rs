@@ -51,6 +51,12 @@ async fn send(cloud: &dyn AwsApi, write: &Write) -> Result<Progress> {
     if let Write::Revoke { security_group, rules, relying_on } = write {
         return revoke(cloud, security_group, rules, relying_on).await;
     }
+    if let Write::Register { target_group, targets } = write {
+        return super::targets::register(cloud, target_group, targets).await;
+    }
+    if let Write::Deregister { target_group, targets } = write {
+        return super::targets::deregister(cloud, target_group, targets).await;
+    }
     match cloud.write(write).await {
         Ok(written) => confirm(cloud, write, written).await,
         Err(error)
@@ -85,10 +91,27 @@ async fn resume(cloud: &dyn AwsApi, write: &Write) -> Result<Progress> {
         }
         return Ok(Progress::Done);
     }
-    match made_already(cloud, write).await? {
-        Some(made) => Ok(made),
-        None => Box::pin(send(cloud, write)).await,
+    if let Some(made) = made_already(cloud, write).await? {
+        return Ok(made);
     }
+    match Box::pin(send(cloud, write)).await {
+        // The policy allows a delete by the resource's tags, and a deleted resource has none.
+        Err(error) if error.kind == ErrorKind::Denied && is_deleted(cloud, write).await? => {
+            Ok(Progress::Done)
+        }
+        // The first attempt may have registered the targets that this one could not.
+        Ok(Progress::InPart { error, .. }) => Err(error),
+        result => result,
+    }
+}
+
+/// Returns whether the write is a delete, and AWS no longer shows its resource.
+async fn is_deleted(cloud: &dyn AwsApi, write: &Write) -> Result<bool> {
+    if let Write::Delete(arn) = write {
+        return Ok(cloud.tags(from_ref(arn)).await?.is_empty());
+    }
+    let Write::DeleteSecurityGroup(id) = write else { return Ok(false) };
+    Ok(ingress(cloud, id).await?.is_none())
 }
 
 /// Returns the resource that a create made, if AWS shows it.
@@ -168,6 +191,12 @@ async fn check_made(cloud: &dyn AwsApi, written: &Written, sent: &Tags) -> Resul
     };
     // A resource whose tags AWS does not show yet is new.
     let found = cloud.tags(from_ref(arn)).await.map_err(outcome_unknown)?;
+    if found.get(arn).is_some_and(Tags::is_empty) {
+        let message = format!(
+            "{arn} shows no tags yet; if that stays so, someone else made it since the plan"
+        );
+        return Err(CloudError::new(ErrorKind::NotFound, "the create", message));
+    }
     found.get(arn).map_or(Ok(()), |tags| check_ownership_tags(arn, tags, sent))
 }
 

@@ -3,11 +3,14 @@
 use crate::{
     aws::{
         context::{Context, PlanError, PlanResult},
-        model::{Attributes, DELETION_PROTECTION, Draft, PROXY_PROTOCOL, Write},
+        model::{
+            ACCESS_LOG_BUCKET, ACCESS_LOG_PREFIX, ACCESS_LOGS, Attributes, DELETION_PROTECTION,
+            Draft, PROXY_PROTOCOL, SECONDARY_IPS, Write,
+        },
     },
     engine::{
         ManagedResource, Output, StepId, conflict,
-        merge::{Cause, ClaimUpdate, Decision},
+        merge::{Cause, ClaimUpdate, Decision, Merged},
     },
     model::{Code, FieldKind, Finding},
 };
@@ -23,9 +26,14 @@ impl AttributesDiff {
         self.writes.iter().any(|write| write.key == key)
     }
 
+    /// Returns a switch's value once the plan is applied, unless it is neither `true` nor `false`.
+    pub fn switch(&self, key: &str) -> Option<bool> {
+        self.after.get(key)?.parse().ok()
+    }
+
     /// Returns whether an attribute is `true` once the plan is applied.
     pub fn is_on(&self, key: &str) -> bool {
-        self.after.get(key).is_some_and(|value| value == "true")
+        self.switch(key) == Some(true)
     }
 }
 
@@ -75,10 +83,51 @@ pub fn diff_against(
             output.report(deletion_protection(managed).about(change));
         }
     }
+    leave_irreversible(managed, &mut merged, observed, output);
     let writes = output.accept(managed, merged);
     let mut after = observed.clone();
     after.extend(values(&writes));
     Ok(AttributesDiff { after, writes })
+}
+
+/// Takes out the writes that AWS would refuse for ever, and reports them.
+fn leave_irreversible(
+    managed: &ManagedResource,
+    merged: &mut Merged<String>,
+    observed: &Attributes,
+    output: &mut Output,
+) {
+    let logs = merged.writes.iter().find(|write| write.key == ACCESS_LOGS);
+    let has_logs = logs
+        .map_or(observed.get(ACCESS_LOGS), |write| write.change.desired.as_ref())
+        .is_some_and(|value| value == "true");
+    let is_refused = |Decision { key, change, .. }: &mut Decision<String>| {
+        let number =
+            |value: &Option<String>| value.as_ref().and_then(|value| value.parse::<u32>().ok());
+        let is_emptied = change.desired.as_deref() == Some("");
+        match key.as_str() {
+            ACCESS_LOG_BUCKET => is_emptied,
+            ACCESS_LOG_PREFIX => is_emptied && !has_logs,
+            SECONDARY_IPS => number(&change.desired) < number(&change.observed),
+            _ => false,
+        }
+    };
+    for Decision { key, change, cause, .. } in merged.writes.extract_if(.., is_refused) {
+        let message =
+            format!("its attribute {key} stays as it is, since AWS does not take it back");
+        if cause == Cause::Unset {
+            output.report(
+                Finding::note(Code::CannotUndo, &managed.resource, message).about(change.clone()),
+            );
+            merged.claim_updates.push(ClaimUpdate { change, claim: None });
+        } else {
+            let remedy = "remove the attribute from the Service, or give it the value that it has";
+            output.report(
+                Finding::warning(Code::CannotUndo, &managed.resource, message, remedy)
+                    .about(change),
+            );
+        }
+    }
 }
 
 pub fn steps(

@@ -13,6 +13,7 @@ pub mod listener;
 pub mod load_balancer;
 pub mod node_rules;
 pub mod security_group;
+pub mod target_checks;
 pub mod target_group;
 pub mod targets;
 

@@ -127,6 +127,15 @@ pub fn pending_creation(
     context: &Context<'_>,
     load_balancer: Option<&LoadBalancer>,
 ) -> Option<Finding> {
+    pending_creation_among(context, load_balancer, context.record.resources.iter())
+}
+
+/// Does the same for some of the record's entries.
+pub fn pending_creation_among<'r>(
+    context: &Context<'_>,
+    load_balancer: Option<&LoadBalancer>,
+    mut entries: impl Iterator<Item = (&'r Key, &'r Entry)>,
+) -> Option<Finding> {
     let is_missing = |key: &Key, entry: &Entry| match load_balancer {
         Some(_) if key.kind == Kind::LoadBalancer => false,
         None if key.kind == Kind::LoadBalancer => true,
@@ -134,7 +143,7 @@ pub fn pending_creation(
         None if key.kind == Kind::Listener => false,
         Some(_) | None => find(context, key, entry, load_balancer).is_none(),
     };
-    let mut entries = context.record.resources.iter();
+
     let (key, entry) =
         entries.find(|(key, entry)| may_be_invisible(context, entry) && is_missing(key, entry))?;
     Some(not_visible_yet(key, entry))

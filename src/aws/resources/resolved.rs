@@ -38,6 +38,8 @@ pub struct ResolvedLoadBalancer {
     pub security_groups: AttachedSecurityGroups,
     /// This is the change of its IP address type, if there is one.
     pub address_type_writes: Vec<Decision<&'static str>>,
+    /// It gets these addresses, by zone, in the call that makes it dual-stack.
+    pub ipv6_addresses: BTreeMap<String, std::net::Ipv6Addr>,
     /// It exists, and the record does not have it yet.
     pub is_newly_adopted: bool,
 }
@@ -131,6 +133,8 @@ pub enum ResolvedRoute<'a> {
     Managed(Box<ResolvedTargetGroup<'a>>),
     /// The Service names it by its ARN, and someone else registers its targets.
     Foreign(&'a TargetGroup),
+    /// Another of the Service's ports has the same target group, and registers its targets.
+    OfOtherPort(&'a TargetGroup),
 }
 
 /// One of a Service's ports: its listener, and a route for each of those in the listener's spec.

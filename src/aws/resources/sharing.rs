@@ -35,6 +35,12 @@ pub fn foreign_targets<'a>(context: &Context<'a>, target_group: &Arn) -> Vec<&'a
         .collect()
 }
 
+/// Returns whether deleting a listener would destroy something that is someone else's.
+pub fn is_used_by_others(context: &Context<'_>, listener: &Listener) -> bool {
+    // Both are asked about, so that they are read in one round of calls.
+    serves_others(context, listener) | context.observed.has_foreign_settings(listener)
+}
+
 /// Returns whether someone else's targets are behind a listener.
 pub fn serves_others(context: &Context<'_>, listener: &Listener) -> bool {
     // Every target group is asked about, so that their targets are read in one round of calls.
@@ -115,6 +121,6 @@ pub fn listener_removal(
 ) -> Option<Removal> {
     let (managed, tags) = (own_listener(context, listener)?, context.observed.tags(&listener.arn));
     Some(ownership::on_removal(context, &managed, tags, retains, || {
-        serves_others(context, listener)
+        is_used_by_others(context, listener)
     }))
 }

@@ -1,8 +1,11 @@
 //! Plans which targets a target group has.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::sharing;
+use super::{
+    sharing,
+    target_checks::{PlannedTargets, TARGETS_IN_A_ZONE},
+};
 use crate::{
     aws::{
         context::Context,
@@ -17,7 +20,7 @@ use crate::{
         merge::{Cause, Decision, Merge},
     },
     ledger::{Entry, TargetSource},
-    model::{Code, FieldKind, Finding, Resource},
+    model::{Change, Code, Field, FieldKind, Finding, Kind, Resource},
 };
 
 /// The targets of one target group that are to be registered and deregistered.
@@ -25,6 +28,8 @@ pub struct TargetsDiff<'a> {
     selection: Selection,
     observed: &'a Targets,
     writes: Vec<Decision<Target>>,
+    /// These wanted QUIC targets are registered with another server id, and have to leave first.
+    outdated: Vec<Registration>,
     /// No pod had to be left out.
     pub has_all_endpoints: bool,
 }
@@ -56,6 +61,7 @@ pub fn has_none(entry: &Entry, observed: &Targets) -> bool {
 }
 
 pub fn diff<'a>(
+    context: &Context<'_>,
     managed: &ManagedResource,
     mut selection: Selection,
     observed: &'a Targets,
@@ -73,17 +79,44 @@ pub fn diff<'a>(
                       aws-load-balancer-quic-enabled-containers names; with -f, include the Pods";
         output.report(Finding::warning(Code::TargetsUnknown, &managed.resource, message, remedy));
     }
+    let outdated = with_outdated_server_id(context, managed, &selection, observed);
+    let current = sharing::registered(observed)
+        .filter(|target| outdated.iter().all(|outdated| outdated.target != **target));
     // Pods that cannot be registered are not the same as no pods, so the old targets stay.
     let writes = if left_out > 0 && selection.wanted.is_empty() {
         Vec::new()
     } else {
         let merge = Merge::new(&managed.entry);
-        output.accept(
-            managed,
-            merge.set(FieldKind::Target, selection.wanted.keys(), sharing::registered(observed)),
-        )
+        output.accept(managed, merge.set(FieldKind::Target, selection.wanted.keys(), current))
     };
-    TargetsDiff { selection, observed, writes, has_all_endpoints: left_out == 0 }
+    TargetsDiff { selection, observed, writes, outdated, has_all_endpoints: left_out == 0 }
+}
+
+/// Returns the QUIC targets whose address has gone to a pod with another server id.
+fn with_outdated_server_id(
+    context: &Context<'_>,
+    managed: &ManagedResource,
+    selection: &Selection,
+    observed: &Targets,
+) -> Vec<Registration> {
+    let is_outdated = |Registration { target, quic_server_id, .. }: &&Registration| {
+        let wanted =
+            selection.wanted.get(target).and_then(|details| details.quic_server_id.as_ref());
+        let is_registered = observed.get(target).is_some_and(|health| *health != Health::Draining);
+        is_registered
+            && wanted
+                .zip(quic_server_id.as_ref())
+                .is_some_and(|(wanted, registered)| wanted != registered)
+    };
+    quic_registrations(context, managed).iter().filter(is_outdated).cloned().collect()
+}
+
+fn quic_registrations<'a>(context: &Context<'a>, managed: &ManagedResource) -> &'a [Registration] {
+    if is_quic(managed) && !managed.is_new() {
+        context.observed.registrations(&managed.arn())
+    } else {
+        &[]
+    }
 }
 
 /// AWS registers no QUIC target without a server id. Returns how many pods were left out.
@@ -125,7 +158,8 @@ pub struct Prerequisites {
     pub barriers: Vec<Barrier>,
 }
 
-/// Registers before it deregisters. Without `vpc`, every address is known to be inside the VPC.
+/// Registers before it deregisters, except for targets that no longer serve. Without `vpc`, every new
+/// address is known to be inside the VPC.
 pub fn steps(
     context: &Context<'_>,
     managed: &ManagedResource,
@@ -136,14 +170,42 @@ pub fn steps(
 ) -> Vec<StepId> {
     let (removed, added): (Vec<_>, Vec<_>) =
         diff.writes.iter().cloned().partition(Decision::removes);
-    let registered = register(context, managed, vpc, &diff.selection, &added, draft)
-        .map(|step| step.after(after.clone()).awaits(barriers).add());
+    let (dead, removed): (Vec<_>, Vec<_>) =
+        removed.into_iter().partition(|write| diff.is_dead(&write.key, !after.is_empty()));
+    let dead_removed = deregister(context, managed, vpc, &dead, draft).map(StepBuilder::add);
+    // Near a quota, the new targets need the places of the dead ones.
+    let claims = context.entries(Kind::TargetGroup).map(|(_, entry)| entry.claims.len());
+    let is_near_quota =
+        claims.sum::<usize>().max(diff.observed.len()) + added.len() > TARGETS_IN_A_ZONE;
+    let room_made = if is_near_quota { dead_removed } else { None };
+    let outdated_removed = deregister_outdated(managed, &diff.outdated, draft);
+    // Each zone has a quota of its own, so a full zone must not share a call with the others.
+    let mut by_zone = BTreeMap::<_, Vec<_>>::new();
+    for write in added {
+        let details = if is_near_quota { diff.selection.wanted.get(&write.key) } else { None };
+        by_zone.entry(details.and_then(|details| details.zone.as_deref())).or_default().push(write);
+    }
+    let has_wanted_target =
+        sharing::registered(diff.observed).any(|target| diff.selection.wanted.contains_key(target));
+    let mut registered = Vec::new();
+    for added in by_zone.values() {
+        let step = register(context, managed, vpc, &diff.selection, added, draft)
+            .tolerating_refused_targets(has_wanted_target);
+        registered.push(
+            step.after(after.clone())
+                .after(room_made)
+                .after(outdated_removed)
+                .awaits(barriers.clone())
+                .add(),
+        );
+    }
     let (later, at_once): (Vec<_>, Vec<_>) = removed
         .into_iter()
         .partition(|write| diff.stays_until_replaced(&write.key, !after.is_empty()));
-    let mut steps = Vec::from_iter(registered);
+    let mut steps = Vec::from_iter(dead_removed.into_iter().chain(registered.clone()));
     steps.extend(
-        deregister(context, managed, vpc, &at_once, draft).map(|step| step.after(registered).add()),
+        deregister(context, managed, vpc, &at_once, draft)
+            .map(|step| step.after(registered.clone()).add()),
     );
     if !later.is_empty() {
         let among = diff.selection.wanted.keys().cloned().collect();
@@ -163,6 +225,32 @@ pub fn steps(
 }
 
 impl TargetsDiff<'_> {
+    /// Returns what the checks of zones and quotas need to know.
+    pub fn planned<'p>(
+        &'p self,
+        target_group: &'p Resource,
+        is_cross_zone: Option<bool>,
+    ) -> PlannedTargets<'p> {
+        let Self { selection, observed, writes, outdated, .. } = self;
+        let removed = writes.iter().filter(|write| write.removes()).count();
+        let added = writes.len() - removed;
+        let count_after = (sharing::registered(observed).count() + added)
+            .saturating_sub(removed + outdated.len());
+        PlannedTargets {
+            target_group,
+            selection,
+            observed,
+            count_after,
+            adds_targets: added > 0,
+            is_cross_zone,
+        }
+    }
+
+    /// Returns whether a target that is no longer wanted has stopped serving.
+    fn is_dead(&self, target: &Target, path_changes: bool) -> bool {
+        let fails = matches!(self.observed.get(target), Some(Health::Unhealthy | Health::Unused));
+        self.selection.leaving.contains(target) || (fails && !path_changes)
+    }
     /// Returns whether an old target may still be serving while none of the new ones is.
     fn stays_until_replaced(&self, target: &Target, path_changes: bool) -> bool {
         let Self { selection, observed, .. } = self;
@@ -188,10 +276,7 @@ fn register<'d>(
     selection: &Selection,
     added: &[Decision<Target>],
     draft: &'d mut Draft,
-) -> Option<StepBuilder<'d>> {
-    if added.is_empty() {
-        return None;
-    }
+) -> StepBuilder<'d> {
     let with_server_id = |Decision { key: target, .. }: &Decision<Target>| {
         let member = if is_quic(managed) { selection.wanted.get(target) } else { None };
         let quic_server_id = member.and_then(|member| member.quic_server_id.clone());
@@ -203,7 +288,7 @@ fn register<'d>(
     };
     let is_drift = added.iter().any(|write| write.cause == Cause::Drift);
     let reason = if is_drift { "drift: registers targets again" } else { "registers targets" };
-    Some(draft.step_on(Verb::Update, managed, reason).writing(&managed.key, added).call(write))
+    draft.step_on(Verb::Update, managed, reason).writing(&managed.key, added).call(write)
 }
 
 fn deregister<'d>(
@@ -216,10 +301,37 @@ fn deregister<'d>(
     if removed.is_empty() {
         return None;
     }
-    let targets = removed.iter().map(|write| registration(context, &write.key, vpc)).collect();
+    // AWS deregisters a QUIC target only by the server id that it was registered with.
+    let as_registered = |Decision { key: target, .. }: &Decision<Target>| {
+        let registered = quic_registrations(context, managed)
+            .iter()
+            .find(|registered| registered.target == *target);
+        registered.cloned().unwrap_or_else(|| registration(context, target, vpc))
+    };
+    let targets = removed.iter().map(as_registered).collect();
     let step =
         draft.step_on(Verb::Update, managed, "deregisters targets").writing(&managed.key, removed);
     Some(step.call(Write::Deregister { target_group: managed.arn(), targets }))
+}
+
+fn deregister_outdated(
+    managed: &ManagedResource,
+    outdated: &[Registration],
+    draft: &mut Draft,
+) -> Option<StepId> {
+    let removal = |outdated: &Registration| Change {
+        field: Field::new(FieldKind::Target, &outdated.target),
+        last_applied: None,
+        observed: Some(String::new()),
+        desired: None,
+    };
+    (!outdated.is_empty()).then(|| {
+        draft
+            .step_on(Verb::Update, managed, "deregisters targets whose server id has changed")
+            .changes(outdated.iter().map(removal))
+            .call(Write::Deregister { target_group: managed.arn(), targets: outdated.to_vec() })
+            .add()
+    })
 }
 
 /// Starts the step that deregisters those of the `registered` targets that are this Service's.
@@ -237,8 +349,12 @@ pub fn remove<'d>(
 fn registration(context: &Context<'_>, target: &Target, vpc: Option<&VpcId>) -> Registration {
     let outside_vpc = match (&target.host, vpc) {
         (Host::Ip(address), Some(id)) => {
-            let vpcs = context.observed.vpcs().iter().filter(|vpc| vpc.id == *id);
-            !vpcs.flat_map(|vpc| &vpc.cidrs).any(|cidr| cidr.contains(address))
+            // AWS goes by the VPC's subnets, and not by its address ranges.
+            !context
+                .observed
+                .subnets()
+                .iter()
+                .any(|subnet| subnet.vpc == *id && subnet.contains(*address))
         }
         (Host::Instance(_), _) | (_, None) => false,
     };

@@ -117,9 +117,11 @@ pub fn of_listener(settings: &ListenerSettings) -> Fields {
     let ListenerSettings { forward: _, protocol, sticky, tls } = settings;
     let mut fields = vec![setting("protocol", protocol)];
     fields.extend(sticky.then(|| setting("sticky", true)));
-    if let Some(Tls { certificate, policy, alpn }) = tls {
+    if let Some(Tls { certificate, policy, alpn, mutual_tls }) = tls {
         fields.extend([setting("certificate", certificate), setting("ssl-policy", policy)]);
         fields.extend((*alpn != Alpn::None).then(|| setting("alpn", alpn)));
+        fields
+            .extend(mutual_tls.as_ref().map(|mutual_tls| setting("mutual-tls", &mutual_tls.mode)));
     }
     fields
 }

@@ -80,7 +80,9 @@ impl Sweeper<'_> {
             let unused_listener =
                 self.leftover(Kind::Listener, &port, &listener.arn, observed.tags(&listener.arn));
             match unused_listener.filter(|unused| {
-                !target_groups().any(|target_group| self.is_serving(target_group, unused.is_orphan))
+                !observed.has_foreign_settings(listener)
+                    && !target_groups()
+                        .any(|target_group| self.is_serving(target_group, unused.is_orphan))
             }) {
                 Some(unused_listener) => {
                     let step = self
@@ -163,7 +165,9 @@ impl Sweeper<'_> {
             .flat_map(|load_balancer| self.observed.listeners(load_balancer));
         let mut users =
             listeners.filter(|listener| listener.settings.forward.contains_key(&target_group.arn));
-        let user = users.find(|listener| !self.deleted.contains(&*listener.arn));
+        let user = users
+            .find(|listener| !self.deleted.contains(&*listener.arn))
+            .or_else(|| self.observed.listener_with_rule_for(target_group));
         if self.is_serving(&target_group.arn, unused.is_orphan) {
             self.report_kept(
                 unused,

@@ -83,7 +83,7 @@ pub enum ReconcileResult {
 }
 
 #[derive(Debug, Default)]
-struct State {
+struct ServiceState {
     /// This is true while an edit waits for its shortcut.
     edited: bool,
     /// If this is true, the Service is planned alone until a full plan succeeds.
@@ -100,7 +100,7 @@ struct State {
 #[derive(Debug)]
 pub struct Scheduler {
     drift_interval: Duration,
-    states: HashMap<ServiceId, State>,
+    states: HashMap<ServiceId, ServiceState>,
     /// This holds the approximate number of targets of each Service.
     target_counts: HashMap<ServiceId, usize>,
     shortcuts: Queue,
@@ -240,16 +240,17 @@ impl Scheduler {
         [("fast", self.shortcuts.len()), ("slow", self.plans.len()), ("drift", self.checks.len())]
     }
 
-    fn state(&mut self, service: &ServiceId) -> &mut State {
+    fn state(&mut self, service: &ServiceId) -> &mut ServiceState {
         self.states.entry(service.clone()).or_default()
     }
 
-    fn reset_state(&mut self, service: &ServiceId) -> &mut State {
+    fn reset_state(&mut self, service: &ServiceId) -> &mut ServiceState {
         if self.checking.remove(service) {
             self.checks.push(service, Cause::Drift, self.next_check);
         }
         let state = self.state(service);
-        *state = State { edited: state.edited, alone: state.alone, ..State::default() };
+        *state =
+            ServiceState { edited: state.edited, alone: state.alone, ..ServiceState::default() };
         state
     }
 

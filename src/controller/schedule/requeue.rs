@@ -2,7 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Cause, ErrorClass, Job, ReconcileResult, Scheduler, State, Work, poll_interval};
+use super::{
+    Cause, ErrorClass, Job, ReconcileResult, Scheduler, ServiceState, Work, poll_interval,
+};
 use crate::model::ServiceId;
 
 /// A drift check that got no answer is repeated after this long.
@@ -34,7 +36,11 @@ impl Scheduler {
             }
             (_, ReconcileResult::Done) => {
                 let state = self.state(service);
-                *state = State { edited: state.edited, burst: state.burst, ..State::default() };
+                *state = ServiceState {
+                    edited: state.edited,
+                    burst: state.burst,
+                    ..ServiceState::default()
+                };
                 if !self.plans.contains(service) {
                     self.checks.push(service, Cause::Drift, now + self.drift_interval);
                 }

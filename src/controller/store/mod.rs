@@ -1,6 +1,7 @@
 //! Caches the objects that the watches report. Indexes let a change to one Service be handled
 //! without reading any other.
 
+mod missing_slices;
 mod multimap;
 #[cfg(test)]
 mod tests;
@@ -38,6 +39,8 @@ pub enum Update {
     Node(Name, Option<Node>),
     Pod(Name, Option<Pod>),
     Binding(Name, Option<Binding>),
+    /// A watch has failed, so the store may be missing objects.
+    WatchFailed,
 }
 
 impl Update {
@@ -48,6 +51,7 @@ impl Update {
             Self::Node(_, object) => object.is_some(),
             Self::Pod(_, object) => object.is_some(),
             Self::Binding(_, object) => object.is_some(),
+            Self::WatchFailed => false,
         }
     }
 }
@@ -82,6 +86,7 @@ pub struct Store {
     target_sources: BTreeMap<ServiceId, BTreeSet<ServiceId>>,
     /// This maps each target source to the served Services that use it.
     dependents: MultiMap<ServiceId, ServiceId>,
+    missing_slices: missing_slices::MissingSlices,
 }
 
 impl Store {
@@ -94,6 +99,10 @@ impl Store {
             Update::Slice(name, slice) => self.put_slice(name, slice),
             Update::Node(name, node) => self.put_node(&name, node).into_iter().collect(),
             Update::Pod(name, pod) => self.put_pod(name, pod),
+            Update::WatchFailed => {
+                self.missing_slices.restart_all();
+                Vec::new()
+            }
             Update::Binding(name, binding) => {
                 let old = put(&mut self.bindings, name, binding.clone());
                 if old == binding {
@@ -159,6 +168,17 @@ impl Store {
         recorded.chain(named).chain([id.clone()]).collect()
     }
 
+    /// Returns a change for each target source that has now lacked its Service or its EndpointSlices
+    /// for long enough to have no endpoints.
+    pub fn expire_missing_slices(&mut self, now: std::time::Instant) -> Vec<Change> {
+        let is_missing = |id: &&ServiceId| {
+            !self.services.contains_key(id) || self.slices_by_service.get(id).next().is_none()
+        };
+        let missing: BTreeSet<_> =
+            self.target_sources.values().flatten().filter(is_missing).cloned().collect();
+        self.missing_slices.update(missing, now).into_iter().map(Change::Endpoints).collect()
+    }
+
     /// Returns all the objects that a plan for these Services reads.
     pub fn objects<'a>(
         &self,
@@ -175,7 +195,9 @@ impl Store {
             objects
                 .services
                 .extend(self.service(&id).map(|watched| (id.clone(), watched.service.clone())));
-            if !slices.is_empty() {
+            if self.missing_slices.has_timed_out(&id) {
+                objects.slices.insert(id, Vec::new());
+            } else if !slices.is_empty() {
                 objects.slices.insert(id, slices);
             }
         }
@@ -220,6 +242,10 @@ impl Store {
             .map(|watched| watched.service.id.clone())
             .or_else(|| name.parse().ok())?;
         let old = put(&mut self.services, id.clone(), watched);
+        let uid = |watched: &WatchedService| watched.service.uid.clone();
+        if old.as_ref().map(uid) != self.services.get(&id).map(uid) {
+            self.missing_slices.restart(&id);
+        }
         match (old.as_ref(), self.services.get(&id)) {
             (old, new) if old == new => None,
             (Some(old), Some(new)) if !new.is_edit_of(old) => Some(Change::Published(id)),
@@ -249,6 +275,7 @@ impl Store {
                 .for_each(|pod| self.slices_by_pod.remove(&pod, &name));
         }
         if let Some((service, slice)) = &new {
+            self.missing_slices.restart(service);
             self.slices_by_service.insert(service, &name);
             pod_hashes(&self.hasher, service, slice)
                 .for_each(|pod| self.slices_by_pod.insert(&pod, &name));

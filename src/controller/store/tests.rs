@@ -49,7 +49,7 @@ fn a_gated_pod_changes_only_the_services_that_hold_it() {
     let mut store = Store::default();
     slice(&mut store, "one", "web", "gated");
     slice(&mut store, "two", "api", "other");
-    let model = objects::Pod { awaits_gate: true, quic_server_id: None };
+    let model = objects::Pod { awaits_gate: true, ..objects::Pod::default() };
     let pod = |passed_gate| {
         Update::Pod("shop/gated".into(), Some(Pod { model: model.clone(), uid: None, passed_gate }))
     };

@@ -148,10 +148,17 @@ where
                 }
                 Err(error) => {
                     if !is_absent(kind, &error) {
-                        tracing::warn!("cannot watch {kind}: {error}");
+                        // The error of an exec plugin holds its output, which may be a token.
+                        let cause = crate::k8s::client::plugin_fault(&error, None)
+                            .unwrap_or_else(|| error.to_string());
+                        tracing::warn!("cannot watch {kind}: {cause}");
                     }
                     tokio::time::sleep(retry.next()?).await;
-                    Vec::new()
+                    if is_absent(kind, &error) {
+                        Vec::new()
+                    } else {
+                        vec![Item::Update(Update::WatchFailed)]
+                    }
                 }
             };
             Some((stream::iter(items), (events, known_objects, retry)))

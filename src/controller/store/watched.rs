@@ -81,7 +81,7 @@ impl WatchedService {
     }
 }
 
-/// A pod that has the readiness gate or a QUIC server id.
+/// A pod, with the state of its readiness gate.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Pod {
     pub model: objects::Pod,

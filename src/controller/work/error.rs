@@ -31,7 +31,7 @@ impl ClassifiedError {
 
     pub fn of_step(step: &Step, failure: &Failure) -> Self {
         let classified = match failure {
-            Failure::Cloud(error) => error.clone().into(),
+            Failure::Cloud(error) | Failure::SomeTargets(error) => error.clone().into(),
             Failure::Ledger(error) => Self::new(ErrorClass::Transient, "LedgerError", error),
             Failure::TimedOut { why, .. } => Self::new(ErrorClass::Blocked, "TimedOut", why),
             Failure::UnknownId(why) => Self::new(ErrorClass::Transient, "Unresolved", why),
@@ -49,7 +49,10 @@ impl From<CloudError> for ClassifiedError {
             ErrorKind::Denied => (ErrorClass::Denied, "PermissionDenied"),
             ErrorKind::Credentials => (ErrorClass::Blocked, "NoCredentials"),
             ErrorKind::Throttled => (ErrorClass::Throttled, "Throttled"),
-            ErrorKind::Refused => (ErrorClass::Blocked, "Refused"),
+            ErrorKind::Refused
+            | ErrorKind::InvalidTarget
+            | ErrorKind::TooManyTargets
+            | ErrorKind::Unsupported => (ErrorClass::Blocked, "Refused"),
             ErrorKind::InputNotFound
             | ErrorKind::NotFound
             | ErrorKind::Duplicate

@@ -6,11 +6,18 @@ use crate::{
         schedule::{ErrorClass, ReconcileResult},
         status::{ServiceEvent, ServiceStatus},
     },
-    engine::{Verb, apply::Outcome},
+    engine::{
+        Verb,
+        apply::{Failure, Outcome},
+    },
     model::{Code, Finding, Owner, ServiceId, Severity},
     reconcile::{Plan, Step},
     report::abbreviated_list,
 };
+
+/// A refused target is tried again later, and new endpoints do not wait for that.
+const RETRY_REFUSED_TARGETS: ReconcileResult =
+    ReconcileResult::Failed { error_class: ErrorClass::Blocked, targets_failed: false };
 
 /// The result of a job for one Service, with the status and Events to publish.
 #[derive(Debug)]
@@ -67,12 +74,17 @@ impl PlanRun<'_> {
         self.unmet_goal(service).unwrap_or_else(|| {
             let is_address_unmet =
                 self.warnings_and_blockers(service).any(|finding| finding.code == Code::Address);
-            let warning = self.warnings_and_blockers(service).next().map(ServiceEvent::of_finding);
+            let refusal = self.refused_targets(service);
+            let result =
+                if refusal.is_some() { RETRY_REFUSED_TARGETS } else { ReconcileResult::Done };
+            let warning = refusal.or_else(|| {
+                self.warnings_and_blockers(service).next().map(ServiceEvent::of_finding)
+            });
             let message = warning
                 .map_or("The load balancer is as the Service asks.".into(), |event| event.message);
             let status =
                 ServiceStatus::serving(message, if is_address_unmet { None } else { asked_ip });
-            Report::with_status(service, ReconcileResult::Done, status.with(self.events(service)))
+            Report::with_status(service, result, status.with(self.events(service)))
         })
     }
 
@@ -82,12 +94,15 @@ impl PlanRun<'_> {
         let mut report = self.failed(service, service).unwrap_or_else(|| {
             let result = if self.wait_reason(service).is_some() {
                 ReconcileResult::Waiting
+            } else if self.refused_targets(service).is_some() {
+                RETRY_REFUSED_TARGETS
             } else {
                 ReconcileResult::Done
             };
             Report::without_status(service, result)
         });
         let applied = self.summary(service, |outcome| outcome == Some(&Outcome::Done), false);
+        report.events.extend(self.refused_targets(service));
         report.events.extend(applied.map(|steps| ServiceEvent::normal("Applied", steps)));
         report
     }
@@ -177,10 +192,26 @@ impl PlanRun<'_> {
         self.warnings_and_blockers(service)
             .chain(self.warnings_and_blockers(Owner::Cluster))
             .map(ServiceEvent::of_finding)
+            .chain(self.refused_targets(service))
+    }
+
+    /// Returns the warning for targets that the cloud refused. The Service serves without them.
+    fn refused_targets(&self, service: &ServiceId) -> Option<ServiceEvent> {
+        self.steps(service).find_map(|(step, outcome)| match outcome? {
+            Outcome::Failed(Failure::SomeTargets(error)) => {
+                let message = format!("{}: {}", step.resource, error.message);
+                Some(
+                    ServiceEvent::warning("TargetsRefused", &message)
+                        .identified_by(&step.resource.name),
+                )
+            }
+            _ => None,
+        })
     }
 
     fn failed(&self, service: &ServiceId, owner: impl Into<Owner>) -> Option<Report> {
         let failures = self.steps(owner).filter_map(|(step, outcome)| match outcome? {
+            Outcome::Failed(Failure::SomeTargets(_)) => None,
             Outcome::Failed(failure) => Some((step, failure)),
             _ => None,
         });
@@ -247,7 +278,7 @@ mod tests {
         Outcome::Failed(CloudError::new(kind, "elasticloadbalancing:AddTags", message).into())
     }
 
-    fn result(plan: &Plan, outcomes: &[Outcome], alone: bool) -> ReconcileResult {
+    fn result_of_web(plan: &Plan, outcomes: &[Outcome], alone: bool) -> ReconcileResult {
         PlanRun { plan, outcomes, alone }.of_serving(&web(), None).result
     }
 
@@ -255,22 +286,25 @@ mod tests {
     fn one_services_failure_is_not_anothers() {
         let both = plan([step("api"), step("web")]);
         assert_eq!(
-            result(&both, &[failure(ErrorKind::Denied, ""), Outcome::Done], false),
+            result_of_web(&both, &[failure(ErrorKind::Denied, ""), Outcome::Done], false),
             ReconcileResult::Done
         );
         let denied =
             ReconcileResult::Failed { error_class: ErrorClass::Denied, targets_failed: false };
-        assert_eq!(result(&both, &[Outcome::Done, failure(ErrorKind::Denied, "")], false), denied);
+        assert_eq!(
+            result_of_web(&both, &[Outcome::Done, failure(ErrorKind::Denied, "")], false),
+            denied
+        );
     }
 
     #[test]
     fn a_shared_step_is_blamed_on_a_service_only_when_it_is_planned_alone() {
         let shared = plan([Step { owner: Owner::Cluster, ..step("nodes") }, step("web")]);
         let outcomes = [failure(ErrorKind::Refused, ""), Outcome::Skipped];
-        assert_eq!(result(&shared, &outcomes, false), ReconcileResult::BatchFailed);
+        assert_eq!(result_of_web(&shared, &outcomes, false), ReconcileResult::BatchFailed);
         let refused =
             ReconcileResult::Failed { error_class: ErrorClass::Blocked, targets_failed: false };
-        assert_eq!(result(&shared, &outcomes, true), refused);
+        assert_eq!(result_of_web(&shared, &outcomes, true), refused);
     }
 
     #[test]
@@ -280,13 +314,16 @@ mod tests {
         let outcomes = [failure(ErrorKind::Denied, ""), failure(ErrorKind::OutcomeUnknown, "")];
         let transient =
             ReconcileResult::Failed { error_class: ErrorClass::Transient, targets_failed: true };
-        assert_eq!(result(&both, &outcomes, true), transient);
+        assert_eq!(result_of_web(&both, &outcomes, true), transient);
     }
 
     #[test]
     fn a_step_that_did_not_run_is_never_taken_for_done() {
         for outcome in [Outcome::Deferred("draining".into()), Outcome::Skipped] {
-            assert_eq!(result(&plan([step("web")]), &[outcome], true), ReconcileResult::Waiting);
+            assert_eq!(
+                result_of_web(&plan([step("web")]), &[outcome], true),
+                ReconcileResult::Waiting
+            );
         }
     }
 

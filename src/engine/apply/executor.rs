@@ -64,7 +64,9 @@ impl<C: CloudCall> Executor<'_, C> {
             running.extend(ready.drain(..).map(|index| self.step(index, &steps[index], &run)));
             let Some((index, outcome)) = running.next().await else { return outcomes };
             // The planner has already withheld every step that needs a withheld step.
-            if outcome == Outcome::Done || steps[index].withheld.is_some() {
+            if matches!(outcome, Outcome::Done | Outcome::Failed(Failure::SomeTargets(_)))
+                || steps[index].withheld.is_some()
+            {
                 for &next in &dependents[index] {
                     waiting_on[next] -= 1;
                     ready.extend((waiting_on[next] == 0).then_some(next));
@@ -97,7 +99,7 @@ impl<C: CloudCall> Executor<'_, C> {
             drop(slot);
             if matches!(&first, Err(Failure::Cloud(error)) if error.kind != ErrorKind::OutcomeUnknown)
             {
-                self.record(step, undo).await?;
+                self.record(step, undo.clone()).await?;
             }
             match self.retry_until_possible(index, step, action, first?, run).await? {
                 Some(Progress::NotYet(why)) => return Ok(Outcome::Deferred(why)),
@@ -105,6 +107,22 @@ impl<C: CloudCall> Executor<'_, C> {
                     if let Some(key) = &step.creates {
                         run.created.insert(&step.owner, key, id, address);
                     }
+                }
+                Some(Progress::InPart { not_written, error }) => {
+                    // What was written is confirmed, and the intent to write the rest is undone.
+                    let is_unwritten = |edit: &Edit| matches!(edit, Edit::Claim(_, field, _) if not_written.contains(field));
+                    let mut edits = run.fill_edits(&step.result)?;
+                    edits.retain(|edit| !is_unwritten(edit));
+                    edits.extend(undo.into_iter().filter(is_unwritten));
+                    self.record(step, edits).await?;
+                    // With no target to take over, the steps that follow could end all traffic.
+                    let has_targets =
+                        step.tolerates_refused_targets || not_written.len() < step.changes.len();
+                    return Err(if has_targets && error.kind.concerns_some_targets() {
+                        Failure::SomeTargets(error)
+                    } else {
+                        error.into()
+                    });
                 }
                 Some(Progress::Done) => {}
                 None => return Ok(Outcome::Skipped),

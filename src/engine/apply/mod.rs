@@ -31,6 +31,11 @@ pub enum Progress {
         /// This is the DNS name or IP address, if the resource is a load balancer.
         address: Option<String>,
     },
+    /// The call wrote some of its fields, and could not write these.
+    InPart {
+        not_written: std::collections::BTreeSet<crate::model::Field>,
+        error: CloudError,
+    },
     /// The call changed nothing, for this reason. It may succeed later.
     NotYet(String),
 }
@@ -88,6 +93,9 @@ pub enum Outcome {
 pub enum Failure {
     #[error(transparent)]
     Cloud(#[from] CloudError),
+    /// The cloud refused some targets. The steps that follow run all the same.
+    #[error(transparent)]
+    SomeTargets(CloudError),
     #[error(transparent)]
     Ledger(#[from] LedgerWriteError),
     #[error("gave up after {seconds} s: {why}")]

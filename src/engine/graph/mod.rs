@@ -267,6 +267,12 @@ impl ResourceGraph {
         self.find(key).is_some_and(|node| self.graph[node].is_resolved())
     }
 
+    /// Returns a resource if the first pass has resolved it so far.
+    pub fn resolved_resource(&self, key: &Key) -> Option<&ManagedResource> {
+        let NodeState::Resolved(managed) = &self.graph[self.find(key)?].state else { return None };
+        Some(managed)
+    }
+
     pub fn is_blocked(&self, key: &Key) -> bool {
         self.find(key).is_some_and(|node| matches!(self.graph[node].state, NodeState::Blocked(_)))
     }

@@ -16,7 +16,7 @@ use crate::{
     k8s::{
         Cluster, ClusterError, Objects, convert,
         convert::SERVICE_NAME_LABEL,
-        objects::{Binding, Node, Pod, Slice},
+        objects::{Binding, MISSING_SLICES_TIMEOUT, Node, Pod, Slice},
     },
     model::ServiceId,
 };
@@ -50,10 +50,37 @@ impl Cluster {
         objects.nodes = Arc::new(nodes);
         objects.slices = slices;
         objects.bindings = bindings;
-        let needing_pods = wanted.iter().filter(|service| needs_pods(service, objects));
-        let namespaces = needing_pods.map(|service| &*service.namespace).collect();
+        let mut namespaces = BTreeMap::<&str, bool>::new();
+        for service in wanted
+            .iter()
+            .filter(|service| objects.slices.contains_key(service) || needs_pods(service, objects))
+        {
+            *namespaces.entry(&service.namespace).or_default() |= needs_pods(service, objects);
+        }
         objects.pods = self.pods(namespaces).await?;
         Ok(())
+    }
+
+    /// Returns those of the Services that are gone, or that have no EndpointSlice although they are too
+    /// old to be waiting for their first.
+    pub async fn without_slices(
+        &self,
+        services: &BTreeSet<ServiceId>,
+    ) -> Result<BTreeSet<ServiceId>, ClusterError> {
+        let (slices, mut missing) = (self.slices(services).await?, BTreeSet::new());
+        let latest = k8s_openapi::jiff::Timestamp::now() - MISSING_SLICES_TIMEOUT;
+        for id in services {
+            let api = Api::<core::Service>::namespaced(self.client(), &id.namespace);
+            let params = ListParams::default().fields(&format!("metadata.name={}", id.name));
+            let created =
+                list(&api, "Services", params, |service| service.metadata.creation_timestamp)
+                    .await?;
+            if created.first().is_none_or(|created| created.0 <= latest && !slices.contains_key(id))
+            {
+                missing.insert(id.clone());
+            }
+        }
+        Ok(missing)
     }
 
     async fn nodes(&self) -> Result<BTreeMap<String, Node>, ClusterError> {
@@ -87,14 +114,19 @@ impl Cluster {
         Ok(slices)
     }
 
+    /// `namespaces` says for each whether its pods are required. Elsewhere they only show which
+    /// addresses are pods', and a user who may not list them does without.
     async fn pods(
         &self,
-        namespaces: BTreeSet<&str>,
+        namespaces: BTreeMap<&str, bool>,
     ) -> Result<BTreeMap<String, Pod>, ClusterError> {
         let mut pods = BTreeMap::new();
-        for namespace in namespaces {
+        for (namespace, are_required) in namespaces {
             let api = Api::<core::Pod>::namespaced(self.client(), namespace);
-            pods.extend(list(&api, "Pods", ListParams::default(), |pod| convert::pod(&pod)).await?);
+            match list(&api, "Pods", ListParams::default(), |pod| convert::pod(&pod)).await {
+                Err(error) if error.code() == Some(403) && !are_required => {}
+                listed => pods.extend(listed?),
+            }
         }
         Ok(pods)
     }
@@ -115,8 +147,8 @@ pub fn binding_resource() -> ApiResource {
     ApiResource::from_gvk(&GroupVersionKind::gvk("elbv2.k8s.aws", "v1beta1", "TargetGroupBinding"))
 }
 
-/// Returns whether the pods of the Service's namespace must be read. Pods are large. They matter
-/// only for QUIC, and for endpoints that may be waiting for lbctl's readiness gate.
+/// Returns whether the pods of the Service's namespace must be read. That is so for QUIC, and
+/// for endpoints that may be waiting for lbctl's readiness gate.
 fn needs_pods(service: &ServiceId, objects: &Objects) -> bool {
     let quic = objects
         .services

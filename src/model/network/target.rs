@@ -73,6 +73,11 @@ impl Protocol {
         tcp.into_iter().chain(self.carries_udp().then_some(IpProtocol::Udp))
     }
 
+    /// Returns whether listeners of the two protocols cannot be on one load balancer.
+    pub fn excludes(self, other: Self) -> bool {
+        (self.is_quic() || other.is_quic()) && self.carries_udp() && other.carries_udp()
+    }
+
     pub fn is_quic(self) -> bool {
         matches!(self, Self::Quic | Self::TcpQuic)
     }

@@ -5,6 +5,7 @@ mod deletion;
 mod downtime;
 mod limits;
 mod networking;
+mod ordinary_input;
 mod security_groups;
 mod tenants;
 mod two_tools;

@@ -71,7 +71,7 @@ fn load_balancer_ip_resolves_to_an_elastic_ip_or_says_why_not() {
     ]);
     blocked(&sandbox, "").prints("eip-allocations lists 1");
 
-    sandbox.deploy(&[&at("198.51.100.2", public("subnet-public-a"))]);
+    sandbox.deploy(&[&at("198.51.100.2", public("subnet-public-a").pods(&["10.0.11.21"]))]);
     sandbox.converge().omits("warning");
     assert_eq!(zones(&sandbox)["eu-west-1a"]["allocation"], "eipalloc-b");
 }

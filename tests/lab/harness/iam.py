@@ -16,6 +16,27 @@ Context = dict[str, str]
 Question = tuple[str, str, Context]  # action, resource, condition keys
 
 SUBJECTS = ("LoadBalancerArn", "ListenerArn", "TargetGroupArn", "ResourceArns.member.1")
+# ELB makes these EC2 calls with the caller's permissions. Its guide lists them under "API permissions".
+DEPENDENT_ACTIONS = {
+    "CreateLoadBalancer": [
+        "DescribeAccountAttributes",
+        "DescribeAddresses",
+        "DescribeInternetGateways",
+        "DescribeSecurityGroups",
+        "DescribeSubnets",
+        "DescribeVpcs",
+    ],
+    "CreateTargetGroup": ["DescribeInternetGateways", "DescribeVpcs"],
+    "RegisterTargets": [
+        "DescribeInstances",
+        "DescribeInternetGateways",
+        "DescribeSubnets",
+        "DescribeVpcPeeringConnections",
+        "DescribeVpcs",
+    ],
+    "SetIpAddressType": ["DescribeSubnets"],
+    "SetSubnets": ["DescribeSubnets"],
+}
 
 
 def permits(policy: Row | None, call: Row, elb: Elb) -> bool:
@@ -61,7 +82,10 @@ def elb_questions(action: str, call: Row, elb: Elb) -> Iterator[Question]:
         "CreateListener": subject.replace(":loadbalancer/", ":listener/") + "/*",
     }.get(call["action"])
     asked = request_tags(p)
-    yield action, subject or made or "", asked | resource_tags(elb.tags.get(subject, {}))
+    exists = any(subject in resources for resources in elb.live.values())
+    yield action, subject or made or "", asked | resource_tags(elb.tags.get(subject, {}) if exists else {})
+    for dependent in DEPENDENT_ACTIONS.get(call["action"], []):
+        yield f"ec2:{dependent}", "*", {}
     if made and asked:
         yield "elasticloadbalancing:AddTags", made, asked | {"elasticloadbalancing:CreateAction": call["action"]}
 

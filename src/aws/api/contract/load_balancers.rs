@@ -21,7 +21,7 @@ use crate::{
     k8s::objects::Family,
 };
 
-const TCP_CHECK: HealthCheck = HealthCheck {
+pub const TCP_CHECK: HealthCheck = HealthCheck {
     protocol: HealthProtocol::Tcp,
     port: HealthPort::Traffic,
     path: None,
@@ -32,7 +32,7 @@ const TCP_CHECK: HealthCheck = HealthCheck {
     unhealthy_threshold: 3,
 };
 
-fn zones<const N: usize>(subnets: [&Subnet; N]) -> BTreeMap<String, Zone> {
+pub fn zones<const N: usize>(subnets: [&Subnet; N]) -> BTreeMap<String, Zone> {
     subnets.map(|subnet| (subnet.zone.clone(), Zone::new(subnet.id.clone()))).into()
 }
 
@@ -40,7 +40,7 @@ fn certificate(name: &str) -> Arn {
     format!("arn:aws:acm:us-east-1:123456789012:certificate/{name}").into()
 }
 
-fn plain(protocol: Protocol, target_group: &Arn) -> ListenerSettings {
+pub fn plain(protocol: Protocol, target_group: &Arn) -> ListenerSettings {
     ListenerSettings {
         protocol,
         forward: [(target_group.clone(), 1)].into(),
@@ -49,9 +49,9 @@ fn plain(protocol: Protocol, target_group: &Arn) -> ListenerSettings {
     }
 }
 
-fn secure(alpn: Alpn, target_group: &Arn) -> ListenerSettings {
+pub fn secure(alpn: Alpn, target_group: &Arn) -> ListenerSettings {
     let policy = "ELBSecurityPolicy-TLS13-1-2-2021-06".into();
-    let tls = Tls { certificate: certificate("main"), policy, alpn };
+    let tls = Tls { certificate: certificate("main"), policy, alpn, mutual_tls: None };
     ListenerSettings { tls: Some(tls), ..plain(Protocol::Tls, target_group) }
 }
 
@@ -60,11 +60,15 @@ fn inside(target: &Target) -> Vec<Registration> {
 }
 
 impl TestAccount<'_> {
-    async fn load_balancer(&self, arn: &Arn) -> LoadBalancer {
+    pub async fn load_balancer(&self, arn: &Arn) -> LoadBalancer {
         self.cloud.load_balancers(Select::Arns(from_ref(arn))).await.unwrap().remove(0)
     }
 
-    fn new_load_balancer(&self, name: &str, change: impl FnOnce(&mut NewLoadBalancer)) -> Write {
+    pub fn new_load_balancer(
+        &self,
+        name: &str,
+        change: impl FnOnce(&mut NewLoadBalancer),
+    ) -> Write {
         let mut new = NewLoadBalancer {
             name: name.into(),
             scheme: Scheme::InternetFacing,
@@ -133,8 +137,12 @@ impl TestAccount<'_> {
         arn: &Arn,
         frontend: &SecurityGroupId,
     ) {
-        let set_subnets =
-            |zones| Write::SetSubnets { load_balancer: arn.clone(), zones, source_nat: None };
+        let set_subnets = |zones| Write::SetSubnets {
+            load_balancer: arn.clone(),
+            zones,
+            source_nat: None,
+            to_dualstack: false,
+        };
         let set_security_groups = |security_groups, private_link_rules| Write::SetSecurityGroups {
             load_balancer: arn.clone(),
             security_groups,
@@ -305,12 +313,10 @@ impl TestAccount<'_> {
         assert_eq!(self.cloud.tags(&asked).await, Ok(each.into()));
         assert_eq!(self.security_group(frontend).await.tags, wanted);
 
-        let changes = [
-            (DELETION_PROTECTION, "true"),
-            ("tcp.idle_timeout.seconds", "600"),
-            ("deregistration_delay.timeout_seconds", "5"),
-        ];
-        for (&arn, change) in arns.iter().zip(changes) {
+        let changes =
+            [(DELETION_PROTECTION, "true"), ("deregistration_delay.timeout_seconds", "5")];
+        self.cloud.attributes(arns[1]).await.expect_err("a TLS listener has no attributes");
+        for (arn, change) in [arns[0], arns[2]].into_iter().zip(changes) {
             let set = |attributes| Write::SetAttributes { of: arn.clone(), attributes };
             let mut wanted = self.cloud.attributes(arn).await.unwrap();
             self.refuses(Refused, set(tags([change, ("no.such.key", "1")]))).await;

@@ -4,6 +4,7 @@
 //! same resources, so that the two implementations cannot drift apart.
 
 mod account;
+mod limits;
 mod load_balancers;
 mod security_groups;
 
@@ -32,6 +33,7 @@ async fn check_contract(cloud: &dyn AwsApi) -> String {
     account
         .tags_and_attributes_change_key_by_key(&[&load_balancer, &listener, &web], &frontend)
         .await;
+    account.rules_that_emulators_tend_to_miss().await;
     let before_deletion = describe_without_ids(capture(cloud).await.unwrap());
     account.what_is_in_use_cannot_be_deleted(&load_balancer, &web, &frontend).await;
     before_deletion

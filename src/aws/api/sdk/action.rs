@@ -82,7 +82,8 @@ macro_rules! actions {
 actions! {
     Elb "elasticloadbalancing" {
         Read: DescribeCapacityReservation, DescribeListenerAttributes, DescribeListenerCertificates,
-            DescribeListeners, DescribeLoadBalancerAttributes, DescribeLoadBalancers, DescribeTags,
+            DescribeListeners, DescribeLoadBalancerAttributes, DescribeLoadBalancers, DescribeRules,
+            DescribeTags,
             DescribeTargetGroupAttributes, DescribeTargetGroups, DescribeTargetHealth;
         Configure: AddListenerCertificates, DeregisterTargets, ModifyCapacityReservation,
             ModifyListener, ModifyListenerAttributes, ModifyLoadBalancerAttributes,

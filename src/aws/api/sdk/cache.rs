@@ -57,6 +57,22 @@ impl<K: Ord, V: Clone> Cache<K, V> {
     }
 }
 
+/// Remembers for an hour that a service of AWS could not be used.
+#[derive(Default)]
+pub struct Outage(Mutex<Option<Instant>>);
+
+impl Outage {
+    const DURATION: Duration = Duration::from_secs(3600);
+
+    pub fn begin(&self) {
+        *self.0.lock() = Some(Instant::now());
+    }
+
+    pub fn is_recent(&self) -> bool {
+        self.0.lock().is_some_and(|since| since.elapsed() < Self::DURATION)
+    }
+}
+
 /// A cache of the network interfaces that were read lately. It never caches an absence.
 #[derive(Default)]
 pub struct Interfaces(Expiring<KnownInterfaces>);

@@ -17,11 +17,13 @@ const NETWORK_ELB: &[&str] = &[
 const SECURITY_GROUPS: &[&str] = &["arn:*:ec2:*:*:security-group/*"];
 const VPCS: &[&str] = &["arn:*:ec2:*:*:vpc/*"];
 
-/// lbctl never calls these actions. ELB calls them on lbctl's behalf when it sets up a load
-/// balancer.
+/// lbctl never calls these actions. ELB calls them with lbctl's permissions when it
+/// creates a load balancer or registers targets.
 const CHECKED_BY_ELB: &[&str] = &[
     "ec2:DescribeAccountAttributes",
+    "ec2:DescribeInstances",
     "ec2:DescribeInternetGateways",
+    "ec2:DescribeVpcPeeringConnections",
     "ec2:GetSecurityGroupsForVpc",
 ];
 
@@ -56,7 +58,8 @@ impl Policy {
         let (mut policy, can) = (Self::read_only(), config.capabilities);
         // A shared or adopted resource may have none of lbctl's tags, so no tag can limit these.
         let configure = allow("Configure", actions(Api::Elb, Purpose::Configure), NETWORK_ELB);
-        policy.statement.extend([configure, rules(config)]);
+        let checks = allow("ChecksByElb", CHECKED_BY_ELB.to_vec(), ANYTHING);
+        policy.statement.extend([configure, checks, rules(config)]);
         if can.tags {
             policy.statement.push(writes("Tag", Purpose::Tag));
         }
@@ -110,7 +113,7 @@ fn rules(config: &Config) -> Statement {
     statement.when(json!({ "Null": { node_tag: "true" } }))
 }
 
-fn creating(cluster: &str) -> [Statement; 4] {
+fn creating(cluster: &str) -> [Statement; 3] {
     let key = format!("aws:RequestTag/{}", tags::CLUSTER);
     let tagged = match cluster {
         "" => json!({ "Null": { key: "false" } }),
@@ -121,7 +124,6 @@ fn creating(cluster: &str) -> [Statement; 4] {
     [
         writes("CreateTagged", Purpose::Create).when(tagged),
         allow("CreateGroupsInVpcs", actions(Api::Ec2, Purpose::Create), VPCS),
-        allow("ChecksByElb", CHECKED_BY_ELB.to_vec(), ANYTHING),
         allow("FirstLoadBalancer", vec!["iam:CreateServiceLinkedRole"], ANYTHING).when(elb),
     ]
 }

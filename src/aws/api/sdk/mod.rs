@@ -26,9 +26,9 @@ pub use self::{client::Observer, iam::Policy};
 use super::{Account, AwsApi, InterfaceSelect, SecurityGroupSelect, Select, TagFilter, Written};
 use crate::{
     aws::model::{
-        Address, Arn, Attributes, EndpointService, InstanceId, Interface, Listener, LoadBalancer,
-        SecurityGroup, SecurityGroupId, Subnet, SubnetId, Taggable, TargetGroup, Targets, Vpc,
-        VpcId, Write,
+        Address, Arn, Attributes, EndpointService, InstanceId, Interface, Listener, ListenerRule,
+        LoadBalancer, Registration, SecurityGroup, SecurityGroupId, Subnet, SubnetId, Taggable,
+        TargetGroup, Targets, Vpc, VpcId, Write,
     },
     cloud::{ErrorKind, Result},
     config::Config,
@@ -61,6 +61,9 @@ struct Caches {
     subnets: Cache<(), Vec<Subnet>>,
     public_subnets: Cache<VpcId, BTreeSet<SubnetId>>,
     interfaces: cache::Interfaces,
+    /// Private and FIPS clusters cannot reach the Tagging API. They search `load_balancer_tags`.
+    tagging_outage: cache::Outage,
+    load_balancer_tags: Cache<(), Arc<BTreeMap<Arn, Tags>>>,
 }
 
 impl Caches {
@@ -84,6 +87,11 @@ impl SdkApi {
         let answer = self.client.send(action, || sdk.sts.get_caller_identity().send()).await?;
         let id = answer.account.ok_or_else(|| action.unreadable("the account"))?;
         Ok(Account { id, region: sdk.region.clone() })
+    }
+
+    async fn tags_of_all_load_balancers(&self) -> Result<Arc<BTreeMap<Arn, Tags>>> {
+        let all = self.load_balancers(Select::All).await?.into_iter();
+        self.tags(&Vec::from_iter(all.map(|load_balancer| load_balancer.arn))).await.map(Arc::new)
     }
 
     async fn interfaces_of(&self, instances: &[InstanceId]) -> Result<Vec<Arc<Interface>>> {
@@ -117,7 +125,22 @@ impl AwsApi for SdkApi {
     }
 
     async fn search_by_tags(&self, filter: &TagFilter) -> Result<Vec<Arn>> {
-        self.client.search_by_tags(filter).await
+        if !self.caches.tagging_outage.is_recent() {
+            match self.client.search_by_tags(filter).await {
+                Err(error)
+                    if !matches!(error.kind, ErrorKind::Throttled | ErrorKind::Credentials) =>
+                {
+                    tracing::info!(
+                        "listing load balancers instead of asking the Tagging API: {error}"
+                    );
+                    self.caches.tagging_outage.begin();
+                }
+                found => return found,
+            }
+        }
+        let all = self.caches.load_balancer_tags.get((), self.tags_of_all_load_balancers()).await?;
+        let matching = all.iter().filter(|(_, tags)| super::matches_filter(filter, tags));
+        Ok(matching.map(|(arn, _)| arn.clone()).collect())
     }
 
     async fn load_balancers(&self, select: Select<'_>) -> Result<Vec<LoadBalancer>> {
@@ -141,7 +164,11 @@ impl AwsApi for SdkApi {
     }
 
     async fn capacity(&self, load_balancer: &Arn) -> Result<u32> {
-        self.client.capacity(load_balancer).await
+        match self.client.capacity(load_balancer).await {
+            // Nothing can be reserved in a partition that lacks the call.
+            Err(error) if error.kind == ErrorKind::Unsupported => Ok(0),
+            units => units,
+        }
     }
 
     async fn certificates(&self, listener: &Arn) -> Result<BTreeSet<Arn>> {
@@ -149,7 +176,17 @@ impl AwsApi for SdkApi {
     }
 
     async fn targets(&self, target_group: &Arn) -> Result<Targets> {
-        self.client.targets(target_group).await
+        let described = self.client.targets(target_group).await?.into_iter();
+        Ok(described.map(|(registration, health)| (registration.target, health)).collect())
+    }
+
+    async fn registrations(&self, target_group: &Arn) -> Result<Vec<Registration>> {
+        let described = self.client.targets(target_group).await?.into_iter();
+        Ok(described.map(|(registration, _)| registration).collect())
+    }
+
+    async fn rules(&self, listener: &Arn) -> Result<Vec<ListenerRule>> {
+        self.client.rules(listener).await
     }
 
     async fn security_groups(&self, select: SecurityGroupSelect<'_>) -> Result<Vec<SecurityGroup>> {
@@ -239,8 +276,8 @@ async fn send(to: &Client, write: &Write) -> Result<Written> {
             Ok(Written::Nothing)
         }
         Write::CreateLoadBalancer(new) => to.create_load_balancer(new).await,
-        Write::SetSubnets { load_balancer, zones, source_nat } => {
-            to.set_subnets(load_balancer, zones, *source_nat).await
+        Write::SetSubnets { load_balancer, zones, source_nat, to_dualstack } => {
+            to.set_subnets(load_balancer, zones, *source_nat, *to_dualstack).await
         }
         Write::SetSecurityGroups { load_balancer, security_groups, private_link_rules } => {
             to.set_security_groups(load_balancer, security_groups, *private_link_rules).await

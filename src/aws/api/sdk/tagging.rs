@@ -1,4 +1,4 @@
-//! Calls the Tagging API, and matches and splits tag filters.
+//! Calls the Tagging API, and splits tag filters.
 
 use std::collections::BTreeSet;
 
@@ -11,7 +11,6 @@ use super::{
 use crate::{
     aws::{api::TagFilter, model::Arn},
     cloud::Result,
-    model::Tags,
 };
 
 const VALUES_FOR_A_KEY: usize = 20;
@@ -43,12 +42,6 @@ impl Client {
 fn encode((key, values): (String, BTreeSet<String>)) -> sdk::TagFilter {
     let values = Some(Vec::from_iter(values)).filter(|values| !values.is_empty());
     sdk::TagFilter::builder().key(key).set_values(values).build()
-}
-
-pub fn matches(filter: &TagFilter, tags: &Tags) -> bool {
-    filter.iter().all(|(key, values)| {
-        tags.get(key).is_some_and(|value| values.is_empty() || values.contains(value))
-    })
 }
 
 /// Splits a filter into filters with at most `most` values for each key. Together they match what

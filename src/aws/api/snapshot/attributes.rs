@@ -5,8 +5,8 @@ use super::{
     region::Region,
 };
 use crate::aws::model::{
-    Arn, ArnKind, Attributes, PRESERVE_CLIENT_IP, default_listener_attributes,
-    default_load_balancer_attributes, default_target_group_attributes,
+    ACCESS_LOG_BUCKET, Arn, ArnKind, Attributes, PRESERVE_CLIENT_IP, Protocol, SECONDARY_IPS,
+    default_listener_attributes, default_load_balancer_attributes, default_target_group_attributes,
 };
 
 impl Region {
@@ -35,6 +35,16 @@ impl Region {
                 )?;
             }
         }
+        require_valid(
+            asked.get(ACCESS_LOG_BUCKET).is_none_or(|bucket| !bucket.is_empty()),
+            "The bucket cannot be empty",
+        )?;
+        let is_lowered =
+            asked.get(SECONDARY_IPS).is_some_and(|count| Some(count) < all.get(SECONDARY_IPS));
+        require_compatible(
+            !is_lowered,
+            "The number of secondary IP addresses cannot be decreased",
+        )?;
         all.extend(asked.clone());
         let changed = without_defaults(&self.defaults_and_stored(of)?.0, all);
         match of.kind() {
@@ -50,7 +60,12 @@ impl Region {
     fn defaults_and_stored(&self, of: &Arn) -> Answer<(Attributes, &Attributes)> {
         Ok(match of.kind() {
             Some(ArnKind::Listener) => {
-                (default_listener_attributes(), &self.listener(of)?.1.attributes)
+                let (_, listener) = self.listener(of)?;
+                require_valid(
+                    listener.protocol != Protocol::Tls,
+                    "TLS listeners do not support listener attributes",
+                )?;
+                (default_listener_attributes(), &listener.attributes)
             }
             Some(ArnKind::TargetGroup) => {
                 let target_group = self.target_group(of)?;

@@ -10,7 +10,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::{
     attributes::without_defaults,
     inventory::{
-        Inventory, StoredAddress, StoredInterface, StoredListener, StoredLoadBalancer,
+        Inventory, StoredAddress, StoredInterface, StoredListener, StoredLoadBalancer, StoredRule,
         StoredSecurityGroup, StoredSubnet, StoredTargetGroup, StoredVpc,
     },
     listeners::forward_by_name,
@@ -19,8 +19,8 @@ use crate::{
     aws::{
         api::{AwsApi, InterfaceSelect, SecurityGroupSelect, Select},
         model::{
-            Arn, ArnKind, Attributes, Health, Listener, LoadBalancer, Peer, TargetGroup,
-            default_listener_attributes, default_load_balancer_attributes,
+            AddressType, Arn, ArnKind, Attributes, Health, Listener, ListenerRule, LoadBalancer,
+            Peer, TargetGroup, default_listener_attributes, default_load_balancer_attributes,
             default_target_group_attributes,
         },
     },
@@ -98,25 +98,43 @@ async fn capture_load_balancer(
         stored.attributes = without_defaults(&defaults, cloud.attributes(&stored.arn).await?);
         stored.capacity = cloud.capacity(&stored.arn).await?;
         let listeners = cloud.listeners(&stored.arn).await?;
-        stored
-            .listeners
-            .extend(read_each(listeners, |found| capture_listener(cloud, found)).await?);
+        stored.listeners.extend(
+            read_each(listeners, |found| {
+                capture_listener(cloud, found, load_balancer.address_type)
+            })
+            .await?,
+        );
     }
     Ok(stored)
 }
 
-async fn capture_listener(cloud: &dyn AwsApi, listener: Listener) -> Result<(u16, StoredListener)> {
+async fn capture_listener(
+    cloud: &dyn AwsApi,
+    listener: Listener,
+    address_type: AddressType,
+) -> Result<(u16, StoredListener)> {
     let Listener { arn, port, settings } = listener;
+    let attributes =
+        if settings.has_attributes() { cloud.attributes(&arn).await? } else { Attributes::new() };
+    let rules = match address_type {
+        AddressType::Dualstack => cloud.rules(&arn).await?,
+        AddressType::Ipv4 => Vec::new(),
+    };
+    let rules =
+        rules.into_iter().map(|ListenerRule { arn, priority, clients, forward, sticky }| {
+            (priority, StoredRule { arn, clients, forward: forward_by_name(&forward), sticky })
+        });
     let stored = StoredListener {
         protocol: settings.protocol,
-        forward: forward_by_name(&settings),
+        rules: rules.collect(),
+        forward: forward_by_name(&settings.forward),
         sticky: settings.sticky,
         certificates: match settings.tls {
             Some(_) => cloud.certificates(&arn).await?,
             None => BTreeSet::new(),
         },
         tls: settings.tls,
-        attributes: without_defaults(&default_listener_attributes(), cloud.attributes(&arn).await?),
+        attributes: without_defaults(&default_listener_attributes(), attributes),
         tags: Tags::new(),
         arn,
     };
@@ -135,7 +153,14 @@ async fn capture_target_group(
     let failing = targets.iter().filter(|(_, health)| **health == Health::Unhealthy);
     let failing = failing.map(|(target, _)| target.to_string()).collect();
     let defaults = default_target_group_attributes(shape.protocol, shape.target_type);
+    let registrations =
+        if shape.protocol.is_quic() { cloud.registrations(&arn).await? } else { Vec::new() };
+    let server_ids =
+        registrations.into_iter().filter(|registration| targets.contains_key(&registration.target));
+    let server_ids = server_ids
+        .filter_map(|registration| Some((registration.target, registration.quic_server_id?)));
     let stored = StoredTargetGroup {
+        server_ids: server_ids.collect(),
         protocol: shape.protocol,
         port: shape.port,
         vpc: shape.vpc,

@@ -123,7 +123,7 @@ impl Inventory {
                 &at("tls"),
                 || "a listener has `tls` if its protocol is TLS, and not otherwise".to_owned(),
             )?;
-            for target_group in listener.forward.keys() {
+            for target_group in listener.target_groups() {
                 let known = self.target_groups.contains_key(target_group);
                 expect_listed(known, &at("forward"), "target-groups", target_group)?;
             }

@@ -35,6 +35,9 @@ pub struct Inventory {
     /// These hosts, or `host:port` targets, fail their health checks.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub failing: BTreeSet<String>,
+    /// These instances are not running, so they cannot be registered.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub stopped: BTreeSet<InstanceId>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub vpcs: BTreeMap<VpcId, StoredVpc>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -171,10 +174,32 @@ pub struct StoredListener {
     /// This is the listener's SNI certificate list.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub certificates: BTreeSet<Arn>,
+    /// The keys are the rules' priorities.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub rules: BTreeMap<u32, StoredRule>,
     #[serde(default, skip_serializing_if = "Attributes::is_empty")]
     pub attributes: Attributes,
     #[serde(default, skip_serializing_if = "Tags::is_empty")]
     pub tags: Tags,
+}
+
+impl StoredListener {
+    /// Returns the names of the target groups that the listener or one of its rules forwards to.
+    pub(super) fn target_groups(&self) -> impl Iterator<Item = &String> {
+        self.forward.keys().chain(self.rules.values().flat_map(|rule| rule.forward.keys()))
+    }
+}
+
+/// A listener's rule in a snapshot.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct StoredRule {
+    #[serde(default = "no_arn")]
+    pub arn: Arn,
+    pub clients: Option<Family>,
+    pub forward: BTreeMap<String, u16>,
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub sticky: bool,
 }
 
 /// A target group in a snapshot, with its targets.
@@ -191,6 +216,9 @@ pub struct StoredTargetGroup {
     pub family: Family,
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub targets: BTreeSet<Target>,
+    /// This gives the server id of each QUIC target.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub server_ids: BTreeMap<Target, String>,
     #[serde(default = "tcp_check", skip_serializing_if = "is_tcp_check")]
     pub health: HealthCheck,
     #[serde(default, skip_serializing_if = "Attributes::is_empty")]
@@ -213,6 +241,7 @@ impl Inventory {
             account: account.into(),
             region: region.into(),
             failing: BTreeSet::new(),
+            stopped: BTreeSet::new(),
             vpcs: BTreeMap::new(),
             subnets: BTreeMap::new(),
             addresses: BTreeMap::new(),
@@ -253,6 +282,14 @@ impl Inventory {
                 load_balancer.listeners.iter_mut().filter(|(_, listener)| listener.arn.is_empty())
             {
                 listener.arn = listener_arn(&load_balancer.arn, &digest(&(name, port)));
+            }
+            for listener in load_balancer.listeners.values_mut() {
+                let prefix = listener.arn.replacen(":listener/", ":listener-rule/", 1);
+                for (priority, rule) in
+                    listener.rules.iter_mut().filter(|(_, rule)| rule.arn.is_empty())
+                {
+                    rule.arn = format!("{prefix}/{}", digest(priority)).into();
+                }
             }
             for zone in load_balancer.zones.values_mut() {
                 associate(zone, &mut self.addresses);

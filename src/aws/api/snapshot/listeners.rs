@@ -9,7 +9,7 @@ use super::{
     tags::check_elb_tags,
 };
 use crate::{
-    aws::model::{AddressType, Arn, Attributes, ListenerSettings, Protocol},
+    aws::model::{AddressType, Arn, Attributes, ListenerSettings, Protocol, STICKINESS},
     k8s::objects::Family,
     model::Tags,
 };
@@ -28,6 +28,7 @@ impl Region {
         require_valid(port > 0, "A port must be specified")?;
         check_elb_tags(tags, &Tags::new())?;
         self.check_settings(stored, settings)?;
+        check_quic_is_alone(stored, settings.protocol, |other, _| other != port)?;
         if let Some(existing) = stored.listeners.get(&port) {
             let same = self.settings(existing) == *settings;
             require(same, "DuplicateListener", "A listener already exists on this port")?;
@@ -38,10 +39,11 @@ impl Region {
         let listener = StoredListener {
             arn: arn.clone(),
             protocol: settings.protocol,
-            forward: forward_by_name(settings),
+            forward: forward_by_name(&settings.forward),
             sticky: settings.sticky,
             tls: settings.tls.clone(),
             certificates: BTreeSet::new(),
+            rules: BTreeMap::new(),
             attributes: Attributes::new(),
             tags: tags.clone(),
         };
@@ -52,10 +54,11 @@ impl Region {
     pub(super) fn modify_listener(&mut self, arn: &Arn, settings: &ListenerSettings) -> Answer {
         let (load_balancer, _) = self.listener(arn)?;
         self.check_settings(load_balancer, settings)?;
+        check_quic_is_alone(load_balancer, settings.protocol, |_, other| other.arn != *arn)?;
         self.change_listeners(&load_balancer.arn.clone(), |listeners| {
             for listener in listeners.values_mut().filter(|listener| listener.arn == *arn) {
                 listener.protocol = settings.protocol;
-                listener.forward = forward_by_name(settings);
+                listener.forward = forward_by_name(&settings.forward);
                 listener.sticky = settings.sticky;
                 listener.tls = settings.tls.clone();
             }
@@ -88,7 +91,15 @@ impl Region {
         load_balancer: &StoredLoadBalancer,
         settings: &ListenerSettings,
     ) -> Answer {
-        let ListenerSettings { protocol, forward, tls, .. } = settings;
+        let ListenerSettings { protocol, forward, tls, sticky } = settings;
+        require_compatible(
+            forward.len() < 2 || !protocol.is_quic(),
+            "A QUIC listener forwards to one target group",
+        )?;
+        require_compatible(
+            !sticky || *protocol != Protocol::Tls,
+            "A TLS listener has no stickiness",
+        )?;
         require_compatible(
             !protocol.is_quic() || load_balancer.security_groups.is_empty(),
             "QUIC needs a load balancer without security groups",
@@ -129,6 +140,12 @@ impl Region {
                 "TargetGroupAssociationLimit",
                 "A target group cannot be associated with more than one load balancer",
             )?;
+            let is_sticky =
+                target_group.attributes.get(STICKINESS).is_some_and(|value| value == "true");
+            require_compatible(
+                forward.len() == 1 || *sticky || !is_sticky,
+                "A sticky target group needs stickiness on the action too",
+            )?;
             kinds.insert((
                 target_group.family,
                 (*protocol == Protocol::Tls).then_some(target_group.protocol),
@@ -141,11 +158,20 @@ impl Region {
     }
 }
 
-/// Returns the weight of each target group that a listener forwards to, keyed by name.
-pub(super) fn forward_by_name(settings: &ListenerSettings) -> BTreeMap<String, u16> {
-    settings
-        .forward
-        .iter()
-        .map(|(target_group, weight)| (target_group.name().to_owned(), *weight))
-        .collect()
+fn check_quic_is_alone(
+    load_balancer: &StoredLoadBalancer,
+    protocol: Protocol,
+    is_other: impl Fn(u16, &StoredListener) -> bool,
+) -> Answer {
+    let mut others =
+        load_balancer.listeners.iter().filter(|(port, listener)| is_other(**port, listener));
+    require_compatible(
+        !others.any(|(_, other)| protocol.excludes(other.protocol)),
+        "A QUIC listener cannot be beside another QUIC or UDP listener",
+    )
+}
+
+/// Returns the weight of each target group of a forward action, keyed by name.
+pub(super) fn forward_by_name(forward: &BTreeMap<Arn, u16>) -> BTreeMap<String, u16> {
+    forward.iter().map(|(target_group, weight)| (target_group.name().to_owned(), *weight)).collect()
 }

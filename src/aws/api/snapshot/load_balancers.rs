@@ -10,8 +10,8 @@ use super::{
 };
 use crate::{
     aws::model::{
-        Arn, ArnKind, Attributes, DELETION_PROTECTION, LoadBalancer, LoadBalancerState,
-        NewLoadBalancer, Scheme, SecurityGroupId, Switch, VpcId, Zone,
+        AddressType, Arn, ArnKind, Attributes, DELETION_PROTECTION, LoadBalancer,
+        LoadBalancerState, NewLoadBalancer, Scheme, SecurityGroupId, Switch, VpcId, Zone, ZoneKind,
     },
     model::Tags,
 };
@@ -66,8 +66,10 @@ impl Region {
         arn: &Arn,
         zones: &Zones,
         source_nat: Option<Switch>,
+        to_dualstack: bool,
     ) -> Answer {
         let load_balancer = self.load_balancer(arn)?;
+        let adds_ipv6 = to_dualstack && load_balancer.address_type == AddressType::Ipv4;
         let old = load_balancer.zones.clone();
         let (vpc, mut new) = self.resolve_zones(zones, load_balancer.scheme, &old)?;
         require_compatible(vpc == load_balancer.vpc, "The subnets are in another VPC")?;
@@ -76,12 +78,12 @@ impl Region {
             let fixed = |zone: &Zone| (zone.allocation.clone(), zone.private_ipv4);
             let same = zone.subnet == kept.subnet
                 && [(None, None), fixed(kept)].contains(&fixed(zone))
-                && zone.ipv6.zip(kept.ipv6).is_none_or(|(asked, current)| asked == current);
+                && (adds_ipv6 || [None, kept.ipv6].contains(&zone.ipv6));
             require_compatible(
                 same,
                 &format!("The subnet and address in {name} cannot be changed in place"),
             )?;
-            *zone = kept.clone();
+            *zone = Zone { ipv6: zone.ipv6.or(kept.ipv6), ..kept.clone() };
         }
         old.iter()
             .filter(|(name, _)| !new.contains_key(*name))
@@ -89,6 +91,9 @@ impl Region {
         new.values_mut().for_each(|zone| associate(zone, &mut self.inventory.addresses));
         let load_balancer = self.load_balancer_mut(arn)?;
         load_balancer.zones = new;
+        if to_dualstack {
+            load_balancer.address_type = AddressType::Dualstack;
+        }
         load_balancer.source_nat =
             source_nat.map_or(load_balancer.source_nat, |to| to == Switch::On);
         Ok(())
@@ -153,6 +158,11 @@ impl Region {
             let subnet = self.inventory.subnets.get(&zone.subnet).ok_or_else(|| {
                 Refusal::new("SubnetNotFound", format!("The subnet '{}' is not valid", zone.subnet))
             })?;
+            require(
+                subnet.zone_kind != ZoneKind::Local,
+                "InvalidSubnet",
+                "A Network Load Balancer cannot use a subnet in a Local Zone",
+            )?;
             self.check_allocation(zone, scheme, current)?;
             if let Some(address) = zone.private_ipv4 {
                 require_compatible(

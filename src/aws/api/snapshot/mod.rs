@@ -16,6 +16,7 @@ mod search;
 mod security_groups;
 mod tags;
 mod target_groups;
+mod targets;
 #[cfg(test)]
 mod tests;
 
@@ -35,8 +36,9 @@ use region::Region;
 use super::{Account, AwsApi, InterfaceSelect, SecurityGroupSelect, Select, TagFilter, Written};
 use crate::{
     aws::model::{
-        Address, Arn, ArnKind, Attributes, EndpointService, Interface, Listener, LoadBalancer,
-        SecurityGroup, Subnet, SubnetId, Taggable, TargetGroup, Targets, Vpc, VpcId, Write,
+        Address, Arn, ArnKind, Attributes, EndpointService, Interface, Listener, ListenerRule,
+        LoadBalancer, Registration, SecurityGroup, Subnet, SubnetId, Taggable, TargetGroup,
+        Targets, Vpc, VpcId, Write,
     },
     cloud::{CloudError, ErrorKind, Result, SnapshotError},
     model::Tags,
@@ -145,6 +147,14 @@ impl AwsApi for Snapshot {
 
     async fn targets(&self, target_group: &Arn) -> Result<Targets> {
         self.describe("TargetHealth", |region| region.targets(target_group))
+    }
+
+    async fn registrations(&self, target_group: &Arn) -> Result<Vec<Registration>> {
+        self.describe("TargetHealth", |region| region.registrations(target_group))
+    }
+
+    async fn rules(&self, listener: &Arn) -> Result<Vec<ListenerRule>> {
+        self.describe("Rules", |region| region.rules(listener))
     }
 
     async fn security_groups(&self, select: SecurityGroupSelect<'_>) -> Result<Vec<SecurityGroup>> {

@@ -6,13 +6,12 @@ use super::{
     inventory::{StoredListener, StoredLoadBalancer},
     refusal::Answer,
     region::Region,
-    tags::matches,
 };
 use crate::aws::{
-    api::{InterfaceSelect, SecurityGroupSelect, Select, TagFilter},
+    api::{InterfaceSelect, SecurityGroupSelect, Select, TagFilter, matches_filter},
     model::{
-        Address, Arn, EndpointService, Health, Interface, Listener, ListenerSettings, LoadBalancer,
-        SecurityGroup, Subnet, TargetGroup, Targets, Vpc,
+        Address, Arn, EndpointService, Interface, Listener, ListenerRule, ListenerSettings,
+        LoadBalancer, SecurityGroup, Subnet, TargetGroup, Vpc,
     },
 };
 
@@ -38,7 +37,10 @@ impl Region {
     pub(super) fn search_by_tags(&self, filter: &TagFilter) -> Vec<Arn> {
         let names = self.search().load_balancers.candidates(filter).into_iter();
         let tagged = names.filter_map(|name| self.inventory.load_balancers.get(name));
-        tagged.filter(|found| matches(filter, &found.tags)).map(|found| found.arn.clone()).collect()
+        tagged
+            .filter(|found| matches_filter(filter, &found.tags))
+            .map(|found| found.arn.clone())
+            .collect()
     }
 
     pub(super) fn load_balancers(&self, select: Select<'_>) -> Vec<LoadBalancer> {
@@ -57,13 +59,28 @@ impl Region {
         Ok(listeners.collect())
     }
 
-    pub(super) fn settings(&self, listener: &StoredListener) -> ListenerSettings {
-        let forward = listener.forward.iter().filter_map(|(name, weight)| {
-            Some((self.inventory.target_groups.get(name)?.arn.clone(), *weight))
+    pub(super) fn rules(&self, listener: &Arn) -> Answer<Vec<ListenerRule>> {
+        let rules = self.listener(listener)?.1.rules.iter().map(|(priority, rule)| ListenerRule {
+            arn: rule.arn.clone(),
+            priority: *priority,
+            clients: rule.clients,
+            forward: self.forward_by_arn(&rule.forward),
+            sticky: rule.sticky,
         });
+        Ok(rules.collect())
+    }
+
+    fn forward_by_arn(&self, forward: &BTreeMap<String, u16>) -> BTreeMap<Arn, u16> {
+        let with_arn = |(name, weight): (&String, &u16)| {
+            Some((self.inventory.target_groups.get(name)?.arn.clone(), *weight))
+        };
+        forward.iter().filter_map(with_arn).collect()
+    }
+
+    pub(super) fn settings(&self, listener: &StoredListener) -> ListenerSettings {
         ListenerSettings {
             protocol: listener.protocol,
-            forward: forward.collect(),
+            forward: self.forward_by_arn(&listener.forward),
             sticky: listener.sticky,
             tls: listener.tls.clone(),
         }
@@ -79,19 +96,6 @@ impl Region {
             health: target_group.health.clone(),
         });
         target_groups.collect()
-    }
-
-    pub(super) fn targets(&self, target_group: &Arn) -> Answer<Targets> {
-        let probed = self.index.attached.contains_key(target_group.name());
-        let targets = self.target_group(target_group)?.targets.iter().map(|target| {
-            let health = match (probed, self.inventory.is_failing(target)) {
-                (false, _) => Health::Unused,
-                (true, true) => Health::Unhealthy,
-                (true, false) => Health::Healthy,
-            };
-            (target.clone(), health)
-        });
-        Ok(targets.collect())
     }
 
     pub(super) fn security_groups(&self, select: SecurityGroupSelect<'_>) -> Vec<SecurityGroup> {
@@ -118,7 +122,9 @@ impl Region {
             SecurityGroupSelect::Tagged(filter) => {
                 let ids = self.search().security_groups.candidates(filter).into_iter();
                 let tagged = ids.filter_map(|id| all.get_key_value(id));
-                tagged.filter(|(_, security_group)| matches(filter, &security_group.tags)).collect()
+                tagged
+                    .filter(|(_, security_group)| matches_filter(filter, &security_group.tags))
+                    .collect()
             }
             SecurityGroupSelect::Naming(ids) => {
                 let naming = ids.iter().filter_map(|id| self.search().naming.get(id)).flatten();

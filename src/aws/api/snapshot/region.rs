@@ -10,13 +10,13 @@ use super::{
     inventory::{
         Inventory, StoredListener, StoredLoadBalancer, StoredSecurityGroup, StoredTargetGroup,
     },
-    refusal::{Answer, Refusal},
+    refusal::{Answer, Refusal, require_compatible},
     search::Search,
 };
 use crate::{
     aws::{
         api::Written,
-        model::{Arn, ArnKind, InstanceId, SecurityGroupId, Write},
+        model::{Arn, ArnKind, InstanceId, LoadBalancerState, SecurityGroupId, Write},
     },
     model::digest,
 };
@@ -98,8 +98,8 @@ impl Region {
                     .create_security_group(name, description, vpc, tags)
                     .map(Written::SecurityGroup);
             }
-            Write::SetSubnets { load_balancer, zones, source_nat } => {
-                self.set_subnets(load_balancer, zones, *source_nat)?;
+            Write::SetSubnets { load_balancer, zones, source_nat, to_dualstack } => {
+                self.set_subnets(load_balancer, zones, *source_nat, *to_dualstack)?;
             }
             Write::SetSecurityGroups { load_balancer, security_groups, private_link_rules } => {
                 self.set_security_groups(load_balancer, security_groups, *private_link_rules)?;
@@ -108,7 +108,12 @@ impl Region {
                 self.load_balancer_mut(load_balancer)?.address_type = *to;
             }
             Write::SetCapacity { load_balancer, units } => {
-                self.load_balancer_mut(load_balancer)?.capacity = *units
+                let stored = self.load_balancer_mut(load_balancer)?;
+                require_compatible(
+                    stored.state != LoadBalancerState::Provisioning,
+                    "The load balancer is not active",
+                )?;
+                stored.capacity = *units;
             }
             Write::ModifyListener { listener, settings } => {
                 self.modify_listener(listener, settings)?;
@@ -226,8 +231,7 @@ impl Region {
 }
 
 fn attachments(load_balancer: &StoredLoadBalancer) -> impl Iterator<Item = (String, Arn)> {
-    let target_groups =
-        load_balancer.listeners.values().flat_map(|listener| listener.forward.keys());
+    let target_groups = load_balancer.listeners.values().flat_map(StoredListener::target_groups);
     target_groups.map(|target_group| (target_group.clone(), load_balancer.arn.clone()))
 }
 

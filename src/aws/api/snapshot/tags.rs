@@ -7,10 +7,7 @@ use super::{
     region::Region,
 };
 use crate::{
-    aws::{
-        api::TagFilter,
-        model::{Arn, ArnKind, Taggable},
-    },
+    aws::model::{Arn, ArnKind, Taggable},
     model::Tags,
 };
 
@@ -73,12 +70,6 @@ pub(super) fn check_elb_tags(new: &Tags, current: &Tags) -> Answer {
         require_valid(key.chars().chain(value.chars()).all(allowed), &message)?;
     }
     check_tags(new, current)
-}
-
-pub(super) fn matches(filter: &TagFilter, tags: &Tags) -> bool {
-    filter.iter().all(|(key, values)| {
-        tags.get(key).is_some_and(|value| values.is_empty() || values.contains(value))
-    })
 }
 
 fn is_aws(key: &str) -> bool {

@@ -9,11 +9,7 @@ use super::{
     tags::check_elb_tags,
 };
 use crate::{
-    aws::model::{
-        Arn, Attributes, HealthCheck, HealthProtocol, Host, Registration, TargetGroupShape,
-        TargetType,
-    },
-    k8s::objects::Family,
+    aws::model::{Arn, Attributes, HealthCheck, HealthProtocol, TargetGroupShape},
     model::Tags,
 };
 
@@ -47,6 +43,7 @@ impl Region {
             target_type: shape.target_type,
             family: shape.family,
             targets: BTreeSet::new(),
+            server_ids: std::collections::BTreeMap::new(),
             health,
             attributes: Attributes::new(),
             tags: tags.clone(),
@@ -68,64 +65,6 @@ impl Region {
             self.inventory.target_groups.remove(arn.name());
         }
         Ok(())
-    }
-
-    pub(super) fn register(&mut self, arn: &Arn, targets: &[Registration]) -> Answer {
-        let target_group = self.target_group(arn)?;
-        targets
-            .iter()
-            .try_for_each(|registration| self.check_target(target_group, registration))?;
-        let asked = targets.iter().map(|registration| registration.target.clone());
-        let new: BTreeSet<_> =
-            asked.filter(|target| !target_group.targets.contains(target)).collect();
-        require(
-            target_group.targets.len() + new.len() <= 1000,
-            "TooManyTargets",
-            "At most 1000 targets",
-        )?;
-        self.target_group_mut(arn)?.targets.extend(new);
-        Ok(())
-    }
-
-    pub(super) fn deregister(&mut self, arn: &Arn, targets: &[Registration]) -> Answer {
-        let target_group = self.target_group_mut(arn)?;
-        for registration in targets {
-            target_group.targets.remove(&registration.target);
-        }
-        Ok(())
-    }
-
-    fn check_target(
-        &self,
-        target_group: &StoredTargetGroup,
-        registration: &Registration,
-    ) -> Answer {
-        let host = &registration.target.host;
-        match (target_group.target_type, host) {
-            (TargetType::Ip, Host::Ip(address)) => {
-                let family = Family::of(*address);
-                require_valid(
-                    family == target_group.family,
-                    "The address is of the wrong IP version",
-                )?;
-                let mut cidrs = self
-                    .inventory
-                    .vpcs
-                    .get(&target_group.vpc)
-                    .into_iter()
-                    .flat_map(|vpc| &vpc.cidrs);
-                let inside = address.is_ipv6() || cidrs.any(|cidr| cidr.contains(address));
-                let message = "An Availability Zone is required for an address outside the VPC";
-                require_valid(inside || registration.outside_vpc, message)
-            }
-            (TargetType::Ip, _) => require_valid(false, &format!("'{host}' is not an IP address")),
-            (TargetType::Instance, Host::Instance(id))
-                if self.index.interfaces_by_instance.contains_key(id) =>
-            {
-                Ok(())
-            }
-            _ => require(false, "InvalidTarget", &format!("'{host}' is not a running instance")),
-        }
     }
 }
 

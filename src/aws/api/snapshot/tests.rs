@@ -79,7 +79,10 @@ fn the_first_version_opens_and_survives_a_round_trip() {
 
 #[tokio::test]
 async fn capturing_a_snapshot_gives_back_its_inventory() {
-    let expected = Inventory { failing: ["10.0.1.8:8080".into()].into(), ..inventory() };
+    let mut expected = Inventory { failing: ["10.0.1.8:8080".into()].into(), ..inventory() };
+    // An older snapshot may have attributes on a TLS listener, which AWS does not let anyone read.
+    let listeners = &mut expected.load_balancers.get_mut("edge").unwrap().listeners;
+    listeners.get_mut(&443).unwrap().attributes.clear();
     assert_eq!(capture(&Snapshot::new(inventory())).await.unwrap(), expected);
 }
 
@@ -147,7 +150,7 @@ async fn a_refused_write_changes_nothing() {
         (listen("edge", Protocol::Tcp, "web"), ErrorKind::Duplicate, "DuplicateListener"),
         (listen("inner", Protocol::Tcp, "web"), ErrorKind::Refused, "TargetGroupAssociationLimit"),
         (listen("inner", Protocol::Tcp, "spare"), ErrorKind::Refused, "IncompatibleProtocols"),
-        (register("spare", "i-2:80"), ErrorKind::Refused, "InvalidTarget"),
+        (register("spare", "i-2:80"), ErrorKind::InvalidTarget, "InvalidTarget"),
         (register("web", "192.168.0.1:80"), ErrorKind::Refused, "ValidationError"),
         (attribute("colour", "red"), ErrorKind::Refused, "ValidationError"),
         (
@@ -184,6 +187,9 @@ async fn targets_are_probed_only_while_their_target_group_is_attached() {
     };
     assert_eq!(health("web").await, [Health::Healthy, Health::Unhealthy]);
     assert_eq!(health("spare").await, [Health::Unused]);
+    // The load balancer `inner` needs a subnet in the zone of the target.
+    let zone = ("eu-west-1a".to_owned(), Zone::new("subnet-a".into()));
+    cloud.edit(|inventory| inventory.load_balancers.get_mut("inner").unwrap().zones.extend([zone]));
     let Written::Arn(listener) =
         cloud.write(&listen("inner", Protocol::Udp, "spare")).await.unwrap()
     else {

@@ -8,8 +8,9 @@ use crate::{
     aws::{
         iac::declarable,
         model::{
-            Alpn, Described, IpProtocol, Listener, LoadBalancerDetails, Peer, Rules, SecurityGroup,
-            TargetGroup, Zone, default_listener_attributes, default_load_balancer_attributes,
+            Alpn, Arn, Described, IdentityFilter, IpProtocol, Listener, ListenerRule,
+            LoadBalancerDetails, MutualTls, Peer, Rules, SecurityGroup, TargetGroup, Zone,
+            default_listener_attributes, default_load_balancer_attributes,
             default_target_group_attributes,
         },
     },
@@ -20,6 +21,7 @@ use crate::{
 const LOAD_BALANCER: (&str, &str) =
     ("AWS::ElasticLoadBalancingV2::LoadBalancer", "LoadBalancerArn");
 const LISTENER: (&str, &str) = ("AWS::ElasticLoadBalancingV2::Listener", "ListenerArn");
+const LISTENER_RULE: (&str, &str) = ("AWS::ElasticLoadBalancingV2::ListenerRule", "RuleArn");
 const TARGET_GROUP: (&str, &str) = ("AWS::ElasticLoadBalancingV2::TargetGroup", "TargetGroupArn");
 const SECURITY_GROUP: (&str, &str) = ("AWS::EC2::SecurityGroup", "Id");
 
@@ -47,6 +49,12 @@ pub fn advice(details: &LoadBalancerDetails, released: &BTreeSet<String>) -> [Ad
             .map(|described| (&*described.id, SECURITY_GROUP, security_group(described))),
     );
 
+    for (port, listener) in &details.listeners {
+        let rules = details.rules.get(port).into_iter().flatten();
+        all.extend(
+            rules.map(|rule| (&*rule.arn, LISTENER_RULE, stack.rule(&listener.resource, rule))),
+        );
+    }
     let (mut resources, mut imports) = (BTreeMap::new(), Vec::new());
     for (id, (kind, identifier), properties) in all {
         let Some(name) = stack.names.get(id) else { continue };
@@ -96,6 +104,16 @@ fn logical_ids<'a>(
         names.insert(id, format!("SecurityGroup{}", digest(id)));
     }
     names.retain(|id, _| released.contains(*id));
+    // A rule with a condition that lbctl does not know is left out, and stays as it is in AWS.
+    for (port, _) in
+        details.listeners.iter().filter(|(_, listener)| released.contains(&*listener.resource.arn))
+    {
+        for rule in
+            details.rules.get(port).into_iter().flatten().filter(|rule| rule.clients.is_some())
+        {
+            names.insert(&rule.arn, format!("Listener{port}Rule{}", rule.priority));
+        }
+    }
     names
 }
 
@@ -137,23 +155,35 @@ impl Stack<'_> {
         })
     }
 
+    fn action(&self, forward: &BTreeMap<Arn, u16>, sticky: bool) -> Value {
+        if let [only] = Vec::from_iter(forward.keys())[..] {
+            return json!({ "Type": "forward", "TargetGroupArn": self.reference(only) });
+        }
+        let weighted = |(arn, weight): (&Arn, &u16)| json!({ "TargetGroupArn": self.reference(arn), "Weight": weight });
+        json!({ "Type": "forward", "ForwardConfig": {
+            "TargetGroups": Vec::from_iter(forward.iter().map(weighted)),
+            "TargetGroupStickinessConfig": { "Enabled": sticky },
+        }})
+    }
+
+    fn rule(&self, listener: &Listener, rule: &ListenerRule) -> Value {
+        let condition =
+            json!({ "Field": "source-ip", "SourceIpConfig": { "IpAddressType": rule.clients } });
+        json!({
+            "ListenerArn": self.reference(&listener.arn),
+            "Priority": rule.priority,
+            "Conditions": [condition],
+            "Actions": [self.action(&rule.forward, rule.sticky)],
+        })
+    }
+
     fn listener(&self, listener: &Described<Listener>) -> Value {
         let Listener { port, settings, .. } = &listener.resource;
-        let tls = settings.tls.as_ref();
-        let action = match Vec::from_iter(settings.forward.keys())[..] {
-            [only] => json!({ "Type": "forward", "TargetGroupArn": self.reference(only) }),
-            _ => {
-                let target_groups = settings.forward.iter().map(
-                    |(arn, weight)| json!({ "TargetGroupArn": self.reference(arn), "Weight": weight }),
-                );
-                json!({ "Type": "forward", "ForwardConfig": {
-                    "TargetGroups": Vec::from_iter(target_groups),
-                    "TargetGroupStickinessConfig": { "Enabled": settings.sticky },
-                }})
-            }
-        };
+        let (tls, action) =
+            (settings.tls.as_ref(), self.action(&settings.forward, settings.sticky));
         json!({
             "LoadBalancerArn": self.reference(self.details.arn()),
+            "MutualAuthentication": settings.mutual_tls().map(mutual_authentication),
             "Port": port,
             "Protocol": settings.protocol,
             "DefaultActions": [action],
@@ -163,6 +193,17 @@ impl Stack<'_> {
             "ListenerAttributes": pairs(&listener.changed(&default_listener_attributes())),
         })
     }
+}
+
+fn mutual_authentication(settings: &MutualTls) -> Value {
+    let filter = |IdentityFilter { field, match_type, value, action }: &IdentityFilter| json!({ "Field": field, "MatchType": match_type, "Value": value, "Action": action });
+    json!({
+        "Mode": settings.mode,
+        "TrustStoreArn": settings.trust_store,
+        "IgnoreClientCertificateExpiry": settings.ignore_expiry,
+        "AdvertiseTrustStoreCaNames": settings.advertise_ca_names,
+        "ClientCertificateIdentityFilters": Vec::from_iter(settings.identity_filters.iter().map(filter)),
+    })
 }
 
 fn target_group(target_group: &Described<TargetGroup>) -> Value {

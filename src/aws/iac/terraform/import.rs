@@ -14,10 +14,9 @@ use crate::{
     aws::{
         iac::declarable,
         model::{
-            Alpn, Attributes, Described, IpProtocol, Listener, ListenerSettings,
-            LoadBalancerDetails, Peer, Rules, Scheme, SecurityGroup, TargetGroup, Zone,
-            default_listener_attributes, default_load_balancer_attributes,
-            default_target_group_attributes,
+            Alpn, Arn, Attributes, Described, IpProtocol, Listener, LoadBalancerDetails, MutualTls,
+            Peer, Rules, Scheme, SecurityGroup, TargetGroup, Zone, default_listener_attributes,
+            default_load_balancer_attributes, default_target_group_attributes,
         },
     },
     engine::Advice,
@@ -40,7 +39,10 @@ pub fn advice(details: &LoadBalancerDetails, released: &BTreeSet<String>) -> Adv
     let listeners = details.listeners.values().flat_map(|listener| {
         let blocks =
             import.declare(&listener.resource.arn, |block| import.listener(block, listener));
-        blocks.into_iter().chain(import.certificates(&listener.resource))
+        blocks
+            .into_iter()
+            .chain(import.certificates(&listener.resource))
+            .chain(import.rules(&listener.resource))
     });
     Advice {
         title: "Save this as a .tf file in the root module; Terraform's plan then only imports.\n\
@@ -140,29 +142,53 @@ impl Import<'_> {
                 "alpn_policy",
                 tls.filter(|tls| tls.alpn != Alpn::None).map(|tls| text(tls.alpn)),
             )
-            .nest([self.action(settings)]);
+            .nest([self.action("default_action", &settings.forward, settings.sticky)])
+            .nest(settings.mutual_tls().map(mutual_authentication));
         // An import reads a single target group into both `target_group_arn` and `forward`, with
         // values that `forward` would not accept.
         let forward = (settings.forward.len() == 1)
             .then(|| hcl::first_block_argument("default_action", "forward"));
+        // The block above cannot state identity filters, and an update from it would drop them.
+        let has_filters =
+            settings.mutual_tls().is_some_and(|mutual_tls| !mutual_tls.identity_filters.is_empty());
+        let ignored = Vec::from_iter(
+            forward
+                .into_iter()
+                .chain(has_filters.then(|| hcl::reference("mutual_authentication", &[]))),
+        );
         let block =
-            block.set_some("lifecycle.ignore_changes", forward.map(|forward| vec![forward]));
+            block.set_some("lifecycle.ignore_changes", (!ignored.is_empty()).then_some(ignored));
         with_attributes_and_tags(block, Kind::Listener, listener, &default_listener_attributes())
     }
 
-    fn action(&self, settings: &ListenerSettings) -> Hcl {
-        let action = Hcl::block("default_action").set("type", "forward");
-        if let [only] = Vec::from_iter(settings.forward.keys())[..] {
+    fn action(&self, block: &str, forward: &BTreeMap<Arn, u16>, sticky: bool) -> Hcl {
+        let action = Hcl::block(block).set("type", "forward");
+        if let [only] = Vec::from_iter(forward.keys())[..] {
             return action.set("target_group_arn", self.reference(only));
         }
-        let target_groups = settings.forward.iter().map(|(arn, weight)| {
+        let target_groups = forward.iter().map(|(arn, weight)| {
             Hcl::block("target_group").set("arn", self.reference(arn)).set("weight", *weight)
         });
         // The provider requires a duration, which Network Load Balancers do not use.
         let stickiness = Hcl::block("stickiness").set("enabled", true).set("duration", 1);
-        action.nest([Hcl::block("forward")
-            .nest(target_groups)
-            .nest(settings.sticky.then_some(stickiness))])
+        action.nest([Hcl::block("forward").nest(target_groups).nest(sticky.then_some(stickiness))])
+    }
+
+    /// A rule with a condition that lbctl does not know is left out, and stays as it is in AWS.
+    fn rules(&self, listener: &Listener) -> Vec<Hcl> {
+        const KIND: &str = "aws_lb_listener_rule";
+        let Some((_, name)) = self.addresses.get(&*listener.arn) else { return Vec::new() };
+        let blocks =
+            self.details.rules.get(&listener.port).into_iter().flatten().filter_map(|rule| {
+                let name = format!("{name}_rule_{}", rule.priority);
+                let resource = Hcl::resource(KIND, &name)
+                    .set("listener_arn", self.reference(&listener.arn))
+                    .set("priority", rule.priority)
+                    .set("condition.source_ip.ip_address_type", rule.clients?.into_str())
+                    .nest([self.action("action", &rule.forward, rule.sticky)]);
+                Some([import_block(KIND, &name, &rule.arn), resource])
+            });
+        blocks.flatten().collect()
     }
 
     fn certificates(&self, listener: &Listener) -> Vec<Hcl> {
@@ -183,6 +209,14 @@ impl Import<'_> {
 
 fn import_block(kind: &str, name: &str, id: &str) -> Hcl {
     Hcl::block("import").set("to", hcl::reference(kind, &[name])).set("id", id)
+}
+
+fn mutual_authentication(settings: &MutualTls) -> Hcl {
+    Hcl::block("mutual_authentication")
+        .set("mode", text(&settings.mode))
+        .set_some("trust_store_arn", settings.trust_store.as_ref().map(text))
+        .set_some("ignore_client_certificate_expiry", settings.ignore_expiry)
+        .set_some("advertise_trust_store_ca_names", settings.advertise_ca_names.map(text))
 }
 
 fn subnet_mapping(zone: &Zone) -> Hcl {

@@ -1,6 +1,6 @@
 //! Plans the list of certificates that a TLS listener offers by SNI.
 
-use std::collections::BTreeSet;
+use std::{borrow::Cow, collections::BTreeSet};
 
 use crate::{
     aws::{
@@ -12,7 +12,7 @@ use crate::{
         ManagedResource, Output, StepId,
         merge::{Decision, Merge},
     },
-    model::FieldKind,
+    model::{Field, FieldKind},
 };
 
 /// The certificates that join or leave the list. Only a TLS listener has a list, and its default
@@ -20,6 +20,8 @@ use crate::{
 pub struct CertificatesDiff {
     before_listener: Vec<Decision<Arn>>,
     after_listener: Vec<Decision<Arn>>,
+    /// This certificate stops being the default, and leaves the list although lbctl did not put it there.
+    pub replaced_default: Option<Arn>,
 }
 
 /// `before` and `after` are the listener's TLS settings today and once the plan is applied.
@@ -36,21 +38,36 @@ pub fn diff(
         // LBC lists the default certificate too. On someone else's listener that would be a change.
         desired.extend(sni.iter().filter(|arn| managed.is_created() || *arn != certificate));
     }
-    let has_opinion =
-        !desired.is_empty() || managed.entry.claimed(FieldKind::Certificate).next().is_some();
+    let changes_default =
+        before.zip(after).is_some_and(|(before, after)| before.certificate != after.certificate);
+    let has_opinion = changes_default
+        || !desired.is_empty()
+        || managed.entry.claimed(FieldKind::Certificate).next().is_some();
     let listed =
         (has_opinion && before.is_some()).then(|| context.observed.certificates(&managed.arn()));
     let cannot_leave = |arn: &Arn| {
         after.or(before).is_some_and(|tls| tls.certificate == *arn) && !desired.contains(arn)
     };
     let observed = listed.into_iter().flatten().filter(|arn| !cannot_leave(arn));
-    let merged =
-        Merge::new(&managed.entry).set(FieldKind::Certificate, desired.iter().copied(), observed);
+    let observed: Vec<&Arn> = observed.collect();
+    // Other controllers list the default certificate too. On an owned listener it goes with its role.
+    let replaced_default = before.map(|tls| &tls.certificate).filter(|old| {
+        managed.is_owned() && spec.is_some() && observed.contains(old) && !desired.contains(old)
+    });
+    let mut entry = Cow::Borrowed(&managed.entry);
+    if let Some(old) = replaced_default {
+        entry.to_mut().claims.entry(Field::new(FieldKind::Certificate, old)).or_default();
+    }
+    let merged = Merge::new(&entry).set(FieldKind::Certificate, desired.iter().copied(), observed);
     let comes_first =
         |write: &Decision<Arn>| before.is_some() && (after.is_none() || !write.removes());
     let (before_listener, after_listener) =
         output.accept(managed, merged).into_iter().partition(comes_first);
-    CertificatesDiff { before_listener, after_listener }
+    CertificatesDiff {
+        before_listener,
+        after_listener,
+        replaced_default: replaced_default.cloned(),
+    }
 }
 
 /// Adds the steps for the certificates around those that `listener_steps` adds for the listener itself.

@@ -1,6 +1,7 @@
 //! Plans the listener on one of a Service's ports.
 
 mod certificates;
+mod checks;
 mod remove;
 mod resolve;
 mod settings;
@@ -16,7 +17,7 @@ use crate::{
     aws::{
         context::{Context, PlanResult},
         model::{
-            AddressType, Barrier, Draft, Listener, ListenerSettings, Spec, Write,
+            Attributes, Barrier, Draft, Listener, ListenerSettings, Spec, Write,
             default_listener_attributes,
         },
         resources::{
@@ -30,8 +31,8 @@ use crate::{
         },
     },
     engine::{Output, StepId, Verb, merge},
-    k8s::objects::Family,
-    model::{Change, Code, Finding},
+    ledger::{Claim, Edit},
+    model::{Change, Field, FieldKind},
 };
 
 /// All that has to change in one listener.
@@ -63,7 +64,7 @@ pub fn diff<'r>(
         if !(has_same_protocol
             && before.is_some_and(|before| before.forward.contains_key(&target_group.arn)))
         {
-            check_supported(load_balancer, resolved, target_group)?;
+            checks::supported(load_balancer, resolved, target_group)?;
         }
     }
     if before.is_some()
@@ -78,6 +79,13 @@ pub fn diff<'r>(
         }
         None => (settings::for_new(resolved.spec, &target_groups), Vec::new()),
     };
+    if !has_same_protocol {
+        checks::quic_is_alone(context, spec, load_balancer, resolved)?;
+    }
+    checks::keeps_mutual_tls(resolved, &settings)?;
+    if before.is_none() || !writes.is_empty() {
+        checks::stickiness(managed, &settings, &target_groups)?;
+    }
     let before_tls = before.and_then(|before| before.tls.as_ref());
     let certificates = certificates::diff(
         context,
@@ -89,40 +97,18 @@ pub fn diff<'r>(
     );
     let swap = match resolved.observed {
         Some(observed) if writes.iter().any(|write| write.key == FORWARD) => {
-            Some(swap::diff(context, load_balancer, resolved, observed, &target_groups)?)
+            Some(swap::diff(context, load_balancer, resolved, observed, &target_groups, output)?)
         }
         Some(_) | None => None,
     };
-    let attributes = attributes::diff(
-        context,
-        managed,
-        &resolved.spec.attributes,
-        &default_listener_attributes(),
-        output,
-    )?;
-    Ok(ListenerDiff { resolved, target_groups, settings, writes, swap, certificates, attributes })
-}
-
-/// Blocks what AWS would refuse only once the target group had been created.
-fn check_supported(
-    load_balancer: &ResolvedLoadBalancer,
-    listener: &ResolvedListener<'_>,
-    target_group: &WeightedTargetGroup,
-) -> PlanResult {
-    let (after, port, protocol) = (&load_balancer.after, listener.port, listener.spec.protocol);
-    let (is_dualstack, has_ipv6_targets) =
-        (after.address_type == AddressType::Dualstack, target_group.shape.family == Family::Ipv6);
-    let message = if protocol.is_quic() && !after.security_groups.is_empty() {
-        format!("it has security groups, and QUIC on {port} needs a load balancer without")
-    } else if has_ipv6_targets && !is_dualstack {
-        format!("it has no IPv6, which the targets on {port} need")
-    } else if protocol.carries_udp() && is_dualstack && !(has_ipv6_targets && after.source_nat) {
-        format!("it is dualstack, where UDP on {port} needs IPv6 targets and source NAT")
+    let (desired, defaults) = (&resolved.spec.attributes, &default_listener_attributes());
+    let attributes = if before.is_none_or(ListenerSettings::has_attributes) {
+        attributes::diff(context, managed, desired, defaults, output)?
     } else {
-        return Ok(());
+        // They cannot be read while the listener has TLS, so each desired one is written afterwards.
+        attributes::diff_against(context, managed, desired, &Attributes::new(), defaults, output)?
     };
-    let remedy = "make the Service fit the load balancer, or use another";
-    Err(Finding::blocker(Code::Unusable, &load_balancer.managed.resource, message, remedy).into())
+    Ok(ListenerDiff { resolved, target_groups, settings, writes, swap, certificates, attributes })
 }
 
 /// `ready` has the steps after which the load balancer and the target groups can take the listener's
@@ -135,18 +121,30 @@ pub fn steps(
     draft: &mut Draft,
 ) -> Option<ListenerUpdate> {
     let managed = &diff.resolved.managed;
-    let update =
-        certificates::around(managed, &diff.certificates, draft, |certificates_added, draft| {
-            match diff.resolved.observed {
-                Some(observed) => modify(context, diff, observed, ready, certificates_added, draft),
-                None => {
-                    create(context, spec, diff, ready, draft);
-                    None
-                }
+    // AWS takes attributes only while the listener has no TLS.
+    let had_attributes =
+        diff.resolved.observed.is_none_or(|observed| observed.settings.has_attributes());
+    let attributes_set = if diff.settings.has_attributes() {
+        None
+    } else {
+        attributes::steps(managed, &diff.attributes, draft)
+    };
+    let update = certificates::around(managed, &diff.certificates, draft, |mut after, draft| {
+        after.extend(attributes_set);
+        match diff.resolved.observed {
+            Some(observed) => modify(context, diff, observed, ready, after, draft),
+            None => {
+                create(context, spec, diff, ready, draft);
+                None
             }
-        });
+        }
+    });
     tagging::sync(context, managed, &spec.tags, draft);
-    attributes::steps(managed, &diff.attributes, draft);
+    if diff.settings.has_attributes() {
+        let tls_ended =
+            if had_attributes { None } else { update.as_ref().map(|update| update.step) };
+        draft.running_after(tls_ended, |draft| attributes::steps(managed, &diff.attributes, draft));
+    }
     update
 }
 
@@ -207,7 +205,7 @@ fn modify(
             Swap::Immediate | Swap::Disruptive => ready,
         });
     }
-    let step = draft
+    let mut step = draft
         .step(
             if swap.is_some() { Verb::Replace } else { Verb::Update },
             &managed.resource,
@@ -217,6 +215,21 @@ fn modify(
         .disruptive(settings.protocol != before.protocol || *swap == Some(Swap::Disruptive))
         .writing(&managed.key, writes)
         .implying(settings::changes(before, settings));
+    if *swap == Some(Swap::WhenHealthy)
+        && !settings.sticky
+        && swap::needs_stickiness(context, observed, target_groups)
+    {
+        step =
+            step.result(Edit::Claim(managed.key.clone(), Field::setting(settings::STICKY), None));
+    }
+    // Once the default certificate has changed, only this claim says that the old one is to go.
+    if let Some(replaced) = &diff.certificates.replaced_default {
+        step = step.intent(Edit::Claim(
+            managed.key.clone(),
+            Field::new(FieldKind::Certificate, replaced),
+            Some(Claim::default()),
+        ));
+    }
     // TLS comes before new clients are let in. Any other change comes after old clients are shut out.
     let shares_target_group =
         swap.is_some() && settings.forward.keys().any(|arn| before.forward.contains_key(arn));

@@ -14,7 +14,7 @@ use crate::{
     },
     engine::{ManagedResource, Verb, ownership::Removal},
     ledger::Entry,
-    model::Key,
+    model::{Code, Finding, Key},
 };
 
 /// Adds to `updates` the step that deletes the listener or restores its forward action.
@@ -40,7 +40,7 @@ pub fn remove(
     let (tags, first) = (context.observed.tags(&listener.arn), draft.next_step());
     ownership::check_not_transferred(context, &managed, tags)?;
     match ownership::on_removal(context, &managed, tags, scope.retains, || {
-        sharing::serves_others(context, listener)
+        sharing::is_used_by_others(context, listener)
     }) {
         Removal::Delete => {
             // Once an orphaned listener is gone, nothing says whose rules were left for it.
@@ -53,14 +53,30 @@ pub fn remove(
             let deleted = step.after(revoked).call(Write::Delete(managed.arn())).add();
             updates.insert(listener.port, ListenerUpdate::deleted_by(deleted));
         }
-        Removal::Orphan => tagging::orphan(context, &managed, tags, draft),
+        Removal::Orphan => {
+            if context.observed.has_foreign_settings(listener) {
+                let message = "it has rules or mutual TLS, which lbctl did not set, so it stays";
+                let remedy = "remove those, and then run `lbctl sweep`";
+                draft.report(Finding::warning(
+                    Code::ForeignMembers,
+                    &managed.resource,
+                    message,
+                    remedy,
+                ));
+            }
+            tagging::orphan(context, &managed, tags, draft);
+        }
         Removal::Keep if scope.is_destroy => {}
         Removal::Keep => tagging::disown(context, &managed, tags, draft),
         Removal::Restore => {
-            updates.extend(
-                restore(context, &managed, listener, draft).map(|update| (listener.port, update)),
-            );
-            attributes::restore(context, &managed, draft)?;
+            // The listener may get TLS back, and AWS takes no attribute after that.
+            if listener.settings.has_attributes() {
+                attributes::restore(context, &managed, draft)?;
+            }
+            let update = draft.running_after(draft.steps_since(first), |draft| {
+                restore(context, &managed, listener, draft)
+            });
+            updates.extend(update.map(|update| (listener.port, update)));
         }
     }
     entries::forget_after(&managed, first, draft).add();

@@ -21,7 +21,7 @@ const PROTOCOL: &str = "protocol";
 const CERTIFICATE: &str = "certificate";
 const SSL_POLICY: &str = "ssl-policy";
 const ALPN: &str = "alpn";
-const STICKY: &str = "sticky";
+pub const STICKY: &str = "sticky";
 
 /// The write of one setting, by its name.
 pub type SettingWrite = Decision<&'static str>;
@@ -110,6 +110,7 @@ fn after_writes(
         )
         .into(),
         policy: if policy.is_empty() { default_policy.to_owned() } else { policy },
+        mutual_tls: had.and_then(|tls| tls.mutual_tls.clone()),
         alpn: merge::value_after(writes, &ALPN, had.map_or(Alpn::None, |tls| tls.alpn)),
     });
     ListenerSettings {
@@ -133,6 +134,7 @@ pub fn for_new(spec: &ListenerSpec, target_groups: &[WeightedTargetGroup]) -> Li
         certificate: tls.certificate.clone(),
         policy: tls.policy.or_default(),
         alpn: tls.alpn.unwrap_or(Alpn::None),
+        mutual_tls: None,
     });
     ListenerSettings {
         protocol: spec.protocol,
@@ -206,6 +208,7 @@ pub fn prior(
             .is_some_and(|found| settings.protocol.forwards_to(found.shape.protocol))
     };
     let is_valid = !settings.forward.is_empty()
+        && settings.mutual_tls() == observed.settings.mutual_tls()
         && settings.forward.keys().all(fits)
         && settings.tls.as_ref().is_none_or(|tls| !tls.certificate.is_empty());
     (is_valid && !writes.is_empty()).then_some((settings, writes))

@@ -3,12 +3,15 @@
 //! AWS checks the health only of target groups that a listener uses. So a new target group is first
 //! attached with no share of the traffic, and gets its share once one of its targets is healthy.
 
-use super::{settings::SettingWrite, weighted::WeightedTargetGroup};
+use super::{
+    settings::{STICKY, SettingWrite},
+    weighted::WeightedTargetGroup,
+};
 use crate::{
     aws::{
         context::{Context, PlanResult},
         model::{
-            Arn, Condition, Draft, Listener, ListenerSettings, Protocol, StepBuilder,
+            Arn, Condition, Draft, Listener, ListenerSettings, Protocol, STICKINESS, StepBuilder,
             TargetGroupShape, Write,
         },
         resources::{
@@ -18,9 +21,9 @@ use crate::{
         },
         spec,
     },
-    engine::{ManagedResource, StepId, Timeout, Verb},
+    engine::{ManagedResource, Output, StepId, Timeout, Verb, merge::Cause},
     ledger::Claim,
-    model::{Change, Code, Finding, Kind, Resource, tags},
+    model::{Change, Code, Field, Finding, Kind, Resource, tags},
 };
 
 /// A listener can forward to at most this many target groups.
@@ -67,10 +70,25 @@ pub fn diff(
     resolved: &ResolvedListener<'_>,
     listener: &Listener,
     target_groups: &[WeightedTargetGroup],
+    output: &mut Output,
 ) -> PlanResult<Swap> {
-    for outgoing in with_traffic(listener)
-        .filter(|arn| target_groups.iter().all(|target_group| target_group.arn != **arn))
-    {
+    if !context.observed.rules(listener).is_empty() {
+        let message =
+            "it has rules, and the clients that they match do not follow its default action";
+        let remedy = "have the rules' owner repoint or delete them";
+        output.report(Finding::warning(
+            Code::ForeignMembers,
+            &resolved.managed.resource,
+            message,
+            remedy,
+        ));
+    }
+    let is_outgoing =
+        |arn: &&Arn| target_groups.iter().all(|target_group| target_group.arn != **arn);
+    for outgoing in listener.settings.forward.keys().filter(is_outgoing) {
+        check_has_no_rule(context, outgoing)?;
+    }
+    for outgoing in with_traffic(listener).filter(is_outgoing) {
         check_cuts_off_nobody(context, resolved, outgoing)?;
     }
     // Every target group is asked about, so that their targets are read in one round of calls.
@@ -99,6 +117,28 @@ pub fn diff(
     } else {
         Swap::Disruptive
     })
+}
+
+/// The Service's targets leave a target group that is replaced, and a rule may still need them.
+fn check_has_no_rule(context: &Context<'_>, outgoing: &Arn) -> PlanResult {
+    let emptied =
+        context.entry_with_id(outgoing).and_then(|_| context.observed.target_group(outgoing));
+    let Some(user) = emptied.and_then(|found| context.observed.listener_with_rule_for(found))
+    else {
+        return Ok(());
+    };
+    let message = format!(
+        "a rule of the listener on {} forwards to it, and would lose its targets",
+        user.port
+    );
+    let remedy = "have the rule's owner repoint or delete it first, or undo the edit";
+    Err(Finding::blocker(
+        Code::InUse,
+        &context.elb_resource(Kind::TargetGroup, outgoing),
+        message,
+        remedy,
+    )
+    .into())
 }
 
 /// Another cluster's targets would lose their traffic with the target group that they are in.
@@ -151,8 +191,25 @@ fn can_attach(
             && (listener.protocol != Protocol::Tls
                 || old.iter().all(|old| old.shape.protocol == new.protocol))
     };
-    new.iter().all(|new| fits(&new.shape))
+    !listener.protocol.is_quic()
+        && new.iter().all(|new| fits(&new.shape))
         && listener.forward.len() + new.len() <= MOST_TARGET_GROUPS
+}
+
+/// Returns whether the listener has to be sticky while it has both the old and the new target groups.
+pub fn needs_stickiness(
+    context: &Context<'_>,
+    listener: &Listener,
+    target_groups: &[WeightedTargetGroup],
+) -> bool {
+    let new = unattached(listener, target_groups);
+    let is_sticky = |old: &&Arn| {
+        context.observed.attributes(old).get(STICKINESS).is_some_and(|value| value == "true")
+    };
+    !new.is_empty()
+        && !listener.settings.sticky
+        && (listener.settings.forward.keys().filter(is_sticky).count() > 0
+            || new.iter().any(|new| new.is_sticky))
 }
 
 /// Adds the steps of [`Swap::WhenHealthy`] that come before the listener gets its final forward action,
@@ -168,7 +225,10 @@ pub fn steps(
 ) -> Vec<StepId> {
     let unattached = unattached(listener, target_groups);
     if !unattached.is_empty() {
-        ready = vec![attach(managed, listener, &unattached, forward, draft).after(ready).add()];
+        let turns_sticky = needs_stickiness(context, listener, target_groups);
+        ready = vec![
+            attach(managed, listener, &unattached, forward, turns_sticky, draft).after(ready).add(),
+        ];
     }
     let await_healthy = |WeightedTargetGroup { arn, name, serving, .. }: &WeightedTargetGroup| {
         draft
@@ -190,6 +250,7 @@ fn attach<'d>(
     listener: &Listener,
     new: &[&WeightedTargetGroup],
     forward: &SettingWrite,
+    turns_sticky: bool,
     draft: &'d mut Draft,
 ) -> StepBuilder<'d> {
     let mut settings = listener.settings.clone();
@@ -203,8 +264,18 @@ fn attach<'d>(
         change: Change { desired: Some(text), ..forward.change.clone() },
         ..forward.clone()
     };
+    let mut writes = vec![with_both];
+    if turns_sticky {
+        settings.sticky = true;
+        writes.push(SettingWrite {
+            key: STICKY,
+            change: Change::between(Field::setting(STICKY), false, true),
+            cause: Cause::Change,
+            claim: Some(Claim::new("true", Some("false".to_owned()))),
+        });
+    }
     draft
         .step(Verb::Update, &managed.resource, "attaches the new target group, with no traffic")
-        .writing(&managed.key, &[with_both])
+        .writing(&managed.key, &writes)
         .call(Write::ModifyListener { listener: managed.arn(), settings })
 }

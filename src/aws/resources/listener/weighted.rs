@@ -11,6 +11,8 @@ pub struct WeightedTargetGroup {
     pub name: String,
     pub shape: TargetGroupShape,
     pub weight: u16,
+    /// It keeps each client on one target. An action with several target groups must then be sticky too.
+    pub is_sticky: bool,
     /// These of its targets are meant to serve.
     pub serving: BTreeSet<Target>,
 }

@@ -93,6 +93,33 @@ pub fn assign(
     Ok(subnets.iter().map(|subnet| subnet.zone.clone()).zip(zones).collect())
 }
 
+/// Returns the Service's IPv6 addresses by zone, for a load balancer that is to become dual-stack.
+pub fn ipv6_by_zone(
+    spec: &Spec,
+    load_balancer: &Resource,
+    subnets: &[&Subnet],
+) -> PlanResult<BTreeMap<String, std::net::Ipv6Addr>> {
+    let addresses = &spec.placement.ipv6;
+    let with_zone = |address: &std::net::Ipv6Addr| {
+        let subnet = subnets.iter().find(|subnet| subnet.contains((*address).into()))?;
+        Some((subnet.zone.clone(), *address))
+    };
+    let by_zone: BTreeMap<_, _> = addresses.iter().filter_map(with_zone).collect();
+    if addresses.is_empty() || (by_zone.len() == addresses.len() && by_zone.len() == subnets.len())
+    {
+        return Ok(by_zone);
+    }
+    let message = format!(
+        "aws-load-balancer-ipv6-addresses must have one address in each of {}",
+        join(subnets.iter().map(|subnet| &subnet.id))
+    );
+    Err(blocker(
+        load_balancer,
+        message,
+        "correct the list; AWS takes the addresses only while it adds IPv6",
+    ))
+}
+
 /// Gives a new load balancer the Service's `loadBalancerIP`, or returns why not and what to do.
 fn assign_load_balancer_ip(
     context: &Context<'_>,
@@ -159,13 +186,14 @@ fn check_free(
 /// AWS cannot change an address in place, so one that is missing is only reported.
 pub fn warn_of_missing(
     spec: &Spec,
-    ResolvedLoadBalancer { managed, after, .. }: &ResolvedLoadBalancer,
+    ResolvedLoadBalancer { managed, after, ipv6_addresses, .. }: &ResolvedLoadBalancer,
     output: &mut Output,
 ) {
     let eips = spec.placement.eips.iter().filter(|eip| !after.has_allocation(eip));
-    let addresses = annotated(&spec.placement)
-        .chain(spec.placement.load_balancer_ip)
-        .filter(|address| !after.has_address(*address));
+    let addresses =
+        annotated(&spec.placement).chain(spec.placement.load_balancer_ip).filter(|address| {
+            !after.has_address(*address) && !ipv6_addresses.values().any(|new| new == address)
+        });
     let missing =
         join(eips.map(ToString::to_string).chain(addresses.map(|address| address.to_string())));
     if missing.is_empty() {

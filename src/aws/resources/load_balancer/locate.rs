@@ -126,6 +126,7 @@ fn at_most_one<'a>(
     Err(Finding::blocker(Code::Ambiguous, &context.subject(), message, remedy).into())
 }
 
+/// Finds the load balancer that the record names.
 /// Returns `None` if the entry is of a create that came to nothing, and so says nothing.
 fn by_entry<'a>(
     context: &Context<'a>,

@@ -102,7 +102,9 @@ pub fn steps(
     if managed.is_new() {
         create(context, spec, resolved, draft).after(ready).add();
     }
+    let first = draft.next_step();
     let has_addresses = network::steps(context, resolved, draft);
+    let mut active = draft.steps_since(first);
     let AttachedSecurityGroups { ids, writes, .. } = &resolved.security_groups;
     settings::set_security_groups(
         context,
@@ -115,7 +117,13 @@ pub fn steps(
     );
     tagging::sync(context, managed, &spec.tags, draft);
     attributes::steps(managed, &diff.attributes, draft);
-    settings::set_capacity(managed, &diff.capacity, draft);
+    // AWS reserves capacity only for a load balancer that is active.
+    if !diff.capacity.is_empty() && resolved.before.state == LoadBalancerState::Provisioning {
+        active.push(network::await_active(context, managed, draft).add());
+    }
+    draft.running_after(active, |draft| {
+        settings::set_capacity(context, managed, &diff.capacity, draft)
+    });
     has_addresses
 }
 

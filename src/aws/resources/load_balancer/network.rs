@@ -52,7 +52,9 @@ pub fn resolve(
     resolved: &mut ResolvedLoadBalancer,
     output: &mut Output,
 ) -> PlanResult {
-    let ResolvedLoadBalancer { managed, before, after, address_type_writes, .. } = resolved;
+    let ResolvedLoadBalancer {
+        managed, before, after, address_type_writes, ipv6_addresses, ..
+    } = resolved;
     let zones = desired_zones(context, spec, managed, before)?;
     let source_nat =
         spec.placement.source_nat.filter(|switch| (*switch == Switch::On) != before.source_nat);
@@ -97,6 +99,9 @@ pub fn resolve(
         let used: Vec<_> =
             context.observed.subnets().iter().filter(|subnet| after.is_in_subnet(subnet)).collect();
         subnets::check_ipv6(&used, &managed.resource)?;
+        *ipv6_addresses = addresses::ipv6_by_zone(spec, &managed.resource, &used)?;
+        // A new subnet is entered before the load balancer has IPv6.
+        after.zones.values_mut().for_each(|zone| zone.ipv6 = None);
     }
     Ok(())
 }
@@ -183,15 +188,33 @@ pub fn steps(
     resolved: &ResolvedLoadBalancer,
     draft: &mut Draft,
 ) -> Option<StepId> {
-    let ResolvedLoadBalancer { managed, before, after, address_type_writes, .. } = resolved;
+    let ResolvedLoadBalancer {
+        managed, before, after, address_type_writes, ipv6_addresses, ..
+    } = resolved;
     let moved = move_zones(context, resolved, draft);
+    let mut zones = after.zones.clone();
+    for (name, zone) in &mut zones {
+        zone.ipv6 = ipv6_addresses.get(name).copied().or(zone.ipv6);
+    }
     let mut has_addresses = None;
     if after.address_type == AddressType::Dualstack
         && let Some(step) = draft.update(managed, address_type_writes)
     {
-        let write =
-            Write::SetAddressType { load_balancer: managed.arn(), to: AddressType::Dualstack };
-        has_addresses = Some(step.after(moved).call(write).add());
+        let write = if ipv6_addresses.is_empty() {
+            Write::SetAddressType { load_balancer: managed.arn(), to: AddressType::Dualstack }
+        } else {
+            Write::SetSubnets {
+                load_balancer: managed.arn(),
+                zones: zones.clone(),
+                source_nat: None,
+                to_dualstack: true,
+            }
+        };
+        let addresses = written_fields::changes(
+            &written_fields::of_zones(&after.zones),
+            written_fields::of_zones(&zones),
+        );
+        has_addresses = Some(step.after(moved).changes(addresses).call(write).add());
     }
     if after.source_nat != before.source_nat {
         let switch = if after.source_nat { Switch::On } else { Switch::Off };
@@ -203,8 +226,9 @@ pub fn steps(
             .disruptive(switch == Switch::Off)
             .call(Write::SetSubnets {
                 load_balancer: managed.arn(),
-                zones: after.zones.clone(),
+                zones,
                 source_nat: Some(switch),
+                to_dualstack: false,
             });
         has_addresses = Some(step.add());
     }
@@ -237,7 +261,9 @@ fn move_zones(
             .call(Write::SetSubnets {
                 load_balancer: managed.arn(),
                 zones: to.clone(),
-                source_nat: None,
+                // AWS may switch source NAT off if the call leaves it out.
+                source_nat: before.source_nat.then_some(Switch::On),
+                to_dualstack: false,
             })
             .add();
         active = Some(await_active(context, managed, draft).after([moved]).add());

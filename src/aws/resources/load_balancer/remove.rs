@@ -12,6 +12,7 @@ use crate::{
             security_group::{rules, usage},
             sharing, tagging,
         },
+        spec,
     },
     engine::{ManagedResource, StepId, Verb, ownership::Removal},
     ledger::Edit,
@@ -43,6 +44,14 @@ pub fn remove(
     let mut removal =
         ownership::on_removal(context, managed, tags, retains, || has_other_users(context, found));
     context.observed.require_complete()?;
+    // The last user of an orphaned load balancer can ask to keep it, as its owner could.
+    let asks_to_retain = |service| spec::retains(service, &context.request.objects);
+    if removal == Removal::Delete
+        && !managed.is_owned()
+        && context.service().map_or(Ok(false), asks_to_retain)?
+    {
+        removal = Removal::Restore;
+    }
     if removal == Removal::Delete
         && let Some(obstacle) = obstacle_to_delete(context, managed)
     {

@@ -1,6 +1,6 @@
 //! Decides which load balancer a Service gets, on what terms, and where it stands in the network.
 
-use std::fmt::Display;
+use std::{collections::BTreeMap, fmt::Display};
 
 use super::{addresses, locate, locate::Located, network, subnets};
 use crate::{
@@ -74,6 +74,7 @@ fn planned(
         after: created,
         security_groups,
         address_type_writes: Vec::new(),
+        ipv6_addresses: BTreeMap::new(),
         is_newly_adopted: false,
     })
 }
@@ -93,6 +94,7 @@ fn existing(
         after: LoadBalancer { security_groups: security_groups.ids.clone(), ..found.clone() },
         security_groups,
         address_type_writes: Vec::new(),
+        ipv6_addresses: BTreeMap::new(),
         is_newly_adopted: context.record.load_balancer().is_none(),
     };
     network::resolve(context, spec, &mut resolved, output)?;
@@ -281,7 +283,10 @@ fn check_has_no_other_users(
             .entry(&Key::listener(listener.port))
             .is_some_and(|entry| entry.moved_to.is_none());
         let is_being_adopted = resolved.is_newly_adopted && spec.ports.contains_key(&listener.port);
-        is_being_adopted || (is_recorded && !sharing::serves_others(context, listener))
+        is_being_adopted
+            || (is_recorded
+                && !sharing::serves_others(context, listener)
+                && context.observed.rules(listener).is_empty())
     };
     let listeners = resolved.listeners(context.observed).iter();
     let ports: Vec<_> = listeners

@@ -34,13 +34,20 @@ pub fn diff_capacity(
     output.accept(managed, context.merge(managed, |merge| merge.fields(FieldKind::Setting, field)))
 }
 
-pub fn set_capacity(managed: &ManagedResource, writes: &[SettingWrite], draft: &mut Draft) {
+pub fn set_capacity(
+    context: &Context<'_>,
+    managed: &ManagedResource,
+    writes: &[SettingWrite],
+    draft: &mut Draft,
+) {
     if let Some(step) = draft.update(managed, writes) {
-        step.call(Write::SetCapacity {
-            load_balancer: managed.arn(),
-            units: merge::value_after(writes, &CAPACITY, 0),
-        })
-        .add();
+        // AWS refuses a change while an earlier reservation is pending.
+        step.timeout(context.provisioning_timeout())
+            .call(Write::SetCapacity {
+                load_balancer: managed.arn(),
+                units: merge::value_after(writes, &CAPACITY, 0),
+            })
+            .add();
     }
 }
 
@@ -120,7 +127,7 @@ pub fn restore(
     let private_link_rules =
         diff_private_link_rules(context, managed, observed, None, &mut draft.output);
     draft.record_claims();
-    set_capacity(managed, &capacity, draft);
+    set_capacity(context, managed, &capacity, draft);
     set_security_groups(
         context,
         managed,

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::{
     aws::{
         context::{Context, PlanError, PlanResult},
-        model::{AddressType, Dialect, Scheme, Spec, Subnet, VpcId},
+        model::{AddressType, Dialect, Scheme, Spec, Subnet, VpcId, ZoneKind},
         spec,
     },
     engine::Output,
@@ -127,6 +127,13 @@ pub fn stated<'a>(
                 ));
             }
         };
+        if subnet.zone_kind == ZoneKind::Local {
+            let message = format!(
+                "{} is in a Local Zone, which a Network Load Balancer cannot use",
+                subnet.id
+            );
+            return Err(blocker(load_balancer, message, remedy));
+        }
         if let Some(other) = chosen.iter().find(|other| other.zone == subnet.zone) {
             let message = format!("{} and {} are both in {}", other.id, subnet.id, subnet.zone);
             return Err(blocker(load_balancer, message, "name one subnet for each zone"));
@@ -157,7 +164,10 @@ fn discover<'a>(
             &subnet.id,
         )
     });
-    let by_role = spec.dialect == Dialect::Lbc && all.iter().any(|subnet| has_role(subnet, scheme));
+    let by_role = spec.dialect == Dialect::Lbc
+        && all
+            .iter()
+            .any(|subnet| has_role(subnet, scheme) && subnet.zone_kind == ZoneKind::Availability);
     let (mut by_zone, mut passed_over) = (BTreeMap::<&str, &Subnet>::new(), Vec::new());
     for subnet in all {
         let is_second =
@@ -207,7 +217,9 @@ fn objection(context: &Context<'_>, spec: &Spec, subnet: &Subnet, by_role: bool)
     let scheme = spec.scheme.or_default();
     let must_be_public = scheme == Scheme::InternetFacing;
     let by_route = !by_role && (must_be_public || spec.dialect == Dialect::Lbc);
-    if by_role && !has_role(subnet, scheme) {
+    if subnet.zone_kind != ZoneKind::Availability {
+        Some(format!("not in an Availability Zone, but in: {}", subnet.zone_kind))
+    } else if by_role && !has_role(subnet, scheme) {
         Some("no role tag".to_owned())
     } else if by_route && context.observed.is_public(subnet) != must_be_public {
         Some(format!(

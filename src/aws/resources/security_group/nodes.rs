@@ -10,6 +10,7 @@ use crate::{
             TargetDetails, TargetGroupShape, TargetType, VpcId,
         },
         observe::NotRead,
+        resources::sharing,
         spec,
     },
     engine::{ManagedResource, Output},
@@ -71,6 +72,18 @@ pub fn of_targets(
         .map(|(target, member)| interface_of(context, target, member, Some(&shape.vpc)))
         .collect();
     let found = || interfaces.iter().flatten().copied();
+    let wanted =
+        || selection.into_iter().flat_map(|selection| selection.wanted.keys()).zip(&interfaces);
+    let unknown: Vec<_> =
+        wanted().filter(|(_, interface)| interface.is_none()).map(|(target, _)| target).collect();
+    if !unknown.is_empty() {
+        let message = format!(
+            "no network interface of the VPC was found for {}, so no node rule admits the load balancer there",
+            sharing::list_targets(&unknown)
+        );
+        let remedy = "check that the targets are in the VPC; if they are elsewhere, allow the traffic there yourself";
+        output.report(Finding::warning(Code::NoNodeGroup, &target_group.resource, message, remedy));
+    }
     if shape.target_type != TargetType::Ip
         && let Some(outside) = found().find(|interface| interface.vpc != shape.vpc)
     {
@@ -83,8 +96,23 @@ pub fn of_targets(
     let in_vpc = found().filter(|interface| interface.vpc == shape.vpc);
     let mut chosen = BTreeSet::new();
     for ids in BTreeSet::from_iter(in_vpc.map(|interface| &interface.security_groups)) {
-        let with_same = found().filter(|interface| interface.security_groups == *ids);
-        chosen.extend(choose_for_interfaces(context, ids, with_same, output));
+        let with_same = || {
+            wanted().filter_map(|(target, interface)| {
+                Some((target, interface.filter(|interface| interface.security_groups == *ids)?))
+            })
+        };
+        // An endpoint can name any address, a database's too. So it must be a node's or a pod's.
+        let is_in_cluster = || {
+            includes_node(context, with_same().map(|(_, interface)| interface))
+                || with_same().any(|(target, _)| is_own_pod(context, target))
+        };
+        chosen.extend(choose_for_interfaces(
+            context,
+            &target_group.entry,
+            ids,
+            is_in_cluster,
+            output,
+        ));
     }
     if interfaces.is_empty() || interfaces.iter().any(Option::is_none) {
         chosen.extend(in_use(context, &target_group.entry));
@@ -100,11 +128,24 @@ pub fn in_use(context: &Context<'_>, entry: &Entry) -> BTreeSet<SecurityGroupId>
     existing.into_iter().map(|security_group| security_group.id.clone()).collect()
 }
 
-/// Chooses among the security groups `ids`, which all of these interfaces have.
-fn choose_for_interfaces<'i>(
+/// Returns whether a Pod in the Service's namespace has the target's address.
+fn is_own_pod(context: &Context<'_>, target: &Target) -> bool {
+    let (Host::Ip(address), Some(service)) = (&target.host, context.owner().service()) else {
+        return false;
+    };
+    let prefix = format!("{}/", service.namespace);
+    let pods = context.request.objects.pods.range(prefix.clone()..);
+    pods.take_while(|(name, _)| name.starts_with(&prefix))
+        .any(|(_, pod)| pod.addresses.contains(address))
+}
+
+/// Chooses among the security groups `ids` of some network interfaces. A single security group needs no
+/// tag if `is_in_cluster` says that the interfaces belong to the cluster.
+fn choose_for_interfaces(
     context: &Context<'_>,
+    entry: &Entry,
     ids: &BTreeSet<SecurityGroupId>,
-    interfaces: impl Iterator<Item = &'i Interface>,
+    is_in_cluster: impl Fn() -> bool,
     output: &mut Output,
 ) -> Option<SecurityGroupId> {
     let mut candidates = context.observed.security_groups(ids);
@@ -114,10 +155,19 @@ fn choose_for_interfaces<'i>(
         .filter(|candidate| is_tagged(candidate))
         .map(|candidate| &candidate.id)
         .collect();
-    // An endpoint can name any address, a database's too. So only a node's security group needs no tag.
-    if !(candidates.len() == 1 && tagged.is_empty() && includes_node(context, interfaces)) {
+
+    if !(candidates.len() == 1 && tagged.is_empty() && is_in_cluster()) {
+        // Another Service may use a security group for a pod of its own namespace. That opens it to no other.
+        let is_used_for_these = |id: &SecurityGroupId| {
+            context.ledger.node_rules.has_security_group(id)
+                && (entry.node_rules.iter().any(|node_rule| node_rule.security_group == *id)
+                    || context.request.objects.nodes.is_empty()
+                    || is_in_cluster())
+        };
         candidates.retain(|candidate| {
-            is_tagged(candidate) || is_configured_or_used(context, &candidate.id)
+            is_tagged(candidate)
+                || context.config.security_groups.nodes.contains(&candidate.id)
+                || is_used_for_these(&candidate.id)
         });
     }
     let cluster_tag = context.identity.cluster_tag();
@@ -125,7 +175,7 @@ fn choose_for_interfaces<'i>(
         let message = format!(
             "none of a target's security groups is tagged {cluster_tag}, so it gets no node rule"
         );
-        let remedy = "tag one of them, or name one in security-groups.nodes in lbctl.toml";
+        let remedy = "tag one of them, or name one in security-groups.nodes in lbctl.toml; with -f, include the Pods that have a security group of their own";
         output.report(Finding::warning(
             Code::NoNodeGroup,
             &Resource::new(Kind::SecurityGroup, join(ids)),

@@ -49,7 +49,15 @@ pub fn for_new(spec: &TargetGroupSpec) -> HealthCheck {
     })
 }
 
-pub fn describe(HealthCheck { protocol, port, path, interval, .. }: &HealthCheck) -> String {
+pub fn describe(
+    HealthCheck { protocol, port, path, interval, .. }: &HealthCheck,
+    awaits_port: bool,
+) -> String {
+    let port = if awaits_port {
+        "its health check nodePort (not yet known)".to_owned()
+    } else {
+        port.to_string()
+    };
     let path = path.as_ref().map_or(String::new(), |path| format!(" {path}"));
     format!("{protocol} on {port}{path} every {interval} s")
 }

@@ -3,12 +3,14 @@
 mod health_check;
 mod remove;
 mod resolve;
+mod two_listeners;
 mod unresolved;
 
 use std::collections::BTreeSet;
 
 pub use remove::remove;
 pub use resolve::{resolve, resolve_foreign};
+pub use two_listeners::resolved_for_other_port;
 pub use unresolved::follow_endpoints;
 
 use self::health_check::HealthCheckDiff;
@@ -16,8 +18,8 @@ use crate::{
     aws::{
         context::{Context, PlanResult},
         model::{
-            Barrier, Draft, PRESERVE_CLIENT_IP, Spec, Target, TargetGroup, Targets, Write,
-            default_target_group_attributes,
+            Barrier, CROSS_ZONE, Draft, PRESERVE_CLIENT_IP, STICKINESS, Spec, Target, TargetGroup,
+            Targets, Write, default_target_group_attributes,
         },
         resources::{
             attributes,
@@ -30,7 +32,9 @@ use crate::{
                 recorded_needs::ServiceNodeRules,
             },
             resolved::{ResolvedLoadBalancer, ResolvedTargetGroup},
-            sharing, tagging, targets,
+            sharing, tagging,
+            target_checks::PlannedTargets,
+            targets,
             targets::{Prerequisites, TargetsDiff},
             written_fields,
         },
@@ -55,6 +59,21 @@ pub struct TargetGroupDiff<'r> {
     pub serving: BTreeSet<Target>,
     /// Every target in it is known to be the Service's, so its node rules are all that it needs.
     pub knows_all_targets: bool,
+}
+
+impl TargetGroupDiff<'_> {
+    pub fn is_sticky(&self) -> bool {
+        self.attributes.is_on(STICKINESS)
+    }
+
+    /// Returns `None` while the endpoints are not known.
+    pub fn planned_targets(&self) -> Option<PlannedTargets<'_>> {
+        Some(
+            self.targets
+                .as_ref()?
+                .planned(&self.resolved.managed.resource, self.attributes.switch(CROSS_ZONE)),
+        )
+    }
 }
 
 pub fn diff<'r>(
@@ -100,8 +119,8 @@ pub fn diff<'r>(
     let has_foreign = selection.as_ref().is_some_and(|selection| {
         targets::note_foreign(managed, selection, observed_targets, output)
     });
-    let targets =
-        selection.map(|selection| targets::diff(managed, selection, observed_targets, output));
+    let targets = selection
+        .map(|selection| targets::diff(context, managed, selection, observed_targets, output));
     let knows_all_targets =
         !has_foreign && targets.as_ref().is_some_and(|targets| targets.has_all_endpoints);
     Ok(TargetGroupDiff {
@@ -238,7 +257,10 @@ fn create(
         Change::adding(Field::setting(resolve::TARGET_TYPE), shape.target_type),
         Change::adding(Field::setting("protocol"), shape.protocol),
         Change::adding(Field::setting("port"), port),
-        Change::adding(Field::setting("health-check"), health_check::describe(health)),
+        Change::adding(
+            Field::setting("health-check"),
+            health_check::describe(health, resolved.spec.awaits_health_port),
+        ),
     ];
     let claim =
         (Field::setting(resolve::TARGET_TYPE), Claim::new(shape.target_type.into_str(), None));

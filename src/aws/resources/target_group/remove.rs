@@ -15,7 +15,7 @@ use crate::{
     },
     engine::{ManagedResource, StepId, Timeout, Verb, ownership::Removal},
     ledger::Entry,
-    model::{Key, Kind},
+    model::{Code, Finding, Key, Kind},
 };
 
 pub fn remove(
@@ -51,6 +51,18 @@ pub fn remove(
         is_used,
     );
     let detached_by = detached_by.unwrap_or_default();
+    if let Some(user) = context.observed.listener_with_rule_for(found) {
+        let message = format!(
+            "a rule of the listener on {} forwards to it, so it stays, without this Service's targets",
+            user.port
+        );
+        draft.report(Finding::warning(
+            Code::InUse,
+            &managed.resource,
+            message,
+            "have the rule's owner repoint or delete it",
+        ));
+    }
 
     let mut registered: BTreeSet<_> =
         sharing::registered(context.observed.targets(&found.arn)).cloned().collect();
@@ -106,6 +118,9 @@ fn detached_by(
 ) -> Option<Vec<StepId>> {
     let own_load_balancer = scope.load_balancer.map(|load_balancer| &load_balancer.arn);
     if target_group.load_balancer.as_ref().is_some_and(|user| Some(user) != own_load_balancer) {
+        return None;
+    }
+    if context.observed.listener_with_rule_for(target_group).is_some() {
         return None;
     }
     let detaching = |port| {

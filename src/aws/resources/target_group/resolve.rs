@@ -156,7 +156,10 @@ fn from_listener<'a>(
             change,
         )));
     }
-    if found.is_some() && !is_newly_adopted && !context.has_operator() {
+    if found.is_some_and(|found| context.entry_with_id(&found.arn).is_none())
+        && !is_newly_adopted
+        && !context.has_operator()
+    {
         let message = "it now forwards to a target group that lbctl was not given";
         let remedy =
             format!("if that is meant, run {}", context.adopt_command(load_balancer.name()));
@@ -339,6 +342,17 @@ pub fn resolve_foreign<'a>(
     {
         let message = "it is in another VPC, or another load balancer uses it";
         return Err(Finding::blocker(Code::Unusable, &resource, message, "name another").into());
+    }
+    if context.entry_with_id(arn).is_some_and(|entry| entry.ownership.is_owned()) {
+        let message =
+            "it is this Service's own, and lbctl removes it once no port of the Service needs it";
+        return Err(Finding::blocker(
+            Code::InUse,
+            &resource,
+            message,
+            "name it in the action by serviceName and servicePort",
+        )
+        .into());
     }
     let is_in_use =
         listener.observed.is_some_and(|observed| observed.settings.forward.contains_key(arn));

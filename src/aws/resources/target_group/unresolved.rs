@@ -64,7 +64,7 @@ pub fn follow_endpoints(
     let own = ServiceNodeRules::of(&draft.record_after(context.record));
     let addition =
         needed::addition_within_limits(context, &managed, &node_rules, &own, &mut draft.output)?;
-    let diff = targets::diff(&managed, selection, observed, &mut draft.output);
+    let diff = targets::diff(context, &managed, selection, observed, &mut draft.output);
 
     let mut steps = Vec::from_iter(
         addition.map(|addition| recorded_needs::add(context, &managed, &addition, draft)),

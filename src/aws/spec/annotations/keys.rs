@@ -1,14 +1,16 @@
 //! Declares every annotation once, for parsing, suggestions and docs/annotations.md.
 //!
 //! A declaration is written `NAME: form = PREFIX "name", dialects;`. Its doc comment becomes its
-//! line in that page.
+//! line in that page. An `Empty` may follow the dialects, to say what an empty value means.
 
 use std::net::{Ipv4Addr, Ipv6Addr};
 
 use ipnet::IpNet;
 
 use super::{
-    Declaration, Key,
+    Declaration,
+    Empty::{Absent, AbsentInTree, Means},
+    Key,
     Readers::{Both, Lbc},
     action::Action,
     attributes::{OfListener, OfLoadBalancer, OfTargetGroup, Settings},
@@ -30,8 +32,8 @@ pub const BETA: &str = "service.beta.kubernetes.io/";
 pub const LBCTL: &str = "lbctl.io/";
 
 macro_rules! annotations {
-    ($($(#[doc = $doc:literal])+ $key:ident: $form:ty = $prefix:ident $name:literal, $readers:ident;)+) => {
-        $($(#[doc = $doc])+ pub const $key: Key<$form> = Key::new($prefix, $name, $readers);)+
+    ($($(#[doc = $doc:literal])+ $key:ident: $form:ty = $prefix:ident $name:literal, $readers:ident $(, $empty:expr)?;)+) => {
+        $($(#[doc = $doc])+ pub const $key: Key<$form> = Key::new($prefix, $name, $readers)$(.if_empty($empty))?;)+
 
         pub const ALL: &[Declaration] = &[$($key.declaration),+];
 
@@ -61,7 +63,7 @@ annotations! {
     /// `nlb` selects the in-tree dialect and `external` LBC's. `nlb-ip` also asks for ip targets.
     TYPE: Anything = AWS "type", Both;
     /// The name of a new load balancer. Without it, lbctl makes one that includes the cluster.
-    NAME: Name = AWS "name", Lbc;
+    NAME: Name = AWS "name", Lbc, Absent;
     /// Default: the existing load balancer's, else `internal` (in-tree: `internet-facing`).
     SCHEME: Scheme = AWS "scheme", Lbc;
     /// The older way to state the scheme: `true`, or `false` for internet-facing. `scheme` wins.
@@ -71,15 +73,15 @@ annotations! {
     /// Attributes of the load balancer.
     ATTRIBUTES: Settings<OfLoadBalancer> = AWS "attributes", Lbc;
     /// Sets `load_balancing.cross_zone.enabled`, and beats `attributes`.
-    CROSS_ZONE: bool = AWS "cross-zone-load-balancing-enabled", Both;
+    CROSS_ZONE: bool = AWS "cross-zone-load-balancing-enabled", Both, AbsentInTree;
     /// `true` switches access logs on, and beats `attributes`.
-    ACCESS_LOG: bool = AWS "access-log-enabled", Both;
+    ACCESS_LOG: bool = AWS "access-log-enabled", Both, AbsentInTree;
     /// The bucket for access logs.
     ACCESS_LOG_BUCKET: Anything = AWS "access-log-s3-bucket-name", Both;
     /// The prefix within that bucket.
     ACCESS_LOG_PREFIX: Anything = AWS "access-log-s3-bucket-prefix", Both;
     /// Reserved capacity. 0 gives a reservation back.
-    CAPACITY: Capacity = AWS "minimum-load-balancer-capacity", Lbc;
+    CAPACITY: Capacity = AWS "minimum-load-balancer-capacity", Lbc, Absent;
     /// Tags for the Service's resources. Keys that say who owns a resource are refused.
     TAGS: Map = AWS "additional-resource-tags", Both;
 
@@ -101,7 +103,7 @@ annotations! {
     /// The ports that are TLS, by number or name. Default `*`, every TCP port.
     TLS_PORTS: List<Text> = AWS "ssl-ports", Both;
     /// The TLS policy. Default `ELBSecurityPolicy-2016-08`.
-    TLS_POLICY: Text = AWS "ssl-negotiation-policy", Both;
+    TLS_POLICY: Text = AWS "ssl-negotiation-policy", Both, Absent;
     /// The ALPN policy of TLS listeners.
     ALPN: Alpn = AWS "alpn-policy", Lbc;
     /// `ssl` encrypts again between TLS listeners and their targets. Other values mean TCP.
@@ -116,7 +118,7 @@ annotations! {
     ACTIONS: Action = BETA "actions.PROTOCOL-PORT", Lbc;
 
     /// Default: that of an existing target group, else `instance`.
-    TARGET_TYPE: TargetType = AWS "nlb-target-type", Lbc;
+    TARGET_TYPE: TargetType = AWS "nlb-target-type", Lbc, Means("instance");
     /// Only nodes with these labels are instance targets.
     NODE_LABELS: Map = AWS "target-node-labels", Both;
     /// Attributes of every target group.
@@ -156,7 +158,7 @@ annotations! {
     NO_SECURITY_GROUPS: bool = AWS "disable-nlb-sg", Lbc;
     /// Who may connect, unless `spec.loadBalancerSourceRanges` says. Default: anyone.
     SOURCE_RANGES: List<IpNet> = BETA "load-balancer-source-ranges", Both;
-    /// More who may connect. Even when empty, it ends the default of anyone.
+    /// More who may connect. Even when empty, it ends the default of anyone in the group that lbctl makes.
     PREFIX_LISTS: List<PrefixList> = AWS "security-group-prefix-lists", Lbc;
     /// `on` admits the ICMP messages of path MTU discovery from the same sources.
     PATH_MTU: Switch = AWS "enable-icmp-for-path-mtu-discovery", Lbc;

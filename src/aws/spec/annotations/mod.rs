@@ -20,6 +20,19 @@ pub enum Readers {
     Lbc,
 }
 
+/// What an annotation with an empty value means. Helm charts often leave values empty.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Empty {
+    /// The value is parsed like any other, so its form decides whether it is valid.
+    Parsed,
+    /// The annotation counts as absent.
+    Absent,
+    /// The annotation counts as absent in the in-tree dialect, and is parsed in LBC's.
+    AbsentInTree,
+    /// The annotation counts as having this value.
+    Means(&'static str),
+}
+
 /// The key of an annotation and the check of its value, without the value's type.
 #[derive(Debug, Clone, Copy)]
 pub struct Declaration {
@@ -27,6 +40,7 @@ pub struct Declaration {
     /// This is the key without its prefix. Any text after a dot stands for a port or a listener.
     pub name: &'static str,
     pub readers: Readers,
+    pub empty: Empty,
     pub check: fn(&str, Dialect) -> Result<(), ParseError>,
 }
 
@@ -50,6 +64,18 @@ impl Declaration {
         self.readers == Readers::Both || dialect == Dialect::Lbc
     }
 
+    /// Returns the text to parse for a value, or `None` if the annotation counts as absent.
+    pub fn text<'a>(&self, value: &'a str, dialect: Dialect) -> Option<&'a str> {
+        if !value.trim().is_empty() {
+            return Some(value);
+        }
+        match (self.empty, dialect) {
+            (Empty::Absent, _) | (Empty::AbsentInTree, Dialect::InTree) => None,
+            (Empty::Parsed, _) | (Empty::AbsentInTree, Dialect::Lbc) => Some(value),
+            (Empty::Means(text), _) => Some(text),
+        }
+    }
+
     /// Returns the name without its placeholder for a port or a listener.
     fn stem(&self) -> &'static str {
         self.name.split('.').next().unwrap_or(self.name)
@@ -71,7 +97,13 @@ pub struct Key<F> {
 impl<F: Form> Key<F> {
     const fn new(prefix: &'static str, name: &'static str, readers: Readers) -> Self {
         let check = |text: &str, dialect| F::parse(text, dialect).map(drop);
-        Self { declaration: Declaration { prefix, name, readers, check }, form: PhantomData }
+        let declaration = Declaration { prefix, name, readers, empty: Empty::Parsed, check };
+        Self { declaration, form: PhantomData }
+    }
+
+    const fn if_empty(mut self, empty: Empty) -> Self {
+        self.declaration.empty = empty;
+        self
     }
 
     /// Reads a value of one of lbctl's own annotations, which mean the same on every cloud.

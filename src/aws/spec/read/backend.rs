@@ -45,6 +45,7 @@ impl Reader<'_> {
             target_type_stated: requested.stated.is_some(),
             protocol,
             port: if health.awaits_node_port { None } else { number },
+            awaits_health_port: health.awaits_node_port,
             health: health.stated,
             default_health: health.default,
             attributes: self.target_group_attributes(port.port, protocol),
@@ -53,11 +54,12 @@ impl Reader<'_> {
     }
 
     pub(super) fn target_type(&mut self) -> Defaulted<TargetType> {
-        let annotated = self.get(&keys::TARGET_TYPE);
-        let stated = match (self.dialect, self.get(&keys::TYPE).as_deref()) {
+        let forces_ip = self.get(&keys::TYPE).as_deref() == Some("nlb-ip");
+        let annotated = self.get_or_peek(&keys::TARGET_TYPE, !forces_ip);
+        let stated = match (self.dialect, forces_ip) {
             (Dialect::InTree, _) => Some(TargetType::Instance),
-            (Dialect::Lbc, Some("nlb-ip")) => Some(TargetType::Ip),
-            (Dialect::Lbc, _) => annotated,
+            (Dialect::Lbc, true) => Some(TargetType::Ip),
+            (Dialect::Lbc, false) => annotated,
         };
         if annotated.is_some() && annotated != stated {
             let why = "aws-load-balancer-type is nlb-ip";
@@ -96,8 +98,9 @@ impl Reader<'_> {
     }
 
     fn node_labels(&mut self, target_type: TargetType) -> Attributes {
-        let labels = self.get(&keys::NODE_LABELS).unwrap_or_default();
-        if target_type == TargetType::Ip && !labels.is_empty() {
+        let pods = target_type == TargetType::Ip;
+        let labels = self.get_or_peek(&keys::NODE_LABELS, !pods).unwrap_or_default();
+        if pods && !labels.is_empty() {
             self.ignore(keys::NODE_LABELS, "the targets are pods", "remove it");
             return Attributes::new();
         }
@@ -136,7 +139,7 @@ impl Reader<'_> {
         attributes.extend(self.get(&keys::TARGET_GROUP_ATTRIBUTES).unwrap_or_default());
         let own = self.get_at(&keys::PORT_ATTRIBUTES, &keys::PORT_ATTRIBUTES.on(port));
         attributes.extend(own.unwrap_or_default());
-        let listed = self.get(&keys::PROXY_PORTS).filter(|ports| !ports.is_empty());
+        let listed = self.get(&keys::PROXY_PORTS);
         let proxied = self.get(&keys::PROXY_PROTOCOL).map(|()| true);
         if let Some(on) = proxied.or(listed.map(|ports| ports.contains(&port))) {
             attributes.insert(PROXY_PROTOCOL.to_owned(), on.to_string());

@@ -4,7 +4,7 @@ use super::Reader;
 use crate::{
     aws::{
         model::{Dialect, HealthCheck, HealthCheckSpec, HealthPort, HealthProtocol, TargetType},
-        spec::annotations::keys,
+        spec::annotations::{Form, Key, keys},
     },
     k8s::objects::{Service, ServiceType},
 };
@@ -25,25 +25,35 @@ impl Reader<'_> {
         let local = service.local_traffic
             && service.kind == ServiceType::LoadBalancer
             && target_type == TargetType::Instance;
-        let port = match self.get(&keys::HEALTH_PORT) {
+        let shared = self.has_shared_probe(local);
+        let port = match self.unless_shared(&keys::HEALTH_PORT, shared) {
             Some(text) => Some(self.health_port(&text, service, target_type)),
             None => local.then_some(service.health_check_node_port.map(HealthPort::Fixed)),
         };
+        let protocol = self.unless_shared(&keys::HEALTH_PROTOCOL, shared);
+        let protocol = protocol.or(local.then_some(HealthProtocol::Http));
+        let http = protocol.map_or(shared, |protocol| protocol != HealthProtocol::Tcp);
+        let advanced = self.config.lbc.advanced_health_checks;
+        let path = if http {
+            self.unless_shared(&keys::HEALTH_PATH, shared)
+        } else {
+            self.peek(&keys::HEALTH_PATH)
+        };
         let mut stated = HealthCheckSpec {
-            protocol: self.get(&keys::HEALTH_PROTOCOL).or(local.then_some(HealthProtocol::Http)),
+            protocol,
             port: port.flatten(),
-            path: self.get(&keys::HEALTH_PATH),
-            success_codes: self.get(&keys::HEALTH_CODES),
+            path,
+            success_codes: self.get_or_peek(&keys::HEALTH_CODES, http && advanced),
             interval: self.get(&keys::HEALTH_INTERVAL),
-            timeout: self.get(&keys::HEALTH_TIMEOUT),
+            timeout: self.get_or_peek(&keys::HEALTH_TIMEOUT, advanced),
             healthy_threshold: self.get(&keys::HEALTHY_THRESHOLD),
             unhealthy_threshold: self.get(&keys::UNHEALTHY_THRESHOLD),
         };
-        if !self.config.lbc.advanced_health_checks {
+        if !advanced {
             (stated.timeout, stated.success_codes) = (None, None);
         }
         let mut default = self.default_health(local, stated.protocol);
-        if stated.protocol.unwrap_or(default.protocol) == HealthProtocol::Tcp {
+        if !http {
             self.drop_http(&mut stated);
         } else if local {
             stated.path.get_or_insert_with(|| KUBE_PROXY_PATH.to_owned());
@@ -52,9 +62,25 @@ impl Reader<'_> {
         Health { stated, default, awaits_node_port: port == Some(None) }
     }
 
+    fn has_shared_probe(&self, local: bool) -> bool {
+        self.dialect == Dialect::InTree && !local && self.config.in_tree.shared_health_probe
+    }
+
+    /// Returns the value of an annotation that the in-tree provider's shared probe overrides.
+    fn unless_shared<F: Form>(&mut self, key: &Key<F>, shared: bool) -> Option<F::Value> {
+        if !shared {
+            return self.get(key);
+        }
+        if self.peek(key).is_some() {
+            let why = "in-tree.shared-health-probe is on in lbctl.toml";
+            self.ignore(key, why, "change that, or remove the annotation");
+        }
+        None
+    }
+
     fn default_health(&self, local: bool, stated: Option<HealthProtocol>) -> HealthCheck {
         let in_tree = self.dialect == Dialect::InTree;
-        let shared = in_tree && !local && self.config.in_tree.shared_health_probe;
+        let shared = self.has_shared_probe(local);
         let protocol = if local || shared { HealthProtocol::Http } else { HealthProtocol::Tcp };
         // The in-tree provider sends no timeout, and AWS's own is shorter for HTTP.
         let has_short_timeout =

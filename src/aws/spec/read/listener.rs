@@ -30,10 +30,9 @@ impl Reader<'_> {
             self.refuse(PORTS, what, format!("a load balancer takes 1 to {MAX_LISTENERS}"));
             return BTreeMap::new();
         }
-        let tls = self.tls();
         let listeners = entries
             .into_iter()
-            .filter_map(|(number, entries)| Some((number, self.listener(&entries, tls.as_ref())?)));
+            .filter_map(|(number, entries)| Some((number, self.listener(&entries)?)));
         let ports = listeners.collect();
         self.check_port_lists();
         self.check_key_suffixes(&ports);
@@ -42,26 +41,23 @@ impl Reader<'_> {
 
     /// Returns the listener for one port number. `entries` are the Service's ports with that
     /// number.
-    fn listener(
-        &mut self,
-        entries: &[&ServicePort],
-        tls: Option<&TlsSpec>,
-    ) -> Option<ListenerSpec> {
+    fn listener(&mut self, entries: &[&ServicePort]) -> Option<ListenerSpec> {
         let first = *entries.first()?;
         let listed = |items: &[String]| {
             items.iter().any(|item| entries.iter().any(|entry| names_port(item, entry)))
         };
         let tls_ports = self.get(&keys::TLS_PORTS).unwrap_or_default();
         let every = tls_ports.is_empty() || tls_ports.iter().any(|item| item == "*");
-        let secure = tls.is_some() && (every || listed(&tls_ports));
         let quic = listed(&self.get(&keys::QUIC_PORTS).unwrap_or_default());
         let plain = self.plain_protocol(first, entries);
-        let protocol = self.with_tls_or_quic(first.port, plain, secure, quic);
+        let covered = every || listed(&tls_ports);
+        let tls = if covered { self.tls_on(first.port, plain) } else { None };
+        let protocol = self.with_tls_or_quic(first.port, plain, tls.is_some(), quic);
         let subject = format!("{protocol}-{}", first.port);
         let (routes, sticky) = self.routes(first, protocol, &subject);
         Some(ListenerSpec {
             protocol,
-            tls: if protocol == Protocol::Tls { tls.cloned() } else { None },
+            tls: if protocol == Protocol::Tls { tls } else { None },
             attributes: self.listener_attributes(protocol, &subject),
             routes,
             sticky,
@@ -78,7 +74,8 @@ impl Reader<'_> {
         let Some(second) = entries.iter().find(|entry| entry.transport != first.transport) else {
             return alone;
         };
-        match self.get(&keys::TCP_UDP) {
+        // LBC ignores a value that is not a boolean.
+        match self.peek(&keys::TCP_UDP) {
             Some(false) => {
                 let what = format!("is false, so {} on {number} is not served", second.transport);
                 self.warn(Code::IgnoredSetting, keys::TCP_UDP, what, "remove it to serve both");
@@ -140,6 +137,27 @@ impl Reader<'_> {
         }
     }
 
+    /// Returns the TLS settings of a port that `ssl-ports` covers. Neither controller reads them
+    /// for a UDP listener, and LBC does not for a TCP_UDP listener that the Service asks for.
+    fn tls_on(&mut self, number: u16, plain: Protocol) -> Option<TlsSpec> {
+        match plain {
+            Protocol::Udp => None,
+            Protocol::TcpUdp if self.peek(&keys::TCP_UDP) == Some(true) => {
+                if self.names_certificate() {
+                    let what = format!("gives {number} no TLS, since its listener is TCP_UDP");
+                    let remedy = "leave it out of aws-load-balancer-ssl-ports, or move UDP";
+                    self.warn(Code::IgnoredSetting, keys::CERTIFICATES, what, remedy);
+                }
+                None
+            }
+            _ => self.tls(),
+        }
+    }
+
+    fn names_certificate(&self) -> bool {
+        self.peek(&keys::CERTIFICATES).is_some_and(|list| !list.is_empty())
+    }
+
     fn tls(&mut self) -> Option<TlsSpec> {
         let certificates = self.get(&keys::CERTIFICATES).unwrap_or_default();
         let limits = self.config.limits(&self.service.id.namespace);
@@ -154,8 +172,10 @@ impl Reader<'_> {
             Dialect::Lbc => (self.config.lbc.default_ssl_policy.clone(), 0),
             Dialect::InTree => (DEFAULT_SSL_POLICY.to_owned(), 1),
         };
+        // The policies are not read without a certificate.
+        let certificate = certificates.first()?.clone();
         Some(TlsSpec {
-            certificate: certificates.first()?.clone(),
+            certificate,
             sni: certificates.into_iter().skip(unlisted).collect(),
             policy: Defaulted { stated: self.get(&keys::TLS_POLICY), default },
             alpn: self.get(&keys::ALPN),
@@ -164,8 +184,9 @@ impl Reader<'_> {
 
     fn listener_attributes(&mut self, protocol: Protocol, subject: &str) -> Attributes {
         let key = keys::LISTENER_ATTRIBUTES.on(subject);
-        let attributes = self.get_at(&keys::LISTENER_ATTRIBUTES, &key).unwrap_or_default();
-        if attributes.is_empty() || (protocol.carries_tcp() && protocol != Protocol::Tls) {
+        let apply = protocol.carries_tcp() && protocol != Protocol::Tls;
+        let attributes = self.lookup(&keys::LISTENER_ATTRIBUTES, &key, apply).unwrap_or_default();
+        if attributes.is_empty() || apply {
             return attributes;
         }
         self.ignore(key, format!("a {protocol} listener's attributes are fixed"), "remove it");
@@ -179,18 +200,21 @@ impl Reader<'_> {
             |item: &&String| *item != "*" && !ports.iter().any(|port| names_port(item, port));
         let remedy = "list only numbers and names from spec.ports";
         let tls_ports = self.get(&keys::TLS_PORTS).unwrap_or_default();
-        let has_certificate = self.get(&keys::CERTIFICATES).is_some_and(|list| !list.is_empty());
-        let problem = match tls_ports.iter().find(is_unknown) {
-            Some(item) => Some((format!("names {item:?}, which is no port"), remedy)),
-            None if tls_ports.is_empty() || has_certificate => None,
-            None => Some(("has no certificate".to_owned(), "set aws-load-balancer-ssl-cert")),
-        };
-        match (problem, self.dialect) {
-            (Some((what, remedy)), Dialect::Lbc) => self.refuse(keys::TLS_PORTS, what, remedy),
-            (Some((what, remedy)), Dialect::InTree) => {
-                self.warn(Code::IgnoredSetting, keys::TLS_PORTS, what, remedy);
+        if let Some(item) = tls_ports.iter().find(is_unknown) {
+            let what = format!("names {item:?}, which is no port");
+            match self.dialect {
+                // LBC fails on such an item even without a certificate.
+                Dialect::Lbc => self.refuse(keys::TLS_PORTS, what, remedy),
+                Dialect::InTree => self.warn(Code::IgnoredSetting, keys::TLS_PORTS, what, remedy),
             }
-            (None, _) => {}
+        } else if !tls_ports.is_empty() && !self.names_certificate() {
+            let what = "has no certificate, so no listener is TLS";
+            self.warn(
+                Code::IgnoredSetting,
+                keys::TLS_PORTS,
+                what,
+                "set aws-load-balancer-ssl-cert",
+            );
         }
         for item in self.get(&keys::QUIC_PORTS).unwrap_or_default() {
             if !ports.iter().any(|port| names_port(&item, port)) {

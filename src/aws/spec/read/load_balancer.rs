@@ -34,7 +34,8 @@ impl Reader<'_> {
     }
 
     pub(super) fn scheme(&mut self) -> Defaulted<Scheme> {
-        let (scheme, older) = (self.get(&keys::SCHEME), self.internal());
+        let scheme = self.get(&keys::SCHEME);
+        let older = self.internal(scheme.is_some());
         if let Some((scheme, _)) = scheme.zip(older).filter(|(scheme, older)| scheme != older) {
             let why = format!("aws-load-balancer-scheme contradicts it and wins: {scheme}");
             self.ignore(keys::INTERNAL, why, "remove the one that is wrong");
@@ -54,14 +55,16 @@ impl Reader<'_> {
         Defaulted { stated: scheme.or(older), default }
     }
 
-    fn internal(&mut self) -> Option<Scheme> {
+    /// Reads the older annotation for the scheme. It is `overridden` if the Service has the newer
+    /// one, and LBC does not read it then.
+    fn internal(&mut self, overridden: bool) -> Option<Scheme> {
         let text = self.get(&keys::INTERNAL)?;
         let (in_tree, remedy) = (self.dialect == Dialect::InTree, "write \"true\" or \"false\"");
         let what = match flag(&text) {
             Some(true) => return Some(Scheme::Internal),
             Some(false) if !in_tree || text == "false" => return Some(Scheme::InternetFacing),
             Some(false) => format!("is {text:?}, which the in-tree provider takes for true"),
-            None if in_tree && text.is_empty() => return None,
+            None if (in_tree || overridden) && text.is_empty() => return None,
             None if text.parse::<IpNet>().is_ok() => {
                 let what = format!("is {text}, an old way to write \"true\"");
                 self.warn(Code::IgnoredSetting, keys::INTERNAL, what, "write \"true\"");
@@ -69,7 +72,11 @@ impl Reader<'_> {
             }
             None => format!("cannot be read: {text:?} is not true or false"),
         };
-        self.refuse(keys::INTERNAL, what, remedy);
+        if overridden {
+            self.ignore(keys::INTERNAL, "aws-load-balancer-scheme wins", "remove it");
+        } else {
+            self.refuse(keys::INTERNAL, what, remedy);
+        }
         None
     }
 

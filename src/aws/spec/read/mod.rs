@@ -10,8 +10,10 @@ mod review;
 mod security;
 #[cfg(test)]
 mod tests;
+#[cfg(test)]
+mod unused_tests;
 
-use std::{collections::HashSet, fmt::Display};
+use std::{cell::RefCell, collections::HashSet, fmt::Display};
 
 pub use forward::forwards_to;
 
@@ -44,13 +46,20 @@ pub fn read(service: &Service, objects: &Objects, config: &Config) -> ParsedServ
         dialect,
         findings: Vec::new(),
         messages: HashSet::new(),
+        unreadable: RefCell::default(),
     };
+    // The spec comes first, since building it shows the review which values are needed.
+    let spec = reader.spec();
+    let about_spec = std::mem::take(&mut reader.findings);
+    reader.messages.clear();
     reader.review();
-    // A value that cannot be read would look absent, and would cause misleading findings.
-    let spec = (!reader.is_blocked()).then(|| reader.spec());
+    // A value that cannot be read looks absent in the spec, which causes misleading findings.
+    if !reader.is_blocked() {
+        about_spec.into_iter().for_each(|finding| reader.add(finding));
+    }
     limit_findings(&mut reader.findings);
     ParsedService {
-        spec: if reader.is_blocked() { None } else { spec },
+        spec: (!reader.is_blocked()).then_some(spec),
         dialect: format!("{} dialect, since {why}", dialect::title(dialect)),
         findings: reader.findings,
     }
@@ -64,6 +73,8 @@ struct Reader<'a> {
     findings: Vec<Finding>,
     /// These are the messages of `findings`.
     messages: HashSet<String>,
+    /// These are the keys whose values the spec needs and that cannot be read.
+    unreadable: RefCell<HashSet<String>>,
 }
 
 impl Reader<'_> {
@@ -86,16 +97,36 @@ impl Reader<'_> {
         }
     }
 
-    /// Returns an annotation's value, if the Service has it and the dialect reads it.
+    /// Returns an annotation's value, if the Service has it and the dialect reads it. A value that
+    /// cannot be read blocks the Service, so call this only where the controller uses the value.
     fn get<F: Form>(&self, key: &Key<F>) -> Option<F::Value> {
-        self.get_at(key, &key.to_string())
+        self.lookup(key, &key.to_string(), true)
+    }
+
+    /// Returns the same as `get`, but a value that cannot be read does not block the Service.
+    fn peek<F: Form>(&self, key: &Key<F>) -> Option<F::Value> {
+        self.lookup(key, &key.to_string(), false)
+    }
+
+    /// Acts as `get` if the value is needed, and as `peek` if it is not.
+    fn get_or_peek<F: Form>(&self, key: &Key<F>, needed: bool) -> Option<F::Value> {
+        self.lookup(key, &key.to_string(), needed)
     }
 
     fn get_at<F: Form>(&self, key: &Key<F>, full_key: &str) -> Option<F::Value> {
+        self.lookup(key, full_key, true)
+    }
+
+    fn lookup<F: Form>(&self, key: &Key<F>, full_key: &str, needed: bool) -> Option<F::Value> {
         if !key.declaration.is_read_in(self.dialect) {
             return None;
         }
-        F::parse(self.service.annotations.get(full_key)?, self.dialect).ok()
+        let text = key.declaration.text(self.service.annotations.get(full_key)?, self.dialect)?;
+        let value = F::parse(text, self.dialect).ok();
+        if needed && value.is_none() {
+            self.unreadable.borrow_mut().insert(full_key.to_owned());
+        }
+        value
     }
 
     fn is_blocked(&self) -> bool {

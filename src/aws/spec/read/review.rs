@@ -11,15 +11,13 @@ impl Reader<'_> {
         for (key, value) in &self.service.annotations {
             match Declaration::of(key) {
                 None => self.report_unknown(key),
-                Some((declared, _)) if !declared.is_read_in(self.dialect) => {
+                Some((declared, _)) if declared.is_read_in(self.dialect) => {
+                    self.check_value(declared, key, value);
+                }
+                Some(_) if value.trim().is_empty() => {}
+                Some(_) => {
                     let remedy = format!("remove it, or set {}: lbc", keys::DIALECT);
                     self.ignore(key, "the in-tree provider does not read it", remedy);
-                }
-                Some((declared, _)) => {
-                    if let Err(error) = (declared.check)(value, self.dialect) {
-                        let what = format!("cannot be read: {error}");
-                        self.refuse(key, what, "correct the value, or remove the annotation");
-                    }
                 }
             }
         }
@@ -29,6 +27,21 @@ impl Reader<'_> {
                 "it binds only kube-proxy and not the load balancer",
                 "set stickiness.enabled=true in aws-load-balancer-target-group-attributes",
             );
+        }
+    }
+
+    /// Reports a value that cannot be read. It blocks if the spec needs it, or if the annotation
+    /// is one of lbctl's own, some of which are read elsewhere.
+    fn check_value(&mut self, declared: &Declaration, key: &str, value: &str) {
+        let Some(text) = declared.text(value, self.dialect) else { return };
+        let Err(error) = (declared.check)(text, self.dialect) else { return };
+        let remedy = "correct the value, or remove the annotation";
+        let needed = declared.prefix == keys::LBCTL || self.unreadable.borrow().contains(key);
+        if needed {
+            self.refuse(key, format!("cannot be read: {error}"), remedy);
+        } else if !text.trim().is_empty() {
+            let what = format!("has no effect, and cannot be read: {error}");
+            self.warn(Code::IgnoredSetting, key, what, remedy);
         }
     }
 

@@ -24,11 +24,12 @@ impl Reader<'_> {
             !matches!(security_groups, SecurityGroupsSpec::Without | SecurityGroupsSpec::Forbidden);
         let shares_backend = self.dialect == Dialect::Lbc && self.config.lbc.backend_security_group;
         Security {
-            sources: self.sources(),
+            sources: self.sources(&security_groups),
             node_rules,
             backend_security_group: node_rules && has_security_groups && shares_backend,
+            // LBC takes any other value for off.
             path_mtu: self.dialect == Dialect::InTree
-                || self.get(&keys::PATH_MTU) == Some(Switch::On),
+                || self.peek(&keys::PATH_MTU) == Some(Switch::On),
             private_link_rules: self.get(&keys::PRIVATE_LINK_RULES),
             security_groups,
         }
@@ -74,7 +75,8 @@ impl Reader<'_> {
         if self.dialect == Dialect::InTree {
             return !self.config.in_tree.disable_security_group_ingress;
         }
-        match (self.get(&keys::MANAGE_RULES), security_groups) {
+        let managed = matches!(security_groups, SecurityGroupsSpec::Managed);
+        match (self.get_or_peek(&keys::MANAGE_RULES, !managed), security_groups) {
             (Some(false), SecurityGroupsSpec::Managed) => {
                 let what = "is false, so lbctl writes no node rule. LBC ignores that on a load \
                             balancer whose security groups it made";
@@ -89,7 +91,10 @@ impl Reader<'_> {
         }
     }
 
-    fn sources(&mut self) -> Option<BTreeSet<Peer>> {
+    fn sources(&mut self, security_groups: &SecurityGroupsSpec) -> Option<BTreeSet<Peer>> {
+        let managed = matches!(security_groups, SecurityGroupsSpec::Managed);
+        let brings_own =
+            matches!(security_groups, SecurityGroupsSpec::Named(_) | SecurityGroupsSpec::Tagged(_));
         let mut ranges = BTreeSet::new();
         for text in &self.service.source_ranges {
             match IpNet::parse(text, self.dialect) {
@@ -97,13 +102,16 @@ impl Reader<'_> {
                 Err(error) => self.refuse(RANGES, format!("cannot be read: {error}"), "correct it"),
             }
         }
-        let annotated = BTreeSet::from_iter(self.get(&keys::SOURCE_RANGES).unwrap_or_default());
+        let annotated = self.get_or_peek(&keys::SOURCE_RANGES, ranges.is_empty() && !brings_own);
+        let annotated = BTreeSet::from_iter(annotated.unwrap_or_default());
         if ranges.is_empty() {
             ranges = annotated;
         } else if !annotated.is_empty() && annotated != ranges {
             self.ignore(keys::SOURCE_RANGES, format!("{RANGES} wins"), "keep one of the two");
         }
-        let Some(lists) = self.get(&keys::PREFIX_LISTS) else {
+        let lists = self.get_or_peek(&keys::PREFIX_LISTS, !brings_own);
+        // An empty list ends the default of anyone only in a security group that LBC makes.
+        let Some(lists) = lists.filter(|lists| managed || !lists.is_empty()) else {
             return (!ranges.is_empty()).then_some(ranges);
         };
         ranges.extend(lists);

@@ -8,16 +8,16 @@ use crate::{
     model::{Severity, join},
 };
 
-const HTTP: &str = "ports: [{name: http, port: 80, targetPort: 8080, nodePort: 30080}]";
-const DNS: &str = "ports: [{name: t, port: 53}, {name: u, port: 53, protocol: UDP}]";
+pub(super) const HTTP: &str = "ports: [{name: http, port: 80, targetPort: 8080, nodePort: 30080}]";
+pub(super) const DNS: &str = "ports: [{name: t, port: 53}, {name: u, port: 53, protocol: UDP}]";
 const WEB: &str = "ports: [{name: http, port: 80}, {name: https, port: 443}]";
-const CERTIFICATE: &str = "ssl-cert: arn:aws:acm:us-east-1:123456789012:certificate/a";
-const IP: &str = "nlb-target-type: ip";
+pub(super) const CERTIFICATE: &str = "ssl-cert: arn:aws:acm:us-east-1:123456789012:certificate/a";
+pub(super) const IP: &str = "nlb-target-type: ip";
 const CANARY: &str = "{apiVersion: v1, kind: Service, metadata: {name: canary, namespace: shop}, \
                       spec: {ports: [{name: web, port: 81, targetPort: 9090}]}}";
 
 /// Reads a Service with these annotations and fields. A key without a `/` gets AWS's prefix.
-fn read_with(config: &Config, annotations: &[&str], spec: &str) -> ParsedService {
+pub(super) fn read_with(config: &Config, annotations: &[&str], spec: &str) -> ParsedService {
     let line = |text: &&str| {
         let prefix = if text.split(':').next().unwrap().contains('/') { "" } else { keys::AWS };
         format!("    {prefix}{text}\n")
@@ -31,17 +31,17 @@ fn read_with(config: &Config, annotations: &[&str], spec: &str) -> ParsedService
     read(&objects.services[&"shop/web".parse().unwrap()], &objects, config)
 }
 
-fn reading(annotations: &[&str], spec: &str) -> ParsedService {
+pub(super) fn reading(annotations: &[&str], spec: &str) -> ParsedService {
     read_with(&Config::default(), annotations, spec)
 }
 
 #[track_caller]
-fn spec(annotations: &[&str], spec: &str) -> Spec {
+pub(super) fn spec(annotations: &[&str], spec: &str) -> Spec {
     let reading = reading(annotations, spec);
     reading.spec.unwrap_or_else(|| panic!("{:#?}", reading.findings))
 }
 
-fn backend(spec: &Spec, port: u16) -> &TargetGroupSpec {
+pub(super) fn backend(spec: &Spec, port: u16) -> &TargetGroupSpec {
     spec.ports[&port].backends().next().unwrap()
 }
 
@@ -143,7 +143,6 @@ fn what_cannot_work_blocks() {
         (&[IP], split, "targetPorts 53 and 54"),
         (&[CERTIFICATE], DNS, "cannot be TLS and UDP"),
         (&[CERTIFICATE, "ssl-ports: 8443"], WEB, "\"8443\", which is no port"),
-        (&["ssl-ports: https"], WEB, "has no certificate"),
         (&["quic-enabled-ports: 443"], udp, "needs ip targets"),
         (&[IP, "quic-enabled-ports: 443"], WEB, "not a UDP port"),
         (&[IP, "quic-enabled-ports: 443", "security-groups: a"], udp, "without security groups"),
@@ -168,6 +167,8 @@ fn what_cannot_work_blocks() {
 fn what_has_no_effect_warns() {
     let cases: &[(&[&str], &str, &str)] = &[
         (&["target-type: ip"], HTTP, "aws-load-balancer-nlb-target-type?"),
+        (&["ssl-cert: ''", "ssl-ports: https"], WEB, "no listener is TLS"),
+        (&[CERTIFICATE, "enable-tcp-udp-listener: true"], DNS, "gives 53 no TLS"),
         (&["healthcheck-path: /ready"], HTTP, "the check is TCP"),
         (&["listener-attributes.TCP-81: tcp.idle_timeout.seconds=60"], HTTP, "one of TCP-80"),
         (&["target-group-attributes.81: stickiness.enabled=true"], HTTP, "has no 81"),

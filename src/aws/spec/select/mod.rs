@@ -22,16 +22,24 @@ const LBC_EXCLUDES: [&str; 3] = [
 ];
 const COMPUTE_TYPE: &str = "eks.amazonaws.com/compute-type";
 const AUTOSCALER_TAINT: &str = "ToBeDeletedByClusterAutoscaler:";
+/// The cloud controller manager puts this taint on the node of a stopped instance.
+const SHUTDOWN_TAINT: &str = "node.cloudprovider.kubernetes.io/shutdown:";
 const KARPENTER_TAINT: &str = "karpenter.sh/disrupted:NoSchedule";
 
 /// Returns the targets that a target source selects now, or `None` if the objects do not tell.
 pub fn select(target_source: &TargetSource, objects: &Objects) -> Option<Selection> {
-    let ports = &objects.services.get(&target_source.service)?.ports;
+    let Some(service) = objects.services.get(&target_source.service) else {
+        return objects.has_no_endpoints(&target_source.service).then(Selection::default);
+    };
+    let ports = &service.ports;
     let port = ports.iter().find(|port| {
         port.port == target_source.port && port.transport == target_source.transport
     })?;
     match target_source.target_type {
         TargetType::Instance => instances(target_source, port.node_port?, objects),
+        TargetType::Ip if objects.has_no_endpoints(&target_source.service) => {
+            Some(Selection::default())
+        }
         TargetType::Ip => pods(target_source, port, objects),
         TargetType::Alb => None,
     }
@@ -90,7 +98,11 @@ fn to_selection(candidates: Vec<(Target, TargetDetails, Eligibility)>) -> Select
 fn instances(target_source: &TargetSource, port: u16, objects: &Objects) -> Option<Selection> {
     let candidates = objects.nodes.values().filter_map(|node| {
         let target = Target { host: Host::Instance(instance(node)?), port };
-        Some((target, TargetDetails::default(), node_eligibility(node, target_source)))
+        Some((
+            target,
+            TargetDetails { zone: zone(node), ..TargetDetails::default() },
+            node_eligibility(node, target_source),
+        ))
     });
     let candidates: Vec<_> = candidates.collect();
     // Nodes without an instance id, as in a hand-written file, say nothing about targets.
@@ -101,6 +113,12 @@ fn instances(target_source: &TargetSource, port: u16, objects: &Objects) -> Opti
 pub fn instance(node: &Node) -> Option<InstanceId> {
     let id = node.provider_id.as_ref()?.rsplit('/').next()?;
     id.starts_with("i-").then(|| id.into())
+}
+
+/// Returns the zone from a node's `providerID`.
+fn zone(node: &Node) -> Option<Box<str>> {
+    let zone = node.provider_id.as_ref()?.strip_prefix("aws:///")?.split_once('/')?.0;
+    (!zone.is_empty()).then(|| zone.into())
 }
 
 fn node_eligibility(node: &Node, target_source: &TargetSource) -> Eligibility {
@@ -117,7 +135,9 @@ fn node_eligibility(node: &Node, target_source: &TargetSource) -> Eligibility {
         (labelled || label(COMPUTE_TYPE) == Some("fargate"), tainted(KARPENTER_TAINT))
     };
     match node.ready {
-        _ if is_leaving || tainted(AUTOSCALER_TAINT) => Eligibility::Ineligible,
+        _ if is_leaving || tainted(AUTOSCALER_TAINT) || tainted(SHUTDOWN_TAINT) => {
+            Eligibility::Ineligible
+        }
         _ if excluded || !selected => Eligibility::Unwanted,
         _ if in_tree => Eligibility::Eligible,
         Some(true) => Eligibility::Eligible,
@@ -169,5 +189,12 @@ fn pod(
         _ => Eligibility::Ineligible,
     };
     let quic_server_id = pod.and_then(|pod| pod.quic_server_id.clone());
-    (TargetDetails { instance: node.and_then(instance), quic_server_id }, eligibility)
+    (
+        TargetDetails {
+            instance: node.and_then(instance),
+            quic_server_id,
+            zone: node.and_then(zone),
+        },
+        eligibility,
+    )
 }

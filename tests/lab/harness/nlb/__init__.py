@@ -7,7 +7,8 @@ of `Elb` is one API action: it takes the request's parameters and returns the re
 from nlb.balancers import Balancers
 from nlb.groups import Groups
 from nlb.tags import Tags
+from nlb.targets import Targets
 
 
-class Elb(Balancers, Groups, Tags):
+class Elb(Balancers, Groups, Tags, Targets):
     """One region."""

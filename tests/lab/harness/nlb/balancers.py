@@ -9,6 +9,8 @@ from typing import Any
 from nlb.listeners import Listeners
 from nlb.store import NAME, Row, pairs, require
 
+LOG_BUCKET, SECONDARY_IPS = "access_logs.s3.bucket", "secondary_ips.auto_assigned.per_subnet"
+
 
 class Balancers(Listeners):
     def _zones(self, p: Row, scheme: str, own: Collection[str] = ()) -> list[Row]:
@@ -16,6 +18,11 @@ class Balancers(Listeners):
         for m in p.get("SubnetMappings") or [{"SubnetId": s} for s in p.get("Subnets", [])]:
             subnet = self._subnet(m["SubnetId"])
             require(subnet, "SubnetNotFound", f"The subnet ID '{m['SubnetId']}' is not valid")
+            require(
+                subnet.availability_zone[:-1] == self.region,
+                "InvalidSubnet",
+                "A Network Load Balancer cannot use a subnet in a Local Zone",
+            )
             address = {
                 key: m[key]
                 for key in ("AllocationId", "PrivateIPv4Address", "IPv6Address", "SourceNatIpv6Prefix")
@@ -100,8 +107,19 @@ class Balancers(Listeners):
         return sorted(groups)
 
     def _shown_balancer(self, lb: Row) -> Row:
-        ready = time.monotonic() - self.born[lb["LoadBalancerArn"]] >= self.settings["provision_s"]
-        return {**lb, "State": {"Code": "active" if ready else "provisioning"}}
+        shown = {**lb, "State": {"Code": "active" if self._is_active(lb["LoadBalancerArn"]) else "provisioning"}}
+        if self.settings["contrary"]:
+            shown["AvailabilityZones"] = [self._with_private_address(lb, zone) for zone in lb["AvailabilityZones"]]
+        return shown
+
+    def _with_private_address(self, lb: Row, zone: Row) -> Row:
+        chosen = self.interfaces[lb["LoadBalancerArn"], zone["SubnetId"]].private_ip_address
+        asked = next(iter(zone["LoadBalancerAddresses"]), {})
+        return {**zone, "LoadBalancerAddresses": [{"PrivateIPv4Address": chosen, **asked}]}
+
+    def _is_active(self, arn: str) -> bool:
+        since = self.born[arn] + self.settings["provision_s"]
+        return time.monotonic() >= max(since, self.busy_until.get((arn, "subnets"), 0))
 
     def create_load_balancer(self, p: Row) -> Row:
         name, scheme = p["Name"], p.get("Scheme", "internet-facing")
@@ -202,14 +220,22 @@ class Balancers(Listeners):
         old = {z["ZoneName"]: z for z in lb["AvailabilityZones"]}
         own = [a.get("AllocationId") for z in old.values() for a in z["LoadBalancerAddresses"]]
         new = {z["ZoneName"]: z for z in self._zones(p, lb["Scheme"], own)}
+        to_dualstack = lb["IpAddressType"] == "ipv4" and p.get("IpAddressType") == "dualstack"
         for name in old.keys() & new.keys():
-            kept = old[name]["SubnetId"] == new[name]["SubnetId"] and new[name]["LoadBalancerAddresses"] in (
-                [],
-                old[name]["LoadBalancerAddresses"],
-            )
+            asked = dict(next(iter(new[name]["LoadBalancerAddresses"]), {}))
+            ipv6 = asked.pop("IPv6Address", None) if to_dualstack else None
+            held = self._with_private_address(lb, old[name])["LoadBalancerAddresses"][0]
+            kept = old[name]["SubnetId"] == new[name]["SubnetId"] and asked.items() <= held.items()
             require(kept, "InvalidConfigurationRequest", f"The subnet and address in {name} cannot be changed in place")
+            if ipv6:
+                before = next(iter(old[name]["LoadBalancerAddresses"]), {})
+                old[name] = {**old[name], "LoadBalancerAddresses": [{**before, "IPv6Address": ipv6}]}
         for name in old.keys() - new.keys():
             self._unplug(lb, old[name])
+            if self.settings["contrary"]:
+                self.busy_until[lb["LoadBalancerArn"], "subnets"] = time.monotonic() + self.settings["provision_s"]
+        if self.settings["contrary"]:
+            lb["EnablePrefixForIpv6SourceNat"] = "off"
         for name in new.keys() - old.keys():
             self._plug(lb["LoadBalancerArn"], new[name])
         lb["AvailabilityZones"] = [old.get(name, zone) for name, zone in new.items()]
@@ -226,7 +252,21 @@ class Balancers(Listeners):
         }
 
     def modify_load_balancer_attributes(self, p: Row) -> Row:
-        return self._modify_attributes(self._get("loadbalancer", p["LoadBalancerArn"])["LoadBalancerArn"], p)
+        arn = self._get("loadbalancer", p["LoadBalancerArn"])["LoadBalancerArn"]
+        asked = {a["Key"]: a.get("Value") or "" for a in p.get("Attributes", [])}
+        before, after = self.attributes[arn], self.attributes[arn] | asked
+        require(asked.get(LOG_BUCKET) != "", "ValidationError", f"The value of '{LOG_BUCKET}' cannot be empty")
+        require(
+            after[LOG_BUCKET] or after["access_logs.s3.enabled"] != "true",
+            "ValidationError",
+            "Access logs need a bucket",
+        )
+        require(
+            after[SECONDARY_IPS] >= before[SECONDARY_IPS],
+            "InvalidConfigurationRequest",
+            "The number of secondary IP addresses cannot be decreased",
+        )
+        return self._modify_attributes(arn, p)
 
     def describe_capacity_reservation(self, p: Row) -> Row:
         lb = self._get("loadbalancer", p["LoadBalancerArn"])
@@ -237,5 +277,14 @@ class Balancers(Listeners):
         }
 
     def modify_capacity_reservation(self, p: Row) -> Row:
-        self._get("loadbalancer", p["LoadBalancerArn"])["Capacity"] = p.get("MinimumLoadBalancerCapacity")
+        arn = p["LoadBalancerArn"]
+        lb = self._get("loadbalancer", arn)
+        require(self._is_active(arn), "InvalidConfigurationRequest", "The load balancer is not active")
+        require(
+            time.monotonic() >= self.busy_until.get((arn, "capacity"), 0),
+            "CapacityReservationPending",
+            "There is a pending capacity reservation",
+        )
+        self.busy_until[arn, "capacity"] = time.monotonic() + self.settings["capacity_s"]
+        lb["Capacity"] = p.get("MinimumLoadBalancerCapacity")
         return self.describe_capacity_reservation(p)

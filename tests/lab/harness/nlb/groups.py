@@ -1,10 +1,6 @@
-"""Target groups and their targets."""
+"""Target groups, with their health checks and attributes."""
 
-import ipaddress
 import re
-import time
-
-from moto.elbv2.exceptions import ELBClientError as Refusal
 
 from nlb.store import NAME, Row, Store, pairs, require
 
@@ -135,82 +131,3 @@ class Groups(Store):
             "Client IP preservation cannot be disabled for this protocol",
         )
         return self._modify_attributes(group["TargetGroupArn"], p)
-
-    def _check_target(self, group: Row, target: Row) -> None:
-        if group["TargetType"] == "instance":
-            instance = self._ec2.get_instance_by_id(target["Id"])
-            require(
-                instance and instance.state == "running",
-                "InvalidTarget",
-                f"The following targets are not in a running state and cannot be registered: '{target['Id']}'",
-            )
-        elif group["TargetType"] == "ip":
-            try:
-                address = ipaddress.ip_address(target["Id"])
-            except ValueError:
-                raise Refusal("ValidationError", f"The IP address '{target['Id']}' is not valid") from None
-            require(
-                f"ipv{address.version}" == group["IpAddressType"],
-                "ValidationError",
-                "The address is of the wrong IP version",
-            )
-            inside = address.version == 6 or address in ipaddress.ip_network(self._ec2.vpcs[group["VpcId"]].cidr_block)
-            require(
-                inside or target.get("AvailabilityZone"),
-                "ValidationError",
-                f"The Availability Zone is required for IP address '{address}' because it is not in the VPC",
-            )
-
-    def register_targets(self, p: Row) -> Row:
-        group = self._get("targetgroup", p["TargetGroupArn"])
-        require(p.get("Targets"), "ValidationError", "Targets must be specified")
-        for target in p["Targets"]:
-            self._check_target(group, target)
-        held = self.targets[p["TargetGroupArn"]]
-        new = {(t["Id"], t.get("Port", group["Port"])): t for t in p["Targets"]}
-        require(
-            len({k for k, t in held.items() if "left" not in t} | new.keys()) <= 1000,
-            "TooManyTargets",
-            "At most 1000 targets",
-        )
-        for key, target in new.items():
-            if key not in held or "left" in held[key]:
-                held[key] = {"Target": {**target, "Port": key[1]}, "joined": time.monotonic()}
-        return {}
-
-    def deregister_targets(self, p: Row) -> Row:
-        group = self._get("targetgroup", p["TargetGroupArn"])
-        require(p.get("Targets"), "ValidationError", "Targets must be specified")
-        for t in p["Targets"]:
-            self.targets[p["TargetGroupArn"]].get((t["Id"], t.get("Port", group["Port"])), {}).setdefault(
-                "left", time.monotonic()
-            )
-        return {}
-
-    def _health(self, arn: str, target: Row) -> Row | None:
-        now = time.monotonic()
-        if "left" in target:
-            draining = now - target["left"] < self.settings["drain_s"]
-            return {"State": "draining", "Reason": "Target.DeregistrationInProgress"} if draining else None
-        if arn not in self.attached:
-            return {"State": "unused", "Reason": "Target.NotInUse"}
-        if now - max(target["joined"], self.attached[arn][1]) < self.settings["health_s"]:
-            return {"State": "initial", "Reason": "Elb.InitialHealthChecking"}
-        if target["Target"]["Id"] in self.settings["unhealthy"]:
-            return {"State": "unhealthy", "Reason": "Target.FailedHealthChecks"}
-        return {"State": "healthy"}
-
-    def describe_target_health(self, p: Row) -> Row:
-        group = self._get("targetgroup", p["TargetGroupArn"])
-        arn = p["TargetGroupArn"]
-        rows = {
-            key: {"Target": t["Target"], "TargetHealth": health}
-            for key, t in self.targets[arn].items()
-            if (health := self._health(arn, t))
-        }
-        absent = {"State": "unused", "Reason": "Target.NotRegistered"}
-        asked = [
-            rows.get((t["Id"], t.get("Port", group["Port"])), {"Target": t, "TargetHealth": absent})
-            for t in p.get("Targets", [])
-        ]
-        return {"TargetHealthDescriptions": asked or list(rows.values())}

@@ -1,5 +1,6 @@
 """Listeners and their certificates."""
 
+import secrets
 import time
 
 from nlb.store import Row, Store, pairs, require
@@ -14,8 +15,8 @@ FORWARDS_TO = {
 }
 
 
-def groups_of(listener: Row) -> list[str]:
-    return [g["TargetGroupArn"] for a in listener["DefaultActions"] for g in a["ForwardConfig"]["TargetGroups"]]
+def target_groups_of(actions: list[Row]) -> list[str]:
+    return [g["TargetGroupArn"] for a in actions for g in a["ForwardConfig"]["TargetGroups"]]
 
 
 class Listeners(Store):
@@ -23,7 +24,8 @@ class Listeners(Store):
         return [listener for listener in self.live["listener"].values() if listener["LoadBalancerArn"] == arn]
 
     def _relink(self, arn: str) -> None:
-        used = {group for listener in self._listeners(arn) for group in groups_of(listener)}
+        rules = [rule for listener in self._listeners(arn) for rule in self.describe_rules(listener)["Rules"]]
+        used = {group for rule in rules for group in target_groups_of(rule["Actions"])}
         self.attached = {g: link for g, link in self.attached.items() if link[0] != arn or g in used}
         for group in used:
             self.attached.setdefault(group, (arn, time.monotonic()))
@@ -33,7 +35,15 @@ class Listeners(Store):
             **current,
             **{
                 k: p[k]
-                for k in ("Port", "Protocol", "SslPolicy", "Certificates", "AlpnPolicy", "DefaultActions")
+                for k in (
+                    "Port",
+                    "Protocol",
+                    "SslPolicy",
+                    "Certificates",
+                    "AlpnPolicy",
+                    "MutualAuthentication",
+                    "DefaultActions",
+                )
                 if p.get(k)
             },
         }
@@ -47,6 +57,15 @@ class Listeners(Store):
             "QUIC" not in protocol or not lb["SecurityGroups"],
             "InvalidConfigurationRequest",
             "QUIC needs a load balancer without security groups",
+        )
+        protocols = [
+            protocol,
+            *(s["Protocol"] for s in self._listeners(lb["LoadBalancerArn"]) if s["Port"] != listener["Port"]),
+        ]
+        require(
+            not any("QUIC" in each for each in protocols) or sum(each not in ("TCP", "TLS") for each in protocols) == 1,
+            "InvalidConfigurationRequest",
+            "A QUIC listener cannot be beside another QUIC or UDP listener",
         )
         if protocol == "TLS":
             require(
@@ -62,12 +81,15 @@ class Listeners(Store):
             listener["SslPolicy"] = listener.get("SslPolicy") or "ELBSecurityPolicy-2016-08"
         else:
             require(
-                not any(p.get(k) for k in ("Certificates", "SslPolicy", "AlpnPolicy")),
+                not any(p.get(k) for k in ("Certificates", "SslPolicy", "AlpnPolicy", "MutualAuthentication")),
                 "InvalidConfigurationRequest",
                 "Only TLS listeners take a certificate, SSL policy or ALPN policy",
             )
-            listener.update(Certificates=None, SslPolicy=None, AlpnPolicy=None)
-        actions = listener.get("DefaultActions", [])
+            listener.update(Certificates=None, SslPolicy=None, AlpnPolicy=None, MutualAuthentication=None)
+        listener["DefaultActions"] = self._checked_actions(listener.get("DefaultActions", []), protocol, lb)
+        return listener
+
+    def _checked_actions(self, actions: list[Row], protocol: str, lb: Row) -> list[Row]:
         require(
             len(actions) == 1 and actions[0]["Type"] == "forward",
             "InvalidLoadBalancerAction",
@@ -76,6 +98,13 @@ class Listeners(Store):
         forward = actions[0].get("ForwardConfig") or {}
         groups = forward.get("TargetGroups") or [{"TargetGroupArn": actions[0].get("TargetGroupArn")}]
         require(len(groups) <= 5, "TooManyUniqueTargetGroupsPerLoadBalancer", "At most 5 target groups for each action")
+        require(
+            len(groups) == 1 or "QUIC" not in protocol,
+            "InvalidConfigurationRequest",
+            "A QUIC listener forwards to one target group",
+        )
+        sticky = (forward.get("TargetGroupStickinessConfig") or {}).get("Enabled")
+        require(not sticky or protocol != "TLS", "InvalidConfigurationRequest", "A TLS listener has no stickiness")
         for entry in groups:
             group = self._get("targetgroup", entry["TargetGroupArn"])
             require(
@@ -86,13 +115,18 @@ class Listeners(Store):
             require(
                 group["VpcId"] == lb["VpcId"], "InvalidConfigurationRequest", "The target group is in a different VPC"
             )
+            require(
+                len(groups) == 1 or sticky or self.attributes[entry["TargetGroupArn"]]["stickiness.enabled"] != "true",
+                "InvalidConfigurationRequest",
+                "You must enable group stickiness on a rule if you enabled target stickiness on one of its target groups",
+            )
             holder = self.attached.get(entry["TargetGroupArn"], (lb["LoadBalancerArn"],))[0]
             require(
                 holder == lb["LoadBalancerArn"],
                 "TargetGroupAssociationLimit",
                 "A target group cannot be associated with more than one load balancer",
             )
-        listener["DefaultActions"] = [
+        return [
             {
                 "Type": "forward",
                 "Order": actions[0].get("Order"),
@@ -103,7 +137,6 @@ class Listeners(Store):
                 },
             }
         ]
-        return listener
 
     def create_listener(self, p: Row) -> Row:
         lb_arn = self._get("loadbalancer", p["LoadBalancerArn"])["LoadBalancerArn"]
@@ -150,23 +183,50 @@ class Listeners(Store):
     def describe_rules(self, p: Row) -> Row:
         listener = self._get("listener", p.get("ListenerArn", ""))
         arn = p["ListenerArn"].replace(":listener/", ":listener-rule/") + "/default"
-        return {
-            "Rules": [
-                {
-                    "RuleArn": arn,
-                    "Priority": "default",
-                    "IsDefault": True,
-                    "Conditions": [],
-                    "Actions": listener["DefaultActions"],
-                }
-            ]
+        default = {
+            "RuleArn": arn,
+            "Priority": "default",
+            "IsDefault": True,
+            "Conditions": [],
+            "Actions": listener["DefaultActions"],
         }
+        others = [rule for key, rule in self.rules.items() if key.startswith(arn.removesuffix("default"))]
+        return {"Rules": [*others, default]}
+
+    def create_rule(self, p: Row) -> Row:
+        listener = self._get("listener", p["ListenerArn"])
+        lb = self.live["loadbalancer"][listener["LoadBalancerArn"]]
+        require(
+            lb["IpAddressType"] == "dualstack", "InvalidConfigurationRequest", "Rules need a dualstack load balancer"
+        )
+        taken = [rule["Priority"] for rule in self.describe_rules(p)["Rules"]]
+        require(str(p["Priority"]) not in taken, "PriorityInUse", "The priority is in use")
+        arn = p["ListenerArn"].replace(":listener/", ":listener-rule/") + "/" + secrets.token_hex(8)
+        self.rules[arn] = {
+            "RuleArn": arn,
+            "Priority": str(p["Priority"]),
+            "IsDefault": False,
+            "Conditions": p["Conditions"],
+            "Actions": self._checked_actions(p["Actions"], listener["Protocol"], lb),
+        }
+        self._relink(lb["LoadBalancerArn"])
+        return {"Rules": [self.rules[arn]]}
+
+    def delete_rule(self, p: Row) -> Row:
+        require(self.rules.pop(p["RuleArn"], None), "RuleNotFound", "One or more rules not found")
+        self._relink(self._any(p["RuleArn"])["LoadBalancerArn"])
+        return {}
+
+    def _listener_with_attributes(self, arn: str) -> str:
+        listener = self._get("listener", arn)
+        require(listener["Protocol"] != "TLS", "ValidationError", "TLS listeners do not support listener attributes")
+        return arn
 
     def describe_listener_attributes(self, p: Row) -> Row:
-        return {"Attributes": pairs(self.attributes[self._get("listener", p["ListenerArn"])["ListenerArn"]])}
+        return {"Attributes": pairs(self.attributes[self._listener_with_attributes(p["ListenerArn"])])}
 
     def modify_listener_attributes(self, p: Row) -> Row:
-        return self._modify_attributes(self._get("listener", p["ListenerArn"])["ListenerArn"], p)
+        return self._modify_attributes(self._listener_with_attributes(p["ListenerArn"]), p)
 
     def describe_listener_certificates(self, p: Row) -> Row:
         default = [{**c, "IsDefault": True} for c in self._get("listener", p["ListenerArn"]).get("Certificates") or []]

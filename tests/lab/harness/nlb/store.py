@@ -42,6 +42,8 @@ class Store:
         self.interfaces: dict[tuple[str, str], Any] = {}
         self.attached: dict[str, tuple[str, float]] = {}  # target group -> (load balancer, since)
         self.releases: list[tuple[float, Any, list[str]]] = []  # when, interface, security groups
+        self.rules: dict[str, Row] = {}  # the rules of listeners, without the default rules
+        self.busy_until: dict[tuple[str, str], float] = {}  # (load balancer, "subnets" or "capacity") -> when
         self.may_write_aws_tags = False
 
     @property
@@ -61,8 +63,8 @@ class Store:
         return self.live[what][arn]
 
     def _any(self, arn: str) -> Row:
-        if kind(arn) == "listener-rule":  # only default rules exist
-            arn = arn.replace(":listener-rule/", ":listener/").removesuffix("/default")
+        if kind(arn) == "listener-rule":
+            arn = arn.replace(":listener-rule/", ":listener/").rpartition("/")[0]
         return self._get(kind(arn) if kind(arn) in NOT_FOUND else "loadbalancer", arn)
 
     def _named(self, what: str, name: str) -> Row | None:

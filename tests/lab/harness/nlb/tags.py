@@ -35,11 +35,9 @@ class Tags(Store):
         )
         for arn in p["ResourceArns"]:
             self._any(arn)
-        return {
-            "TagDescriptions": [
-                {"ResourceArn": arn, "Tags": pairs(self.tags.get(arn, {}))} for arn in p["ResourceArns"]
-            ]
-        }
+        cutoff = time.monotonic() - self.settings["new_tags_lag_s"]
+        shown = {arn: self.tags.get(arn, {}) if self.born.get(arn, 0) <= cutoff else {} for arn in p["ResourceArns"]}
+        return {"TagDescriptions": [{"ResourceArn": arn, "Tags": pairs(shown[arn])} for arn in p["ResourceArns"]]}
 
     def get_resources(self, p: Row) -> Row:
         """The Tagging API: blind to the never-tagged, late for the new, and still listing the deleted."""

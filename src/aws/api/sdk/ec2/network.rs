@@ -113,7 +113,14 @@ impl Client {
 
     async fn interfaces_matching(&self, filter: Filter) -> Result<Vec<Interface>> {
         let action = Action::DescribeNetworkInterfaces;
-        let request = self.sdk().await?.ec2.describe_network_interfaces().filters(filter);
+        // Without the flag, EC2 hides the interfaces of EKS Auto Mode's nodes.
+        let request = self
+            .sdk()
+            .await?
+            .ec2
+            .describe_network_interfaces()
+            .include_managed_resources(true)
+            .filters(filter);
         let send = |token| request.clone().max_results(PAGE).set_next_token(token).send();
         self.list(action, send, |answer| {
             page(action, answer.network_interfaces(), decode::interface, answer.next_token())

@@ -10,7 +10,7 @@ use super::{PAGE, VALUES_IN_A_CALL, decode, filter, filters};
 use crate::{
     aws::{
         api::{
-            TagFilter, Written,
+            TagFilter, Written, matches_filter,
             sdk::{
                 action::Action,
                 client::{Client, Page},
@@ -64,7 +64,7 @@ impl Client {
             parts.iter().map(|part| part.iter().map(tag_filter).collect()).collect();
         let mut found = self.security_groups_matching_any(queries).await?;
         // EC2 treats `*` and `?` in a value as wildcards.
-        found.retain(|_, security_group| tagging::matches(tags, &security_group.tags));
+        found.retain(|_, security_group| matches_filter(tags, &security_group.tags));
         Ok(found)
     }
 

@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use aws_sdk_elasticloadbalancingv2::types as sdk;
 
 use crate::{
-    aws::model::{Arn, HealthCheck, ListenerSettings, Registration, Zone},
+    aws::model::{
+        Arn, HealthCheck, IdentityFilter, ListenerSettings, MutualTls, Registration, Zone,
+    },
     model::Tags,
 };
 
@@ -50,6 +52,29 @@ pub fn forward(settings: &ListenerSettings) -> sdk::Action {
         .set_target_groups(Some(settings.forward.iter().map(weighted).collect()))
         .target_group_stickiness_config(stickiness);
     action.forward_config(config.build()).build()
+}
+
+pub fn mutual_tls(settings: &MutualTls) -> sdk::MutualAuthenticationAttributes {
+    let filter = |filter: &IdentityFilter| {
+        sdk::ClientCertificateIdentityFilter::builder()
+            .field(filter.field.as_str().into())
+            .match_type(filter.match_type.as_str().into())
+            .value(&filter.value)
+            .action(filter.action.as_str().into())
+            .build()
+    };
+    let filters = &settings.identity_filters;
+    sdk::MutualAuthenticationAttributes::builder()
+        .mode(&settings.mode)
+        .set_trust_store_arn(settings.trust_store.as_ref().map(ToString::to_string))
+        .set_ignore_client_certificate_expiry(settings.ignore_expiry)
+        .set_advertise_trust_store_ca_names(
+            settings.advertise_ca_names.map(|switch| switch.into_str().into()),
+        )
+        .set_client_certificate_identity_filters(
+            (!filters.is_empty()).then(|| filters.iter().map(filter).collect()),
+        )
+        .build()
 }
 
 pub fn matcher(health: &HealthCheck) -> Option<sdk::Matcher> {

@@ -16,7 +16,10 @@ use crate::{
                 client::{Client, Page},
             },
         },
-        model::{Arn, ArnKind, Attributes, Listener, LoadBalancer, TargetGroup, Targets},
+        model::{
+            Arn, ArnKind, Attributes, Health, Listener, ListenerRule, LoadBalancer, Registration,
+            TargetGroup,
+        },
     },
     cloud::Result,
     model::Tags,
@@ -177,7 +180,23 @@ impl Client {
         Ok(listed.await?.into_iter().collect())
     }
 
-    pub async fn targets(&self, target_group: &Arn) -> Result<Targets> {
+    pub async fn rules(&self, listener: &Arn) -> Result<Vec<ListenerRule>> {
+        let action = Action::DescribeRules;
+        let request = self.sdk().await?.elb.describe_rules().listener_arn(&**listener);
+        let send = |marker| request.clone().page_size(PAGE).set_marker(marker).send();
+        let listed = self.list(action, send, |answer| {
+            let rows = answer.rules().iter().filter(|row| row.is_default() != Some(true));
+            let rules = rows.map(|row| {
+                decode::rule(row).ok_or_else(|| action.unreadable(format!("a rule of {listener}")))
+            });
+            Page::new(rules, answer.next_marker())
+        });
+        let mut rules = listed.await?;
+        rules.sort_by_key(|rule| rule.priority);
+        Ok(rules)
+    }
+
+    pub async fn targets(&self, target_group: &Arn) -> Result<Vec<(Registration, Health)>> {
         let (action, elb) = (Action::DescribeTargetHealth, &self.sdk().await?.elb);
         let send = || elb.describe_target_health().target_group_arn(&**target_group).send();
         let answer = self.send(action, send).await?;

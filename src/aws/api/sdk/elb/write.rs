@@ -20,7 +20,6 @@ use crate::{
     model::Tags,
 };
 
-const TARGETS_IN_A_CALL: usize = 200;
 const ATTRIBUTES_IN_A_CALL: usize = 20;
 
 /// Sets the health check on a request. This is a macro because the SDK's create and modify requests
@@ -46,6 +45,7 @@ macro_rules! with_settings {
             .protocol($settings.protocol.into_str().into())
             .default_actions(encode::forward($settings))
             .set_certificates(tls.map(|tls| vec![encode::certificate(&tls.certificate)]))
+            .set_mutual_authentication($settings.mutual_tls().map(encode::mutual_tls))
             .set_ssl_policy(tls.map(|tls| tls.policy.clone()))
     }};
 }
@@ -88,8 +88,10 @@ impl Client {
         load_balancer: &Arn,
         zones: &BTreeMap<String, Zone>,
         source_nat: Option<Switch>,
+        to_dualstack: bool,
     ) -> Result<Written> {
         let request = (self.sdk().await?.elb.set_subnets())
+            .set_ip_address_type(to_dualstack.then_some(sdk::IpAddressType::Dualstack))
             .load_balancer_arn(&**load_balancer)
             .set_subnet_mappings(Some(encode::mappings(zones)))
             .set_enable_prefix_for_ipv6_source_nat(
@@ -205,13 +207,10 @@ impl Client {
     }
 
     pub async fn register(&self, target_group: &Arn, targets: &[Registration]) -> Result<Written> {
-        for batch in targets.chunks(TARGETS_IN_A_CALL) {
-            let request = (self.sdk().await?.elb.register_targets())
-                .target_group_arn(&**target_group)
-                .set_targets(Some(encode::targets(batch)));
-            self.send(Action::RegisterTargets, || request.clone().send()).await?;
-        }
-        Ok(Written::Nothing)
+        let request = (self.sdk().await?.elb.register_targets())
+            .target_group_arn(&**target_group)
+            .set_targets(Some(encode::targets(targets)));
+        self.change(Action::RegisterTargets, || request.clone().send()).await
     }
 
     pub async fn deregister(
@@ -219,13 +218,10 @@ impl Client {
         target_group: &Arn,
         targets: &[Registration],
     ) -> Result<Written> {
-        for batch in targets.chunks(TARGETS_IN_A_CALL) {
-            let request = (self.sdk().await?.elb.deregister_targets())
-                .target_group_arn(&**target_group)
-                .set_targets(Some(encode::targets(batch)));
-            self.send(Action::DeregisterTargets, || request.clone().send()).await?;
-        }
-        Ok(Written::Nothing)
+        let request = (self.sdk().await?.elb.deregister_targets())
+            .target_group_arn(&**target_group)
+            .set_targets(Some(encode::targets(targets)));
+        self.change(Action::DeregisterTargets, || request.clone().send()).await
     }
 
     pub async fn set_attributes(&self, of: &Arn, attributes: &Attributes) -> Result<Written> {
