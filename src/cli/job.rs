@@ -11,13 +11,13 @@ use super::{
 use crate::{
     aws::{iac::terraform, spec},
     config::ProviderKind,
-    engine::{Consent, Goal, Options, Request, saved::PlanRequest},
+    engine::{Consent, Goal, Options, Request, Section, saved::PlanRequest},
     k8s::{
         Objects, manifest,
         objects::{Service, ServiceType},
     },
     ledger::Records,
-    model::{Makers, ServiceId},
+    model::{Code, Makers, ServiceId},
     reconcile,
     reconcile::{Caller, Plan},
     report::abbreviated_list,
@@ -108,7 +108,7 @@ impl<'a> Job<'a> {
     /// Makes a plan that is only shown. It does not lock the ledger.
     pub async fn preview(&self) -> Result<Plan> {
         let records = self.context.records(self.ledger_backend().await?).await?;
-        self.plan_for(&self.request(&records).await?, &records).await
+        self.plan_with_pods(self.request(&records).await?, &records).await
     }
 
     /// Makes a plan that will be applied.
@@ -116,6 +116,30 @@ impl<'a> Job<'a> {
         let request = self.request(records).await?;
         if self.context.rehearsal().is_none() {
             require_all_in_cluster(&request)?;
+        }
+        self.plan_with_pods(request, records).await
+    }
+
+    /// A pod's own security group gets a rule only if the Pod is known. Pods are large, so they are
+    /// listed for that only if a plan without them found no security group for some target.
+    async fn plan_with_pods(&self, mut request: Request, records: &Records) -> Result<Plan> {
+        let plan = self.plan_for(&request, records).await?;
+        let lacks_rule = |section: &Section| {
+            section.findings.iter().any(|finding| finding.code == Code::NoNodeGroup)
+        };
+        let services = plan
+            .sections
+            .iter()
+            .filter(|(_, section)| lacks_rule(section))
+            .filter_map(|(owner, _)| owner.service());
+        let namespaces: BTreeSet<&str> = services.map(|service| &*service.namespace).collect();
+        if !self.plan_request.live || namespaces.is_empty() {
+            return Ok(plan);
+        }
+        match self.context.cluster().await?.pods(namespaces).await {
+            // A user who may not list pods keeps the warning.
+            Err(error) if error.code() == Some(403) => return Ok(plan),
+            pods => request.objects.pods.extend(pods?),
         }
         self.plan_for(&request, records).await
     }

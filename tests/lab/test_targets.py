@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from controller import until
 from estate import create, dump, ec2, endpoint_slice, kube, path_of, pod_objects, service, settings
 from replicas import becomes, events, published, targets
@@ -99,12 +101,16 @@ def test_the_nodes_of_eks_auto_mode_get_their_rule(lbctl, cluster):
     assert rules_in(cluster.node_group) == [8080]
 
 
-def test_the_controller_admits_the_load_balancer_to_a_pods_own_security_group(deployment, live):
+@pytest.mark.parametrize("front_end", ["controller", "apply"])
+def test_a_pods_own_security_group_admits_the_load_balancer(deployment, live, lbctl, front_end):
     web, pods, own = service(annotations=IP), [("10.0.50.5", 0)], live.group("pods")
     ec2.create_network_interface(SubnetId=live.private[0], PrivateIpAddress="10.0.50.5", Groups=[own])
     create(*pod_objects(web, pods), endpoint_slice(web, pods), web)
-    deployment.start()
-    becomes(web)
+    if front_end == "apply":
+        lbctl("apply", "--service", "shop/web", "--yes")
+    else:
+        deployment.start()
+        becomes(web)
     assert rules_in(own) == [8080]
 
 

@@ -50,13 +50,8 @@ impl Cluster {
         objects.nodes = Arc::new(nodes);
         objects.slices = slices;
         objects.bindings = bindings;
-        let mut namespaces = BTreeMap::<&str, bool>::new();
-        for service in wanted
-            .iter()
-            .filter(|service| objects.slices.contains_key(service) || needs_pods(service, objects))
-        {
-            *namespaces.entry(&service.namespace).or_default() |= needs_pods(service, objects);
-        }
+        let needing_pods = wanted.iter().filter(|service| needs_pods(service, objects));
+        let namespaces = needing_pods.map(|service| &*service.namespace).collect();
         objects.pods = self.pods(namespaces).await?;
         Ok(())
     }
@@ -114,19 +109,15 @@ impl Cluster {
         Ok(slices)
     }
 
-    /// `namespaces` says for each whether its pods are required. Elsewhere they only show which
-    /// addresses are pods', and a user who may not list them does without.
-    async fn pods(
+    /// Returns the pods of the namespaces, keyed by `namespace/name`.
+    pub async fn pods(
         &self,
-        namespaces: BTreeMap<&str, bool>,
+        namespaces: BTreeSet<&str>,
     ) -> Result<BTreeMap<String, Pod>, ClusterError> {
         let mut pods = BTreeMap::new();
-        for (namespace, are_required) in namespaces {
+        for namespace in namespaces {
             let api = Api::<core::Pod>::namespaced(self.client(), namespace);
-            match list(&api, "Pods", ListParams::default(), |pod| convert::pod(&pod)).await {
-                Err(error) if error.code() == Some(403) && !are_required => {}
-                listed => pods.extend(listed?),
-            }
+            pods.extend(list(&api, "Pods", ListParams::default(), |pod| convert::pod(&pod)).await?);
         }
         Ok(pods)
     }
@@ -147,7 +138,7 @@ pub fn binding_resource() -> ApiResource {
     ApiResource::from_gvk(&GroupVersionKind::gvk("elbv2.k8s.aws", "v1beta1", "TargetGroupBinding"))
 }
 
-/// Returns whether the pods of the Service's namespace must be read. That is so for QUIC, and
+/// Returns whether the pods of the Service's namespace must be read. Pods are large. They matter for QUIC, and
 /// for endpoints that may be waiting for lbctl's readiness gate.
 fn needs_pods(service: &ServiceId, objects: &Objects) -> bool {
     let quic = objects

@@ -114,7 +114,7 @@ class Balancers(Listeners):
 
     def _with_private_address(self, lb: Row, zone: Row) -> Row:
         chosen = self.interfaces[lb["LoadBalancerArn"], zone["SubnetId"]].private_ip_address
-        asked = next(iter(zone["LoadBalancerAddresses"]), {})
+        asked: Row = next(iter(zone["LoadBalancerAddresses"]), {})
         return {**zone, "LoadBalancerAddresses": [{"PrivateIPv4Address": chosen, **asked}]}
 
     def _is_active(self, arn: str) -> bool:
@@ -228,7 +228,7 @@ class Balancers(Listeners):
             kept = old[name]["SubnetId"] == new[name]["SubnetId"] and asked.items() <= held.items()
             require(kept, "InvalidConfigurationRequest", f"The subnet and address in {name} cannot be changed in place")
             if ipv6:
-                before = next(iter(old[name]["LoadBalancerAddresses"]), {})
+                before: Row = next(iter(old[name]["LoadBalancerAddresses"]), {})
                 old[name] = {**old[name], "LoadBalancerAddresses": [{**before, "IPv6Address": ipv6}]}
         for name in old.keys() - new.keys():
             self._unplug(lb, old[name])
