@@ -20,7 +20,7 @@ def registered():
     return {it["Target"]["Id"] for group in dump()["TargetGroups"] for it in group["Targets"]}
 
 
-def claimed(lbctl):
+def confirmed_claims(lbctl):
     record = json.loads((lbctl.dir / ".lbctl/records/shop.web.json").read_text())
     return {
         field
@@ -75,7 +75,7 @@ def test_targets_that_landed_keep_their_claims_when_a_later_call_fails(lbctl, cl
     web, pods = service(annotations=IP), cluster.pod_addresses(260)
     apply(lbctl, cluster, web, pods[:1])
     assert "could not be registered" in apply(lbctl, cluster, web, pods, status=1).stderr
-    assert len(claimed(lbctl)) == len(registered()) == 250
+    assert len(confirmed_claims(lbctl)) == len(registered()) == 250
 
 
 def test_the_quota_with_cross_zone_is_counted_before_writing(lbctl, cluster):

@@ -99,8 +99,6 @@ async fn resume(cloud: &dyn AwsApi, write: &Write) -> Result<Progress> {
         Err(error) if error.kind == ErrorKind::Denied && is_deleted(cloud, write).await? => {
             Ok(Progress::Done)
         }
-        // The first attempt may have registered the targets that this one could not.
-        Ok(Progress::InPart { error, .. }) => Err(error),
         result => result,
     }
 }

@@ -99,7 +99,7 @@ impl<C: CloudCall> Executor<'_, C> {
             drop(slot);
             if matches!(&first, Err(Failure::Cloud(error)) if error.kind != ErrorKind::OutcomeUnknown)
             {
-                self.record(step, undo.clone()).await?;
+                self.record(step, undo).await?;
             }
             match self.retry_until_possible(index, step, action, first?, run).await? {
                 Some(Progress::NotYet(why)) => return Ok(Outcome::Deferred(why)),
@@ -109,11 +109,10 @@ impl<C: CloudCall> Executor<'_, C> {
                     }
                 }
                 Some(Progress::InPart { not_written, error }) => {
-                    // What was written is confirmed, and the intent to write the rest is undone.
-                    let is_unwritten = |edit: &Edit| matches!(edit, Edit::Claim(_, field, _) if not_written.contains(field));
+                    // What was written is confirmed. The other claims stay pending, since an earlier
+                    // attempt whose reply was lost may have written them.
                     let mut edits = run.fill_edits(&step.result)?;
-                    edits.retain(|edit| !is_unwritten(edit));
-                    edits.extend(undo.into_iter().filter(is_unwritten));
+                    edits.retain(|edit| !matches!(edit, Edit::Claim(_, field, _) if not_written.contains(field)));
                     self.record(step, edits).await?;
                     // With no target to take over, the steps that follow could end all traffic.
                     let has_targets =
