@@ -6,7 +6,7 @@ import yaml
 from controller import furnish
 from estate import create, dump, ec2, elb, endpoint_slice, kubectl, service, tags, take_calls, untag, writes
 from premade import advice, in_stack, premade, tags_of, traffic
-from recordings import RECORDINGS, restore, surroundings
+from recordings import RECORDINGS, WARNINGS, restore, surroundings
 
 NO_CLUSTER = {"KUBECONFIG": "/nonexistent", "LBCTL_CLUSTER": ""}
 
@@ -90,9 +90,7 @@ def test_the_printed_manifest_fits_each_nlb_that_lbc_built(name, bare_apiserver,
     cluster, pods, ids = surroundings()
     furnish(cluster)
     restore(yaml.safe_load((RECORDINGS / f"{name}.yaml").read_text())["aws"], ids)
-    # As recorded, the one's own group admits nobody, and the other's pods have no server ids.
-    warnings = {"own-groups": ["path-closed"], "quic": ["targets-unknown"]}.get(name, [])
-    printed = check_printed_manifest_fits(lbctl, ids["nlb"], pods, warnings)
+    printed = check_printed_manifest_fits(lbctl, ids["nlb"], pods, WARNINGS.get(name, ()))
     assert {port["port"] for port in yaml.safe_load(printed.stdout)["spec"]["ports"]} == {port for _, port in traffic()}
 
 

@@ -4,13 +4,11 @@ import pytest
 import yaml
 
 from estate import actions, dump, ec2, elb, endpoint_slice, service, tags, take_calls, writes
-from recordings import RECORDINGS, facts, fill, observe, restore, surroundings
+from recordings import RECORDINGS, WARNINGS, facts, fill, observe, restore, surroundings
 
 NAMES = sorted(path.stem for path in RECORDINGS.glob("*.yaml"))
 # What lbctl builds and LBC does not, as the recordings' README explains.
 GAPS = {"quic": {f"<node-group> admits tcp 8443-8443 from 10.0.{n}.0/20" for n in (48, 64, 80)}}
-# Faults in the recorded estates: a group that admits no client, and pods without a server id.
-WARNINGS = {"own-groups": ["path-closed"], "quic": ["targets-unknown"]}
 
 
 def recorded(name):
