@@ -1,5 +1,7 @@
 """Fixtures for tests that run the binary in the lab. Plain helpers are in harness/estate.py."""
 
+import os
+
 import pytest
 
 from apiserver import Tidy
@@ -10,11 +12,39 @@ from exoscale_site import Site
 from replicas import deployed
 from runner import Runner
 
+IN_TRAFFIC_LAB = "LAB_TRAFFIC" in os.environ
+
+
+def pytest_addoption(parser):
+    parser.addoption("--share", default="1/1", metavar="K/N", help="Run every Nth test, beginning with the Kth.")
+
+
+def pytest_collection_modifyitems(config, items):
+    first, step = map(int, config.getoption("share").split("/"))
+    items[:] = items[first - 1 :: step]
+
+
+def pytest_ignore_collect(collection_path):
+    """The tests of traffic run only under `scripts/lab --traffic`, and no other test runs there."""
+    if collection_path.match("test_*.py") and collection_path.match("test_traffic*.py") != IN_TRAFFIC_LAB:
+        return True
+    return None
+
 
 @pytest.fixture(autouse=True)
 def empty_account():
-    """Every test starts with nothing in AWS, no faults and an empty call log."""
-    control("reset")
+    """Every test starts with nothing in AWS, no faults and an empty call log.
+
+    The tests of traffic share one account, because the lab's kubelet depends on its instances.
+    """
+    if not IN_TRAFFIC_LAB:
+        control("reset")
+
+
+@pytest.fixture(scope="session")
+def shared_cluster():
+    """The network that the tests of traffic share."""
+    return Cluster()
 
 
 @pytest.fixture

@@ -6,6 +6,8 @@ from collections.abc import Collection
 from datetime import UTC, datetime
 from typing import Any
 
+from moto.ec2.utils import random_private_ip
+
 from nlb.listeners import Listeners
 from nlb.store import NAME, Row, pairs, require
 
@@ -71,8 +73,12 @@ class Balancers(Listeners):
         return next((a for a in self._ec2.addresses if a.allocation_id == allocation), None)
 
     def _plug(self, arn: str, zone: Row) -> None:
+        # moto picks an address at random, and does not look whether another interface has it.
+        taken = {eni.private_ip_address for eni in self._ec2.enis.values()}
+        while (free := random_private_ip(self._subnet(zone["SubnetId"]).cidr_block)) in taken:
+            pass
         eni = self._ec2.create_network_interface(
-            zone["SubnetId"], None, description="ELB " + arn.split("loadbalancer/")[1]
+            zone["SubnetId"], free, description="ELB " + arn.split("loadbalancer/")[1]
         )
         self.interfaces[arn, zone["SubnetId"]] = eni
         for address in zone["LoadBalancerAddresses"]:
@@ -92,9 +98,9 @@ class Balancers(Listeners):
             self._ec2.enis.pop(due[1].id, None)
 
     def _holds_group(self, group: str) -> bool:
-        held = [lb.get("SecurityGroups") or [] for lb in self.live["loadbalancer"].values()] + [
-            r[2] for r in self.releases
-        ]
+        held = [lb.get("SecurityGroups") or [] for lb in self.live["loadbalancer"].values()]
+        held += [r[2] for r in self.releases]
+        held += [groups for until, groups in self.replaced_groups if time.monotonic() < until]
         return any(group in groups for groups in held)
 
     def _checked_groups(self, groups: list[str]) -> list[str]:
@@ -209,7 +215,8 @@ class Balancers(Listeners):
             "Security groups cannot be set on a Network Load Balancer created without any",
         )
         require(p.get("SecurityGroups"), "ValidationError", "A security group must be specified")
-        lb["SecurityGroups"] = self._checked_groups(p["SecurityGroups"])
+        old, lb["SecurityGroups"] = lb["SecurityGroups"], self._checked_groups(p["SecurityGroups"])
+        self.replaced_groups.append((time.monotonic() + self.settings["lag_s"], old))
         flag = "EnforceSecurityGroupInboundRulesOnPrivateLinkTraffic"
         if flag in p:
             lb[flag] = p[flag]

@@ -3,7 +3,7 @@
 import re
 import secrets
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from moto.core import DEFAULT_ACCOUNT_ID as ACCOUNT
@@ -11,6 +11,7 @@ from moto.ec2.models import ec2_backends
 from moto.elbv2.exceptions import ELBClientError as Refusal
 
 Row = dict[str, Any]
+Registration = tuple[str, str, int, float]  # target group, target id, port, and since when the target is in use
 
 NAME = re.compile(r"[A-Za-z0-9]([A-Za-z0-9-]{0,30}[A-Za-z0-9])?")
 TAG_TEXT = re.compile(r"[\w .:/=+\-@]*")
@@ -31,8 +32,9 @@ def kind(arn: str) -> str:
 
 
 class Store:
-    def __init__(self, region: str, settings: Row) -> None:
+    def __init__(self, region: str, settings: Row, probed: Mapping[Registration, str] | None = None) -> None:
         self.region, self.settings = region, settings
+        self.probed = probed  # the results of real health checks, which only the traffic lab has
         self.live: dict[str, dict[str, Row]] = {name: {} for name in NOT_FOUND}
         self.attributes: dict[str, dict[str, str]] = {}
         self.born: dict[str, float] = {}
@@ -42,6 +44,7 @@ class Store:
         self.interfaces: dict[tuple[str, str], Any] = {}
         self.attached: dict[str, tuple[str, float]] = {}  # target group -> (load balancer, since)
         self.releases: list[tuple[float, Any, list[str]]] = []  # when, interface, security groups
+        self.replaced_groups: list[tuple[float, list[str]]] = []  # until when they are in use, security groups
         self.rules: dict[str, Row] = {}  # the rules of listeners, without the default rules
         self.busy_until: dict[tuple[str, str], float] = {}  # (load balancer, "subnets" or "capacity") -> when
         self.may_write_aws_tags = False

@@ -6,7 +6,9 @@ from collections import Counter
 
 from moto.elbv2.exceptions import ELBClientError as Refusal
 
-from nlb.store import Row, Store, require
+from nlb.store import Registration, Row, Store, require
+
+REASONS = {"initial": "Elb.InitialHealthChecking", "unhealthy": "Target.FailedHealthChecks"}
 
 
 class Targets(Store):
@@ -107,10 +109,26 @@ class Targets(Store):
             target.setdefault("left", time.monotonic())
         return {}
 
+    def _registration(self, arn: str, target: Row) -> Registration:
+        return arn, target["Target"]["Id"], target["Target"]["Port"], max(target["joined"], self.attached[arn][1])
+
+    def _drain_seconds(self, arn: str) -> float:
+        if self.probed is None:
+            return self.settings["drain_s"]
+        return int(self.attributes[arn]["deregistration_delay.timeout_seconds"])
+
+    def _state(self, arn: str, target: Row) -> str:
+        """Returns the state of a target that is in use."""
+        registration = self._registration(arn, target)
+        if self.probed is not None:
+            return self.probed.get(registration, "initial")
+        if time.monotonic() - registration[3] < self.settings["health_s"]:
+            return "initial"
+        return "unhealthy" if target["Target"]["Id"] in self.settings["unhealthy"] else "healthy"
+
     def _health(self, arn: str, target: Row) -> Row | None:
-        now = time.monotonic()
         if "left" in target:
-            if now - target["left"] >= self.settings["drain_s"] or (
+            if time.monotonic() - target["left"] >= self._drain_seconds(arn) or (
                 self.settings["contrary"] and arn not in self.attached
             ):
                 return None
@@ -121,11 +139,8 @@ class Targets(Store):
         enabled = [zone["ZoneName"] for zone in self.live["loadbalancer"][self.attached[arn][0]]["AvailabilityZones"]]
         if target["zone"] not in (None, *enabled):
             return {"State": "unused", "Reason": "Target.NotInUse"}
-        if now - max(target["joined"], self.attached[arn][1]) < self.settings["health_s"]:
-            return {"State": "initial", "Reason": "Elb.InitialHealthChecking"}
-        if target["Target"]["Id"] in self.settings["unhealthy"]:
-            return {"State": "unhealthy", "Reason": "Target.FailedHealthChecks"}
-        return {"State": "healthy"}
+        state = self._state(arn, target)
+        return {"State": state, "Reason": REASONS.get(state)}
 
     def describe_target_health(self, p: Row) -> Row:
         group = self._get("targetgroup", p["TargetGroupArn"])

@@ -1,0 +1,155 @@
+"""Makes the emulator's load balancers forward traffic. It runs in a thread of aws.py.
+
+A change to a load balancer acts `lag_s` seconds late. A change to a security group's rules, and the deletion
+of a target group, act at once and on open connections too. These are the worst cases
+for a caller that cleans up too early.
+"""
+
+import asyncio
+import os
+import random
+import subprocess
+import threading
+import time
+import traceback
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
+
+from nlb import Elb
+from nlb.store import Registration
+from traffic import configuration, health_checks
+from traffic.configuration import Configuration, Endpoint, Target, TargetGroup, Termination
+from traffic.forwarding import Address, Flow, proxy_header, serve_tcp, serve_udp
+from traffic.security_groups import Peer, SecurityGroups
+
+Key = TypeVar("Key")
+
+
+def exit_on_error(task: asyncio.Task[None]) -> None:
+    """Ends the emulator, so that no test takes a fault of the lab for a lost connection."""
+    if not task.cancelled() and (error := task.exception()):
+        traceback.print_exception(error)
+        os._exit(1)
+
+
+def keep_running(
+    tasks: dict[Key, asyncio.Task[None]], wanted: set[Key], work: Callable[[Key], Coroutine[Any, Any, None]]
+) -> None:
+    """Starts a task for each key that has none, and cancels those of other keys."""
+    for key in tasks.keys() - wanted:
+        tasks.pop(key).cancel()
+    for key in wanted - tasks.keys():
+        tasks[key] = asyncio.create_task(work(key))
+        tasks[key].add_done_callback(exit_on_error)
+
+
+class DataPlane:
+    security_groups: SecurityGroups
+
+    def __init__(self) -> None:
+        self.health: dict[Registration, str] = {}
+        self.applied = Configuration({}, {}, set())
+        self.existing_groups: set[str] = set()
+        self.first_check_seconds = 0.0
+        self.flows: set[Flow] = set()
+        self.addresses: set[str] = set()
+        self.listeners: dict[Endpoint, asyncio.Task[None]] = {}
+        self.checks: dict[Registration, asyncio.Task[None]] = {}
+        self.pending: asyncio.Queue[tuple[float, Configuration]] = asyncio.Queue()
+        self.loop = asyncio.new_event_loop()
+        self.main = self.loop.create_task(self.apply_when_due())
+        self.main.add_done_callback(exit_on_error)
+        threading.Thread(target=self.loop.run_forever, daemon=True).start()
+
+    def submit(self, elb: Elb) -> None:
+        """Takes a copy of the emulator's state. The caller holds the emulator's lock."""
+        self.security_groups = SecurityGroups(elb._ec2)
+        self.existing_groups = set(elb.live["targetgroup"])
+        self.first_check_seconds = elb.settings["health_s"]
+        change = time.monotonic() + elb.settings["lag_s"], configuration.read(elb)
+        self.loop.call_soon_threadsafe(self.pending.put_nowait, change)
+        self.loop.call_soon_threadsafe(self.end_flows, lambda flow: not self.is_forwarded(flow))
+
+    async def apply_when_due(self) -> None:
+        while True:
+            due, change = await self.pending.get()
+            await asyncio.sleep(due - time.monotonic())
+            self.apply(change)
+
+    def apply(self, change: Configuration) -> None:
+        for termination in change.terminations - self.applied.terminations:
+            self.loop.call_at(termination[0], self.end_draining, termination)
+        self.applied = change
+        for group in change.target_groups.values():
+            for address in set(group.load_balancer.addresses.values()) - self.addresses:
+                subprocess.run(["ip", "address", "add", f"{address}/32", "dev", "lo"], check=True)
+                self.addresses.add(address)
+        targets = [target for group in change.target_groups.values() for target in group.targets]
+        keep_running(self.checks, {it.registration for it in targets}, self.check)
+        keep_running(self.listeners, set(change.listeners), self.listen)
+        self.end_flows(lambda flow: not self.is_forwarded(flow))
+
+    def is_forwarded(self, flow: Flow) -> bool:
+        """A flow ends if its target group gets weight 0, but goes on if the listener no longer names that group."""
+        endpoint, target, arn = flow.endpoint, flow.target, flow.target.registration[0]
+        listener = self.applied.listeners.get(endpoint)
+        if not listener or listener.weights.get(arn) == 0 or arn not in self.existing_groups:
+            return False
+        own = listener.load_balancer.security_groups
+        return self.security_groups.admit_client(
+            own, flow.client, endpoint.protocol, endpoint.port
+        ) and self.security_groups.admit_to_target(
+            Peer(flow.source, own), target.address, endpoint.protocol, target.port
+        )
+
+    def end_flows(self, is_chosen: Callable[[Flow], bool]) -> None:
+        for flow in filter(is_chosen, list(self.flows)):
+            flow.task.cancel()
+
+    def end_draining(self, termination: Termination) -> None:
+        if termination in self.applied.terminations:
+            self.end_flows(lambda flow: flow.target.registration[:3] == termination[1])
+
+    async def check(self, registration: Registration) -> None:
+        """Checks a target's health, first `health_s` seconds after it came into use, until it is cancelled."""
+        await asyncio.sleep(registration[3] + self.first_check_seconds - time.monotonic())
+        results: list[bool] = []
+        while True:
+            group, started = self.applied.target_groups[registration[0]], time.monotonic()
+            target = next(it for it in group.targets if it.registration == registration)
+            results.append(await health_checks.passes(group, target, self.security_groups))
+            before = self.health.get(registration, "initial")
+            self.health[registration] = health_checks.next_state(group, before, results)
+            has_failed = (before, self.health[registration]) == ("healthy", "unhealthy")
+            if has_failed and group.enabled("target_health_state.unhealthy.connection_termination"):
+                self.end_flows(lambda flow: flow.target.registration == registration)
+            await asyncio.sleep(started + group.health_check["HealthCheckIntervalSeconds"] - time.monotonic())
+
+    async def listen(self, endpoint: Endpoint) -> None:
+        await (serve_tcp if endpoint.protocol == "tcp" else serve_udp)(endpoint, self.route)
+
+    def candidates(self, group: TargetGroup, zone: str) -> list[Target]:
+        """Returns the healthy targets for a zone. If there is none it fails open, and returns the unhealthy ones."""
+        reachable = [target for target in group.targets if group.cross_zone or target.zone in (zone, None)]
+        healthy = [target for target in reachable if self.health.get(target.registration) == "healthy"]
+        return healthy or [target for target in reachable if self.health.get(target.registration) == "unhealthy"]
+
+    def route(self, endpoint: Endpoint, client: Address) -> Flow | None:
+        """Chooses a target group by weight, and then a target. No other group stands in for one without targets."""
+        listener, task = self.applied.listeners.get(endpoint), asyncio.current_task()
+        if not listener or not task or not any(listener.weights.values()):
+            return None
+        (arn,) = random.choices(list(listener.weights), list(listener.weights.values()))
+        group = self.applied.target_groups[arn]
+        if not (targets := self.candidates(group, listener.zone)):
+            return None
+        # The client's address is in this network namespace too, so a socket can be bound to it.
+        source = client[0] if group.enabled("preserve_client_ip") else endpoint.address
+        has_header = group.enabled("proxy_protocol_v2")
+        header = proxy_header(endpoint.protocol, client, (endpoint.address, endpoint.port)) if has_header else b""
+        flow = Flow(endpoint, random.choice(targets), client[0], source, header, task)
+        if not self.is_forwarded(flow):
+            return None
+        self.flows.add(flow)
+        task.add_done_callback(lambda _: self.flows.discard(flow))
+        return flow

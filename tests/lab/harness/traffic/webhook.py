@@ -1,0 +1,54 @@
+"""Points the API server at a controller's webhook on loopback."""
+
+import base64
+import subprocess
+from pathlib import Path
+
+from estate import Row, create
+
+INJECT = {"lbctl.io/inject": "enabled"}
+LBC_INJECT = {"elbv2.k8s.aws/pod-readiness-gate-inject": "enabled"}
+
+
+def write_certificate(directory: Path) -> None:
+    """Writes tls.key and tls.crt, which is its own authority."""
+    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout tls.key -out tls.crt"
+    subject = "-subj /CN=webhook -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*command.split(), *subject.split()], cwd=directory, check=True, capture_output=True)
+
+
+def register(rendered: list[Row], namespace: str, address: str, directory: Path) -> None:
+    """Creates the chart's webhook configuration, for one namespace and with a URL in place of the Service."""
+    found = [thing for thing in rendered if thing["kind"] == "MutatingWebhookConfiguration"]
+    (configuration,) = found or [
+        {
+            "apiVersion": "admissionregistration.k8s.io/v1",
+            "kind": "MutatingWebhookConfiguration",
+            "webhooks": [
+                {
+                    "name": f"w{i}.lbctl.io",
+                    "namespaceSelector": {"matchLabels": labels},
+                    "clientConfig": {"service": {"path": "/mutate-pod"}},
+                    "failurePolicy": "Ignore",
+                    "sideEffects": "None",
+                    "admissionReviewVersions": ["v1"],
+                    "rules": [
+                        {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["CREATE"]}
+                    ],
+                }
+                for i, labels in enumerate([INJECT, LBC_INJECT])
+            ],
+        }
+    ]
+    authority = base64.b64encode((directory / "tls.crt").read_bytes()).decode()
+    only_here = {"key": "kubernetes.io/metadata.name", "operator": "In", "values": [namespace]}
+    webhooks = [
+        {
+            **webhook,
+            "clientConfig": {"url": f"https://{address}{service['path']}", "caBundle": authority},
+            "namespaceSelector": {**selector, "matchExpressions": [*selector.get("matchExpressions", []), only_here]},
+        }
+        for webhook in configuration["webhooks"]
+        for service, selector in [(webhook["clientConfig"]["service"], webhook["namespaceSelector"])]
+    ]
+    create({**configuration, "metadata": {"name": namespace}, "webhooks": webhooks})
