@@ -2,6 +2,7 @@
 
 pub mod api;
 mod context;
+pub mod health;
 pub mod iac;
 pub mod migrate;
 pub mod model;

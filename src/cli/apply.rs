@@ -1,13 +1,17 @@
 //! Implements `lbctl apply`, which carries out a new plan or a saved one.
 
-use std::path::{Path, PathBuf};
+use std::{
+    cell::RefCell,
+    path::{Path, PathBuf},
+};
 
 use super::{
-    ApplySession, Context, Error, Job, Result, Status,
+    ApplySession, Context, Error, Job, Result, Status, after_apply,
     args::{Confirm, Input, Planning, examples},
 };
 use crate::{
     engine::{Goal, saved::Saved},
+    ledger::Records,
     source::Source,
 };
 
@@ -25,6 +29,10 @@ pub struct Args {
     /// Do what deleting the Services does: remove what lbctl added, and nothing else
     #[arg(long)]
     destroy: bool,
+    /// Return only once the targets are healthy. Fail if they are not within timeouts.health
+    #[arg(long, conflicts_with = "destroy")]
+    wait: bool,
+
     /// Users of kubectl will try it.
     #[arg(long, hide = true, num_args = 0..=1, require_equals = true, default_missing_value = "")]
     dry_run: Option<String>,
@@ -40,32 +48,50 @@ pub async fn run(args: Args, context: &Context) -> Result<Status> {
     if args.dry_run.is_some() {
         return Err(Error::new("apply has no dry run").hint("`lbctl plan` shows what it would do"));
     }
-    let (yes, max_deletes) = (args.confirm.yes, args.planning.limit.max_deletes);
-    let session = |ledger_backend, max_deletes| ApplySession {
+    if args.wait {
+        context.require_aws("--wait")?;
+    }
+    let saved = args.saved.as_deref().map(|path| Result::Ok((load(path)?, path))).transpose()?;
+    let mut max_deletes = args.planning.limit.max_deletes;
+    let job = if let Some((saved, _)) = &saved {
+        max_deletes = max_deletes.max(saved.max_deletes);
+        let mut job = Job::resume(context, saved.request.clone(), saved.piped.clone())?;
+        job.plan_request.options.detail = true;
+        job
+    } else {
+        let goal = if args.destroy { Goal::Destroy } else { Goal::Serve };
+        Job::new(context, args.input, args.planning, goal)?
+    };
+
+    let addresses = RefCell::default();
+    let planner = async |records: &Records| {
+        let plan = job.plan(records).await?;
+        if let Some((saved, path)) = &saved {
+            let hint = || format!("make it again with `lbctl plan --out {}`", path.display());
+            saved.check(&plan, records).map_err(|stale| Error::from(stale).hint(hint()))?;
+        }
+        addresses.replace(after_apply::addresses(plan.services(), records));
+        Ok(plan)
+    };
+    let ledger_backend = job.ledger_backend().await?;
+    let session = ApplySession {
         context,
         command: "apply",
         ledger_backend,
-        yes,
+        yes: args.confirm.yes,
         max_deletes,
     };
-    let Some(path) = &args.saved else {
-        let goal = if args.destroy { Goal::Destroy } else { Goal::Serve };
-        let job = Job::new(context, args.input, args.planning, goal)?;
-        return session(job.ledger_backend().await?, max_deletes)
-            .run(async |records| job.plan(records).await)
-            .await;
-    };
+    let replanner = async |records: &Records, services: &_| job.replan(records, services).await;
+    let status = session.run_with_replanner(planner, replanner).await?;
 
-    let saved = load(path)?;
-    let mut job = Job::resume(context, saved.request.clone(), saved.piped.clone())?;
-    job.plan_request.options.detail = true;
-    let planner = async |records: &_| {
-        let plan = job.plan(records).await?;
-        let hint = || format!("make it again with `lbctl plan --out {}`", path.display());
-        saved.check(&plan, records).map_err(|stale| Error::from(stale).hint(hint()))?;
-        Ok(plan)
-    };
-    session(job.ledger_backend().await?, max_deletes.max(saved.max_deletes)).run(planner).await
+    let addresses: after_apply::Addresses = addresses.into_inner();
+    if job.plan_request.live && context.rehearsal().is_none() {
+        after_apply::write_status(context, &addresses).await;
+    }
+    if args.wait && status == Status::Done {
+        after_apply::await_healthy(context, &job, &addresses.into_keys().collect()).await?;
+    }
+    Ok(status)
 }
 
 fn load(path: &Path) -> Result<Saved> {

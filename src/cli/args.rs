@@ -58,12 +58,17 @@ pub struct Global {
     /// How much of AWS's default rate limits to use: 0.5 leaves half to other tools [default: 1]
     #[arg(long, global = true, env = "LBCTL_RATE", value_name = "SHARE")]
     pub rate: Option<Rate>,
+
+    /// How long a load balancer may take to act on a change [default: 180]
+    #[arg(long, global = true, env = "LBCTL_PROPAGATION", value_name = "SECONDS")]
+    pub propagation: Option<u64>,
 }
 
 impl Global {
     /// Returns the settings of `file`, overridden by the flags and variables that were given.
     pub fn override_config(self, mut file: Config) -> Config {
         file.aws.rate = self.rate.unwrap_or(file.aws.rate);
+        file.timeouts.propagation = self.propagation.unwrap_or(file.timeouts.propagation);
         Config {
             provider: self.provider.unwrap_or(file.provider),
             cluster: self.cluster.unwrap_or(file.cluster),

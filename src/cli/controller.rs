@@ -3,6 +3,7 @@
 use std::{
     env, io,
     net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    path::PathBuf,
     process,
     sync::Arc,
     time::Duration,
@@ -19,7 +20,7 @@ use super::{
 };
 use crate::{
     controller,
-    controller::{Controller, Metrics, Settings},
+    controller::{Certificate, Controller, Metrics, Settings, Webhook},
     k8s::Cluster,
     ledger::Ledger,
 };
@@ -53,6 +54,20 @@ pub struct Args {
     /// How to write the log. LBCTL_LOG filters it, as in lbctl=debug
     #[arg(long, env = "LBCTL_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
     log_format: LogFormat,
+    /// Serve the webhook that makes pods safe to roll on this address, such as [::]:9443
+    #[arg(long, env = "LBCTL_WEBHOOK_LISTEN", value_name = "ADDRESS", help_heading = "Webhook")]
+    #[arg(requires = "webhook_cert_dir", conflicts_with = "dry_run")]
+    webhook_listen: Option<SocketAddr>,
+
+    /// The directory with the webhook's tls.crt and tls.key. They are read again when they change
+    #[arg(long, env = "LBCTL_WEBHOOK_CERT_DIR", value_name = "DIR", help_heading = "Webhook")]
+    #[arg(requires = "webhook_listen")]
+    webhook_cert_dir: Option<PathBuf>,
+
+    /// How long a container goes on serving after its pod is deleted [default: --propagation]
+    #[arg(long, env = "LBCTL_PRE_STOP_SLEEP", value_name = "SECONDS", help_heading = "Webhook")]
+    pre_stop_sleep: Option<u32>,
+
     /// Say in Events why Services of the AWS Load Balancer Controller or cloud provider are stuck
     #[arg(long, help_heading = "Sidecar")]
     explain: bool,
@@ -87,8 +102,11 @@ pub async fn run(args: Args, context: &Context) -> Result<Status> {
     let cluster = Cluster::connect(config.context.as_deref()).await?;
     let reconciler = context.observed_reconciler(metrics.clone())?;
     if let Some(address) = args.listen {
-        tokio::spawn(controller::serve(listen(address)?, metrics.clone()));
+        let listener = listen(address, "--listen")?;
+        tracing::info!(address = %listener.local_addr()?, "listening");
+        tokio::spawn(controller::serve(listener, metrics.clone()));
     }
+    args.start_webhook(&cluster, context)?;
     let ledger = Ledger::in_cluster(&cluster, &config.ledger_namespace);
     tracing::info!(version = env!("CARGO_PKG_VERSION"), cluster = config.cluster, "starting");
     let settings = args.settings();
@@ -98,6 +116,25 @@ pub async fn run(args: Args, context: &Context) -> Result<Status> {
 }
 
 impl Args {
+    fn start_webhook(&self, cluster: &Cluster, context: &Context) -> Result<()> {
+        let Some((address, directory)) = self.webhook_listen.zip(self.webhook_cert_dir.as_ref())
+        else {
+            return Ok(());
+        };
+        let certificate = Certificate::open(directory).map_err(|error| {
+            Error::new(error.to_string())
+                .hint("--webhook-cert-dir needs tls.crt and tls.key, as in a Secret of type kubernetes.io/tls")
+        })?;
+        let listener = listen(address, "--webhook-listen")?;
+        tracing::info!(address = %listener.local_addr()?, "webhook listening");
+        let config = context.config();
+        let propagation = config.timeouts.propagation.try_into().unwrap_or(u32::MAX);
+        let sleep = self.pre_stop_sleep.unwrap_or(propagation);
+        let webhook = Webhook::start(cluster.clone(), config, &self.namespaces, sleep);
+        tokio::spawn(webhook.serve(listener, certificate));
+        Ok(())
+    }
+
     fn settings(mut self) -> Settings {
         let host = env::var("POD_NAME").or_else(|_| env::var("HOSTNAME"));
         self.namespaces.sort();
@@ -114,13 +151,11 @@ impl Args {
     }
 }
 
-fn listen(address: SocketAddr) -> Result<TcpListener> {
-    let listener = bind_with_fallback(address, bind).map_err(|error| {
+fn listen(address: SocketAddr, flag: &str) -> Result<TcpListener> {
+    bind_with_fallback(address, bind).map_err(|error| {
         Error::new(format!("cannot listen on {address}: {error}"))
-            .hint("give --listen a port that no other container of the pod uses")
-    })?;
-    tracing::info!(address = %listener.local_addr()?, "listening");
-    Ok(listener)
+            .hint(format!("give {flag} a port that no other container of the pod uses"))
+    })
 }
 
 /// Binds the address. `[::]` means every address, so it becomes `0.0.0.0` where IPv6 is missing.

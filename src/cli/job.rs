@@ -108,15 +108,22 @@ impl<'a> Job<'a> {
     /// Makes a plan that is only shown. It does not lock the ledger.
     pub async fn preview(&self) -> Result<Plan> {
         let records = self.context.records(self.ledger_backend().await?).await?;
-        self.plan_with_pods(self.request(&records).await?, &records).await
+        self.plan_with_pods(self.request(&records, None).await?, &records).await
     }
 
     /// Makes a plan that will be applied.
     pub async fn plan(&self, records: &Records) -> Result<Plan> {
-        let request = self.request(records).await?;
+        let request = self.request(records, None).await?;
         if self.context.rehearsal().is_none() {
             require_all_in_cluster(&request)?;
         }
+        self.plan_with_pods(request, records).await
+    }
+
+    /// Plans what is left to do for some of the Services, in the middle of an apply.
+    pub async fn replan(&self, records: &Records, services: &BTreeSet<ServiceId>) -> Result<Plan> {
+        let request = self.request(records, Some(services)).await?;
+        require_all_in_cluster(&request)?;
         self.plan_with_pods(request, records).await
     }
 
@@ -157,9 +164,17 @@ impl<'a> Job<'a> {
         Ok(self.context.reconciler()?.plan(request, records, Caller::Command).await?)
     }
 
-    async fn request(&self, records: &Records) -> Result<Request> {
+    /// With `only`, the request is for those Services instead of the ones that the command names.
+    pub async fn request(
+        &self,
+        records: &Records,
+        only: Option<&BTreeSet<ServiceId>>,
+    ) -> Result<Request> {
         let mut objects = self.objects().await?;
-        let services = self.services(&objects, records)?;
+        let services = match only {
+            Some(services) => services.clone(),
+            None => self.services(&objects, records)?,
+        };
         // An unreadable record blocks only its own Service, unless that leaves nothing to plan.
         let unreadable: Option<Vec<_>> =
             services.iter().map(|id| records.unreadable_record(&id.into())).collect();

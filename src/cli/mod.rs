@@ -1,6 +1,7 @@
 //! Implements the command line. Each command has one file, and works with a [`Context`].
 
 mod adopt;
+mod after_apply;
 mod apply;
 mod args;
 mod command;
@@ -29,6 +30,7 @@ mod snapshot;
 mod suggest;
 mod sweep;
 mod terminal;
+mod unlocked_wait;
 
 use std::process::ExitCode;
 

@@ -7,7 +7,7 @@ use crate::{
     engine::apply::{Failure, Outcome},
     ledger::Records,
     model::Owner,
-    reconcile::{Plan, Step},
+    reconcile::Plan,
     report::{
         Summary, counted,
         style::{BOLD, paint, visible},
@@ -18,31 +18,33 @@ use crate::{
 const MAX_FAILURES_SHOWN: usize = 5;
 
 /// A count of the steps of an applied plan that were done, failed or were left.
-pub struct Tally<'a> {
-    plan: &'a Plan,
+#[derive(Default)]
+pub struct Tally {
     done: usize,
     /// This counts the steps that were interrupted, or that follow a failed step.
     left: usize,
-    failures: Vec<(&'a Step, &'a Failure)>,
-    changed: BTreeSet<&'a Owner>,
+    /// Each failure comes with the title of its step.
+    failures: Vec<(String, Failure)>,
+    blockers: usize,
+    changed: BTreeSet<Owner>,
 }
 
-impl<'a> Tally<'a> {
-    pub fn of(plan: &'a Plan, outcomes: &'a [Outcome]) -> Self {
-        let mut tally =
-            Self { plan, done: 0, left: 0, failures: Vec::new(), changed: BTreeSet::new() };
+impl Tally {
+    /// Counts the outcomes of a plan. An earlier plan's failed and left steps are in this one again.
+    pub fn add(&mut self, plan: &Plan, outcomes: &[Outcome]) {
+        (self.left, self.failures) = (0, Vec::new());
+        self.blockers = self.blockers.max(Summary::of(plan).blockers);
         for (step, outcome) in plan.steps.iter().zip(outcomes) {
             match outcome {
-                Outcome::Failed(failure) => tally.failures.push((step, failure)),
+                Outcome::Failed(failure) => self.failures.push((title(step), failure.clone())),
                 _ if !step.is_pending() => {}
                 Outcome::Done => {
-                    tally.done += 1;
-                    tally.changed.insert(&step.owner);
+                    self.done += 1;
+                    self.changed.insert(step.owner.clone());
                 }
-                Outcome::Deferred(_) | Outcome::Skipped => tally.left += 1,
+                Outcome::Deferred(_) | Outcome::Skipped => self.left += 1,
             }
         }
-        tally
     }
 
     /// Prints the closing message and returns the exit status. It fails if a step failed or was
@@ -55,7 +57,7 @@ impl<'a> Tally<'a> {
         if self.done > 0 {
             terminal::print(self.success(records, rehearsed))?;
         }
-        Ok(Status::of(self.plan))
+        Ok(if self.blockers > 0 { Status::Blocked } else { Status::Done })
     }
 
     fn success(&self, records: &Records, rehearsed: bool) -> String {
@@ -65,9 +67,8 @@ impl<'a> Tally<'a> {
         } else {
             format!("Applied {steps}.")
         };
-        let blockers = Summary::of(self.plan).blockers;
-        if blockers > 0 {
-            line += &format!(" The rest is held back by {}.", counted(blockers, "blocker"));
+        if self.blockers > 0 {
+            line += &format!(" The rest is held back by {}.", counted(self.blockers, "blocker"));
         }
         let addresses = self.changed.iter().filter_map(|owner| {
             let address = records.by_owner.get(owner)?.address.as_ref()?;
@@ -87,8 +88,8 @@ impl<'a> Tally<'a> {
         }
         let mut message =
             format!("{} failed ({done} done, {left} not begun)", counted(failures.len(), "step"));
-        for (step, failure) in failures.iter().take(MAX_FAILURES_SHOWN) {
-            message += &format!("\n  {}: {}", title(step), visible(&failure.to_string()));
+        for (title, failure) in failures.iter().take(MAX_FAILURES_SHOWN) {
+            message += &format!("\n  {title}: {}", visible(&failure.to_string()));
         }
         let hint = failures.iter().find_map(|(_, failure)| match failure {
             Failure::Cloud(error) => cloud_hint(error),

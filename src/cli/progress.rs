@@ -54,7 +54,8 @@ impl<'a> Progress<'a> {
                 (YELLOW, "waiting", Some(why.to_owned()))
             }
             Event::Ended(Outcome::Done) => (GREEN, "done", None),
-            Event::Ended(Outcome::Deferred(_) | Outcome::Skipped) => (DIM, "stopped", None),
+            Event::Ended(Outcome::Deferred(_)) => return,
+            Event::Ended(Outcome::Skipped) => (DIM, "stopped", None),
         };
         self.bar.inc(u64::from(matches!(event, Event::Ended(_))));
         let remark = remark.map(|remark| format!(": {}", visible(&remark))).unwrap_or_default();

@@ -1,26 +1,26 @@
 //! Applies a plan for any command that writes. It shows the plan, gets consent, locks the ledger
 //! and runs the steps.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, sync::Arc, time::Instant};
 
 use tokio_util::sync::CancellationToken;
 
 use super::{
     Context, Error, LedgerBackend, Result, Status, interrupt, outcome::Tally, progress::Progress,
-    terminal,
+    terminal, unlocked_wait,
 };
 use crate::{
     engine::{
-        Action,
-        apply::{Executor, Waiting},
+        Action, ShownSteps,
+        apply::{Clock, Executor, Outcome, StoppedClock, SystemClock, Waiting},
         saved::Outline,
     },
     ledger::{Locked, Records},
-    reconcile::Plan,
+    model::ServiceId,
+    reconcile::{Plan, Waits},
     report,
+    report::style::visible,
 };
-
-const FIRST_PAUSE: Duration = Duration::from_millis(500);
 
 /// The settings with which one command applies a plan.
 pub struct ApplySession<'a> {
@@ -39,8 +39,17 @@ impl ApplySession<'_> {
     /// The lock is not held while the question waits, since the controller would wait too. So the
     /// plan is made again under the lock, and must match the one that was agreed to.
     pub async fn run(&self, planner: impl AsyncFn(&Records) -> Result<Plan>) -> Result<Status> {
+        self.run_with_replanner(&planner, async |records, _| planner(records).await).await
+    }
+
+    /// Does the same. After a wait, `replanner` plans what is left to do for the given Services.
+    pub async fn run_with_replanner(
+        &self,
+        planner: impl AsyncFn(&Records) -> Result<Plan>,
+        replanner: impl AsyncFn(&Records, &BTreeSet<ServiceId>) -> Result<Plan>,
+    ) -> Result<Status> {
         if self.yes {
-            return self.under_lock(async |records| self.show(planner(records).await?)).await;
+            return self.apply(async |records| self.show(planner(records).await?), replanner).await;
         }
         let shown = self.show(planner(&self.context.records(self.ledger_backend).await?).await?)?;
         if !shown.steps.iter().any(|step| step.is_shown() && step.withheld.is_none()) {
@@ -52,13 +61,13 @@ impl ApplySession<'_> {
         };
         terminal::confirm(question).await?;
         let agreed = Outline::of(&shown);
-        self.under_lock(async |records| {
+        let checked = async |records: &Records| {
             let plan = planner(records).await?;
             let hint = "run the command again to see the plan as it is now";
             agreed.check(&plan, records).map_err(|stale| Error::from(stale).hint(hint))?;
             Ok(plan)
-        })
-        .await
+        };
+        self.apply(checked, replanner).await
     }
 
     fn show(&self, plan: Plan) -> Result<Plan> {
@@ -74,16 +83,67 @@ impl ApplySession<'_> {
         }
     }
 
-    async fn under_lock(&self, planner: impl AsyncFn(&Records) -> Result<Plan>) -> Result<Status> {
-        let ledger = self.context.lock(self.ledger_backend, self.command).await?;
-        let stop = interrupt::watch();
-        let status = match stop.run_until_cancelled(planner(&ledger.records())).await {
-            Some(Ok(plan)) => self.execute(&plan, &ledger, stop).await,
-            Some(Err(error)) => Err(error),
-            None => Err(Error::new("interrupted; nothing was changed")),
+    /// Applies the plan in rounds. Each round ends at the steps that have to wait long, and gives the
+    /// lock up, so that the controller can serve the other Services meanwhile.
+    async fn apply(
+        &self,
+        planner: impl AsyncFn(&Records) -> Result<Plan>,
+        replanner: impl AsyncFn(&Records, &BTreeSet<ServiceId>) -> Result<Plan>,
+    ) -> Result<Status> {
+        let lock = || self.context.lock(self.ledger_backend, self.command);
+        let ledger = lock().await?;
+        let (stop, waits, mut tally) = (interrupt::watch(), Waits::default(), Tally::default());
+        let first = self.round(&ledger, planner(&ledger.records()), &waits, &stop).await?;
+        let mut round = first.ok_or_else(|| Error::new("interrupted; nothing was changed"))?;
+        tally.add(&round.plan, &round.outcomes);
+        let mut shown = round.has_deferred().then(|| ShownSteps::of(&round.plan));
+        while let Some(shown) = &mut shown
+            && round.has_deferred()
+        {
+            let Round { plan, outcomes, records } = &round;
+            shown.remove_done(plan, outcomes);
+            let relock = async {
+                unlocked_wait::for_deferred(&self.context.reconciler()?, plan, outcomes, records)
+                    .await;
+                lock().await
+            };
+            let Some(ledger) = stop.run_until_cancelled(relock).await.transpose()? else { break };
+            let replan = async {
+                let records = ledger.records();
+                let plan = replanner(&records, &round.unfinished_services()).await?;
+                require_shown(shown.not_shown(&plan, &records))?;
+                Ok(plan)
+            };
+            let Some(next) = self.round(&ledger, replan, &waits, &stop).await? else { break };
+            if next.plan.is_blocked() && !round.plan.is_blocked() {
+                terminal::print(report::text::plan(&next.plan))?;
+            }
+            round = next;
+            tally.add(&round.plan, &round.outcomes);
+        }
+        tally.report(&round.records, self.context.rehearsal().is_some())
+    }
+
+    /// Plans and applies, and then unlocks the ledger. Returns `None` if planning was interrupted.
+    async fn round(
+        &self,
+        ledger: &Locked,
+        planning: impl Future<Output = Result<Plan>>,
+        waits: &Waits,
+        stop: &CancellationToken,
+    ) -> Result<Option<Round>> {
+        let round = async {
+            let Some(mut plan) = stop.run_until_cancelled(planning).await.transpose()? else {
+                return Ok(None);
+            };
+            waits.carry_over(&mut plan, Instant::now());
+            let outcomes = self.execute(&plan, ledger, stop.clone()).await?;
+            waits.record_outcomes(&plan, &outcomes, false, Instant::now());
+            Ok(Some(Round { plan, outcomes, records: ledger.records() }))
         };
+        let round = round.await;
         ledger.unlock().await;
-        status
+        round
     }
 
     async fn execute(
@@ -91,24 +151,59 @@ impl ApplySession<'_> {
         plan: &Plan,
         ledger: &Locked,
         stop: CancellationToken,
-    ) -> Result<Status> {
+    ) -> Result<Vec<Outcome>> {
+        let is_real = self.context.rehearsal().is_none();
         let writes_to_cluster =
             plan.steps.iter().any(|step| matches!(step.action, Some(Action::Kubernetes(_))));
-        let needs_cluster = writes_to_cluster && self.context.rehearsal().is_none();
-        let cluster = if needs_cluster { Some(self.context.cluster().await?) } else { None };
-        let reconciler = self.context.reconciler()?;
-        let progress = Progress::new(plan);
+        let cluster =
+            if writes_to_cluster && is_real { Some(self.context.cluster().await?) } else { None };
+        // No controller shares a ledger in a directory, so its lock is kept through the waits.
+        let is_shared = is_real && self.ledger_backend == LedgerBackend::Cluster;
+        let (reconciler, progress) = (self.context.reconciler()?, Progress::new(plan));
         let executor = Executor {
             performer: &reconciler,
             cluster,
             ledger_writer: ledger,
-            waiting: Waiting::Poll(FIRST_PAUSE),
+            waiting: if is_shared { Waiting::DeferLongWaits } else { Waiting::Poll },
             stop,
             observer: &|index, event| progress.observe(index, event),
-            clock: &|| jiff::Timestamp::now().as_second(),
+            clock: if is_real { &SystemClock } else { &StoppedClock(SystemClock.now()) },
         };
         let outcomes = executor.run(plan).await;
         progress.finish();
-        Tally::of(plan, &outcomes).report(&ledger.records(), self.context.rehearsal().is_some())
+        Ok(outcomes)
     }
+}
+
+/// One plan that was applied under the lock, with the records as it left them.
+struct Round {
+    plan: Plan,
+    outcomes: Vec<Outcome>,
+    records: Arc<Records>,
+}
+
+impl Round {
+    fn has_deferred(&self) -> bool {
+        self.outcomes.iter().any(|outcome| matches!(outcome, Outcome::Deferred(_)))
+    }
+
+    /// Returns the Services that have steps left. If only the cluster has, it returns them all.
+    fn unfinished_services(&self) -> BTreeSet<ServiceId> {
+        let unfinished: BTreeSet<_> = std::iter::zip(&self.plan.steps, &self.outcomes)
+            .filter(|(step, outcome)| step.withheld.is_none() && **outcome != Outcome::Done)
+            .filter_map(|(step, _)| step.owner.service().cloned())
+            .collect();
+        if unfinished.is_empty() { self.plan.services() } else { unfinished }
+    }
+}
+
+fn require_shown(not_shown: BTreeSet<String>) -> Result<()> {
+    if not_shown.is_empty() {
+        return Ok(());
+    }
+    let steps = visible(&report::abbreviated_list(not_shown.iter()));
+    Err(Error::new(format!(
+        "something changed during the wait, and lbctl stopped before steps that it has not shown: {steps}"
+    ))
+    .hint("what was done is recorded; run the command again to see the plan as it is now"))
 }

@@ -246,9 +246,12 @@ pub struct Limits {
 pub struct Timeouts {
     /// For a new load balancer to become active, and a deleted one to free what it held.
     pub provision: u64,
-    /// For a new target to become healthy.
+    /// For enough new targets to become healthy.
     pub health: u64,
-    /// For the targets of a replaced target group to finish their connections.
+    /// For the load balancer to act on a change. AWS documents no limit for this. Old targets and
+    /// rules stay this long, and then through the target group's deregistration delay.
+    pub propagation: u64,
+    /// At most, for deregistered targets to finish their connections. It caps the deregistration delay.
     pub drain: u64,
     /// For the finalizer of a controller that has lost a Service to stay off it.
     pub handover: u64,
@@ -256,7 +259,7 @@ pub struct Timeouts {
 
 impl Default for Timeouts {
     fn default() -> Self {
-        Self { provision: 600, health: 600, drain: 900, handover: 10 }
+        Self { provision: 600, health: 600, propagation: 180, drain: 900, handover: 10 }
     }
 }
 

@@ -10,13 +10,12 @@ use super::{
     Controller,
     status::StatusQueue,
     store::{Store, WatchedService},
-    waits::Waits,
 };
 use crate::{
     engine::{Goal, Options, Request},
     ledger::{LedgerError, Locked, Record, Records},
     model::{Makers, ServiceId},
-    reconcile::ReconcileAction,
+    reconcile::{ReconcileAction, Waits},
 };
 
 /// The way in which the controller may use the ledger.

@@ -116,7 +116,7 @@ impl Metrics {
             let result = match result {
                 ReconcileResult::Done | ReconcileResult::Gone => "done",
                 ReconcileResult::Escalated | ReconcileResult::BatchFailed => "requeued",
-                ReconcileResult::Waiting => "waiting",
+                ReconcileResult::Waiting | ReconcileResult::WaitingFor(_) => "waiting",
                 ReconcileResult::Failed { error_class: ErrorClass::Blocked, .. } => "blocked",
                 ReconcileResult::Failed { .. } => "failed",
             };

@@ -21,7 +21,7 @@ mod status;
 mod store;
 #[cfg(test)]
 mod testing;
-mod waits;
+mod webhook;
 mod work;
 
 use std::{pin::pin, sync::Arc, time::Duration};
@@ -32,6 +32,7 @@ use parking_lot::Mutex;
 pub use server::serve;
 use tokio::task::JoinError;
 use tokio_util::sync::CancellationToken;
+pub use webhook::{Certificate, Webhook};
 
 use crate::{
     config::Config,
@@ -41,7 +42,7 @@ use crate::{
 };
 
 /// The controller waits this long after a failure to reach the Lease or to read the ledger.
-const RETRY: Duration = Duration::from_secs(3);
+const RETRY: Duration = Duration::from_secs(1);
 
 /// The leader checks this often whether an unreadable record has been repaired.
 const REPAIR_CHECK: Duration = Duration::from_secs(5);
@@ -76,7 +77,13 @@ impl Controller {
     /// error.
     pub async fn run(self, stop: CancellationToken) -> Result<(), JoinError> {
         let controller = Arc::new(self);
-        while let Some(access) = stop.run_until_cancelled(controller.acquire_ledger()).await {
+        let Settings { replica, lease_duration, .. } = &controller.settings;
+        // One candidate serves for the life of the process. So after an outage of the API server, a
+        // leader whose Lease nobody has taken leads again at once.
+        let candidate = Candidate::controller(replica).with_lease(*lease_duration);
+        while let Some(access) =
+            stop.run_until_cancelled(controller.acquire_ledger(&candidate)).await
+        {
             match access {
                 Ok(access) => controller.serve_as_leader(access, stop.child_token()).await?,
                 Err(error) => {
@@ -90,17 +97,15 @@ impl Controller {
     }
 
     /// Waits for the ledger's lock. A dry run only reads the ledger.
-    async fn acquire_ledger(&self) -> Result<Access, LedgerError> {
-        let Settings { replica, lease_duration, dry_run, .. } = &self.settings;
-        if *dry_run {
+    async fn acquire_ledger(&self, candidate: &Candidate) -> Result<Access, LedgerError> {
+        if self.settings.dry_run {
             return Ok(Access::DryRun(Mutex::new(Arc::new(self.ledger.read().await?))));
         }
-        let candidate = Candidate::controller(replica).with_lease(*lease_duration);
         let standing_by = |holder: &str| {
             self.metrics.set_ready(true);
             tracing::info!(holder, "standing by");
         };
-        self.ledger.lock(&candidate, &standing_by).await.map(Access::Leading)
+        self.ledger.lock(candidate, &standing_by).await.map(Access::Leading)
     }
 
     async fn serve_as_leader(
@@ -117,8 +122,8 @@ impl Controller {
         self.metrics.set_leading(true);
         let ended = lead(&leader, lock).await;
         self.metrics.set_leading(false);
-        // After a panic or the loss of the lock, interrupted calls may still take effect. The Lease
-        // is therefore left to expire.
+        // After a panic or the loss of the lock, interrupted calls may still take effect. Other
+        // candidates therefore have to wait for the Lease to expire.
         ended?;
         if lock.check_lock().is_ok() {
             lock.unlock().await;

@@ -12,9 +12,6 @@ use crate::{
     model::{Change, Field, FieldKind, Finding, Key, Kind, LedgerId, Owner, Resource},
 };
 
-/// A cloud may not show a new resource, or free one that was in use, for about this long.
-const DEFAULT_TIMEOUT: Timeout = Timeout::FailAfter { seconds: 120 };
-
 /// Identifies a step within the draft that returned it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct StepId(usize);
@@ -85,7 +82,9 @@ impl<C: CloudCall> Draft<C> {
             action: None,
             result: Vec::new(),
             creates: None,
-            timeout: DEFAULT_TIMEOUT,
+            delay: None,
+            timeout: Timeout::DEFAULT,
+            waited: std::time::Duration::ZERO,
             tolerates_refused_targets: false,
         };
         let (completes, awaits) = (Vec::new(), Vec::new());
@@ -372,6 +371,11 @@ impl<C: CloudCall> StepBuilder<'_, C> {
         if is_disruptive {
             self.drafted.step.impact = Impact::Disruptive;
         }
+        self
+    }
+
+    pub fn delay(mut self, delay: super::Delay) -> Self {
+        self.drafted.step.delay = Some(delay);
         self
     }
 

@@ -7,6 +7,7 @@
 pub mod apply;
 mod call;
 mod capabilities;
+mod delay;
 mod draft;
 mod graph;
 mod managed;
@@ -22,11 +23,13 @@ mod plan;
 pub mod preconditions;
 mod request;
 pub mod saved;
+mod shown;
 mod splice;
 mod step;
 
 pub use call::{Action, CloudCall};
 pub use capabilities::DisabledCapability;
+pub use delay::Delay;
 pub use draft::{Draft, StepBuilder, StepId, Withholding};
 pub use graph::{Exposure, Node, NodeId, NodeStatus, ResourceGraph};
 pub use managed::{AdoptionKind, ManagedResource};
@@ -34,4 +37,5 @@ pub use output::{LedgerChange, Output, conflict};
 pub use placeholder::{CreatedIds, IdFiller, Placeholder, ResourceId, UnknownId, is_placeholder};
 pub use plan::{Advice, Plan, Scope, Section};
 pub use request::{Adoption, Consent, Goal, Options, PlanInputs, Request, Staleness, Successor};
+pub use shown::ShownSteps;
 pub use step::{Impact, Step, Timeout, Verb};

@@ -2,12 +2,14 @@
 //!
 //! Resolving and diffing are given an [`Output`] and no draft, so they cannot add a step.
 
+use std::borrow::Cow;
+
 use super::{
     AdoptionKind, ManagedResource, ResourceGraph, Section,
     merge::{Cause, ClaimUpdate, Decision, Merged},
 };
 use crate::{
-    ledger::{Claim, Edit, Ownership, Record},
+    ledger::{Claim, Edit, Ownership, Record, Unused},
     model::{Change, Code, Finding, Key, Resource},
 };
 
@@ -133,11 +135,16 @@ impl LedgerChange {
         reason: fn(AdoptionKind, Ownership) -> &'static str,
     ) -> Option<Self> {
         let ManagedResource { key, resource, entry, adoption, .. } = managed;
-        let is_unchanged = record.resources.get(key) == Some(entry) && adoption.is_none();
+        // The Service needs the resource, so any wait for its removal is over.
+        let mut entry = Cow::Borrowed(entry);
+        if entry.is_being_removed() {
+            entry.to_mut().unused_since.retain(|unused, _| matches!(unused, Unused::NodeRule(_)));
+        }
+        let is_unchanged = record.resources.get(key) == Some(&entry) && adoption.is_none();
         (!managed.is_new() && !is_unchanged).then(|| Self {
             resource: resource.clone(),
             adoption_reason: adoption.map(|kind| reason(kind, entry.ownership)),
-            edits: vec![Edit::put(key, entry.clone())],
+            edits: vec![Edit::put(key, entry.into_owned())],
         })
     }
 

@@ -12,7 +12,7 @@ use std::{
 use parking_lot::Mutex;
 
 use crate::{
-    ledger::{Edit, Entry},
+    ledger::{Edit, Entry, Records, Unused},
     model::{
         Field, FieldKind, Key, Owner,
         network::{NodeRule, Peer, Rule},
@@ -114,6 +114,19 @@ impl CreatedIds {
         known.extend(address.map(|address| (Placeholder::for_address(owner, key), address)));
     }
 
+    /// Returns the ids of all resources in a ledger, for a plan that was applied in part.
+    pub fn of_records(records: &Records) -> Self {
+        let created = Self::default();
+        for (owner, record) in &records.by_owner {
+            for (key, entry) in &record.resources {
+                if let Some(id) = &entry.id {
+                    created.insert(owner, key, id.clone(), None);
+                }
+            }
+        }
+        created
+    }
+
     /// Returns a copy of `value` in which `visit` has replaced each placeholder by the real id.
     pub fn fill<T: Clone>(
         &self,
@@ -168,7 +181,9 @@ impl IdFiller<'_> {
             Edit::SetId(_, id) | Edit::Address(Some(id)) => self.id(id),
             Edit::Claim(_, field, _) => self.field(field),
             Edit::NodeRules(_, node_rules) => self.node_rules(node_rules),
-            Edit::Entry(_, None)
+            Edit::UnusedSince(_, Unused::NodeRule(node_rule), _) => self.rule(&mut node_rule.rule),
+            Edit::UnusedSince(_, Unused::Resource | Unused::Targets, _)
+            | Edit::Entry(_, None)
             | Edit::Address(None)
             | Edit::Seen(_)
             | Edit::Ledger(_)
@@ -192,7 +207,7 @@ impl IdFiller<'_> {
         self.each(node_rules, |filler, node_rule| filler.rule(&mut node_rule.rule));
     }
 
-    fn field(&mut self, field: &mut Field) {
+    pub fn field(&mut self, field: &mut Field) {
         if field.kind == FieldKind::SecurityGroup {
             self.id(&mut field.name);
         } else if field.kind == FieldKind::Rule

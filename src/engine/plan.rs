@@ -71,6 +71,11 @@ impl<C> Plan<C> {
             next_apply: next_apply.map(|next| Box::new(next.map_calls(convert))),
         }
     }
+    /// Returns the Services that the plan is for.
+    pub fn services(&self) -> std::collections::BTreeSet<crate::model::ServiceId> {
+        self.sections.keys().filter_map(Owner::service).cloned().collect()
+    }
+
     pub fn findings(&self) -> impl Iterator<Item = &Finding> {
         self.sections.values().flat_map(|section| &section.findings)
     }

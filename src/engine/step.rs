@@ -1,5 +1,7 @@
 //! Defines a step, which is one line of a plan.
 
+use std::time::Duration;
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, IntoStaticStr, VariantArray};
@@ -79,6 +81,16 @@ pub enum Timeout {
     ProceedAfter { seconds: u64 },
 }
 
+impl Timeout {
+    /// A cloud may not show a new resource, or free one that was in use, for about this long.
+    pub const DEFAULT: Self = Self::FailAfter { seconds: 120 };
+
+    pub fn duration(self) -> Duration {
+        let (Self::FailAfter { seconds } | Self::ProceedAfter { seconds }) = self;
+        Duration::from_secs(seconds)
+    }
+}
+
 /// One call with its edits to the ledger, or edits alone. `C` is the type of the cloud's calls.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Step<C> {
@@ -99,12 +111,16 @@ pub struct Step<C> {
     pub after: Vec<usize>,
     /// These edits are recorded before the action. They are undone if the cloud refuses the action.
     pub intent: Vec<Edit>,
+    /// The step takes this long. A step with a delay has no action.
+    pub delay: Option<super::Delay>,
     pub action: Option<Action<C>>,
     /// These edits are recorded once the action has succeeded.
     pub result: Vec<Edit>,
     /// This is the resource that the action creates. Later steps refer to it by its placeholder.
     pub creates: Option<Key>,
     pub timeout: Timeout,
+    /// Earlier plans have waited this long for the same step. That counts towards the timeout.
+    pub waited: Duration,
     /// The steps after this one run even if the cloud refuses every target that it registers.
     pub tolerates_refused_targets: bool,
 }
@@ -130,16 +146,28 @@ impl<C> Step<C> {
             withheld: self.withheld,
             after: self.after,
             intent: self.intent,
+            delay: self.delay,
             action: self.action.map(|action| action.map(convert)),
             result: self.result,
             creates: self.creates,
             timeout: self.timeout,
+            waited: self.waited,
             tolerates_refused_targets: self.tolerates_refused_targets,
         }
     }
     /// Returns whether the step is a change that an apply would make.
     pub fn is_pending(&self) -> bool {
         self.withheld.is_none() && self.verb != Verb::Record
+    }
+
+    /// Returns whether the step only waits for connections to end before node rules are revoked.
+    pub fn waits_for_unused_rules(&self) -> bool {
+        self.verb == Verb::Wait && self.resource.kind == crate::model::Kind::Rule
+    }
+
+    /// Returns whether the step may have to wait for minutes, and not merely for a read to catch up.
+    pub fn may_wait_long(&self) -> bool {
+        self.verb == Verb::Wait || self.timeout != Timeout::DEFAULT
     }
 
     /// Returns the edits that are recorded if the step succeeds, in order.

@@ -21,6 +21,8 @@ use crate::model::ServiceId;
 pub const AWS_PREFIX: &str = "service.beta.kubernetes.io/aws-load-balancer-";
 /// A pod declares this readiness gate to wait until its target is healthy.
 pub const READINESS_GATE: &str = "lbctl.io/target-health";
+/// The webhook adds this readiness gate. Unlike the other, it also passes for a pod that is no target.
+pub const INJECTED_GATE: &str = "lbctl.io/injected-target-health";
 /// This label names the Service of an EndpointSlice.
 pub const SERVICE_NAME_LABEL: &str = "kubernetes.io/service-name";
 const QUIC_VARIABLE: &str = "AWS_LBC_QUIC_SERVER_ID";
@@ -152,8 +154,7 @@ fn endpoint(object: &discovery::Endpoint) -> Option<Endpoint> {
 /// address of its own, a QUIC server id or lbctl's readiness gate.
 pub fn pod(object: &core::Pod) -> Option<(String, Pod)> {
     let spec = object.spec.as_ref()?;
-    let gated =
-        spec.readiness_gates.iter().flatten().any(|gate| gate.condition_type == READINESS_GATE);
+    let gated = readiness_gates(spec).next().is_some();
     let quic_server_id = quic_server_id(object.metadata.annotations.as_ref(), spec);
     let addresses = if spec.host_network == Some(true) {
         Vec::new()
@@ -168,6 +169,14 @@ pub fn pod(object: &core::Pod) -> Option<(String, Pod)> {
         && conditions.any(|state| state.type_ == "ContainersReady" && state.status == "True");
     let key = format!("{}/{}", namespace(&object.metadata), object.metadata.name.as_ref()?);
     Some((key, Pod { quic_server_id, awaits_gate: gated && running, addresses }))
+}
+
+/// Returns those of lbctl's readiness gates that a pod declares.
+pub fn readiness_gates(spec: &core::PodSpec) -> impl Iterator<Item = &'static str> {
+    let is_declared = |name: &&str| {
+        spec.readiness_gates.iter().flatten().any(|gate| gate.condition_type == *name)
+    };
+    [READINESS_GATE, INJECTED_GATE].into_iter().filter(is_declared)
 }
 
 /// A pod that has finished still shows its addresses, although they may have gone to something else.

@@ -12,6 +12,7 @@ mod role;
 mod stored;
 #[cfg(test)]
 mod tests;
+mod unused;
 
 use std::{
     fmt,
@@ -28,6 +29,7 @@ pub use record::{
     UnreadableRecord,
 };
 pub use role::{TargetGroupRole, TargetSource};
+pub use unused::Unused;
 
 pub use crate::k8s::client::lease::{Candidate, OnWait};
 use crate::{

@@ -245,6 +245,8 @@ pub struct Entry {
     /// These node rules must stay for as long as this entry does.
     pub node_rules: BTreeSet<NodeRule>,
     pub claims: BTreeMap<Field, Claim>,
+    /// This has the time, in Unix seconds, at which each thing that is draining stopped being used.
+    pub unused_since: BTreeMap<super::Unused, i64>,
 }
 
 impl Entry {
@@ -259,6 +261,7 @@ impl Entry {
             role: None,
             node_rules: BTreeSet::new(),
             claims: BTreeMap::new(),
+            unused_since: BTreeMap::new(),
         }
     }
 
@@ -330,6 +333,8 @@ pub enum Edit {
     Seen(Key),
     Claim(Key, Field, Option<Claim>),
     NodeRules(Key, BTreeSet<NodeRule>),
+    /// This records when something stopped being used. Without a time, it is in use again.
+    UnusedSince(Key, super::Unused, Option<i64>),
     Ledger(LedgerId),
     Location(Location),
     NoTags(bool),
@@ -357,6 +362,7 @@ impl Edit {
             | Self::SetId(key, _)
             | Self::Seen(key)
             | Self::Claim(key, ..)
+            | Self::UnusedSince(key, ..)
             | Self::NodeRules(key, _) => Some(key),
             Self::Ledger(_)
             | Self::Location(_)
@@ -410,7 +416,11 @@ impl Record {
                 Some(claim) => drop(entry.claims.insert(field, claim)),
                 None => drop(entry.claims.remove(&field)),
             }),
-            Edit::NodeRules(key, to) => self.amend(&key, |entry| entry.node_rules = to),
+            Edit::NodeRules(key, to) => self.amend(&key, |entry| entry.set_node_rules(to)),
+            Edit::UnusedSince(key, unused, since) => self.amend(&key, |entry| match since {
+                Some(since) => drop(entry.unused_since.insert(unused, since)),
+                None => drop(entry.unused_since.remove(&unused)),
+            }),
             Edit::Ledger(to) => self.ledger = Some(to),
             Edit::Location(to) => self.location = Some(to),
             Edit::NoTags(to) => self.no_tags = to,

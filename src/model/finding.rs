@@ -140,6 +140,8 @@ pub enum Code {
     PathClosed,
     /// A target is in a zone where the load balancer has no subnet, so it gets no traffic.
     ZoneNotEnabled,
+    /// A new target group has no target in a zone that serves today, and cross-zone load balancing is off.
+    ZoneWithoutTargets,
     /// AWS cannot set a field to this value, so it stays as it is.
     CannotUndo,
     /// The change would pass one of the cloud's quotas.

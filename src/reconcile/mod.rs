@@ -5,14 +5,18 @@
 
 mod action;
 mod opt_out;
+#[cfg(test)]
+pub mod testing;
+mod waits;
 
-use std::{collections::BTreeSet, convert::Infallible, net::IpAddr, sync::Arc};
+use std::{collections::BTreeMap, convert::Infallible, net::IpAddr, sync::Arc};
 
 pub use action::{ClaimedService, ReconcileAction, services_of_lbctl};
 use async_trait::async_trait;
+pub use waits::Waits;
 
 use crate::{
-    aws::{self, AwsProvider, iac, migrate},
+    aws::{self, AwsProvider, health::PodHealth, iac, migrate},
     cloud::{CloudError, ErrorKind},
     config::Config,
     engine,
@@ -151,12 +155,15 @@ impl Reconciler {
         }
     }
 
-    /// Returns the pod addresses that are healthy in every target group of the record that has them.
-    pub async fn healthy_addresses(&self, record: &Record) -> Result<BTreeSet<IpAddr>, CloudError> {
+    /// Returns the health of each pod address that the record has as a target.
+    pub async fn pod_health(
+        &self,
+        record: &Record,
+    ) -> Result<BTreeMap<IpAddr, PodHealth>, CloudError> {
         match &self.provider {
-            Provider::Aws(provider) => provider.healthy_addresses(record).await,
+            Provider::Aws(provider) => aws::health::of_pods(&*provider.api, record).await,
             // Exoscale's targets are instances.
-            Provider::Exoscale(_) => Ok(BTreeSet::new()),
+            Provider::Exoscale(_) => Ok(BTreeMap::new()),
         }
     }
 }

@@ -13,6 +13,8 @@ use crate::{
 /// All of these durations are in seconds.
 const PROVISIONING: i64 = 60;
 const FIRST_PROBE: i64 = 20;
+/// A load balancer acts on a change this late. A security group's rules act at once.
+const PROPAGATION: i64 = 15;
 const DRAINING: i64 = 30;
 const LINGERING: i64 = 30;
 const UNSEEN: i64 = 10;
@@ -29,6 +31,8 @@ pub struct Lag {
     draining: BTreeMap<(Arn, Target), i64>,
     lingering: BTreeMap<String, i64>,
     unseen: BTreeMap<String, i64>,
+    /// A load balancer may still act on each of these earlier states, until the time beside it.
+    earlier_states: Vec<(i64, Inventory)>,
     /// These are the tags that the Tagging API reports, and the time at which it last refreshed
     /// them.
     listed: (Vec<(Arn, Tags)>, i64),
@@ -50,6 +54,7 @@ impl Lag {
         self.draining.retain(|_, end| *end > now);
         self.lingering.retain(|_, end| *end > now);
         self.unseen.retain(|_, end| *end > now);
+        self.earlier_states.retain(|(end, _)| *end > now);
         if self.slow && now - self.listed.1 >= TAG_LAG {
             let load_balancers = inventory.load_balancers.values();
             self.listed = (
@@ -93,6 +98,17 @@ impl Lag {
             let gone = old.targets.difference(&target_group.targets);
             self.draining.extend(gone.map(|target| (key(target), self.now + DRAINING)));
         }
+    }
+
+    /// Keeps the state from before a write, on which the load balancers go on acting for a while.
+    pub fn keep_acting_on(&mut self, before: Inventory) {
+        if self.slow {
+            self.earlier_states.push((self.now + PROPAGATION, before));
+        }
+    }
+
+    pub fn earlier_states(&self) -> impl Iterator<Item = &Inventory> {
+        self.earlier_states.iter().map(|(_, state)| state)
     }
 
     /// Hides a resource from reads for a while.

@@ -15,13 +15,13 @@ use super::{
 };
 use crate::{
     aws,
-    cloud::{CloudError, ErrorKind},
+    cloud::CloudError,
     engine::{
         Consent, Goal, Options, Request, Staleness,
-        apply::{Executor, Outcome, Performer, Progress, Waiting},
+        apply::{Clock, Executor, Outcome, Waiting},
     },
     model::{Makers, ServiceId},
-    reconcile::{Call, Caller, Plan, Provider, Reconciler},
+    reconcile::{Caller, Plan, Provider, Reconciler},
 };
 
 /// A simulated lbctl process. It starts with no state except the ledger.
@@ -83,43 +83,32 @@ impl Process {
 
     pub fn apply(&self, plan: &Plan, permission: Permission) -> Vec<Outcome> {
         self.gateway.world().auditor.permission = permission;
-        let (performer, waited): (&dyn Performer<Call>, _) = match self.run.command {
-            Command::Reconcile => (&self.reconciler, Duration::ZERO),
-            // `self` does its own polling. A step that is still waiting after that counts as having
-            // exceeded any timeout.
-            _ => (self, Duration::from_secs(86_400)),
-        };
+        let is_controller = self.run.command == Command::Reconcile;
         let executor = Executor {
-            performer,
+            performer: &self.reconciler,
             cluster: None,
             ledger_writer: &*self.gateway,
-            waiting: Waiting::Defer { waited },
+            waiting: if is_controller { Waiting::Defer } else { Waiting::Poll },
             stop: CancellationToken::new(),
             observer: &|_, _| {},
-            clock: &|| self.gateway.world().lag.now,
+            clock: self,
         };
         block_on(executor.run(plan))
     }
 }
 
-/// Polls as the executor does for a command, but uses the simulated clock.
 #[async_trait]
-impl Performer<Call> for Process {
-    async fn perform(&self, call: &Call) -> Result<Progress, CloudError> {
-        let mut progress = self.reconciler.perform(call).await?;
-        for pause in [5, 10, 20, 40] {
-            if !matches!(progress, Progress::NotYet(_)) {
-                break;
-            }
-            let wake = self.gateway.world().lag.now + pause;
-            yield_times(32).await;
-            let now = self.gateway.world().lag.now;
-            self.gateway.world().pass((wake - now).max(0));
-            // The executor withdraws a recorded intent only when the first attempt is refused.
-            let outcome_unknown = |error| CloudError { kind: ErrorKind::OutcomeUnknown, ..error };
-            progress = self.reconciler.perform(call).await.map_err(outcome_unknown)?;
-        }
-        Ok(progress)
+impl Clock for Process {
+    fn now(&self) -> i64 {
+        self.gateway.world().lag.now
+    }
+
+    /// Lets the calls in progress finish before it advances the simulated clock.
+    async fn sleep(&self, duration: Duration) {
+        let wake = self.now() + duration.as_secs_f64().ceil() as i64;
+        yield_times(32).await;
+        let left = wake - self.now();
+        self.gateway.world().pass(left.max(0));
     }
 }
 

@@ -25,8 +25,8 @@ def confirmed_claims(lbctl):
     return {
         field
         for entry in record["record"]["resources"].values()
-        for field in entry.get("claims", {})
-        if ":8080" in field
+        for field, claim in entry.get("claims", {}).items()
+        if ":8080" in field and not claim.get("pending")
     }
 
 

@@ -45,6 +45,19 @@ extraArgs: []
 env: []
 envFrom: []
 
+# The webhook changes pods only in namespaces that are labelled for it (docs/rollouts.md).
+webhook:
+  enabled: true
+  port: 9443
+  # How many seconds a container goes on serving after its pod is deleted. Without it, timeouts.propagation.
+  preStopSleep:
+  certManager:
+    # If false, the chart makes a certificate that lasts ten years. Argo CD and `helm template` make
+    # a new one each time that they render the chart, so use cert-manager with those.
+    enabled: false
+    # Without it, the chart makes a self-signed Issuer.
+    issuerRef: {}
+
 # If false, the chart installs only the permissions, for lbctl as a sidecar.
 deployment: true
 replicas: 2

@@ -131,12 +131,26 @@ impl NodeRuleUsers {
         security_group: &SecurityGroupId,
         rule: &Rule,
     ) -> impl Iterator<Item = &Owner> + use<'_> {
+        self.needs_within(security_group, rule).flat_map(|(_, users)| users.all())
+    }
+
+    /// Returns the needed ports that this rule admits from its peer.
+    pub fn ports_in(
+        &self,
+        security_group: &SecurityGroupId,
+        rule: &Rule,
+    ) -> impl Iterator<Item = i32> + use<'_> {
+        self.needs_within(security_group, rule).map(|((_, port), _)| *port)
+    }
+
+    fn needs_within(
+        &self,
+        security_group: &SecurityGroupId,
+        rule: &Rule,
+    ) -> impl Iterator<Item = (&Port, &RuleUsers)> + use<'_> {
         let ports = self.rules.get(security_group).and_then(|peers| peers.get(&rule.peer));
         let range = (rule.protocol, rule.from)..=(rule.protocol, rule.to.max(rule.from));
-        ports
-            .into_iter()
-            .flat_map(move |ports| ports.range(range.clone()))
-            .flat_map(|(_, users)| users.all())
+        ports.into_iter().flat_map(move |ports| ports.range(range.clone()))
     }
 
     /// Returns the address sources from which some owner needs this node rule's port, each with

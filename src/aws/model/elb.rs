@@ -30,6 +30,7 @@ pub const NAMED_TARGET_PORT: u16 = 1;
 
 pub const DELETION_PROTECTION: &str = "deletion_protection.enabled";
 pub const CROSS_ZONE: &str = "load_balancing.cross_zone.enabled";
+pub const DEREGISTRATION_DELAY: &str = "deregistration_delay.timeout_seconds";
 pub const STICKINESS: &str = "stickiness.enabled";
 pub const ACCESS_LOGS: &str = "access_logs.s3.enabled";
 pub const ACCESS_LOG_BUCKET: &str = "access_logs.s3.bucket";

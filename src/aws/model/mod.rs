@@ -6,6 +6,7 @@ mod details;
 mod ec2;
 mod elb;
 mod listener_rule;
+mod quorum;
 mod spec;
 mod write;
 
@@ -15,6 +16,7 @@ pub use details::{Described, LoadBalancerDetails};
 pub use ec2::*;
 pub use elb::*;
 pub use listener_rule::{IdentityFilter, ListenerRule, MutualTls};
+pub use quorum::Quorum;
 pub use spec::*;
 pub use write::*;
 

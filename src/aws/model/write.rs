@@ -151,12 +151,12 @@ impl Taggable {
 }
 
 /// A state in AWS that a step waits for.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Condition {
     /// The load balancer has been provisioned.
     Active(Arn),
-    /// One of these targets passes its health check.
-    Healthy { target_group: Arn, among: BTreeSet<Target> },
+    /// Enough targets pass their health check to meet every quorum.
+    Healthy { target_group: Arn, quorums: Vec<super::Quorum> },
     /// No target of the target group is still draining.
     Drained(Arn),
 }

@@ -112,6 +112,7 @@ fn port<'r>(
     ingress::check_port(context, load_balancer, spec, listener, output)?;
     let (mut target_groups, mut weighted) = (Vec::new(), Vec::new());
     for (route, Route { weight, .. }) in routes.iter().zip(&listener.spec.routes) {
+        let (mut target_source, mut is_cross_zone) = (None, None);
         let (TargetGroup { arn, shape, .. }, name, serving, is_sticky) = match route {
             ResolvedRoute::Managed(target_group) => {
                 let diff = target_group::diff(
@@ -123,6 +124,9 @@ fn port<'r>(
                     output,
                 )?;
                 let (serving, is_sticky) = (diff.serving.clone(), diff.is_sticky());
+                let role = target_group.managed.entry.role.as_ref();
+                target_source = role.map(|role| role.target_source.clone());
+                is_cross_zone = diff.is_cross_zone();
                 target_groups.push(diff);
                 (&target_group.before, &*target_group.managed.entry.name, serving, is_sticky)
             }
@@ -150,6 +154,8 @@ fn port<'r>(
             weight,
             is_sticky,
             serving,
+            target_source,
+            is_cross_zone,
         });
     }
     let listener = listener::diff(context, spec, load_balancer, listener, weighted, output)?;

@@ -1,5 +1,7 @@
 //! Plans a change of targets or attributes from the record alone, so that it takes few calls.
 
+use std::collections::BTreeSet;
+
 use super::record;
 use crate::{
     aws::{
@@ -70,12 +72,15 @@ fn sync_targets(context: &Context<'_>, spec: &Spec, draft: &mut Draft) -> bool {
         if !is_safe_without_reading(context, entry, &selection, spec.security.node_rules) {
             return false;
         }
-        let assumed: Targets =
-            entry.targets().into_iter().map(|target| (target, Health::Healthy)).collect();
+        let assumed: Targets = presumed_targets(entry, &selection)
+            .into_iter()
+            .map(|target| (target, Health::Healthy))
+            .collect();
         // A target whose interface was found is inside the VPC. Without node rules none is looked for.
         let found =
             if spec.security.node_rules { None } else { recorded::target_group(context, entry) };
-        let diff = targets::diff(context, &managed, selection, &assumed, &mut draft.output);
+        let mut diff = targets::diff(context, &managed, selection, &assumed, &mut draft.output);
+        diff.is_safe_without_waiting = true;
         draft.record_claims();
         targets::steps(
             context,
@@ -89,6 +94,17 @@ fn sync_targets(context: &Context<'_>, spec: &Spec, draft: &mut Draft) -> bool {
     true
 }
 
+/// Returns the targets that the record takes to be registered. A registration that was never confirmed
+/// is sent again if its target is still wanted, and undone if not.
+fn presumed_targets(entry: &Entry, selection: &Selection) -> BTreeSet<Target> {
+    let claims = entry.claimed(FieldKind::Target);
+    let targets = claims.filter_map(|(name, claim)| Some((name.parse::<Target>().ok()?, claim)));
+    targets
+        .filter(|(target, claim)| !(claim.pending && selection.wanted.contains_key(target)))
+        .map(|(target, _)| target)
+        .collect()
+}
+
 /// Returns whether the record alone shows that a change of targets is safe. The new targets must be
 /// reachable, and most of those that could still be serving must stay.
 fn is_safe_without_reading(
@@ -97,14 +113,16 @@ fn is_safe_without_reading(
     selection: &Selection,
     needs_node_rules: bool,
 ) -> bool {
-    let claimed = entry.targets();
+    let claimed = presumed_targets(entry, selection);
     let (staying, going): (Vec<_>, Vec<_>) =
         claimed.iter().partition(|target| selection.wanted.contains_key(target));
     let still_serving = going.iter().filter(|target| !selection.leaving.contains(target)).count();
     let is_unreachable = |(target, member): &(&Target, &TargetDetails)| {
         let has_rule = |id: &SecurityGroupId| {
             entry.node_rules.iter().any(|node_rule| {
-                node_rule.security_group == *id && node_rule.rule.from == i32::from(target.port)
+                node_rule.security_group == *id
+                    && node_rule.rule.from == i32::from(target.port)
+                    && !entry.is_giving_up(node_rule)
             })
         };
         needs_node_rules
@@ -118,9 +136,7 @@ fn is_safe_without_reading(
         .filter(|(target, _)| !claimed.contains(target))
         .filter(is_unreachable)
         .count();
-    !entry.has_pending_target()
-        && unreachable == 0
-        && (still_serving == 0 || staying.len() > still_serving)
+    unreachable == 0 && (still_serving == 0 || staying.len() > still_serving)
 }
 
 /// Returns false if only a full plan will do.

@@ -5,33 +5,28 @@ mod targets;
 mod wait;
 mod write;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    net::IpAddr,
-    sync::Arc,
-};
+use std::sync::Arc;
 
 use async_trait::async_trait;
-use futures::future::try_join_all;
 use parking_lot::Mutex;
 
 use crate::{
     aws::{
         api::AwsApi,
         context::{LedgerIndex, ParsedRequest},
-        model::{Call, Health, Host, Plan, TargetType},
+        model::{Call, Plan},
         observe::observe,
         plan, spec,
         spec::Difference,
     },
-    cloud::{CloudError, ErrorKind, Result},
+    cloud::{ErrorKind, Result},
     config::Config,
     engine::{
         PlanInputs, Scope, Staleness,
         apply::{Performer, Progress},
     },
     k8s::objects::Objects,
-    ledger::{Entry, Location, Record, Records},
+    ledger::{Location, Records},
     model::{Owner, ServiceId},
 };
 
@@ -89,34 +84,6 @@ impl AwsProvider {
             Err(error) if error.kind == ErrorKind::NotFound => Ok(None),
             Err(error) => Err(error),
         }
-    }
-
-    /// Returns the pod addresses that are healthy in each of the record's target groups that has
-    /// them.
-    pub async fn healthy_addresses(&self, record: &Record) -> Result<BTreeSet<IpAddr>> {
-        let has_pods = |entry: &&Entry| {
-            entry.role.as_ref().is_some_and(|role| role.target_source.target_type == TargetType::Ip)
-        };
-        let target_groups = record
-            .resources
-            .values()
-            .filter(has_pods)
-            .filter_map(|entry| Some((entry, entry.id.as_deref()?)));
-        let reads = target_groups.map(|(entry, id)| async move {
-            Ok::<_, CloudError>((entry, self.api.targets(&id.into()).await?))
-        });
-        let mut is_healthy = BTreeMap::new();
-        for (entry, targets) in try_join_all(reads).await? {
-            for target in entry.targets() {
-                let Host::Ip(address) = target.host else { continue };
-                *is_healthy.entry(address).or_insert(true) &=
-                    targets.get(&target) == Some(&Health::Healthy);
-            }
-        }
-        Ok(is_healthy
-            .into_iter()
-            .filter_map(|(address, is_healthy)| is_healthy.then_some(address))
-            .collect())
     }
 }
 

@@ -1,7 +1,5 @@
 //! Checks the conditions that steps wait for.
 
-use std::collections::BTreeMap;
-
 use crate::{
     aws::{
         api::{AwsApi, Select},
@@ -9,7 +7,6 @@ use crate::{
     },
     cloud::{CloudError, ErrorKind, Result},
     engine::apply::Progress,
-    model::join,
 };
 
 /// Checks a condition once. A read that is throttled or finds no resource counts as not yet.
@@ -43,28 +40,15 @@ async fn unmet_reason(cloud: &dyn AwsApi, condition: &Condition) -> Result<Optio
                 }
             }
         }
-        Condition::Healthy { target_group, among } => {
-            let mut counts = BTreeMap::new();
-            for (_, health) in cloud
-                .targets(target_group)
-                .await?
-                .into_iter()
-                .filter(|(target, _)| among.contains(target))
-            {
-                *counts.entry(health).or_insert(0) += 1;
-            }
-            let states = join(counts.iter().map(|(health, count)| format!("{count} {health}")));
-            let why = format!("no new target is healthy ({states}), so the old ones go on serving");
-            (!counts.contains_key(&Health::Healthy)).then_some(why)
+        Condition::Healthy { target_group, quorums } => {
+            let targets = cloud.targets(target_group).await?;
+            quorums
+                .iter()
+                .find_map(|quorum| quorum.shortfall(|target| targets.get(target).copied()))
         }
         Condition::Drained(target_group) => {
-            let draining = cloud
-                .targets(target_group)
-                .await?
-                .into_values()
-                // A deregistered target may show as `unhealthy.draining`.
-                .filter(|health| matches!(health, Health::Draining | Health::Unhealthy))
-                .count();
+            let targets = cloud.targets(target_group).await?;
+            let draining = targets.values().filter(|health| **health == Health::Draining).count();
             (draining > 0).then(|| format!("{draining} still draining"))
         }
     })

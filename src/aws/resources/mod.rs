@@ -19,11 +19,13 @@ pub mod targets;
 
 // These modules hold what several kinds have in common.
 pub mod attributes;
+pub mod draining;
 pub mod entries;
 pub mod forward;
 pub mod limits;
 pub mod names;
 pub mod ownership;
+pub mod quorums;
 pub mod recorded;
 pub mod resolved;
 pub mod sharing;

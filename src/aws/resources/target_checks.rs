@@ -126,7 +126,8 @@ pub fn warn_of_quotas(
     }
 }
 
-fn is_cross_zone(context: &Context<'_>, load_balancer: &ResolvedLoadBalancer) -> bool {
+/// Returns whether the load balancer has cross-zone load balancing once the plan is applied.
+pub fn is_cross_zone(context: &Context<'_>, load_balancer: &ResolvedLoadBalancer) -> bool {
     let stated = context.spec().and_then(|spec| spec.attributes.get(CROSS_ZONE));
     let observed = || {
         let exists = !load_balancer.managed.is_new();

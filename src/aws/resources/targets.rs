@@ -3,15 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
-    sharing,
+    quorums, sharing,
     target_checks::{PlannedTargets, TARGETS_IN_A_ZONE},
 };
 use crate::{
     aws::{
         context::Context,
         model::{
-            Barrier, Condition, Draft, Health, Host, Registration, Selection, StepBuilder, Target,
-            TargetType, Targets, VpcId, Write,
+            Barrier, Condition, Draft, Health, Host, Quorum, Registration, Selection, StepBuilder,
+            Target, TargetType, Targets, VpcId, Write,
         },
         spec,
     },
@@ -30,6 +30,8 @@ pub struct TargetsDiff<'a> {
     writes: Vec<Decision<Target>>,
     /// These wanted QUIC targets are registered with another server id, and have to leave first.
     outdated: Vec<Registration>,
+    /// The targets' health was not read, and the caller knows that enough of them stay.
+    pub is_safe_without_waiting: bool,
     /// No pod had to be left out.
     pub has_all_endpoints: bool,
 }
@@ -89,7 +91,14 @@ pub fn diff<'a>(
         let merge = Merge::new(&managed.entry);
         output.accept(managed, merge.set(FieldKind::Target, selection.wanted.keys(), current))
     };
-    TargetsDiff { selection, observed, writes, outdated, has_all_endpoints: left_out == 0 }
+    TargetsDiff {
+        selection,
+        observed,
+        writes,
+        outdated,
+        is_safe_without_waiting: false,
+        has_all_endpoints: left_out == 0,
+    }
 }
 
 /// Returns the QUIC targets whose address has gone to a pod with another server id.
@@ -199,28 +208,21 @@ pub fn steps(
                 .add(),
         );
     }
-    let (later, at_once): (Vec<_>, Vec<_>) = removed
-        .into_iter()
-        .partition(|write| diff.stays_until_replaced(&write.key, !after.is_empty()));
     let mut steps = Vec::from_iter(dead_removed.into_iter().chain(registered.clone()));
-    steps.extend(
-        deregister(context, managed, vpc, &at_once, draft)
-            .map(|step| step.after(registered.clone()).add()),
-    );
-    if !later.is_empty() {
-        let among = diff.selection.wanted.keys().cloned().collect();
+    let mut replaced_by = registered;
+    if let Some(quorums) = diff.unmet_quorums(context, managed, vpc, &removed) {
         let healthy = draft
-            .step(Verb::Wait, &managed.resource, "until a new target is healthy")
-            .after(registered)
+            .step(Verb::Wait, &managed.resource, "until enough new targets are healthy")
+            .after(replaced_by)
             .after(after)
             .timeout(Timeout::ProceedAfter { seconds: context.config.timeouts.health })
-            .call(Condition::Healthy { target_group: managed.arn(), among })
-            .add();
-        steps.extend(
-            deregister(context, managed, vpc, &later, draft)
-                .map(|step| step.after([healthy]).add()),
-        );
+            .call(Condition::Healthy { target_group: managed.arn(), quorums });
+        replaced_by = vec![healthy.add()];
     }
+    steps.extend(
+        deregister(context, managed, vpc, &removed, draft)
+            .map(|step| step.after(replaced_by).add()),
+    );
     steps
 }
 
@@ -251,21 +253,48 @@ impl TargetsDiff<'_> {
         let fails = matches!(self.observed.get(target), Some(Health::Unhealthy | Health::Unused));
         self.selection.leaving.contains(target) || (fails && !path_changes)
     }
-    /// Returns whether an old target may still be serving while none of the new ones is.
-    fn stays_until_replaced(&self, target: &Target, path_changes: bool) -> bool {
-        let Self { selection, observed, .. } = self;
-        // A target that fails today may serve again once earlier steps have repaired the path to it.
-        let may_serve =
-            path_changes || matches!(observed.get(target), Some(Health::Healthy | Health::Initial));
-        may_serve && !selection.leaving.contains(target) && !self.needs_no_old_target()
+    /// Returns whether some target is draining, or will be once the plan is applied.
+    pub fn has_draining(&self) -> bool {
+        self.writes.iter().any(Decision::removes)
+            || self.observed.values().any(|health| *health == Health::Draining)
     }
 
-    fn needs_no_old_target(&self) -> bool {
+    /// Returns what the wanted targets must meet before the `removed` ones go, unless they meet it now.
+    fn unmet_quorums(
+        &self,
+        context: &Context<'_>,
+        managed: &ManagedResource,
+        vpc: Option<&VpcId>,
+        removed: &[Decision<Target>],
+    ) -> Option<Vec<Quorum>> {
         let Self { selection, observed, .. } = self;
         let has = |health| observed.values().any(|observed| *observed == health);
-        selection.wanted.is_empty()
-            || selection.wanted.keys().any(|target| observed.get(target) == Some(&Health::Healthy))
-            || (has(Health::Unused) && !has(Health::Healthy))
+        let has_no_traffic = has(Health::Unused) && !has(Health::Healthy);
+        if removed.is_empty()
+            || selection.wanted.is_empty()
+            || has_no_traffic
+            || self.is_safe_without_waiting
+        {
+            return None;
+        }
+        let source = managed.entry.role.as_ref().map(|role| &role.target_source);
+        let wanted = selection.wanted.keys().cloned().collect();
+        let whole = Quorum {
+            replaced: Some(removed.len()),
+            ..quorums::of_target_group(source, &wanted, &context.request.objects)
+        };
+        let mut quorums = vpc.map_or(Vec::new(), |vpc| {
+            let replaced =
+                quorums::count_by_zone(context, vpc, removed.iter().map(|write| &write.key));
+            quorums::in_zones(context, vpc, &whole, &replaced)
+        });
+        quorums.insert(0, whole);
+        // A wanted target that is missing or draining is about to be registered.
+        let health_of = |target: &Target| match observed.get(target) {
+            None | Some(Health::Draining) => Some(Health::Initial),
+            health => health.copied(),
+        };
+        quorums.iter().any(|quorum| quorum.shortfall(health_of).is_some()).then_some(quorums)
     }
 }
 

@@ -59,7 +59,7 @@ pub fn difference(
 
 /// Returns whether the record has every target that is wanted, and no other.
 pub fn has_current_targets(record: &Record, objects: &Objects) -> bool {
-    record.resources.values().all(|entry| {
+    record.resources.values().filter(|entry| !entry.is_being_removed()).all(|entry| {
         let selection = entry
             .role
             .as_ref()

@@ -12,4 +12,4 @@ pub use applied::{Difference, applied_digest, difference, has_current_targets};
 pub use other_controller::{LBC_FINALIZER, OtherController, other_controller};
 pub use read::{ParsedService, forwards_to, read};
 pub use removal::{retains, unreadable_at_removal};
-pub use select::{instance, own_hosts, select};
+pub use select::{expected_healthy, instance, own_hosts, select, zone};

@@ -1,18 +1,18 @@
 //! Builds the patches that bring a Service's status and annotations up to date. It does no I/O.
 
-use std::{collections::BTreeMap, net::IpAddr};
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{LoadBalancerIngress, PortStatus};
+use k8s_openapi::api::core::v1::LoadBalancerIngress;
 use serde_json::{Map, Value, json};
 
 use super::ServiceStatus;
 use crate::{
     config::Config,
-    controller::store::{CLAIMED_BY, CLAIMED_CLASS, READY, WatchedService},
+    controller::store::{CLAIMED_BY, CLAIMED_CLASS, POD_SOURCES, READY, WatchedService},
     k8s::{metadata::STATUS_PREFIX, objects::ServiceType},
     ledger::Record,
-    model::Kind,
+    model::{Kind, network::TargetType},
 };
 
 /// The annotations that the controller writes on a Service, by key.
@@ -38,7 +38,12 @@ pub fn id_annotations(record: &Record) -> StatusAnnotations {
         let ids: Vec<_> = entries.filter_map(|(_, entry)| entry.id.as_deref()).collect();
         (!ids.is_empty()).then(|| (format!("{STATUS_PREFIX}{name}"), ids.join(",")))
     });
-    annotations.collect()
+    let roles = record.resources.values().filter_map(|entry| entry.role.as_ref());
+    let with_pods = roles.filter(|role| role.target_source.target_type == TargetType::Ip);
+    let sources: BTreeSet<&str> = with_pods.map(|role| &*role.target_source.service.name).collect();
+    let pod_sources =
+        (!sources.is_empty()).then(|| (POD_SOURCES.into(), Vec::from_iter(sources).join(",")));
+    annotations.chain(pod_sources).collect()
 }
 
 /// Returns the patch that sets the wanted annotations and removes the others with nulls. It returns
@@ -88,24 +93,11 @@ fn ingress(
     address: &str,
     status: Option<&ServiceStatus>,
 ) -> LoadBalancerIngress {
-    let ports = watched.service.ports.iter().map(|port| PortStatus {
-        port: port.port.into(),
-        protocol: port.transport.to_string(),
-        error: None,
-    });
-    let ports = Some(ports.collect());
-    if address.parse::<IpAddr>().is_ok() {
-        let (ip, ip_mode) = (Some(address.into()), Some("VIP".into()));
-        return LoadBalancerIngress { hostname: None, ip, ip_mode, ports };
-    }
     let ip = match status.filter(|status| status.condition.ready) {
         Some(status) => status.fixed_ip.clone(),
         None => watched.ingress.first().and_then(|published| published.ip.clone()),
     };
-    // In any other mode, kube-proxy would answer for the address itself. Traffic would then skip
-    // TLS and proxy protocol.
-    let ip_mode = ip.as_ref().map(|_| "Proxy".into());
-    LoadBalancerIngress { hostname: Some(address.to_lowercase()), ip, ip_mode, ports }
+    crate::k8s::client::ingress(&watched.service, address, ip)
 }
 
 #[cfg(test)]

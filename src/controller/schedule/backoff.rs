@@ -5,7 +5,9 @@ use std::time::Duration;
 /// The class of an error, by what it takes for the error to end.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum ErrorClass {
-    /// A call got no answer, or what was read was out of date. The error ends by itself.
+    /// AWS did not answer.
+    Unanswered,
+    /// What was read was out of date, or the API server did not answer. The error ends by itself.
     Transient,
     /// The account's rate limit is used up.
     Throttled,
@@ -20,7 +22,7 @@ impl ErrorClass {
     /// Returns the back-off after this many failures in a row. It doubles, up to a limit.
     pub fn back_off(self, failures: u32) -> Duration {
         let (first, longest): (u64, u64) = match self {
-            Self::Transient => (1, 120),
+            Self::Unanswered | Self::Transient => (1, 120),
             Self::Throttled => (10, 300),
             Self::Blocked => (15, 300),
             Self::Denied => (300, 1800),
@@ -34,13 +36,15 @@ impl ErrorClass {
     pub fn back_off_for_targets(self, failures: u32) -> Duration {
         match self {
             Self::Denied => Duration::from_secs(60),
+            // An outage can end at any moment, and calls that get no answer use up no rate limit.
+            Self::Unanswered => Duration::from_secs(1),
             _ => Self::Transient.back_off(failures).min(Duration::from_secs(30)),
         }
     }
 
     /// Returns whether the error is unrelated to any particular Service of a batch.
     pub fn is_unrelated_to_service(self) -> bool {
-        matches!(self, Self::Transient | Self::Throttled)
+        matches!(self, Self::Unanswered | Self::Transient | Self::Throttled)
     }
 }
 

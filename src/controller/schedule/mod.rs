@@ -75,6 +75,8 @@ pub enum ReconcileResult {
     BatchFailed,
     /// The Service waits for the cloud to finish a change.
     Waiting,
+    /// The Service waits only for the clock, so there is nothing to poll for until then.
+    WaitingFor(Duration),
     /// The job failed. `targets_failed` says that the targets were not updated either.
     Failed {
         error_class: ErrorClass,

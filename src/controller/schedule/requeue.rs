@@ -32,7 +32,11 @@ impl Scheduler {
             (_, ReconcileResult::Gone) => self.forget(service),
             (Work::Shortcut { .. }, ReconcileResult::Done) => {
                 let state = self.state(service);
-                (state.targets_back_off, state.waiting_since) = (None, None);
+                state.waiting_since = None;
+                // The error has ended, so the full plan that backs off from it can set the status.
+                if state.targets_back_off.take().is_some() && self.plans.contains(service) {
+                    self.enqueue_plan(service, Cause::Retry, now);
+                }
             }
             (_, ReconcileResult::Done) => {
                 let state = self.state(service);
@@ -54,6 +58,10 @@ impl Scheduler {
                 self.enqueue_plan(service, job.cause, now);
             }
             (work, ReconcileResult::Waiting) => self.poll_later(work, service, now),
+            (_, ReconcileResult::WaitingFor(time_left)) => {
+                self.state(service).waiting_since = None;
+                self.enqueue_plan(service, Cause::Retry, now + time_left.min(self.drift_interval));
+            }
         }
     }
 
@@ -75,11 +83,16 @@ impl Scheduler {
         let state = self.state(service);
         state.failures = state.failures.saturating_add(1);
         // If a transient error repeats, one Service of the batch may be causing it.
-        state.alone |= error_class == ErrorClass::Transient && state.failures > 1;
+        state.alone |= matches!(error_class, ErrorClass::Transient | ErrorClass::Unanswered)
+            && state.failures > 1;
         let failures = state.targets_back_off.map_or(1, |(failures, _)| failures.saturating_add(1));
         state.targets_back_off =
             targets_failed.then(|| (failures, now + error_class.back_off_for_targets(failures)));
         let due = now + error_class.back_off(state.failures);
+        // The targets must not wait for the full plan's back-off once AWS answers again.
+        if let (ErrorClass::Unanswered, Some((_, until))) = (error_class, state.targets_back_off) {
+            self.shortcuts.push(service, Cause::Endpoints, until);
+        }
         self.enqueue_plan(service, Cause::Retry, due);
     }
 }

@@ -264,3 +264,24 @@ fn a_forgotten_service_leaves_nothing_behind() {
     assert!(fixture.scheduler.depths().iter().all(|(_, depth)| *depth == 0));
     assert!(fixture.scheduler.states.is_empty() && fixture.scheduler.busy.is_empty());
 }
+
+#[test]
+fn targets_are_tried_every_second_through_an_outage_and_the_plan_follows_its_end() {
+    let mut fixture = Fixture::new();
+    fixture.each([0], Scheduler::endpoints_changed);
+    for _ in 0..100 {
+        let (job, seconds) = fixture.sleep();
+        assert!(seconds <= 1);
+        fixture.end(&job, failed(ErrorClass::Unanswered, true));
+    }
+    let (targets, _) = fixture.sleep();
+    assert_eq!(targets.work, TARGETS);
+    fixture.end(&targets, ReconcileResult::Done);
+    fixture.only(Work::Batch);
+}
+
+#[test]
+fn a_wait_by_the_clock_is_not_polled() {
+    let three_minutes = ReconcileResult::WaitingFor(Duration::from_secs(180));
+    assert_eq!(Fixture::new().delays(three_minutes, 1), [180]);
+}

@@ -17,7 +17,10 @@ use std::{
 
 use multimap::MultiMap;
 pub use watch::Watches;
-pub use watched::{CLAIMED_BY, CLAIMED_CLASS, Condition, Pod, READY, WatchedService};
+pub use watched::{
+    CLAIMED_BY, CLAIMED_CLASS, Condition, POD_SOURCES, PendingGates, Pod, READY, Selector,
+    WatchedService,
+};
 
 use crate::{
     aws::spec::forwards_to,
@@ -209,6 +212,20 @@ impl Store {
         self.waiting_for_gate.iter().filter_map(|name| self.pods.get_key_value(name))
     }
 
+    /// Returns the target sources in a namespace whose selectors match these labels.
+    pub fn sources_selecting<'a>(
+        &'a self,
+        namespace: &'a str,
+        labels: &'a BTreeMap<String, String>,
+    ) -> impl Iterator<Item = &'a ServiceId> {
+        let from = self.services.range(ServiceId::new(namespace, "")..);
+        from.take_while(move |(id, _)| &*id.namespace == namespace)
+            .filter(|(id, watched)| {
+                watched.selector.matches(labels) && self.dependents(id).next().is_some()
+            })
+            .map(|(id, _)| id)
+    }
+
     /// Returns each Service that has the pod as an endpoint, with the pod's address there.
     pub fn endpoints_of(&self, pod: &str) -> Vec<(ServiceId, IpAddr)> {
         let Some((namespace, pod)) = pod.split_once('/') else { return Vec::new() };
@@ -285,7 +302,7 @@ impl Store {
     }
 
     fn put_pod(&mut self, name: Name, pod: Option<Pod>) -> Vec<Change> {
-        if pod.as_ref().is_some_and(Pod::waits_for_gate) {
+        if pod.as_ref().is_some_and(|pod| pod.pending_gates.is_some()) {
             self.waiting_for_gate.insert(name.clone());
         } else {
             self.waiting_for_gate.remove(&name);

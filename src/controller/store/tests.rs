@@ -50,8 +50,13 @@ fn a_gated_pod_changes_only_the_services_that_hold_it() {
     slice(&mut store, "one", "web", "gated");
     slice(&mut store, "two", "api", "other");
     let model = objects::Pod { awaits_gate: true, ..objects::Pod::default() };
-    let pod = |passed_gate| {
-        Update::Pod("shop/gated".into(), Some(Pod { model: model.clone(), uid: None, passed_gate }))
+    let pod = |has_passed: bool| {
+        let gates = PendingGates { names: vec![convert::READINESS_GATE], labels: BTreeMap::new() };
+        let pending_gates = (!has_passed).then(|| Box::new(gates));
+        Update::Pod(
+            "shop/gated".into(),
+            Some(Pod { model: model.clone(), uid: None, pending_gates }),
+        )
     };
     assert_eq!(store.apply(pod(false)), [Change::Endpoints(web())]);
     assert_eq!(store.pods_waiting_for_gate().count(), 1);

@@ -32,6 +32,9 @@ const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .without_max_times()
     .with_jitter();
 
+/// While the API server does not answer, pauses stay short so that pods do not wait once it is back.
+const LONGEST_PAUSE_IN_OUTAGE: Duration = Duration::from_secs(2);
+
 enum Item {
     Update(Update),
     /// One watch has listed everything for the first time.
@@ -52,10 +55,17 @@ impl Watches {
         let mut streams = vec![watch_kind("Nodes", nodes, paged.clone(), |name, node| {
             Update::Node(name, node.map(|node| convert::node(node).1))
         })];
-        let everywhere = namespaces.is_empty().then_some(None);
-        for namespace in namespaces.iter().map(|name| Some(name.as_str())).chain(everywhere) {
+        for namespace in scopes(namespaces) {
             streams.extend(namespaced(cluster, namespace, &paged));
         }
+        Self { unlisted: streams.len(), streams: stream::select_all(streams) }
+    }
+
+    /// Starts the watches on Services alone.
+    pub fn of_services(cluster: &Cluster, namespaces: &[String]) -> Self {
+        let paged = watcher::Config::default().page_size(PAGE_SIZE);
+        let streams: Vec<_> =
+            scopes(namespaces).map(|namespace| services(cluster, namespace, &paged)).collect();
         Self { unlisted: streams.len(), streams: stream::select_all(streams) }
     }
 
@@ -79,6 +89,25 @@ impl Watches {
     }
 }
 
+/// Returns each namespace, or one `None` that stands for all if there is none.
+fn scopes(namespaces: &[String]) -> impl Iterator<Item = Option<&str>> {
+    let everywhere = namespaces.is_empty().then_some(None);
+    namespaces.iter().map(|name| Some(name.as_str())).chain(everywhere)
+}
+
+fn services(
+    cluster: &Cluster,
+    namespace: Option<&str>,
+    paged: &watcher::Config,
+) -> BoxStream<'static, Item> {
+    watch_kind(
+        "Services",
+        api::<core::Service>(cluster, namespace),
+        paged.clone(),
+        |name, service| Update::Service(name, service.map(WatchedService::new)),
+    )
+}
+
 fn namespaced(
     cluster: &Cluster,
     namespace: Option<&str>,
@@ -86,7 +115,7 @@ fn namespaced(
 ) -> [BoxStream<'static, Item>; 4] {
     let of_services = paged.clone().labels(convert::SERVICE_NAME_LABEL);
     let unfinished = paged.clone().fields("status.phase!=Succeeded,status.phase!=Failed");
-    let services = api::<core::Service>(cluster, namespace);
+
     let slices = api::<EndpointSlice>(cluster, namespace);
     let pods = api::<core::Pod>(cluster, namespace);
     let bindings = match namespace {
@@ -94,9 +123,7 @@ fn namespaced(
         None => Api::<DynamicObject>::all_with(cluster.client(), &binding_resource()),
     };
     [
-        watch_kind("Services", services, paged.clone(), |name, service| {
-            Update::Service(name, service.map(WatchedService::new))
-        }),
+        services(cluster, namespace, paged),
         watch_kind("EndpointSlices", slices, of_services, |name, slice| {
             Update::Slice(name, slice.and_then(convert::slice))
         }),
@@ -153,7 +180,10 @@ where
                             .unwrap_or_else(|| error.to_string());
                         tracing::warn!("cannot watch {kind}: {cause}");
                     }
-                    tokio::time::sleep(retry.next()?).await;
+                    let pause = retry.next()?;
+                    let pause =
+                        if is_refusal(&error) { pause } else { pause.min(LONGEST_PAUSE_IN_OUTAGE) };
+                    tokio::time::sleep(pause).await;
                     if is_absent(kind, &error) {
                         Vec::new()
                     } else {
@@ -164,6 +194,17 @@ where
             Some((stream::iter(items), (events, known_objects, retry)))
         });
     steps.flatten().boxed()
+}
+
+/// Returns whether the API server answered that it will not serve the request.
+fn is_refusal(error: &watcher::Error) -> bool {
+    use watcher::Error::{InitialListFailed, WatchFailed, WatchStartFailed};
+    matches!(
+        error,
+        InitialListFailed(kube::Error::Api(status))
+        | WatchStartFailed(kube::Error::Api(status))
+        | WatchFailed(kube::Error::Api(status)) if status.code < 500
+    )
 }
 
 fn is_absent(kind: &str, error: &watcher::Error) -> bool {

@@ -15,6 +15,8 @@ pub const CLAIMED_CLASS: &str = "status.lbctl.io/class";
 /// This annotation holds the ledger's namespace, which tells two installations in one cluster
 /// apart.
 pub const CLAIMED_BY: &str = "status.lbctl.io/ledger";
+/// This annotation lists the Services of the namespace whose pods are the Service's ip targets.
+pub const POD_SOURCES: &str = "status.lbctl.io/pod-sources";
 pub use crate::k8s::metadata::READY;
 
 /// A Service, with what has been published on it.
@@ -25,6 +27,21 @@ pub struct WatchedService {
     pub status_annotations: BTreeMap<String, String>,
     pub ingress: Vec<core::LoadBalancerIngress>,
     pub condition: Option<Box<Condition>>,
+    pub selector: Selector,
+}
+
+/// A Service's `spec.selector`, in a form that takes little memory.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Selector(Box<[(Box<str>, Box<str>)]>);
+
+impl Selector {
+    /// A Service without a selector selects no pod.
+    pub fn matches(&self, labels: &BTreeMap<String, String>) -> bool {
+        let has = |(key, value): &(Box<str>, Box<str>)| {
+            labels.get(&**key).is_some_and(|found| **found == **value)
+        };
+        !self.0.is_empty() && self.0.iter().all(has)
+    }
 }
 
 /// The Ready condition in a Service's status.
@@ -49,7 +66,11 @@ impl WatchedService {
                 reason: condition.reason.clone(),
                 message: condition.message.clone(),
             });
+        let selector = object.spec.iter().flat_map(|spec| spec.selector.iter().flatten());
         Self {
+            selector: Selector(
+                selector.map(|(key, value)| (key.as_str().into(), value.as_str().into())).collect(),
+            ),
             service: Arc::new(convert::service(object)),
             status_annotations: status_annotations
                 .map(|(key, value)| (key.clone(), value.clone()))
@@ -86,21 +107,36 @@ impl WatchedService {
 pub struct Pod {
     pub model: objects::Pod,
     pub uid: Option<String>,
-    pub passed_gate: bool,
+    /// This is present while the pod's containers are ready and it has yet to pass a gate of lbctl's.
+    pub pending_gates: Option<Box<PendingGates>>,
+}
+
+/// The readiness gates that a pod waits for.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct PendingGates {
+    pub names: Vec<&'static str>,
+    /// These are the pod's labels. They tell its Services before their EndpointSlices do.
+    pub labels: BTreeMap<String, String>,
 }
 
 impl Pod {
     pub fn new(object: &core::Pod) -> Option<Self> {
         let (_, model) = convert::pod(object)?;
-        let mut conditions =
-            object.status.iter().flat_map(|status| status.conditions.iter().flatten());
-        let passed_gate = conditions.any(|condition| {
-            condition.type_ == convert::READINESS_GATE && condition.status == "True"
+        let conditions = object.status.iter().flat_map(|status| status.conditions.iter().flatten());
+        let has_passed = |name: &str| {
+            conditions
+                .clone()
+                .any(|condition| condition.type_ == name && condition.status == "True")
+        };
+        let names: Vec<_> = convert::readiness_gates(object.spec.as_ref()?)
+            .filter(|name| !has_passed(name))
+            .collect();
+        let pending_gates = (model.awaits_gate && !names.is_empty()).then(|| {
+            Box::new(PendingGates {
+                names,
+                labels: object.metadata.labels.clone().unwrap_or_default(),
+            })
         });
-        Some(Self { model, uid: object.metadata.uid.clone(), passed_gate })
-    }
-
-    pub fn waits_for_gate(&self) -> bool {
-        self.model.awaits_gate && !self.passed_gate
+        Some(Self { model, uid: object.metadata.uid.clone(), pending_gates })
     }
 }

@@ -56,8 +56,8 @@ impl From<CloudError> for ClassifiedError {
             ErrorKind::InputNotFound
             | ErrorKind::NotFound
             | ErrorKind::Duplicate
-            | ErrorKind::InUse
-            | ErrorKind::OutcomeUnknown => (ErrorClass::Transient, "CloudError"),
+            | ErrorKind::InUse => (ErrorClass::Transient, "CloudError"),
+            ErrorKind::OutcomeUnknown => (ErrorClass::Unanswered, "CloudError"),
         };
         let mut classified =
             Self { subject: error.action.clone(), ..Self::new(error_class, reason, &error) };

@@ -123,18 +123,31 @@ impl Reconciliation<'_> {
 
     fn report_planning_error(&self, error: &ClassifiedError) -> Vec<Report> {
         let is_unrelated = error.error_class.is_unrelated_to_service();
-        let targets_failed = self.job.cause == Cause::Endpoints;
+
         if is_unrelated && self.job.work == Work::DriftCheck {
             tracing::warn!("cannot check for drift: {}", error.message);
-            let result = ReconcileResult::Failed { error_class: error.error_class, targets_failed };
+            let result =
+                ReconcileResult::Failed { error_class: error.error_class, targets_failed: false };
             self.report_each(|service| Report::without_status(service, result))
         } else if is_unrelated || self.is_alone() {
-            self.report_each(|service| Report::failed(service, error, targets_failed))
+            self.report_each(|service| {
+                Report::failed(service, error, self.has_stale_targets(service))
+            })
         } else {
             self.report_each(|service| {
                 Report::without_status(service, ReconcileResult::BatchFailed)
             })
         }
+    }
+
+    fn has_stale_targets(&self, service: &ServiceId) -> bool {
+        let Self { leader, request, .. } = self;
+        request.goals.get(service) == Some(&Goal::Serve)
+            && leader.controller.reconciler.has_stale_targets(
+                service,
+                &request.objects,
+                &leader.records(),
+            )
     }
 
     fn report_drift_check(&self, plan: &Plan, service: &ServiceId) -> Report {

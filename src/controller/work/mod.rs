@@ -4,9 +4,8 @@ mod error;
 mod full;
 mod report;
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use jiff::Timestamp;
 use report::PlanRun;
 pub use report::Report;
 
@@ -18,7 +17,7 @@ use crate::{
     cloud::Priority,
     engine::{
         Goal, Staleness,
-        apply::{Event, Executor, Outcome, Waiting},
+        apply::{Event, Executor, Outcome, SystemClock, Waiting},
     },
     ledger::Locked,
     model::ServiceId,
@@ -116,7 +115,7 @@ pub async fn execute(
     plan: &mut Plan,
     partial: bool,
 ) -> Option<Vec<Outcome>> {
-    leader.waits.subtract_from_timeouts(plan, Instant::now());
+    leader.waits.carry_over(plan, Instant::now());
     let observer = |index: usize, event: Event<'_>| {
         if let (Some(step), Event::Ended(outcome)) = (plan.steps.get(index), event) {
             log(step, outcome);
@@ -126,10 +125,10 @@ pub async fn execute(
         performer: &leader.controller.reconciler,
         cluster: Some(&leader.controller.cluster),
         ledger_writer: lock,
-        waiting: Waiting::Defer { waited: Duration::ZERO },
+        waiting: Waiting::Defer,
         stop: leader.stop.clone(),
         observer: &observer,
-        clock: &|| Timestamp::now().as_second(),
+        clock: &SystemClock,
     };
     let outcomes = executor.run(plan).await;
     leader.waits.record_outcomes(plan, &outcomes, partial, Instant::now());

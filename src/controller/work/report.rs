@@ -8,7 +8,7 @@ use crate::{
     },
     engine::{
         Verb,
-        apply::{Failure, Outcome},
+        apply::{Clock, Failure, Outcome, SystemClock},
     },
     model::{Code, Finding, Owner, ServiceId, Severity},
     reconcile::{Plan, Step},
@@ -71,12 +71,19 @@ impl PlanRun<'_> {
 
     /// Reports on a Service that is to be served. `asked_ip` is its `loadBalancerIP`.
     pub fn of_serving(&self, service: &ServiceId, asked_ip: Option<&str>) -> Report {
-        self.unmet_goal(service).unwrap_or_else(|| {
+        let unmet = self.unmet_goal(service);
+        // Rules that wait for their last connections do not keep the Service from being as it asks.
+        let unused_rules_wait = unmet.as_ref().map(|report| report.result).filter(|result| {
+            matches!(result, ReconcileResult::Waiting | ReconcileResult::WaitingFor(_))
+                && self.waits_only_for_unused_rules(service)
+        });
+        unmet.filter(|_| unused_rules_wait.is_none()).unwrap_or_else(|| {
             let is_address_unmet =
                 self.warnings_and_blockers(service).any(|finding| finding.code == Code::Address);
             let refusal = self.refused_targets(service);
             let result =
                 if refusal.is_some() { RETRY_REFUSED_TARGETS } else { ReconcileResult::Done };
+            let result = unused_rules_wait.unwrap_or(result);
             let warning = refusal.or_else(|| {
                 self.warnings_and_blockers(service).next().map(ServiceEvent::of_finding)
             });
@@ -256,12 +263,25 @@ impl PlanRun<'_> {
             .or_else(skipped)
     }
 
+    fn deferred(&self, service: &ServiceId) -> impl Iterator<Item = &Step> {
+        let steps = self.steps(service).chain(self.steps(Owner::Cluster));
+        steps
+            .filter(|(_, outcome)| matches!(outcome, Some(Outcome::Deferred(_))))
+            .map(|(step, _)| step)
+    }
+
+    fn waits_only_for_unused_rules(&self, service: &ServiceId) -> bool {
+        self.deferred(service).next().is_some()
+            && self.deferred(service).all(Step::waits_for_unused_rules)
+    }
+
     fn waiting(&self, service: &ServiceId) -> Option<Report> {
-        Some(Report::with_status(
-            service,
-            ReconcileResult::Waiting,
-            ServiceStatus::waiting(self.wait_reason(service)?),
-        ))
+        let status = ServiceStatus::waiting(self.wait_reason(service)?);
+        let delays: Option<Vec<_>> = self.deferred(service).map(|step| step.delay).collect();
+        let time_left =
+            delays.into_iter().flatten().map(|delay| delay.time_left(SystemClock.now())).min();
+        let result = time_left.map_or(ReconcileResult::Waiting, ReconcileResult::WaitingFor);
+        Some(Report::with_status(service, result, status))
     }
 }
 
@@ -270,8 +290,9 @@ mod tests {
     use super::*;
     use crate::{
         cloud::{CloudError, ErrorKind},
-        controller::testing::{plan, step, web},
+        controller::testing::web,
         model::{Change, Field, FieldKind, Resource},
+        reconcile::testing::{plan, step},
     };
 
     fn failure(kind: ErrorKind, message: &str) -> Outcome {
@@ -313,7 +334,7 @@ mod tests {
         let both = plan([step("web"), Step { changes, ..step("web") }]);
         let outcomes = [failure(ErrorKind::Denied, ""), failure(ErrorKind::OutcomeUnknown, "")];
         let transient =
-            ReconcileResult::Failed { error_class: ErrorClass::Transient, targets_failed: true };
+            ReconcileResult::Failed { error_class: ErrorClass::Unanswered, targets_failed: true };
         assert_eq!(result_of_web(&both, &outcomes, true), transient);
     }
 
@@ -325,6 +346,24 @@ mod tests {
                 ReconcileResult::Waiting
             );
         }
+    }
+
+    #[test]
+    fn a_service_is_ready_while_only_its_unused_rules_wait() {
+        let is_ready = |kind| {
+            let delay = Some(crate::engine::Delay::new(180, None, 0));
+            let resource = Resource::new(kind, "old");
+            let plan = plan([Step { verb: Verb::Wait, resource, delay, ..step("web") }]);
+            let outcomes = [Outcome::Deferred("for 180 s".into())];
+            let report =
+                PlanRun { plan: &plan, outcomes: &outcomes, alone: true }.of_serving(&web(), None);
+            assert_eq!(
+                report.result,
+                ReconcileResult::WaitingFor(std::time::Duration::from_secs(181))
+            );
+            report.status.unwrap().condition.ready
+        };
+        assert!(is_ready(crate::model::Kind::Rule) && !is_ready(crate::model::Kind::TargetGroup));
     }
 
     #[test]

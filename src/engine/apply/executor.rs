@@ -15,6 +15,7 @@ use crate::{
 /// The most actions that run at once. This only bounds memory and connections, since the cloud's
 /// client limits the rate of calls.
 const MOST_CONCURRENT_ACTIONS: usize = 64;
+const FIRST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 /// How long a write that has started may go on after a stop. Its intent is in the ledger whether or
 /// not it finishes.
@@ -93,7 +94,11 @@ impl<C: CloudCall> Executor<'_, C> {
         }
         (self.observer)(index, Event::Started);
         let action = step.action.as_ref().map(|action| run.fill_action(action)).transpose()?;
-        let undo = self.record(step, self.with_time_sent(run.fill_edits(&step.intent)?)).await?;
+        let undo = self.record(step, self.with_current_time(run.fill_edits(&step.intent)?)).await?;
+        if let Some(delay) = step.delay {
+            drop(slot);
+            return Ok(self.wait_out(index, step, delay.time_left(self.clock.now())).await);
+        }
         if let Some(action) = &action {
             let first = self.attempt(action).await;
             drop(slot);
@@ -131,6 +136,28 @@ impl<C: CloudCall> Executor<'_, C> {
         Ok(Outcome::Done)
     }
 
+    fn defers(&self, step: &Step<C>) -> bool {
+        match self.waiting {
+            Waiting::Poll => false,
+            Waiting::Defer => true,
+            Waiting::DeferLongWaits => step.may_wait_long(),
+        }
+    }
+
+    async fn wait_out(&self, index: usize, step: &Step<C>, time_left: Duration) -> Outcome {
+        if time_left.is_zero() {
+            return Outcome::Done;
+        }
+        (self.observer)(index, Event::Waiting(&step.reason));
+        if self.defers(step) {
+            return Outcome::Deferred(step.reason.clone());
+        }
+        match self.stop.run_until_cancelled(self.clock.sleep(time_left)).await {
+            Some(()) => Outcome::Done,
+            None => Outcome::Skipped,
+        }
+    }
+
     /// Retries an action while it is not possible yet. Returns `None` if the run was stopped.
     async fn retry_until_possible(
         &self,
@@ -140,10 +167,7 @@ impl<C: CloudCall> Executor<'_, C> {
         mut progress: Option<Progress>,
         run: &Run,
     ) -> Result<Option<Progress>, Failure> {
-        let (mut waited, mut pause) = match self.waiting {
-            Waiting::Poll(pause) => (Duration::ZERO, Some(pause.max(Duration::from_millis(1)))),
-            Waiting::Defer { waited } => (waited, None),
-        };
+        let (mut waited, mut pause) = (step.waited, FIRST_PAUSE);
         while let Some(Progress::NotYet(why)) = &progress {
             match step.timeout {
                 Timeout::FailAfter { seconds } if waited.as_secs() >= seconds => {
@@ -154,12 +178,14 @@ impl<C: CloudCall> Executor<'_, C> {
                 }
                 _ => (self.observer)(index, Event::Waiting(why)),
             }
-            let Some(this_pause) = pause else { break };
-            if self.stop.run_until_cancelled(tokio::time::sleep(this_pause)).await.is_none() {
+            if self.defers(step) {
+                break;
+            }
+            if self.stop.run_until_cancelled(self.clock.sleep(pause)).await.is_none() {
                 return Ok(None);
             }
-            waited += this_pause;
-            pause = Some((this_pause * 3 / 2).min(LONGEST_PAUSE));
+            waited += pause;
+            pause = (pause * 3 / 2).min(LONGEST_PAUSE);
             let _slot = run.slots.acquire().await;
             progress = self.attempt(action).await?;
         }
@@ -209,13 +235,15 @@ impl<C: CloudCall> Executor<'_, C> {
         Ok(self.ledger_writer.record(&step.owner, edits).await?)
     }
 
-    /// Sets the current time as `sent` on each entry of a resource that is about to be created.
-    fn with_time_sent(&self, mut intent: Vec<Edit>) -> Vec<Edit> {
+    /// Puts the current time into the edits that record when a create is sent or a delay begins.
+    fn with_current_time(&self, mut intent: Vec<Edit>) -> Vec<Edit> {
         for edit in &mut intent {
-            if let Edit::Entry(_, Some(entry)) = edit
-                && entry.id.is_none()
-            {
-                entry.sent = Some((self.clock)());
+            match edit {
+                Edit::Entry(_, Some(entry)) if entry.id.is_none() => {
+                    entry.sent = Some(self.clock.now());
+                }
+                Edit::UnusedSince(_, _, Some(since)) => *since = self.clock.now(),
+                _ => {}
             }
         }
         intent

@@ -1,10 +1,10 @@
 //! Carries out a plan's steps concurrently. The plan has already made every decision.
 
+mod clock;
 mod executor;
 
-use std::time::Duration;
-
 use async_trait::async_trait;
+pub use clock::{Clock, StoppedClock, SystemClock};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -43,12 +43,13 @@ pub enum Progress {
 /// What the executor does about a step that is not possible yet.
 #[derive(Debug, Clone, Copy)]
 pub enum Waiting {
-    /// The executor retries until the step's timeout, at first after this pause and then less
-    /// often. Only the pauses count towards the timeout.
-    Poll(Duration),
-    /// The executor leaves the step to a later plan. The caller says how long it has already
-    /// waited.
-    Defer { waited: Duration },
+    /// The executor retries until the step's timeout, less and less often. Only the pauses count
+    /// towards the timeout.
+    Poll,
+    /// The executor leaves the step to a later plan.
+    Defer,
+    /// The executor leaves a step that may take minutes to a later plan, and polls for any other.
+    DeferLongWaits,
 }
 
 /// The runner of a plan. It starts each step as soon as those before it are done.
@@ -64,8 +65,7 @@ pub struct Executor<'a, C> {
     pub stop: CancellationToken,
     /// This is called for each event, with the index of the step in the plan.
     pub observer: &'a (dyn Fn(usize, Event<'_>) + Sync),
-    /// This returns the current time in Unix seconds.
-    pub clock: &'a (dyn Fn() -> i64 + Sync),
+    pub clock: &'a dyn Clock,
 }
 
 /// A change in the state of a step, which the executor reports to its observer.

@@ -9,7 +9,7 @@ use crate::{
     config::Config,
     engine::{
         Adoption, Consent, Goal, Options, PlanInputs, Request,
-        apply::{Executor, Outcome, Waiting},
+        apply::{Executor, Outcome, StoppedClock, Waiting},
     },
     exoscale::{
         ExoscaleProvider, Snapshot,
@@ -126,10 +126,10 @@ impl Fixture {
             performer: &self.provider(),
             cluster: None,
             ledger_writer: &ledger,
-            waiting: Waiting::Defer { waited: Duration::ZERO },
+            waiting: Waiting::Defer,
             stop: CancellationToken::new(),
             observer: &|_, _| (),
-            clock: &|| 0,
+            clock: &StoppedClock(0),
         };
         for (step, outcome) in plan.steps.iter().zip(executor.run(&plan).await) {
             assert!(step.withheld.is_some() || outcome == Outcome::Done, "{step:?}: {outcome:?}");

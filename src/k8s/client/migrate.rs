@@ -1,16 +1,13 @@
 //! Migrates a Service from one controller to another. Each patch of the Service's metadata or spec
 //! applies only if the Service has not changed since it was read.
 
-use std::{
-    net::IpAddr,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 use k8s_openapi::api::core::v1 as core;
 use kube::{Api, ResourceExt, api::Patch};
 use serde_json::{Map, Value, json};
 
-use super::{patch_params, timed};
+use super::{ingress, patch_params, timed};
 use crate::{
     k8s::{
         Cluster, ClusterError, convert, metadata,
@@ -161,8 +158,8 @@ impl ServiceClient<'_> {
             return Ok(());
         }
         let Some(address) = address else { return Ok(()) };
-        let key = if address.parse::<IpAddr>().is_ok() { "ip" } else { "hostname" };
-        let patch = json!({"status": {"loadBalancer": {"ingress": [{key: address}]}}});
+        let patch =
+            json!({"status": {"loadBalancer": {"ingress": [ingress(now, &address, None)]}}});
         self.patch_status(&Patch::Merge(patch)).await.map(drop)
     }
 

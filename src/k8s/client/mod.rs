@@ -8,6 +8,7 @@ pub mod lab;
 pub mod lease;
 mod migrate;
 mod objects;
+mod status;
 #[cfg(test)]
 mod tests;
 mod unbind;
@@ -23,6 +24,7 @@ use kube::{
 };
 pub use objects::binding_resource;
 use serde::de::DeserializeOwned;
+pub use status::ingress;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const PAGE_SIZE: u32 = 250;

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use crate::{
     k8s::migration,
-    ledger::{record, role, stored},
+    ledger::{Unused, record, role, stored},
     model::network,
 };
 
@@ -77,8 +77,18 @@ impl From<record::AppliedDigest> for stored::Settled {
 
 impl From<stored::Entry> for record::Entry {
     fn from(from: stored::Entry) -> Self {
-        let stored::Entry { name, id, zone, sent, ownership, moved_to, backing, openings, claims } =
-            from;
+        let stored::Entry {
+            name,
+            id,
+            zone,
+            sent,
+            ownership,
+            moved_to,
+            backing,
+            openings,
+            claims,
+            unused,
+        } = from;
         Self {
             name,
             id,
@@ -88,6 +98,7 @@ impl From<stored::Entry> for record::Entry {
             moved_to,
             role: backing.map(Into::into),
             node_rules: openings.into_iter().map(Into::into).collect(),
+            unused_since: unused.into_iter().map(Into::into).collect(),
             claims: convert_values(claims),
         }
     }
@@ -95,8 +106,18 @@ impl From<stored::Entry> for record::Entry {
 
 impl From<record::Entry> for stored::Entry {
     fn from(from: record::Entry) -> Self {
-        let record::Entry { name, id, zone, sent, ownership, moved_to, role, node_rules, claims } =
-            from;
+        let record::Entry {
+            name,
+            id,
+            zone,
+            sent,
+            ownership,
+            moved_to,
+            role,
+            node_rules,
+            claims,
+            unused_since,
+        } = from;
         Self {
             name,
             id,
@@ -106,8 +127,31 @@ impl From<record::Entry> for stored::Entry {
             moved_to,
             backing: role.map(Into::into),
             openings: node_rules.into_iter().map(Into::into).collect(),
+            unused: unused_since.into_iter().map(Into::into).collect(),
             claims: convert_values(claims),
         }
+    }
+}
+
+impl From<stored::UnusedSince> for (Unused, i64) {
+    fn from(stored::UnusedSince { what, since }: stored::UnusedSince) -> Self {
+        let what = match what {
+            stored::Unused::Resource => Unused::Resource,
+            stored::Unused::Targets => Unused::Targets,
+            stored::Unused::NodeRule(opening) => Unused::NodeRule(opening.into()),
+        };
+        (what, since)
+    }
+}
+
+impl From<(Unused, i64)> for stored::UnusedSince {
+    fn from((what, since): (Unused, i64)) -> Self {
+        let what = match what {
+            Unused::Resource => stored::Unused::Resource,
+            Unused::Targets => stored::Unused::Targets,
+            Unused::NodeRule(node_rule) => stored::Unused::NodeRule(node_rule.into()),
+        };
+        Self { what, since }
     }
 }
 

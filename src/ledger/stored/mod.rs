@@ -1,7 +1,8 @@
 //! Defines a record as it is stored, in formats 1 and 2.
 //!
 //! These types have the names that are in users' ledgers, and they must not change. The rest of
-//! lbctl uses the types in `record`, which may change. Format 2 added `ledger` and `location`.
+//! lbctl uses the types in `record`, which may change. Format 2 added `ledger`, `location` and
+//! `unused`.
 
 mod convert;
 
@@ -80,6 +81,26 @@ pub struct Entry {
     pub openings: BTreeSet<Opening>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub claims: BTreeMap<Field, Claim>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unused: Vec<UnusedSince>,
+}
+
+/// The stored form of the time at which something stopped being used.
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields)]
+pub struct UnusedSince {
+    pub what: Unused,
+    pub since: i64,
+}
+
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(rename_all = "kebab-case")]
+pub enum Unused {
+    Resource,
+    Targets,
+    NodeRule(Opening),
 }
 
 /// The stored form of a claim.

@@ -112,6 +112,7 @@ impl World {
         self.writes.push(write.clone());
         let result = self.audit(cluster, write, &before, &traffic);
         self.record_result(result);
+        self.lag.keep_acting_on(before);
         Ok(written)
     }
 

@@ -36,8 +36,13 @@ def may(verb: str, resource: str, namespace: str = "", user: str = "lbctl:lbctl"
 
 
 def install(directory: Path, **values: Any) -> Path:
-    """Applies the chart, and returns a kubeconfig for its ServiceAccount. The namespace must exist."""
-    kubectl("apply", "-f", "-", stdin=yaml.safe_dump_all(render(**values)))
+    """Applies the chart, and returns a kubeconfig for its ServiceAccount. The namespace must exist.
+
+    The webhook's Service and configuration are left out, since no pod runs behind that Service.
+    """
+    left_out = ("Service", "MutatingWebhookConfiguration")
+    objects = [thing for thing in render(**values) if thing["kind"] not in left_out]
+    kubectl("apply", "-f", "-", stdin=yaml.safe_dump_all(objects))
     served = values.get("namespaces", [""])
     grants = [("list", "configmaps", "lbctl"), ("list", "nodes", ""), *(("list", "services", n) for n in served)]
     until(lambda: all(may(*grant) for grant in grants), "the chart's RBAC is in force")

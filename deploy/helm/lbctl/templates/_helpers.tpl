@@ -18,6 +18,18 @@ labels:
   {{- include "lbctl.labels" . | nindent 2 }}
 {{- end }}
 
+{{/* A dry run passes no readiness gate, so it must inject none. */}}
+{{- define "lbctl.hasWebhook" -}}
+{{- if and .Values.deployment (.Values.webhook).enabled (not .Values.dryRun) }}true{{ end }}
+{{- end }}
+
+{{- define "lbctl.webhookMetadata" -}}
+name: {{ .Release.Name }}-webhook
+namespace: {{ .Release.Namespace }}
+labels:
+  {{- include "lbctl.labels" . | nindent 2 }}
+{{- end }}
+
 {{- define "lbctl.serviceAccount" -}}
 {{ .Values.serviceAccount.name | default .Release.Name }}
 {{- end }}

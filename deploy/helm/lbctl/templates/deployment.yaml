@@ -1,4 +1,5 @@
 {{- if .Values.deployment }}
+{{- $hasWebhook := include "lbctl.hasWebhook" . }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -65,6 +66,13 @@ spec:
             {{- if .Values.fixNodeTags }}
             - --fix-node-tags
             {{- end }}
+            {{- if $hasWebhook }}
+            - --webhook-listen={{ .Values.listenAddress }}:{{ .Values.webhook.port }}
+            - --webhook-cert-dir=/etc/lbctl-webhook
+            {{- if not (kindIs "invalid" .Values.webhook.preStopSleep) }}
+            - --pre-stop-sleep={{ int .Values.webhook.preStopSleep }}
+            {{- end }}
+            {{- end }}
             {{- range .Values.extraArgs }}
             - {{ quote . }}
             {{- end }}
@@ -87,6 +95,10 @@ spec:
           ports:
             - name: http
               containerPort: {{ .Values.port }}
+            {{- if $hasWebhook }}
+            - name: webhook
+              containerPort: {{ .Values.webhook.port }}
+            {{- end }}
           livenessProbe:
             httpGet:
               path: /healthz
@@ -105,15 +117,29 @@ spec:
             readOnlyRootFilesystem: true
             capabilities:
               drop: [ALL]
-          {{- if .Values.config }}
+          {{- if or .Values.config $hasWebhook }}
           volumeMounts:
+            {{- if .Values.config }}
             - name: config
               mountPath: /etc/lbctl
               readOnly: true
+            {{- end }}
+            {{- if $hasWebhook }}
+            - name: webhook
+              mountPath: /etc/lbctl-webhook
+              readOnly: true
+            {{- end }}
       volumes:
+        {{- if .Values.config }}
         - name: config
           configMap:
             name: {{ .Release.Name }}
+        {{- end }}
+        {{- if $hasWebhook }}
+        - name: webhook
+          secret:
+            secretName: {{ .Release.Name }}-webhook
+        {{- end }}
       {{- end }}
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname

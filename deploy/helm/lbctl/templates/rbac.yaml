@@ -35,6 +35,15 @@ rules:
     resources: [namespaces]
     resourceNames: [kube-system]
     verbs: [get]
+  {{- if include "lbctl.hasWebhook" . }}
+  # A namespace's labels tell the webhook what its pods get.
+  - apiGroups: [""]
+    resources: [namespaces]
+    {{- with .Values.namespaces }}
+    resourceNames: {{ toJson . }}
+    {{- end }}
+    verbs: [get]
+  {{- end }}
 ---
 {{ include "lbctl.binding" (dict "root" . "kind" "ClusterRole" "name" (print $prefix ":cluster")) }}
 ---

@@ -1,6 +1,6 @@
 //! Plans for the Service shop/web in an account that lives in memory, and applies with the real executor.
 
-use std::{collections::BTreeMap, path::Path, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, path::Path, sync::Arc};
 
 use async_trait::async_trait;
 use futures::executor::block_on;
@@ -17,7 +17,7 @@ use crate::{
     config::{CLASS, Config},
     engine::{
         Adoption, Consent, Goal, Options, PlanInputs, Request,
-        apply::{Executor, Outcome, Waiting},
+        apply::{Executor, Outcome, StoppedClock, Waiting},
     },
     k8s::manifest,
     ledger::{Edit, LedgerWriteError, LedgerWriter, Records},
@@ -34,8 +34,11 @@ pub struct Fixture {
     pub config: Config,
     pub options: Options,
     annotations: BTreeMap<String, String>,
-    /// Each port forwards to the pods' port that is 8000 higher.
     pub ports: Vec<u16>,
+    /// Each port forwards to the pods' port that is this much higher.
+    pub port_offset: u16,
+    /// This is the time in Unix seconds.
+    pub now: i64,
     /// The nodes have the addresses .21 to .24 of 10.0.11.0/24 and 10.0.12.0/24 for pods.
     pub pods: Vec<&'static str>,
     pub source_ranges: Vec<&'static str>,
@@ -53,6 +56,8 @@ impl Fixture {
             options: Options { consent: Consent::Operator, ..Options::default() },
             annotations: BTreeMap::new(),
             ports: vec![80],
+            port_offset: 8000,
+            now: 3600,
             pods: vec!["10.0.11.21"],
             source_ranges: Vec::new(),
         };
@@ -83,7 +88,8 @@ impl Fixture {
     }
 
     fn manifests(&self) -> String {
-        let ports = |port: fn(u16) -> Value| Vec::from_iter(self.ports.iter().copied().map(port));
+        let ports =
+            |port: &dyn Fn(u16) -> Value| Vec::from_iter(self.ports.iter().copied().map(port));
         let service = json!({
             "apiVersion": "v1",
             "kind": "Service",
@@ -92,7 +98,7 @@ impl Fixture {
                 "type": "LoadBalancer",
                 "loadBalancerClass": CLASS,
                 "loadBalancerSourceRanges": self.source_ranges,
-                "ports": ports(|port| json!({"name": format!("p{port}"), "port": port, "targetPort": 8000 + port})),
+                "ports": ports(&|port| json!({"name": format!("p{port}"), "port": port, "targetPort": self.port_offset + port})),
             },
         });
         let endpoints =
@@ -102,20 +108,23 @@ impl Fixture {
             "kind": "EndpointSlice",
             "metadata": {"namespace": "shop", "name": "web-1", "labels": {"kubernetes.io/service-name": "web"}},
             "addressType": "IPv4",
-            "ports": ports(|port| json!({"name": format!("p{port}"), "port": 8000 + port})),
+            "ports": ports(&|port| json!({"name": format!("p{port}"), "port": self.port_offset + port})),
             "endpoints": Vec::from_iter(endpoints),
         });
         format!("{service}\n---\n{slice}\n")
     }
 
     pub fn plan(&self, goal: Goal) -> Plan {
+        self.plan_for("web", goal)
+    }
+
+    pub fn plan_for(&self, service: &str, goal: Goal) -> Plan {
         let request = Request {
-            goals: [(ServiceId::new("shop", "web"), goal)].into(),
+            goals: [(ServiceId::new("shop", service), goal)].into(),
             objects: manifest::parse(&self.manifests()).unwrap(),
             options: self.options,
             makers: Makers::new(),
-            // Every create was sent at the time 0, so AWS has long shown it.
-            now: 3600,
+            now: self.now,
         };
         let records = self.records.lock().clone();
         let provider = AwsProvider::new(self.account.clone());
@@ -130,19 +139,33 @@ impl Fixture {
     /// Every step that is not withheld must succeed.
     pub fn apply(&self, goal: Goal) -> Plan {
         let plan = self.plan(goal);
+        // Every create is sent at the time 0, so the next plan takes it that AWS has long shown it.
+        for (step, outcome) in plan.steps.iter().zip(self.execute(&plan, Waiting::Poll, 0)) {
+            assert!(step.withheld.is_some() || outcome == Outcome::Done, "{step:?}: {outcome:?}");
+        }
+        plan
+    }
+
+    /// Does what a controller that has just started does at this time. Returns the steps that it did.
+    pub fn reconcile_at(&mut self, now: i64) -> Vec<String> {
+        self.now = now;
+        let mut plan = self.plan(Goal::Serve);
+        let mut outcomes = self.execute(&plan, Waiting::Defer, now).into_iter();
+        plan.steps.retain(|step| outcomes.next() == Some(Outcome::Done) && step.write().is_some());
+        changes(&plan)
+    }
+
+    fn execute(&self, plan: &Plan, waiting: Waiting, now: i64) -> Vec<Outcome> {
         let executor = Executor {
             performer: &AwsProvider::new(self.account.clone()),
             cluster: None,
             ledger_writer: self,
-            waiting: Waiting::Defer { waited: Duration::ZERO },
+            waiting,
             stop: CancellationToken::new(),
             observer: &|_, _| (),
-            clock: &|| 0,
+            clock: &StoppedClock(now),
         };
-        for (step, outcome) in plan.steps.iter().zip(block_on(executor.run(&plan))) {
-            assert!(step.withheld.is_some() || outcome == Outcome::Done, "{step:?}: {outcome:?}");
-        }
-        plan
+        block_on(executor.run(plan))
     }
 
     /// Serves the Service, and checks that nothing is blocked and that no change is left.

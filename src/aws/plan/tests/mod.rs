@@ -1,5 +1,6 @@
 //! Tests the plan for each kind of resource, over a snapshot and without the binary.
 
+mod draining;
 mod fixture;
 mod listener;
 mod load_balancer;

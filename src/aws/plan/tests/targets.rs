@@ -20,7 +20,7 @@ fn the_last_serving_target_stays_until_a_new_one_is_healthy() {
     assert!(waits_for(
         &plan,
         (Kind::TargetGroup, "deregisters"),
-        (Kind::TargetGroup, "until a new target is healthy")
+        (Kind::TargetGroup, "until enough new targets are healthy")
     ));
     assert_eq!(targets(&fixture), ["10.0.12.21:8080"]);
 }

@@ -2,6 +2,7 @@
 
 mod certificates;
 mod checks;
+mod health_waits;
 mod remove;
 mod resolve;
 mod settings;
@@ -197,10 +198,21 @@ fn modify(
         return None;
     }
     let before = &observed.settings;
-    if let Some((swap, forward)) = swap.zip(writes.iter().find(|write| write.key == FORWARD)) {
+    if let Some((swap, forward)) =
+        swap.as_ref().zip(writes.iter().find(|write| write.key == FORWARD))
+    {
         after.extend(match swap {
-            Swap::WhenHealthy => {
-                swap::steps(context, managed, observed, target_groups, forward, ready, draft)
+            Swap::WhenHealthy(waits) => {
+                let attached = swap::attach_steps(
+                    context,
+                    managed,
+                    observed,
+                    target_groups,
+                    forward,
+                    ready,
+                    draft,
+                );
+                swap::wait_steps(context, waits, &attached, draft)
             }
             Swap::Immediate | Swap::Disruptive => ready,
         });
@@ -212,15 +224,18 @@ fn modify(
             merge::reason(writes),
         )
         .after(after)
-        .disruptive(settings.protocol != before.protocol || *swap == Some(Swap::Disruptive))
+        .disruptive(
+            settings.protocol != before.protocol || swap.as_ref().is_some_and(Swap::is_disruptive),
+        )
         .writing(&managed.key, writes)
         .implying(settings::changes(before, settings));
-    if *swap == Some(Swap::WhenHealthy)
+    if matches!(swap, Some(Swap::WhenHealthy(_)))
         && !settings.sticky
         && swap::needs_stickiness(context, observed, target_groups)
     {
-        step =
-            step.result(Edit::Claim(managed.key.clone(), Field::setting(settings::STICKY), None));
+        step = step
+            .implying([Change::between(Field::setting(settings::STICKY), true, false)])
+            .result(Edit::Claim(managed.key.clone(), Field::setting(settings::STICKY), None));
     }
     // Once the default certificate has changed, only this claim says that the old one is to go.
     if let Some(replaced) = &diff.certificates.replaced_default {

@@ -1,9 +1,10 @@
 //! Moves a listener to other target groups without a gap.
 //!
 //! AWS checks the health only of target groups that a listener uses. So a new target group is first
-//! attached with no share of the traffic, and gets its share once one of its targets is healthy.
+//! attached with no share of the traffic, and gets its share once enough of its targets are healthy.
 
 use super::{
+    health_waits::{self, HealthWait},
     settings::{STICKY, SettingWrite},
     weighted::WeightedTargetGroup,
 };
@@ -11,7 +12,7 @@ use crate::{
     aws::{
         context::{Context, PlanResult},
         model::{
-            Arn, Condition, Draft, Listener, ListenerSettings, Protocol, STICKINESS, StepBuilder,
+            Arn, Draft, Listener, ListenerSettings, Protocol, STICKINESS, StepBuilder,
             TargetGroupShape, Write,
         },
         resources::{
@@ -23,20 +24,30 @@ use crate::{
     },
     engine::{ManagedResource, Output, StepId, Timeout, Verb, merge::Cause},
     ledger::Claim,
-    model::{Change, Code, Field, Finding, Kind, Resource, tags},
+    model::{Change, Code, Field, Finding, Kind, tags},
 };
 
 /// A listener can forward to at most this many target groups.
 const MOST_TARGET_GROUPS: usize = 5;
 
 /// How a listener gets from its target groups to others.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Swap {
     /// Nothing serves today, or no target group gets traffic for the first time.
     Immediate,
     /// AWS cannot hold old and new on one listener, so traffic goes to targets of unknown health.
     Disruptive,
-    WhenHealthy,
+    WhenHealthy(Vec<HealthWait>),
+}
+
+impl Swap {
+    pub fn is_disruptive(&self) -> bool {
+        match self {
+            Self::Immediate => false,
+            Self::Disruptive => true,
+            Self::WhenHealthy(waits) => waits.iter().any(|wait| wait.empties_zone),
+        }
+    }
 }
 
 /// Returns the target groups that get traffic for the first time.
@@ -112,11 +123,14 @@ pub fn diff(
         let remedy = "give it endpoints; with -f, include the Nodes and EndpointSlices";
         return Err(Finding::blocker(Code::TargetsUnknown, resource, message, remedy).into());
     }
-    Ok(if can_attach(context, &listener.settings, &unattached(listener, target_groups)) {
-        Swap::WhenHealthy
-    } else {
-        Swap::Disruptive
-    })
+    if !can_attach(context, &listener.settings, &unattached(listener, target_groups)) {
+        return Ok(Swap::Disruptive);
+    }
+    let outgoing: Vec<_> = with_traffic(listener).collect();
+    let waits = incoming
+        .into_iter()
+        .map(|incoming| health_waits::diff(context, load_balancer, &outgoing, incoming, output));
+    Ok(Swap::WhenHealthy(waits.collect()))
 }
 
 /// The Service's targets leave a target group that is replaced, and a rule may still need them.
@@ -212,9 +226,9 @@ pub fn needs_stickiness(
             || new.iter().any(|new| new.is_sticky))
 }
 
-/// Adds the steps of [`Swap::WhenHealthy`] that come before the listener gets its final forward action,
-/// and returns those that this has to wait for.
-pub fn steps(
+/// Adds the step of [`Swap::WhenHealthy`] that attaches the new target groups, if any is not attached.
+/// Returns the steps after which AWS checks their health.
+pub fn attach_steps(
     context: &Context<'_>,
     managed: &ManagedResource,
     listener: &Listener,
@@ -230,19 +244,26 @@ pub fn steps(
             attach(managed, listener, &unattached, forward, turns_sticky, draft).after(ready).add(),
         ];
     }
-    let await_healthy = |WeightedTargetGroup { arn, name, serving, .. }: &WeightedTargetGroup| {
+    ready
+}
+
+/// Adds the steps of [`Swap::WhenHealthy`] that the listener's final forward action has to wait for.
+pub fn wait_steps(
+    context: &Context<'_>,
+    waits: &[HealthWait],
+    attached: &[StepId],
+    draft: &mut Draft,
+) -> Vec<StepId> {
+    let await_healthy = |HealthWait { target_group, condition, .. }: &HealthWait| {
+        let reason = "until enough targets are healthy; the old target group serves meanwhile";
         draft
-            .step(
-                Verb::Wait,
-                &Resource::new(Kind::TargetGroup, name),
-                "until a target is healthy; the old target group serves meanwhile",
-            )
-            .after(ready.clone())
+            .step(Verb::Wait, target_group, reason)
+            .after(attached.iter().copied())
             .timeout(Timeout::FailAfter { seconds: context.config.timeouts.health })
-            .call(Condition::Healthy { target_group: arn.clone(), among: serving.clone() })
+            .call(condition.clone())
             .add()
     };
-    incoming(listener, target_groups).into_iter().map(await_healthy).collect()
+    waits.iter().map(await_healthy).collect()
 }
 
 fn attach<'d>(

@@ -15,4 +15,8 @@ pub struct WeightedTargetGroup {
     pub is_sticky: bool,
     /// These of its targets are meant to serve.
     pub serving: BTreeSet<Target>,
+    /// This is absent if the Service does not register its targets on this port.
+    pub target_source: Option<crate::ledger::TargetSource>,
+    /// This is present if it is known to override the load balancer's cross-zone setting.
+    pub is_cross_zone: Option<bool>,
 }

@@ -93,6 +93,7 @@ fn sync_one(
             managed.entry.claims.entry(Field::rule(rule)).or_default();
         }
     }
+    merged::keep_narrower_rules(context, security_group, &mut desired);
     let merged = diff(context, &managed, security_group, &desired, scope);
     let taken_over = rules_to_take_over(context, security_group, &desired);
     let (first, is_recorded) = (draft.next_step(), context.entry(&managed.key).is_some());

@@ -90,6 +90,37 @@ pub fn desired(
     desired
 }
 
+/// Replaces a desired range by lbctl's rules within it, where those admit every port that is needed.
+///
+/// While a Service moves to another port, it has a rule for each of the two. Without this, the plan of
+/// any other Service would merge them, and the Service's own plan would split them again.
+pub fn keep_narrower_rules(
+    context: &Context<'_>,
+    security_group: &SecurityGroup,
+    desired: &mut BTreeSet<Rule>,
+) {
+    let SecurityGroup { id, ingress, .. } = security_group;
+    let is_new_range = |rule: &&Rule| rule.from < rule.to && !ingress.contains_key(rule);
+    for range in Vec::from_iter(desired.iter().filter(is_new_range).cloned()) {
+        let is_within = |rule: &&Rule| rule.peer == range.peer && range.spans(rule);
+        let is_needed =
+            |rule: &&Rule| context.ledger.node_rules.users_of(id, rule).next().is_some();
+        let narrower: Vec<&Rule> = ingress
+            .keys()
+            .filter(is_within)
+            .filter(is_needed)
+            .filter(|rule| context.ledger.cluster_claims(id, rule))
+            .collect();
+        let is_admitted = |port| narrower.iter().any(|rule| (rule.from..=rule.to).contains(&port));
+        if context.config.security_groups.restrict_ports
+            && context.ledger.node_rules.ports_in(id, &range).all(is_admitted)
+        {
+            desired.remove(&range);
+            desired.extend(narrower.into_iter().cloned());
+        }
+    }
+}
+
 /// Returns the rules that a node security group has after the plan, with lbctl's own first.
 pub fn after_plan(context: &Context<'_>, id: &SecurityGroupId) -> Vec<Rule> {
     let Some(security_group) = context.observed.security_group(id) else { return Vec::new() };

@@ -5,6 +5,7 @@
 //! agree with all records, in [`cluster`]. Barriers order the steps of the two.
 
 pub mod cluster;
+pub mod given_up;
 mod limits;
 pub mod merged;
 pub mod needed;

@@ -1,5 +1,5 @@
 //! Records which node rules a target group needs. A rule is recorded once the cluster has authorized
-//! it, and it is given up once nothing uses it.
+//! it.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,7 +11,7 @@ use crate::{
         resources::security_group::rules,
     },
     engine::{ManagedResource, StepId, Verb},
-    ledger::{Edit, Entry, Record, TargetGroupRole},
+    ledger::{Edit, Entry, Record, TargetGroupRole, Unused},
     model::Key,
 };
 
@@ -128,23 +128,19 @@ pub fn add(
         .add()
 }
 
-/// Adds the step that gives up those of the `used` rules that are not `lasting`.
-pub fn give_up(
-    context: &Context<'_>,
+/// Records that these rules are needed again, if the entry was about to give some of them up.
+pub fn mark_in_use(
     target_group: &ManagedResource,
-    used: &NodeRules,
-    lasting: &NodeRules,
-    after: &[StepId],
+    needed: &NodeRules,
     draft: &mut Draft,
-) {
-    let unused = Barrier::unused((&target_group.entry.node_rules | used).difference(lasting));
-    if !unused.is_empty() {
-        draft
-            .step(Verb::Record, &target_group.resource, "needs fewer node rules")
-            .after(after.iter().copied())
-            .awaits([Barrier::LoadBalancerMoved(context.owner().clone())])
-            .completes(unused)
-            .result(Edit::NodeRules(target_group.key.clone(), lasting.clone()))
-            .add();
-    }
+) -> Option<StepId> {
+    let ManagedResource { key, entry, resource, .. } = target_group;
+    let edits: Vec<_> = needed
+        .iter()
+        .filter(|node_rule| entry.is_giving_up(node_rule))
+        .map(|node_rule| Edit::UnusedSince(key.clone(), Unused::NodeRule(node_rule.clone()), None))
+        .collect();
+    (!edits.is_empty()).then(|| {
+        draft.step(Verb::Record, resource, "needs its node rules again").results(edits).add()
+    })
 }

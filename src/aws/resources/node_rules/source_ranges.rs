@@ -24,7 +24,8 @@ pub fn is_subnet(context: &Context<'_>, peer: &Peer) -> bool {
     context.observed.subnets().iter().any(is_peer)
 }
 
-fn is_wider(context: &Context<'_>, peer: &Peer, sources: &BTreeSet<Peer>) -> bool {
+/// Returns whether a rule for this peer admits clients outside the source ranges.
+pub fn is_wider(context: &Context<'_>, peer: &Peer, sources: &BTreeSet<Peer>) -> bool {
     peer.security_group().is_none()
         && !sources.iter().any(|source| source.covers(peer))
         && !is_subnet(context, peer)

@@ -7,10 +7,12 @@ use crate::{
     aws::{
         context::{Context, PlanResult},
         model::{Barrier, Draft, SecurityGroup},
-        resources::{entries, ownership, recorded, resolved::RemovalScope, tagging},
+        resources::{
+            draining::UnusedWait, entries, ownership, recorded, resolved::RemovalScope, tagging,
+        },
     },
-    engine::{ManagedResource, Verb, ownership::Removal},
-    ledger::Entry,
+    engine::{ManagedResource, StepId, Verb, ownership::Removal},
+    ledger::{Entry, Unused},
     model::{Finding, Key, Severity},
 };
 
@@ -31,10 +33,33 @@ pub fn remove(
         context.security_group_resource(security_group),
     );
     ownership::check_not_transferred(context, &managed, &security_group.tags)?;
-    draft.running_after(scope.deleted_by, |draft| {
+    let unused = await_unused(context, &managed, scope, draft);
+    draft.running_after(scope.deleted_by.or(unused), |draft| {
         steps(context, &managed, security_group, scope, draft)
     });
     Ok(())
+}
+
+/// A load balancer goes on using a security group for a while after it has been given others.
+fn await_unused(
+    context: &Context<'_>,
+    managed: &ManagedResource,
+    scope: &RemovalScope<'_>,
+    draft: &mut Draft,
+) -> Option<StepId> {
+    let id = managed.security_group_id();
+    if scope.is_destroy || scope.attached.contains(&id) {
+        return None;
+    }
+    let is_in_use = scope.load_balancer?.security_groups.contains(&id);
+    let wait = UnusedWait {
+        managed,
+        unused: vec![Unused::Resource],
+        shown_as: &managed.resource,
+        is_in_use,
+    };
+    let moved = Barrier::LoadBalancerMoved(context.owner().clone());
+    Some(wait.for_propagation(context, draft)?.awaits([moved]).add())
 }
 
 fn steps(

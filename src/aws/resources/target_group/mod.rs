@@ -2,6 +2,7 @@
 
 mod health_check;
 mod remove;
+mod replaced;
 mod resolve;
 mod two_listeners;
 mod unresolved;
@@ -26,7 +27,7 @@ use crate::{
             attributes::AttributesDiff,
             entries,
             node_rules::{
-                needed,
+                given_up, needed,
                 needed::{NodeRulesDiff, TrafficPath},
                 recorded_needs,
                 recorded_needs::ServiceNodeRules,
@@ -66,13 +67,14 @@ impl TargetGroupDiff<'_> {
         self.attributes.is_on(STICKINESS)
     }
 
+    /// Returns the target group's own cross-zone setting, if it overrides the load balancer's.
+    pub fn is_cross_zone(&self) -> Option<bool> {
+        self.attributes.switch(CROSS_ZONE)
+    }
+
     /// Returns `None` while the endpoints are not known.
     pub fn planned_targets(&self) -> Option<PlannedTargets<'_>> {
-        Some(
-            self.targets
-                .as_ref()?
-                .planned(&self.resolved.managed.resource, self.attributes.switch(CROSS_ZONE)),
-        )
+        Some(self.targets.as_ref()?.planned(&self.resolved.managed.resource, self.is_cross_zone()))
     }
 }
 
@@ -165,7 +167,7 @@ pub fn steps(
     draft: &mut Draft,
 ) -> Vec<StepId> {
     let ResolvedTargetGroup { managed, before, .. } = diff.resolved;
-    let NodeRulesDiff { during_change, lasting, addition } = &diff.node_rules;
+    let addition = &diff.node_rules.addition;
     let mut ready = Vec::from_iter(
         managed.is_new().then(|| create(context, spec, load_balancer, diff.resolved, draft)),
     );
@@ -173,6 +175,7 @@ pub fn steps(
     ready.extend(
         addition.as_ref().map(|addition| recorded_needs::add(context, managed, addition, draft)),
     );
+    ready.extend(recorded_needs::mark_in_use(managed, &diff.node_rules.lasting, draft));
     let mut prerequisites = Prerequisites { steps: ready.clone(), barriers: Vec::new() };
     let settings = draft.running_after(ready.clone(), |draft| {
         [
@@ -202,14 +205,7 @@ pub fn steps(
         is_idle && diff.node_rules.enforces_source_ranges() && !replaces_another(context, managed);
     if narrows_first {
         let revoked = diff.node_rules.wider_rules_revoked(context);
-        recorded_needs::give_up(
-            context,
-            managed,
-            during_change,
-            lasting,
-            &prerequisites.steps,
-            draft,
-        );
+        given_up::at_once(context, managed, &diff.node_rules, &prerequisites.steps, draft);
         if !are_first_targets && !revoked.is_empty() {
             ready.push(
                 draft
@@ -231,7 +227,12 @@ pub fn steps(
         ));
     }
     if !narrows_first {
-        recorded_needs::give_up(context, managed, during_change, lasting, &ready, draft);
+        let drains = diff.targets.as_ref().is_some_and(TargetsDiff::has_draining);
+        if before.load_balancer.is_some() {
+            given_up::once_drained(context, managed, &diff.node_rules, drains, &ready, draft);
+        } else {
+            given_up::at_once(context, managed, &diff.node_rules, &ready, draft);
+        }
     }
     ready
 }

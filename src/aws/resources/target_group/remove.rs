@@ -1,19 +1,17 @@
 //! Plans what happens to a target group that a Service no longer needs.
 
-use std::collections::BTreeSet;
-
-use super::{health_check, unresolved};
+use super::{health_check, replaced};
 use crate::{
     aws::{
-        context::{Context, PlanResult, attempt},
-        model::{Barrier, Condition, Draft, TargetGroup, Write},
+        context::{Context, PlanResult},
+        model::{Barrier, Draft, TargetGroup, Write},
         resources::{
             attributes, entries, ownership, recorded,
             resolved::{ListenerUpdates, RemovalScope},
             sharing, tagging, targets,
         },
     },
-    engine::{ManagedResource, StepId, Timeout, Verb, ownership::Removal},
+    engine::{ManagedResource, StepId, Verb, ownership::Removal},
     ledger::Entry,
     model::{Code, Finding, Key, Kind},
 };
@@ -64,35 +62,19 @@ pub fn remove(
         ));
     }
 
-    let mut registered: BTreeSet<_> =
-        sharing::registered(context.observed.targets(&found.arn)).cloned().collect();
     let mut emptied_by = Vec::new();
-    let is_replaced = found.load_balancer.is_some()
-        && port.is_some_and(|port| scope.graph.is_needed(&Key::listener(port)));
-    if is_replaced {
-        // It serves until the listener has changed, which may never happen.
-        let follow = |draft: &mut Draft| {
-            unresolved::follow_endpoints(context, key, entry, scope.graph.exposure(), draft)
-        };
-        emptied_by = attempt(context.observed, draft, follow)?.unwrap_or_default();
-        emptied_by.extend(&detached_by);
-        managed.entry =
-            draft.record_after(context.record).resources.remove(key).unwrap_or(managed.entry);
-        registered = managed.entry.targets();
-    }
-    if (is_replaced || removal != Removal::Delete)
-        && let Some(step) = targets::remove(context, &managed, &found.shape.vpc, &registered, draft)
-    {
-        let given_up = if is_replaced { None } else { port };
-        let barrier =
-            given_up.map(|port| Barrier::TargetsDeregistered(context.owner().clone(), port));
-        emptied_by = vec![step.after(emptied_by).completes(barrier).add()];
+    if port.is_some_and(|port| scope.graph.is_needed(&Key::listener(port))) {
+        let exposure = scope.graph.exposure();
+        emptied_by = replaced::drain(context, &mut managed, found, &detached_by, exposure, draft)?;
+    } else if removal != Removal::Delete {
+        let registered =
+            sharing::registered(context.observed.targets(&found.arn)).cloned().collect();
+        let barrier = port.map(|port| Barrier::TargetsDeregistered(context.owner().clone(), port));
+        let step = targets::remove(context, &managed, &found.shape.vpc, &registered, draft);
+        emptied_by.extend(step.map(|step| step.completes(barrier).add()));
     }
     match removal {
         Removal::Delete => {
-            if is_replaced && !registered.is_empty() {
-                emptied_by = vec![await_drained(context, &managed, emptied_by, draft)];
-            }
             let step = draft.step(Verb::Delete, &managed.resource, scope.reason());
             step.after(emptied_by).after(detached_by).call(Write::Delete(managed.arn())).add();
         }
@@ -136,18 +118,4 @@ fn detached_by(
         .map(|listener| detaching(listener.port))
         .chain(own_port.and_then(detaching).map(Some))
         .collect()
-}
-
-fn await_drained(
-    context: &Context<'_>,
-    managed: &ManagedResource,
-    after: Vec<StepId>,
-    draft: &mut Draft,
-) -> StepId {
-    draft
-        .step(Verb::Wait, &managed.resource, "until its connections have finished")
-        .after(after)
-        .timeout(Timeout::ProceedAfter { seconds: context.config.timeouts.drain })
-        .call(Condition::Drained(managed.arn()))
-        .add()
 }

@@ -14,7 +14,7 @@ use crate::{
         },
     },
     engine::{Exposure, ManagedResource, StepId},
-    ledger::Entry,
+    ledger::{Entry, Unused},
     model::{Key, Kind},
 };
 
@@ -26,6 +26,10 @@ pub fn follow_endpoints(
     exposure: Exposure,
     draft: &mut Draft,
 ) -> PlanResult<Vec<StepId>> {
+    // A target group that is draining must not get its targets back.
+    if entry.unused_since.contains_key(&Unused::Targets) {
+        return Ok(Vec::new());
+    }
     let (Some(found), Some(role)) = (recorded::target_group(context, entry), &entry.role) else {
         return Ok(Vec::new());
     };
@@ -69,6 +73,7 @@ pub fn follow_endpoints(
     let mut steps = Vec::from_iter(
         addition.map(|addition| recorded_needs::add(context, &managed, &addition, draft)),
     );
+    steps.extend(recorded_needs::mark_in_use(&managed, &node_rules, draft));
     draft.record_claims();
     let prerequisites = Prerequisites { steps: steps.clone(), barriers: Vec::new() };
     steps.extend(targets::steps(

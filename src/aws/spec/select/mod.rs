@@ -66,6 +66,31 @@ pub fn own_hosts(target_source: &TargetSource, objects: &Objects) -> Option<BTre
     }
 }
 
+/// Returns those of the selected targets that should pass their health check. With
+/// `externalTrafficPolicy: Local` these are the nodes that have a ready pod. Returns `None` if the
+/// objects do not tell.
+pub fn expected_healthy(
+    target_source: &TargetSource,
+    selected: impl IntoIterator<Item = Target>,
+    objects: &Objects,
+) -> Option<BTreeSet<Target>> {
+    let is_local =
+        objects.services.get(&target_source.service).is_some_and(|service| service.local_traffic);
+    if !is_local || target_source.target_type != TargetType::Instance {
+        return Some(selected.into_iter().collect());
+    }
+    let endpoints =
+        objects.slices.get(&target_source.service)?.iter().flat_map(|slice| &slice.endpoints);
+    let with_pod: BTreeSet<Host> = endpoints
+        .filter(|endpoint| endpoint.ready)
+        .filter_map(|endpoint| instance(objects.nodes.get(endpoint.node.as_deref()?)?))
+        .map(Host::Instance)
+        .collect();
+    let expected: BTreeSet<_> =
+        selected.into_iter().filter(|target| with_pod.contains(&target.host)).collect();
+    (!expected.is_empty()).then_some(expected)
+}
+
 /// Whether a node or an endpoint should be a target.
 #[derive(PartialEq)]
 enum Eligibility {
@@ -116,7 +141,7 @@ pub fn instance(node: &Node) -> Option<InstanceId> {
 }
 
 /// Returns the zone from a node's `providerID`.
-fn zone(node: &Node) -> Option<Box<str>> {
+pub fn zone(node: &Node) -> Option<Box<str>> {
     let zone = node.provider_id.as_ref()?.strip_prefix("aws:///")?.split_once('/')?.0;
     (!zone.is_empty()).then(|| zone.into())
 }

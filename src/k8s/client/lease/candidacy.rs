@@ -31,9 +31,6 @@ pub enum LeaseAction {
 #[derive(Debug, Clone)]
 pub struct Candidacy {
     pub candidate: Candidate,
-    /// The identity is unique, so that a restarted process never mistakes its predecessor's Lease
-    /// for its own.
-    identity: String,
 }
 
 /// The holder's identity and renewal time, which keep changing while the holder is alive. The time
@@ -61,12 +58,16 @@ pub fn is_wanted(lease: &Lease) -> bool {
 
 impl Candidacy {
     pub fn new(candidate: &Candidate) -> Self {
-        let identity = format!("{}_{:08x}", candidate.name, fastrand::u32(..));
-        Self { candidate: candidate.clone(), identity }
+        Self { candidate: candidate.clone() }
+    }
+
+    /// Returns whether this candidate released the Lease for a command, and is to get it back.
+    pub fn has_lent(&self, lease: &Lease) -> bool {
+        lease.annotations().get(LENT_BY) == Some(&self.candidate.name)
     }
 
     pub fn holds(&self, lease: &Lease) -> bool {
-        identity(lease) == Some(&self.identity)
+        identity(lease) == Some(&self.candidate.identity)
     }
 
     /// Decides what the candidate does next. `unchanged_for` is how long the [`LeaseRenewal`] has
@@ -74,7 +75,7 @@ impl Candidacy {
     pub fn next_action(&self, lease: &Lease, unchanged_for: Duration) -> LeaseAction {
         let free_after = self.expires_after(lease);
         match self.candidate.role {
-            // The reply to an earlier take was lost.
+            // The reply to a take was lost, or this candidate could not renew and nobody took over.
             _ if self.holds(lease) => LeaseAction::Take,
             Role::Command { .. } if unchanged_for >= free_after => LeaseAction::Take,
             Role::Command { .. } if !is_wanted(lease) => LeaseAction::Ask,
@@ -110,7 +111,7 @@ impl Candidacy {
             lease.annotations_mut().remove(LENT_BY);
         }
         let spec = lease.spec.get_or_insert_default();
-        spec.holder_identity = Some(self.identity.clone());
+        spec.holder_identity = Some(self.candidate.identity.clone());
         spec.lease_duration_seconds = self.candidate.lease.as_secs().try_into().ok();
         spec.lease_transitions =
             Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));

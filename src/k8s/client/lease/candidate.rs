@@ -10,6 +10,9 @@ pub struct Candidate {
     /// Other candidates see this name while this candidate holds the lock.
     pub name: String,
     pub role: Role,
+    /// The identity is unique, so that a restarted process never mistakes its predecessor's Lease
+    /// for its own.
+    pub(super) identity: String,
     /// Other candidates wait this long after this candidate's last renewal. The duration is a whole
     /// number of seconds.
     pub(super) lease: Duration,
@@ -32,15 +35,17 @@ impl Candidate {
         let host = env::var("HOSTNAME").or_else(|_| fs::read_to_string("/etc/hostname"));
         let by = user.map(|user| format!(" by {user}")).unwrap_or_default();
         let on = host.map(|host| format!(" on {}", host.trim())).unwrap_or_default();
-        Self {
-            name: format!("lbctl {command}{by}{on} (pid {})", process::id()),
-            role: Role::Command { timeout },
-            lease: DEFAULT_LEASE,
-        }
+        let name = format!("lbctl {command}{by}{on} (pid {})", process::id());
+        Self::new(name, Role::Command { timeout })
     }
 
     pub fn controller(replica: &str) -> Self {
-        Self { name: replica.to_owned(), role: Role::Controller, lease: DEFAULT_LEASE }
+        Self::new(replica.to_owned(), Role::Controller)
+    }
+
+    fn new(name: String, role: Role) -> Self {
+        let identity = format!("{name}_{:08x}", fastrand::u32(..));
+        Self { name, role, identity, lease: DEFAULT_LEASE }
     }
 
     pub fn with_lease(self, lease: Duration) -> Self {

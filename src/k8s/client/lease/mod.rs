@@ -27,6 +27,9 @@ use tokio::time::{Instant, sleep};
 use super::timed;
 use crate::k8s::{Cluster, ClusterError};
 
+const STANDBY_POLL_INTERVAL: Duration = Duration::from_secs(1);
+const POLL_TIMEOUT: Duration = Duration::from_secs(3);
+
 /// A callback that gets the name of a lock's holder each time it changes while a candidate waits.
 pub type OnWait<'a> = &'a (dyn Fn(&str) + Sync);
 
@@ -67,7 +70,7 @@ impl Lease {
         on_wait: OnWait<'_>,
     ) -> Result<LeaseGuard, LeaseError> {
         let candidacy = Candidacy::new(candidate);
-        let mut lease = self.get().await?;
+        let mut lease = self.poll(candidate).await?;
         let mut observed_lease = ObservedLease::new(&lease);
         let mut reported_holder = None;
         loop {
@@ -88,8 +91,17 @@ impl Lease {
                     on_wait(holder);
                 }
             }
-            sleep(poll_interval(candidate)).await;
-            lease = self.get().await?;
+            sleep(poll_interval(&candidacy, &lease)).await;
+            lease = loop {
+                match self.poll(candidate).await {
+                    // The time without a renewal goes on counting while the API server is down.
+                    Err(error) if error.is_transient() && candidate.role == Role::Controller => {
+                        tracing::warn!("{error}");
+                        sleep(STANDBY_POLL_INTERVAL).await;
+                    }
+                    read => break read?,
+                }
+            };
             observed_lease.observe(&lease);
         }
     }
@@ -128,6 +140,18 @@ impl Lease {
         Ok(found.unwrap_or(Object { metadata, spec: None }))
     }
 
+    /// Reads the Lease for a candidate. A controller soon abandons a call that hangs, and sends
+    /// another, so that it notices the end of an outage.
+    async fn poll(&self, candidate: &Candidate) -> Result<Object, ClusterError> {
+        if candidate.role != Role::Controller {
+            return self.get().await;
+        }
+        tokio::time::timeout(POLL_TIMEOUT, self.get()).await.unwrap_or_else(|_| {
+            let cause = format!("timed out after {} s", POLL_TIMEOUT.as_secs());
+            Err(ClusterError::Unanswered { action: format!("read {}", self.title), cause })
+        })
+    }
+
     async fn put(&self, lease: &Object) -> Result<Object, ClusterError> {
         let (action, params) = (format!("write {}", self.title), PostParams::default());
         match lease.metadata.resource_version {
@@ -155,10 +179,12 @@ impl Lease {
     }
 }
 
-fn poll_interval(candidate: &Candidate) -> Duration {
-    match candidate.role {
-        Role::Command { .. } => Duration::from_millis(300),
-        Role::Controller => Duration::from_secs(1),
+/// No pod is registered while the Lease is free, so a command and the replica that lent it the Lease
+/// look often.
+fn poll_interval(candidacy: &Candidacy, lease: &Object) -> Duration {
+    match candidacy.candidate.role {
+        Role::Controller if !candidacy.has_lent(lease) => STANDBY_POLL_INTERVAL,
+        Role::Controller | Role::Command { .. } => Duration::from_millis(100),
     }
 }
 

@@ -112,6 +112,10 @@ impl World {
                 self.auditor.action_log.was_given(cluster, write),
             )?;
         }
+        if matches!(write, Write::Revoke { .. } | Write::Delete(_) | Write::DeleteSecurityGroup(_))
+        {
+            self.check_late_traffic_goes_on(before, &now)?;
+        }
         if restores_rules { Ok(()) } else { self.check_exposure(cluster, before, &deltas) }
     }
 }

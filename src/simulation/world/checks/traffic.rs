@@ -37,16 +37,50 @@ pub type Traffic = BTreeSet<Flow>;
 
 impl World {
     pub fn traffic(&self) -> Traffic {
+        self.traffic_while_acting_on(&self.inventory, &self.inventory)
+    }
+
+    /// Returns the flows that work while the load balancers still act on the state `acted_on`, and the
+    /// account has the rules and target groups of `account`.
+    fn traffic_while_acting_on(&self, acted_on: &Inventory, account: &Inventory) -> Traffic {
         let mut traffic = Traffic::new();
-        for load_balancer in self.inventory.load_balancers.values() {
+        for load_balancer in acted_on.load_balancers.values() {
             for (&port, listener) in &load_balancer.listeners {
-                for (name, _) in listener.forward.iter().filter(|(_, weight)| **weight > 0) {
-                    let path = Path::new(&self.inventory, load_balancer, name);
+                let used = listener.forward.iter().filter(|(_, weight)| **weight > 0);
+                for (name, _) in used.filter(|(name, _)| account.target_groups.contains_key(*name))
+                {
+                    let path =
+                        Path { inventory: account, ..Path::new(acted_on, load_balancer, name) };
                     self.trace_flows(path, port, listener.protocol, &mut traffic);
                 }
             }
         }
         traffic
+    }
+
+    /// Checks that a removal has ended no flow which a load balancer that acts late still sends the
+    /// old way. `current` has the flows that work once it has caught up.
+    pub(super) fn check_late_traffic_goes_on(
+        &self,
+        before: &Inventory,
+        current: &Traffic,
+    ) -> CheckResult {
+        for earlier in self.lag.earlier_states() {
+            let [had, has] = [before, &self.inventory]
+                .map(|account| self.traffic_while_acting_on(earlier, account));
+            let is_wanted = |flow: &&Flow| {
+                let workload = self.workload(flow.service_ref);
+                current.contains(flow)
+                    && workload.is_some_and(|workload| {
+                        workload.wants(flow.port, flow.transport, flow.client)
+                    })
+            };
+            let lost = had.difference(&has).find(is_wanted);
+            ensure(lost.is_none(), "what a late load balancer still uses stays", || {
+                format!("{lost:?}")
+            })?;
+        }
+        Ok(())
     }
 
     fn trace_flows(&self, path: Path<'_>, port: u16, protocol: Protocol, traffic: &mut Traffic) {
@@ -214,9 +248,10 @@ impl<'a> Path<'a> {
             rule.protocol == IpProtocol::All
                 || (rule.protocol == protocol && (rule.from..=rule.to).contains(&port.into()))
         };
-        self.inventory.security_groups[security_group]
-            .ingress
-            .keys()
+        let existing = self.inventory.security_groups.get(security_group);
+        existing
+            .into_iter()
+            .flat_map(|security_group| security_group.ingress.keys())
             .filter(opens)
             .map(|rule| &rule.peer)
     }

@@ -8,7 +8,7 @@ use std::{
 use parking_lot::Mutex;
 
 use crate::{
-    engine::{Timeout, apply::Outcome},
+    engine::{Verb, apply::Outcome},
     model::{Owner, ServiceId},
     reconcile::{Plan, Step},
 };
@@ -19,20 +19,19 @@ pub struct Waits(Mutex<HashMap<Owner, HashMap<String, Instant>>>);
 
 /// Returns a key that is the same in each plan that has the step.
 fn key(step: &Step) -> String {
-    format!("{} {}", step.verb, step.resource)
+    // One resource can have several waits. The reason of any other step can change between plans.
+    let reason = if step.verb == Verb::Wait { &*step.reason } else { "" };
+    format!("{} {} {reason}", step.verb, step.resource)
 }
 
 impl Waits {
-    /// Subtracts from each step's timeout the time that the step has already waited. The steps of a
-    /// batch have waited for different times, so one value for the plan would not do.
-    pub fn subtract_from_timeouts(&self, plan: &mut Plan, now: Instant) {
+    /// Tells each step how long it has already waited. The steps of a batch have waited for different
+    /// times, so one value for the plan would not do.
+    pub fn carry_over(&self, plan: &mut Plan, now: Instant) {
         let waits = self.0.lock();
         for step in &mut plan.steps {
             let since = waits.get(&step.owner).and_then(|waits| waits.get(&key(step)));
-            let waited = since.map_or(Duration::ZERO, |since| now - *since);
-            let (Timeout::FailAfter { seconds } | Timeout::ProceedAfter { seconds }) =
-                &mut step.timeout;
-            *seconds = seconds.saturating_sub(waited.as_secs());
+            step.waited = since.map_or(Duration::ZERO, |since| now - *since);
         }
     }
 
@@ -65,25 +64,23 @@ impl Waits {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::controller::testing::{plan, step};
+    use crate::reconcile::testing::{plan, step};
 
-    fn timeouts_left(waits: &Waits, now: Instant) -> Vec<Timeout> {
+    fn seconds_waited(waits: &Waits, now: Instant) -> Vec<u64> {
         let mut both = plan([step("web"), step("api")]);
-        waits.subtract_from_timeouts(&mut both, now);
-        both.steps.iter().map(|step| step.timeout).collect()
+        waits.carry_over(&mut both, now);
+        both.steps.iter().map(|step| step.waited.as_secs()).collect()
     }
 
     #[test]
-    fn each_steps_timeout_shrinks_by_its_own_wait_until_it_ends() {
+    fn each_step_keeps_its_own_wait_until_it_ends() {
         let (waits, start) = (Waits::default(), Instant::now());
         let later = start + Duration::from_secs(100);
-        let left = |seconds| Timeout::ProceedAfter { seconds };
         let deferred = [Outcome::Deferred("draining".into())];
         waits.record_outcomes(&plan([step("web")]), &deferred, false, start);
         waits.record_outcomes(&plan([step("web")]), &deferred, false, later);
-        assert_eq!(timeouts_left(&waits, later), [left(500), left(600)]);
-
+        assert_eq!(seconds_waited(&waits, later), [100, 0]);
         waits.record_outcomes(&plan([step("web")]), &[Outcome::Done], true, later);
-        assert_eq!(timeouts_left(&waits, later), [left(600), left(600)]);
+        assert_eq!(seconds_waited(&waits, later), [0, 0]);
     }
 }
