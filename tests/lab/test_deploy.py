@@ -1,5 +1,6 @@
 """What deploy/ holds, checked by Helm, Terraform and a real API server. No pod is ever run."""
 
+import base64
 import json
 import subprocess
 import tomllib
@@ -64,6 +65,31 @@ def test_the_release_installs_and_its_pod_is_admitted_as_restricted(namespaces, 
     kube("POST", "/api/v1/namespaces/lbctl/pods?dryRun=All", {"metadata": {"name": "lbctl"}, "spec": pod})
     assert deployment["replicas"] == 2
     assert pod["containers"][0]["securityContext"]["readOnlyRootFilesystem"]
+
+
+def test_the_webhooks_certificate_fits_its_service_and_outlasts_an_upgrade(namespaces, tmp_path):
+    def trusted():
+        path = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/lbctl-lbctl"
+        return {webhook["clientConfig"]["caBundle"] for webhook in kube("GET", path)["webhooks"]}
+
+    assert helm("install", "lbctl", CHART).returncode == 0
+    secret = kube("GET", "/api/v1/namespaces/lbctl/secrets/lbctl-webhook")["data"]
+    assert helm("upgrade", "lbctl", CHART).returncode == 0
+    assert trusted() == {secret["ca.crt"]}
+    for name, text in secret.items():
+        (tmp_path / name).write_bytes(base64.b64decode(text))
+    verify = ["openssl", "verify", "-CAfile", "ca.crt", "-verify_hostname", "lbctl-webhook.lbctl.svc", "tls.crt"]
+    subprocess.run(verify, cwd=tmp_path, check=True)
+
+
+def test_the_webhook_can_use_cert_manager_and_is_absent_from_a_dry_run():
+    managed = render(webhook={"certManager": {"enabled": True}})
+    assert "Secret" not in [thing["kind"] for thing in managed]
+    assert only("Certificate", managed)["spec"]["secretName"] == pod_of(managed)["volumes"][0]["secret"]["secretName"]
+    annotations = only("MutatingWebhookConfiguration", managed)["metadata"]["annotations"]
+    assert annotations == {"cert-manager.io/inject-ca-from": "lbctl/lbctl-webhook"}
+    for values in ({"dryRun": True}, {"webhook": {"enabled": False}}):
+        assert "webhook" not in json.dumps(render(**values)).lower()
 
 
 def test_identity_follows_its_source():

@@ -36,7 +36,7 @@ fn moved_to_another_port() -> Fixture {
 
 fn node_ports(fixture: &Fixture) -> Vec<String> {
     fixture
-        .rules("nodes")
+        .rules(NODES)
         .iter()
         .filter_map(|rule| Some(rule.split(' ').nth(1)?.to_owned()))
         .collect()
