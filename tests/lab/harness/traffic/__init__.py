@@ -1,6 +1,7 @@
 """The lab that carries packets. `scripts/lab --traffic` starts it, and ../../README.md describes it.
 
-The emulated load balancers are `data_plane`, `configuration`, `security_groups`, `health_checks` and `forwarding`.
+The emulated load balancers are `data_plane_process`, `data_plane`, `configuration`, `security_groups`,
+`health_checks` and `forwarding`.
 The cluster's nodes and pods are `kubelet`, `namespaces` and `server`.
 Tests and the benchmark run `scenarios` through `parallel`, with `site`, `workloads`, `webhook`, `inspection` and `client`.
 """

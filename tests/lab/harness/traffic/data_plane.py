@@ -1,4 +1,4 @@
-"""Makes the emulator's load balancers forward traffic. It runs in a thread of aws.py.
+"""Makes the emulator's load balancers forward traffic.
 
 A change to a load balancer acts `lag_s` seconds late. A change to a security group's rules, and the deletion
 of a target group, act at once and on open connections too. These are the worst cases
@@ -9,15 +9,14 @@ import asyncio
 import os
 import random
 import subprocess
-import threading
 import time
 import traceback
 from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from nlb import Elb
 from nlb.store import Registration
-from traffic import configuration, health_checks
+from traffic import health_checks
 from traffic.configuration import Configuration, Endpoint, Target, TargetGroup, Termination
 from traffic.forwarding import Address, Flow, proxy_header, serve_tcp, serve_udp
 from traffic.security_groups import Peer, SecurityGroups
@@ -26,7 +25,7 @@ Key = TypeVar("Key")
 
 
 def exit_on_error(task: asyncio.Task[None]) -> None:
-    """Ends the emulator, so that no test takes a fault of the lab for a lost connection."""
+    """Ends the process if the task has failed."""
     if not task.cancelled() and (error := task.exception()):
         traceback.print_exception(error)
         os._exit(1)
@@ -43,47 +42,50 @@ def keep_running(
         tasks[key].add_done_callback(exit_on_error)
 
 
-class DataPlane:
-    security_groups: SecurityGroups
+@dataclass(frozen=True)
+class Change:
+    """The emulator's state after a write. The configuration acts when it is due, and the rest at once."""
 
-    def __init__(self) -> None:
-        self.health: dict[Registration, str] = {}
+    security_groups: SecurityGroups
+    existing_groups: set[str]
+    first_check_seconds: float
+    due: float
+    configuration: Configuration
+
+
+class DataPlane:
+    latest: Change
+
+    def __init__(self, report_health: Callable[[Registration, str], None]) -> None:
+        self.report_health = report_health
         self.applied = Configuration({}, {}, set())
-        self.existing_groups: set[str] = set()
-        self.first_check_seconds = 0.0
+        self.pending: asyncio.Queue[Change] = asyncio.Queue()
+        self.health: dict[Registration, str] = {}
         self.flows: set[Flow] = set()
         self.addresses: set[str] = set()
         self.listeners: dict[Endpoint, asyncio.Task[None]] = {}
         self.checks: dict[Registration, asyncio.Task[None]] = {}
-        self.pending: asyncio.Queue[tuple[float, Configuration]] = asyncio.Queue()
-        self.loop = asyncio.new_event_loop()
-        self.main = self.loop.create_task(self.apply_when_due())
-        self.main.add_done_callback(exit_on_error)
-        threading.Thread(target=self.loop.run_forever, daemon=True).start()
 
-    def submit(self, elb: Elb) -> None:
-        """Takes a copy of the emulator's state. The caller holds the emulator's lock."""
-        self.security_groups = SecurityGroups(elb._ec2)
-        self.existing_groups = set(elb.live["targetgroup"])
-        self.first_check_seconds = elb.settings["health_s"]
-        change = time.monotonic() + elb.settings["lag_s"], configuration.read(elb)
-        self.loop.call_soon_threadsafe(self.pending.put_nowait, change)
-        self.loop.call_soon_threadsafe(self.end_flows, lambda flow: not self.is_forwarded(flow))
+    def receive(self, change: Change) -> None:
+        self.latest = change
+        self.pending.put_nowait(change)
+        self.end_flows(lambda flow: not self.is_forwarded(flow))
 
     async def apply_when_due(self) -> None:
         while True:
-            due, change = await self.pending.get()
-            await asyncio.sleep(due - time.monotonic())
-            self.apply(change)
+            change = await self.pending.get()
+            if (early := change.due - time.monotonic()) > 0:
+                await asyncio.sleep(early)
+            self.apply(change.configuration)
 
     def apply(self, change: Configuration) -> None:
         for termination in change.terminations - self.applied.terminations:
-            self.loop.call_at(termination[0], self.end_draining, termination)
+            asyncio.get_running_loop().call_at(termination[0], self.end_draining, termination)
         self.applied = change
-        for group in change.target_groups.values():
-            for address in set(group.load_balancer.addresses.values()) - self.addresses:
-                subprocess.run(["ip", "address", "add", f"{address}/32", "dev", "lo"], check=True)
-                self.addresses.add(address)
+        addresses = {it for group in change.target_groups.values() for it in group.load_balancer.addresses.values()}
+        if commands := [f"address add {address}/32 dev lo" for address in addresses - self.addresses]:
+            subprocess.run(["ip", "-batch", "-"], input="\n".join(commands), text=True, check=True)
+            self.addresses |= addresses
         targets = [target for group in change.target_groups.values() for target in group.targets]
         keep_running(self.checks, {it.registration for it in targets}, self.check)
         keep_running(self.listeners, set(change.listeners), self.listen)
@@ -93,12 +95,12 @@ class DataPlane:
         """A flow ends if its target group gets weight 0, but goes on if the listener no longer names that group."""
         endpoint, target, arn = flow.endpoint, flow.target, flow.target.registration[0]
         listener = self.applied.listeners.get(endpoint)
-        if not listener or listener.weights.get(arn) == 0 or arn not in self.existing_groups:
+        if not listener or listener.weights.get(arn) == 0 or arn not in self.latest.existing_groups:
             return False
         own = listener.load_balancer.security_groups
-        return self.security_groups.admit_client(
+        return self.latest.security_groups.admit_client(
             own, flow.client, endpoint.protocol, endpoint.port
-        ) and self.security_groups.admit_to_target(
+        ) and self.latest.security_groups.admit_to_target(
             Peer(flow.source, own), target.address, endpoint.protocol, target.port
         )
 
@@ -112,15 +114,17 @@ class DataPlane:
 
     async def check(self, registration: Registration) -> None:
         """Checks a target's health, first `health_s` seconds after it came into use, until it is cancelled."""
-        await asyncio.sleep(registration[3] + self.first_check_seconds - time.monotonic())
+        await asyncio.sleep(registration[3] + self.latest.first_check_seconds - time.monotonic())
         results: list[bool] = []
         while True:
             group, started = self.applied.target_groups[registration[0]], time.monotonic()
             target = next(it for it in group.targets if it.registration == registration)
-            results.append(await health_checks.passes(group, target, self.security_groups))
+            results.append(await health_checks.passes(group, target, self.latest.security_groups))
             before = self.health.get(registration, "initial")
-            self.health[registration] = health_checks.next_state(group, before, results)
-            has_failed = (before, self.health[registration]) == ("healthy", "unhealthy")
+            after = self.health[registration] = health_checks.next_state(group, before, results)
+            if after != before:
+                self.report_health(registration, after)
+            has_failed = (before, after) == ("healthy", "unhealthy")
             if has_failed and group.enabled("target_health_state.unhealthy.connection_termination"):
                 self.end_flows(lambda flow: flow.target.registration == registration)
             await asyncio.sleep(started + group.health_check["HealthCheckIntervalSeconds"] - time.monotonic())

@@ -172,7 +172,7 @@ class Kubelet:
 
 def watch(resource: str, events: queue.Queue[Row]) -> None:
     connection = api_server.__wrapped__()
-    path = f"/api/v1/{resource}?watch=true&timeoutSeconds=86400"
+    path = f"/api/v1/{resource}?watch=true&resourceVersion=0&timeoutSeconds=86400"
     try:
         connection.request("GET", path, headers={"Authorization": "Bearer lab"})
         for line in connection.getresponse():

@@ -19,27 +19,7 @@ def write_certificate(directory: Path) -> None:
 
 def register(rendered: list[Row], namespace: str, address: str, directory: Path) -> None:
     """Creates the chart's webhook configuration, for one namespace and with a URL in place of the Service."""
-    found = [thing for thing in rendered if thing["kind"] == "MutatingWebhookConfiguration"]
-    (configuration,) = found or [
-        {
-            "apiVersion": "admissionregistration.k8s.io/v1",
-            "kind": "MutatingWebhookConfiguration",
-            "webhooks": [
-                {
-                    "name": f"w{i}.lbctl.io",
-                    "namespaceSelector": {"matchLabels": labels},
-                    "clientConfig": {"service": {"path": "/mutate-pod"}},
-                    "failurePolicy": "Ignore",
-                    "sideEffects": "None",
-                    "admissionReviewVersions": ["v1"],
-                    "rules": [
-                        {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods"], "operations": ["CREATE"]}
-                    ],
-                }
-                for i, labels in enumerate([INJECT, LBC_INJECT])
-            ],
-        }
-    ]
+    (configuration,) = (thing for thing in rendered if thing["kind"] == "MutatingWebhookConfiguration")
     authority = base64.b64encode((directory / "tls.crt").read_bytes()).decode()
     only_here = {"key": "kubernetes.io/metadata.name", "operator": "In", "values": [namespace]}
     webhooks = [

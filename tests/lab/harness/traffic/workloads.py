@@ -21,7 +21,7 @@ last_host = multiprocessing.get_context("fork").Value("i", 10)
 
 def eventually(holds: Callable[[], T | None], what: str) -> T:
     """Waits long enough for a busy machine, and asks seldom enough not to add to its load."""
-    return until(holds, what, seconds=240, every=0.5)
+    return until(holds, what, seconds=240, every=1)
 
 
 class Pool:
