@@ -15,14 +15,13 @@ use crate::{
     k8s::objects::Transport,
     simulation::{
         network::{Backend, CLUSTERS, Client, ServiceRef},
-        workload::Workload,
         world::World,
     },
 };
 
 /// A listener that admits a client, whether or not a target currently answers.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-struct ExposedPort {
+pub(super) struct ExposedPort {
     load_balancer: Arn,
     port: u16,
     transport: Transport,
@@ -32,7 +31,7 @@ struct ExposedPort {
 
 impl World {
     pub(super) fn check_exposure(
-        &self,
+        &mut self,
         cluster: usize,
         before: &Inventory,
         deltas: &[Delta],
@@ -48,17 +47,32 @@ impl World {
         if deltas.iter().all(|delta| delta.fact.part == Part::Tag) {
             return Ok(());
         }
-        let old = exposed_ports(before);
-        for (service_ref, exposed) in exposed_ports(&self.inventory).difference(&old) {
+        let (mut old, new) = (exposed_ports(before), exposed_ports(&self.inventory));
+        // The targets of a blocked Service follow its pods. Its target group can be empty between a
+        // deregistration and a registration, and that has shut nobody out.
+        if deltas.iter().all(|delta| delta.fact.part == Part::Target) {
+            let emptied: Vec<_> =
+                old.difference(&new).filter(|exposed| !self.is_asked(exposed)).cloned().collect();
+            old.extend(self.auditor.exposed_until_emptied.iter().cloned());
+            self.auditor.exposed_until_emptied.extend(emptied);
+            self.auditor.exposed_until_emptied.retain(|exposed| !new.contains(exposed));
+        }
+        for pair @ (service_ref, exposed) in new.difference(&old) {
             let was_plain =
                 old.contains(&(*service_ref, ExposedPort { encrypted: false, ..exposed.clone() }));
-            let asked = was_plain
-                || self.workload(*service_ref).is_none_or(|workload| asks_for(workload, exposed));
+            let asked = was_plain || self.is_asked(pair);
             ensure(asked, "nothing is more exposed than before or than asked", || {
                 format!("{service_ref:?} is behind {exposed:?}")
             })?;
         }
         Ok(())
+    }
+
+    fn is_asked(&self, (service_ref, exposed): &(ServiceRef, ExposedPort)) -> bool {
+        self.workload(*service_ref).is_none_or(|workload| {
+            workload.allows_client(exposed.client)
+                && (exposed.encrypted || !workload.wants_tls(exposed.port))
+        })
     }
 
     fn check_node_rule(&self, cluster: usize, delta: &Delta) -> CheckResult {
@@ -92,11 +106,6 @@ impl World {
         let fits = asked || load_balancer.scheme == Scheme::Internal;
         ensure(fits, "a new load balancer is public only if asked", || id.to_owned())
     }
-}
-
-fn asks_for(workload: &Workload, exposed: &ExposedPort) -> bool {
-    workload.allows_client(exposed.client)
-        && (exposed.encrypted || !workload.wants_tls(exposed.port))
 }
 
 /// Returns every exposed port, paired with each Service that is behind it.

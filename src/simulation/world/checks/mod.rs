@@ -15,6 +15,7 @@ mod traffic;
 use std::{collections::BTreeSet, fmt};
 
 use action_log::ActionLog;
+use exposure::ExposedPort;
 use facts::{Delta, Part, deltas};
 use shown::Shown;
 use traffic::Traffic;
@@ -23,6 +24,7 @@ use super::World;
 use crate::{
     aws::{api::Inventory, model::Write},
     model::tags,
+    simulation::network::ServiceRef,
 };
 
 /// A broken promise.
@@ -55,6 +57,8 @@ pub struct Auditor {
     shown: Shown,
     /// This is set if the current plan marks the repointing of a listener as disruptive.
     repoints_disruptively: bool,
+    /// These ports admitted clients against their Service's wishes, until their last target left.
+    exposed_until_emptied: BTreeSet<(ServiceRef, ExposedPort)>,
 }
 
 /// The changes that the current run may make.
