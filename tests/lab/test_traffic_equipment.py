@@ -215,8 +215,8 @@ def test_the_kubelet_honours_a_readiness_gate_and_a_pre_stop_sleep(pool):
 
 def test_the_kubelet_kills_a_pod_at_the_end_of_its_grace_period(pool):
     pod, address = start_pod(pool, "slow", terminationGracePeriodSeconds=2)
-    with connect(address, 8080):
-        ask(address, 8080)
+    with connect(address, 8080) as held:
+        ping(held)
         since = time.monotonic()
         kube("DELETE", path_of(pod))
         until(lambda: is_gone(pod), "the pod is gone")

@@ -90,7 +90,7 @@ class Client:
         self.counts.opened = len(threads)
 
     def converse(self, address: str, holds: bool) -> None:
-        failures, end = self.counts.lost, time.monotonic() + HOLD_SECONDS
+        failures = self.counts.lost
         try:
             with connect(address) as connection:
                 answer = ping(connection)
@@ -98,8 +98,8 @@ class Client:
                     self.counts.answers[answer] += 1
                     self.counts.held += holds
                 failures = self.counts.cut
-                while holds and time.monotonic() < end:
-                    time.sleep(0.5)
+                for _ in range(HOLD_SECONDS if holds else 0):
+                    time.sleep(1)
                     ping(connection)
         except OSError as error:
             failures.append(f"{time.strftime('%H:%M:%S', time.gmtime())} {address}: {error}")

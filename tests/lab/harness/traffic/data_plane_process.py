@@ -15,6 +15,8 @@ from traffic.security_groups import SecurityGroups
 
 
 async def serve(emulator: Connection) -> None:
+    # Linux shares the processors between sessions, so in its own this process keeps up on a busy machine.
+    os.setsid()
     data_plane = DataPlane(lambda registration, state: emulator.send((registration, state)))
     asyncio.get_running_loop().add_reader(emulator, lambda: data_plane.receive(emulator.recv()))
     await data_plane.apply_when_due()

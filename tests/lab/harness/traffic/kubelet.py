@@ -1,7 +1,7 @@
 """Stands in for the kubelet and the VPC CNI of every node.
 
 Usage: python -m traffic.kubelet DIRECTORY, where it puts the logs of kube-proxy.
-A Node gets a network namespace, and a real kube-proxy if its label `lab/kube-proxy` names a mode.
+A Node gets a network namespace, and a real kube-proxy once its label `lab/kube-proxy` names a mode.
 A pod gets a namespace, an address on its node's network interface, and server.py in place of its containers.
 Of a pod's spec it honours the ports, `env`, readiness gates, a preStop sleep and the grace period.
 """
@@ -36,14 +36,17 @@ pod_numbers: dict[str, Iterator[int]] = defaultdict(lambda: itertools.count(257)
 
 
 class Node:
-    def __init__(self, node: Row, directory: Path) -> None:
-        name, instance = node["metadata"]["name"], node["spec"]["providerID"].rpartition("/")[2]
+    def __init__(self, node: Row) -> None:
+        instance = node["spec"]["providerID"].rpartition("/")[2]
         described = ec2.describe_instances(InstanceIds=[instance])["Reservations"][0]["Instances"][0]
         self.interface = described["NetworkInterfaces"][0]["NetworkInterfaceId"]
         self.subnet = ec2.describe_subnets(SubnetIds=[described["SubnetId"]])["Subnets"][0]["CidrBlock"]
         self.namespace = VPC.add_child(described["PrivateIpAddress"])
-        self.proxy = None
-        if mode := node["metadata"]["labels"].get(PROXY_MODE):
+        self.proxy: subprocess.Popen[bytes] | None = None
+
+    def start_proxy_if_labelled(self, node: Row, directory: Path) -> None:
+        name, mode = node["metadata"]["name"], node["metadata"]["labels"].get(PROXY_MODE)
+        if mode and not self.proxy:
             command = self.namespace.command(
                 "kube-proxy",
                 f"--kubeconfig={directory / 'node.kubeconfig'}",
@@ -146,8 +149,10 @@ class Kubelet:
             for uid in [uid for uid, pod in self.pods.items() if pod.node is removed]:
                 self.pods.pop(uid).remove()
             removed.remove()
-        elif name not in self.nodes:
-            self.nodes[name] = Node(node, self.directory)
+        else:
+            if name not in self.nodes:
+                self.nodes[name] = Node(node)
+            self.nodes[name].start_proxy_if_labelled(node, self.directory)
 
     def on_pod(self, pod: Row, is_deleted: bool) -> None:
         uid = pod["metadata"]["uid"]

@@ -4,15 +4,24 @@ Each scenario sets its site up, makes its change inside `site.traffic()`, and ch
 The caller judges the connections that were lost.
 """
 
+import contextlib
 import functools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from estate import elb, kube, path_of
 from premade import premade
 from replicas import FINALIZER, current
 from traffic import inspection
-from traffic.site import DEREGISTRATION_SECONDS, PRE_STOP_SECONDS, PROPAGATION_SECONDS, Site, draining
+from traffic.site import (
+    DEREGISTRATION_SECONDS,
+    HEALTH_SECONDS,
+    LAG_SECONDS,
+    PRE_STOP_SECONDS,
+    PROPAGATION_SECONDS,
+    Site,
+    draining,
+)
 from traffic.webhook import INJECT, LBC_INJECT
 from traffic.workloads import eventually, instance_of
 
@@ -48,16 +57,15 @@ def rolling_update(site: Site, labels: dict[str, str], pre_stop_seconds: int = 0
     assert len({answer.pod for answer in site.counts.answers}) == 6, "not every old and new pod answered"
 
 
-def swap(site: Site, old_type: str, new_type: str, delay: int = DEREGISTRATION_SECONDS, kills: bool = False) -> None:
-    """A change of the target type replaces the target group."""
-    notes = {"nlb-target-type": old_type, "target-group-attributes": draining(delay)}
-    serve(site, notes, proxy_mode="iptables" if old_type == "instance" else "nftables")
+@contextlib.contextmanager
+def swapping(site: Site, new_type: str) -> Iterator[str]:
+    """Changes the target type, which replaces the target group. The block gets the old group, as the swap starts."""
     (old,) = inspection.weights(site.load_balancer)
     (old_port,) = inspection.target_ports(old)
     with site.traffic():
         site.edit_service({"nlb-target-type": new_type})
-        if kills:
-            kill_twice(site, old)
+        eventually(lambda: list(inspection.weights(site.load_balancer)) != [old], "the new target group is attached")
+        yield old
         eventually(lambda: not inspection.exists(old), "the old target group is deleted")
         await_revoked(site, old_port)
     (new,) = inspection.weights(site.load_balancer)
@@ -65,20 +73,41 @@ def swap(site: Site, old_type: str, new_type: str, delay: int = DEREGISTRATION_S
     assert inspection.states(new) == dict.fromkeys(wanted, "healthy")
 
 
-def kill_twice(site: Site, old: str) -> None:
-    """Kills the controller while the new targets are being checked, and again just after it has moved the traffic."""
-    weights = functools.partial(inspection.weights, site.load_balancer)
-    eventually(lambda: list(weights()) != [old], "the new target group is attached")
-    site.kill_controller()
-    site.start_controller()
-    eventually(lambda: any(weight for arn, weight in weights().items() if arn != old), "the traffic is moved")
-    site.kill_controller()
-    site.start_controller()
+def target_type(site: Site, delay: int = DEREGISTRATION_SECONDS) -> None:
+    serve(site, {"nlb-target-type": "instance", "target-group-attributes": draining(delay)}, "iptables")
+    with swapping(site, "ip"):
+        pass
 
 
 def no_drain_wait(site: Site) -> None:
     site.lbctl.env["LBCTL_PROPAGATION"] = "0"
-    swap(site, "instance", "ip", delay=0)
+    target_type(site, delay=0)
+
+
+def killed_in_swap(site: Site) -> None:
+    """The controller is killed while the new targets are being checked, and again once it has moved the traffic."""
+
+    def has_moved() -> bool:
+        return any(weight for arn, weight in inspection.weights(site.load_balancer).items() if arn != old)
+
+    serve(site, {}, "nftables")
+    with swapping(site, "instance") as old:
+        site.kill_controller()
+        site.start_controller()
+        eventually(has_moved, "the traffic is moved")
+        site.kill_controller()
+        site.start_controller()
+
+
+def slow_zone(site: Site) -> None:
+    """One zone's new target turns healthy long after the others, because its node's kube-proxy starts late."""
+    serve(site, {})
+    *prompt, late = site.pool.nodes
+    for node in prompt:
+        site.pool.start_proxy(node, "nftables")
+    with swapping(site, "instance"):
+        time.sleep(HEALTH_SECONDS + 2 * LAG_SECONDS)
+        site.pool.start_proxy(late, "nftables")
 
 
 def await_revoked(site: Site, port: int) -> None:
@@ -176,14 +205,15 @@ def webhook_unreachable(site: Site) -> None:
 LOSSLESS: dict[str, Scenario] = {
     "rollout-pre-stop": functools.partial(rolling_update, labels=LBC_INJECT, pre_stop_seconds=PRE_STOP_SECONDS),
     "rollout-unmodified": functools.partial(rolling_update, labels=INJECT),
-    "target-type": functools.partial(swap, old_type="instance", new_type="ip"),
+    "target-type": target_type,
+    "slow-zone": slow_zone,
     "target-port": target_port,
     "security-groups": security_groups,
     "node-cluster-policy": functools.partial(node_replaced, policy="Cluster", proxy_mode="nftables"),
     "node-local-policy": functools.partial(node_replaced, policy="Local", proxy_mode="iptables"),
     "adoption": adoption,
     "release": release,
-    "killed-in-swap": functools.partial(swap, old_type="ip", new_type="instance", kills=True),
+    "killed-in-swap": killed_in_swap,
 }
 # These lack a protection, and show that the lab sees the losses that follow.
 LOSSY: dict[str, Scenario] = {

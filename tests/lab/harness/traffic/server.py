@@ -55,14 +55,16 @@ def serve(ready: socket.socket) -> None:
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-    with contextlib.ExitStack() as stack:
-        sockets = [stack.enter_context(listen(*argument.split("/"))) for argument in sys.argv[2:]]
-        print("listening", flush=True)
-        while True:
-            for ready in select.select(sockets, [], [])[0]:
-                with contextlib.suppress(OSError):
-                    serve(ready)
+    signalled, notifier = socket.socketpair()
+    signal.signal(signal.SIGTERM, lambda *_: notifier.close())
+    sockets = [listen(*argument.split("/")) for argument in sys.argv[2:]]
+    print("listening", flush=True)
+    while signalled not in (ready := select.select([signalled, *sockets], [], [])[0]):
+        for each in ready:
+            with contextlib.suppress(OSError):
+                serve(each)
+    for each in sockets:
+        each.close()
 
 
 if __name__ == "__main__":

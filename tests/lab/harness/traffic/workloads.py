@@ -71,6 +71,9 @@ class Pool:
         create(node)
         self.nodes.append(node)
 
+    def start_proxy(self, node: Row, mode: str) -> None:
+        kube("PATCH", path_of(node), {"metadata": {"labels": {PROXY_MODE: mode}}})
+
     def drain(self, node: Row) -> None:
         """Does what the Cluster Autoscaler does: it taints the node, evicts its pods and waits until they are gone."""
         taint = {"key": "ToBeDeletedByClusterAutoscaler", "effect": "NoSchedule"}
