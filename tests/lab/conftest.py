@@ -6,13 +6,28 @@ import pytest
 
 from apiserver import Tidy
 from controller import furnish
-from estate import Cluster, control
+from estate import Cluster, control, settings
 from exoscale_api import Api, serve
 from exoscale_site import Site
 from replicas import deployed
 from runner import Runner
 
 IN_TRAFFIC_LAB = "LAB_TRAFFIC" in os.environ
+
+# No change in AWS is instant. These delays are short, so that the tests stay quick.
+DELAYS = {"lag_s": 0.5, "health_s": 1, "drain_s": 1}
+# These files and tests read the states of targets right after a change, so they start without the delays.
+WITHOUT_DELAYS = {
+    "test_lab.py",
+    "test_strict_aws.py",
+    "test_sweep.py",
+    "test_targets.py",
+    "test_copied_records_hold_their_service_until_it_is_transferred",
+    "test_one_more_run_converges_after_a_fault_at_any_write",
+    "test_services_use_terraforms_load_balancers_and_terraform_sees_no_change",
+    "test_the_old_target_group_serves_for_as_long_as_the_new_one_is_unhealthy",
+    "test_users_leave_in_any_order_and_the_last_leaves_nothing",
+}
 
 
 def pytest_addoption(parser):
@@ -32,13 +47,16 @@ def pytest_ignore_collect(collection_path):
 
 
 @pytest.fixture(autouse=True)
-def empty_account():
-    """Every test starts with nothing in AWS, no faults and an empty call log.
+def empty_account(request):
+    """Every test starts with nothing in AWS, short delays, no faults and an empty call log.
 
     The tests of traffic share one account, because the lab's kubelet depends on its instances.
     """
-    if not IN_TRAFFIC_LAB:
-        control("reset")
+    if IN_TRAFFIC_LAB:
+        return
+    control("reset")
+    if WITHOUT_DELAYS.isdisjoint({request.path.name, request.node.originalname}):
+        settings(**DELAYS)
 
 
 @pytest.fixture(scope="session")

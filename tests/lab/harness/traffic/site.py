@@ -40,8 +40,9 @@ class Lab:
 
 
 def prepare(cluster: Cluster, directory: Path) -> Lab:
+    """Sets the delays and installs the chart. Several test files may call it in one lab."""
     settings(lag_s=LAG_SECONDS, health_s=HEALTH_SECONDS)
-    create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "lbctl"}})
+    kube("POST", "/api/v1/namespaces", {"metadata": {"name": "lbctl"}}, tolerate=[409])
     # The controllers run as processes, so the chart's Deployment must not get pods.
     kubeconfig = chart.install(directory, nodeSelector={POOL: "none"})
     return Lab(cluster, directory, kubeconfig, chart.render())
