@@ -18,6 +18,7 @@ IN_TRAFFIC_LAB = "LAB_TRAFFIC" in os.environ
 DELAYS = {"lag_s": 0.5, "health_s": 1, "drain_s": 1}
 # These files and tests read the states of targets right after a change, so they start without the delays.
 WITHOUT_DELAYS = {
+    "test_discover.py",
     "test_lab.py",
     "test_strict_aws.py",
     "test_sweep.py",
