@@ -15,7 +15,6 @@ from replicas import FINALIZER, current
 from traffic import inspection
 from traffic.site import (
     DEREGISTRATION_SECONDS,
-    HEALTH_SECONDS,
     LAG_SECONDS,
     PRE_STOP_SECONDS,
     PROPAGATION_SECONDS,
@@ -29,6 +28,8 @@ Scenario = Callable[[Site], None]
 
 # The client uses every zone's address, and a zone can be without a pod while pods are replaced.
 CROSS_ZONE = {"cross-zone-load-balancing-enabled": "true"}
+# The controller reads the health of new targets at least this often.
+LONGEST_POLL_SECONDS = 20
 
 
 def serve(
@@ -101,12 +102,14 @@ def killed_in_swap(site: Site) -> None:
 
 def slow_zone(site: Site) -> None:
     """One zone's new target turns healthy long after the others, because its node's kube-proxy starts late."""
-    serve(site, {})
+    serve(site, {"healthcheck-interval": "5", "healthcheck-timeout": "5", "healthcheck-healthy-threshold": "2"})
     *prompt, late = site.pool.nodes
     for node in prompt:
         site.pool.start_proxy(node, "nftables")
-    with swapping(site, "instance"):
-        time.sleep(HEALTH_SECONDS + 2 * LAG_SECONDS)
+    with swapping(site, "instance") as old:
+        (new,) = inspection.weights(site.load_balancer).keys() - {old}
+        eventually(lambda: "healthy" in inspection.states(new).values(), "a new target is healthy")
+        time.sleep(LONGEST_POLL_SECONDS + LAG_SECONDS)
         site.pool.start_proxy(late, "nftables")
 
 
