@@ -1,10 +1,12 @@
-"""lbctl beside CloudFormation and CDK. The lab's stacks are only tags."""
+"""lbctl beside CloudFormation and CDK. The lab's stacks are only tags, and CDK only synthesizes templates."""
 
 import json
 import subprocess
+from collections import Counter
 
-from estate import dump, ec2, endpoint_slice, service, tags
-from premade import advice, in_stack, premade, traffic
+from cdk_app import synthesize
+from estate import dump, ec2, endpoint_slice, service, tags, untag
+from premade import advice, in_stack, premade, tags_of, traffic
 
 
 def test_a_released_nlb_comes_with_a_template_that_passes_cfn_lint(cluster, lbctl):
@@ -61,4 +63,53 @@ def test_plans_name_the_stack_and_say_how_it_lets_go(cluster, lbctl):
     owned = lbctl(*adopt, "--owned").stdout
     for stack, logical_id in {"Network": "Edge1A2B", "Apps": "Web3C4D"}.items():
         change = advice(owned, f"Stack {stack} must let go of {logical_id}")
-        assert f'["{logical_id}"]' in change and "RemovalPolicy.RETAIN" in change
+        assert f'["{logical_id}",' in change and "RemovalPolicy.RETAIN" in change
+
+
+def test_release_prints_no_cdk_code_for_tags_that_only_lbctl_set(cluster, lbctl):
+    nlb = premade(cluster, labels=in_stack("Network", "Edge1A2B"))
+    nlb.listen(80, labels=in_stack("Network", "Web3C4D"))
+    file = lbctl.manifests(service("web", {"nlb-target-type": "ip"}), *cluster.nodes())
+    lbctl("adopt", "--nlb", "edge", "--owned", "-f", file, "--yes")
+    lbctl("apply", "-f", file, "--yes")
+    owned = tags_of(nlb.arn)
+
+    released = lbctl("release", "-f", file, "--yes").stdout
+    assert tags_of(nlb.arn).keys() < owned.keys()
+    assert "Tags.of" not in released and "can undo" not in released, released
+
+
+def test_the_cdk_code_compiles_and_retains_all_that_belongs_to_the_nlb(cluster, lbctl):
+    # CDK derives these logical ids from the names in cdk/stacks.ts. No other resource has CloudFormation's tags.
+    edge, web, stray = "Edge7038544F", "Web3C8945DB", "ingress.k8s.aws/stack"
+    nlb = premade(cluster, labels={**in_stack("Network", edge), cluster.tag: "owned", stray: "shop/web"})
+    nlb.listen(80, labels=in_stack("Network", web))
+    file = lbctl.manifests(service("web", {"nlb-target-type": "ip"}), *cluster.nodes())
+    fixed = lbctl("discover", "--fix-tags", "--yes", env={"KUBECONFIG": "/nonexistent"}).stdout
+    owned = lbctl("adopt", "--nlb", "edge", "--owned", "-f", file, "--yes").stdout
+
+    code = advice(fixed, "stack Network can undo") + advice(owned, "Stack Network must let go")
+    before, after = synthesize(lbctl.dir / "cdk", nlb.arn, code)
+
+    retained = {name: it["Type"] for name, it in after.items() if it.get("DeletionPolicy") == "Retain"}
+    assert Counter(kind.rpartition("::")[2] for kind in retained.values()) == {
+        "LoadBalancer": 1,
+        "Listener": 3,
+        "TargetGroup": 2,
+        "ListenerCertificate": 1,
+        "Certificate": 2,
+        "SecurityGroup": 1,
+        "SecurityGroupIngress": 2,
+        "SecurityGroupEgress": 1,
+        "EIP": 1,
+        "VPCEndpointService": 1,
+        "RecordSet": 1,
+    }
+    # Of the other constructs, only the nodes' rule that admits the NLB is retained.
+    assert [kind for name, kind in retained.items() if name.startswith("Other")] == ["AWS::EC2::SecurityGroupIngress"]
+
+    assert untag(before[edge]["Properties"].pop("Tags")) == {cluster.tag: "owned", stray: "shop/web"}
+    assert untag(after[edge]["Properties"].pop("Tags")) == {cluster.tag: "shared"}
+    for name in retained:
+        del after[name]["DeletionPolicy"], after[name]["UpdateReplacePolicy"]
+    assert after == before

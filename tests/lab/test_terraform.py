@@ -1,10 +1,11 @@
 """lbctl beside real Terraform and OpenTofu."""
 
 import json
+import re
 
 import pytest
 
-from estate import elb, endpoint_slice, service, tags
+from estate import client, elb, endpoint_slice, service, tags
 from premade import advice, premade, tags_of, traffic
 from workspace import REQUIRED, Workspace
 
@@ -12,14 +13,16 @@ MODULE = """
 variable "name" {}
 variable "vpc" {}
 variable "subnets" {}
+variable "zone" {}
 variable "groups" { default = null }
+variable "tags" { default = {} }
 
 resource "aws_lb" "this" {
   name               = var.name
   load_balancer_type = "network"
   subnets            = var.subnets
   security_groups    = var.groups
-  tags               = { team = "network" }
+  tags               = merge({ team = "network" }, var.tags)
 }
 
 resource "aws_lb_target_group" "this" {
@@ -39,8 +42,39 @@ resource "aws_lb_listener" "this" {
     target_group_arn = aws_lb_target_group.this.arn
   }
 }
+
+resource "aws_route53_record" "this" {
+  zone_id = var.zone
+  name    = "${var.name}.example.com"
+  type    = "A"
+  alias {
+    name                   = aws_lb.this.dns_name
+    zone_id                = aws_lb.this.zone_id
+    evaluate_target_health = false
+  }
+}
 """
 EDGE = 'module.nlb["edge"]'
+RECORD = f"{EDGE}.aws_route53_record.this"
+
+route53 = client("route53")
+
+
+def alias(zone, name, arn):
+    """Points a DNS record at a load balancer, and returns the id by which Terraform imports the record."""
+    (lb,) = elb.describe_load_balancers(LoadBalancerArns=[arn])["LoadBalancers"]
+    target = {"DNSName": lb["DNSName"], "HostedZoneId": lb["CanonicalHostedZoneId"], "EvaluateTargetHealth": False}
+    change = {"Action": "CREATE", "ResourceRecordSet": {"Name": name, "Type": "A", "AliasTarget": target}}
+    route53.change_resource_record_sets(HostedZoneId=zone, ChangeBatch={"Changes": [change]})
+    return f"{zone}_{name}_A"
+
+
+def without(blocks, address):
+    """Leaves out the `moved` block of an address, and the `removed` block that follows it."""
+    pair = rf"moved {{\n  from = {re.escape(address)}\n.*?^removed {{\n.*?^}}\n"
+    rest, count = re.subn(pair, "", blocks, flags=re.DOTALL | re.MULTILINE)
+    assert count == 1, blocks
+    return rest
 
 
 class Estate:
@@ -50,24 +84,27 @@ class Estate:
         self.cluster, self.lbctl, self.pods = cluster, lbctl, cluster.pod_addresses(2)
         self.tf = Workspace(tool, lbctl.dir / "infra", default_tags)
         self.tf.write("nlb/main.tf", REQUIRED + MODULE)
+        zone = route53.create_hosted_zone(Name="example.com", CallerReference="lab")["HostedZone"]
+        self.zone = zone["Id"].removeprefix("/hostedzone/")
         self.declare(names)
         ids = {}
         for name in names:
             nlb = premade(cluster, name, {"team": "network"})
             nlb.listen(80, [address for address, _ in self.pods])
             parts = {"aws_lb": nlb.arn, "aws_lb_listener": nlb.listeners[80], "aws_lb_target_group": nlb.groups[80]}
-            ids |= {f'module.nlb["{name}"].{kind}.this': arn for kind, arn in parts.items()}
-        for arn in ids.values() if default_tags else []:
-            elb.add_tags(ResourceArns=[arn], Tags=tags(default_tags))
+            for arn in parts.values() if default_tags else []:
+                elb.add_tags(ResourceArns=[arn], Tags=tags(default_tags))
+            parts["aws_route53_record"] = alias(self.zone, f"{name}.example.com", nlb.arn)
+            ids |= {f'module.nlb["{name}"].{kind}.this': it for kind, it in parts.items()}
         self.tf.take_up(ids)
         self.arn = ids[f"{EDGE}.aws_lb.this"]
         self.ask()
 
-    def declare(self, names, **more):
-        inputs = {"vpc": self.cluster.vpc, "subnets": self.cluster.public, **more}
+    def declare(self, names, pasted="", **more):
+        inputs = {"vpc": self.cluster.vpc, "subnets": self.cluster.public, "zone": self.zone, **more}
         lines = "".join(f"  {key} = {json.dumps(value)}\n" for key, value in inputs.items())
         head = f'module "nlb" {{\n  source = "./nlb"\n  for_each = toset({json.dumps(names)})\n  name = each.key\n'
-        self.tf.write("main.tf", f"{head}{lines}}}\n")
+        self.tf.write("main.tf", f"{head}{lines}{pasted}}}\n")
 
     def ask(self, notes=None, ports=(80,)):
         web = service("web", {"nlb-target-type": "ip", **(notes or {})}, ports=ports)
@@ -107,9 +144,13 @@ def test_one_nlb_makes_the_round_trip_from_a_module_with_for_each(tool, cluster,
     assert serving.items() > before.items()
 
     owned = estate.run("adopt", "--nlb", "edge", "--owned", "--yes").stdout
-    tf.write("forget.tf", advice(owned, "must forget"))
+    blocks = advice(owned, "must forget")
     estate.declare(["other"])
-    assert list(tf.plan().values()) == ["forget"] * 3, tf.printed
+    tf.write("forget.tf", without(blocks, RECORD))
+    assert tf.plan()[RECORD] == "delete", tf.printed
+    assert f"would delete {RECORD}" in estate.guard(status=3)
+    tf.write("forget.tf", blocks)
+    assert list(tf.plan().values()) == ["forget"] * 4, tf.printed
     estate.guard(status=0)
     tf.apply()
     tf.remove("forget.tf")
@@ -161,7 +202,12 @@ def test_guard_fails_what_would_break_a_service_and_passes_the_rest(cluster, lbc
     assert tf.plan() == {f"{EDGE}.aws_lb.this": "update"}
     assert f"would change its tag {cluster.tag}, which shop/web depends on" in estate.guard(status=3)
 
-    tf.write("nlb/lbctl_override.tf", advice(adopted, "source of module.nlb"))
+    # The first advice needs no change to the module's source.
+    module_tags = advice(adopted, "tags that you pass to module.nlb")
+    assert advice(adopted, "") == module_tags and "ignore_tags" not in adopted
+    estate.declare(["edge"], pasted=module_tags)
+    assert tf.plan() == {}, tf.printed
+
     tf.write("nlb/main.tf", REQUIRED + MODULE.replace('"network" }', '"hunter2" }'))
     assert tf.plan() == {f"{EDGE}.aws_lb.this": "update"}
     assert "Checked 1 change against 1 Service" in estate.guard(status=0)
@@ -174,7 +220,9 @@ def test_guard_fails_what_would_break_a_service_and_passes_the_rest(cluster, lbc
 
     estate.declare([])
     tf.plan()
-    assert estate.guard(status=3).count("would delete it") == 3
+    refusal = estate.guard(status=3)
+    assert refusal.count("would delete it") == 3
+    assert f"would delete {RECORD}, through which clients reach shop/web" in refusal
 
     # A state is not a plan, and no ledger is not an empty one.
     assert "no Terraform plan" in lbctl("guard", tf.state, status=1).stderr
