@@ -10,7 +10,7 @@ use super::{
     resources::quorums,
 };
 use crate::{
-    cloud::Result,
+    cloud::{ErrorKind, Result},
     k8s::objects::Objects,
     ledger::{Entry, Record},
     model::join,
@@ -37,9 +37,16 @@ async fn read_targets<'r>(
     });
     let with_ids: Vec<_> =
         entries.filter_map(|entry| Some((entry, entry.id.as_deref()?))).collect();
-    let reads = with_ids
-        .into_iter()
-        .map(|(entry, id)| async move { Ok((entry, cloud.targets(&id.into()).await?)) });
+    let reads = with_ids.into_iter().map(|(entry, id)| async move {
+        match cloud.targets(&id.into()).await {
+            // No traffic comes through a target group that is gone.
+            Err(error) if error.kind == ErrorKind::NotFound => Ok((
+                entry,
+                entry.targets().into_iter().map(|target| (target, Health::Unused)).collect(),
+            )),
+            targets => Ok((entry, targets?)),
+        }
+    });
     try_join_all(reads).await
 }
 

@@ -7,6 +7,7 @@ pub mod iac;
 pub mod migrate;
 pub mod model;
 pub mod observe;
+mod path;
 mod plan;
 mod provider;
 mod resources;

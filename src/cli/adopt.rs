@@ -5,7 +5,7 @@ use clap::builder::NonEmptyStringValueParser as NonEmpty;
 use super::{
     ApplySession, Context, Error, Job, Result, Status,
     args::{Confirm, DryRun, Input, NoWait, Planning, examples, keyword},
-    plan, suggest,
+    handover, plan, suggest,
 };
 use crate::{
     aws::model::{Arn, ArnKind},
@@ -82,7 +82,7 @@ pub async fn run(mut args: Args, context: &Context) -> Result<Status> {
         yes: args.confirm.yes,
         max_deletes,
     };
-    session.run(async |records| job.plan(records).await).await
+    handover::run(session, job).await
 }
 
 /// Fails if `text` is an ARN that names no Network Load Balancer of this account and region.

@@ -53,6 +53,7 @@ async fn try_write_status(context: &Context, before: &Addresses) -> Result<()> {
         let Some(service) = objects.services.get(id) else { continue };
         let is_ours = service.kind == ServiceType::LoadBalancer
             && !metadata::is_unmanaged(service)
+            && !metadata::is_paused(service)
             && other_controller(service, &context.config()).is_none();
         let is_published = |address: &Option<String>| {
             address

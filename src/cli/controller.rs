@@ -54,9 +54,9 @@ pub struct Args {
     /// How to write the log. LBCTL_LOG filters it, as in lbctl=debug
     #[arg(long, env = "LBCTL_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
     log_format: LogFormat,
-    /// Serve the webhook that makes pods safe to roll on this address, such as [::]:9443
+    /// Serve the webhook that makes pods safe to roll on this address, such as [::]:9443. A dry run serves none
     #[arg(long, env = "LBCTL_WEBHOOK_LISTEN", value_name = "ADDRESS", help_heading = "Webhook")]
-    #[arg(requires = "webhook_cert_dir", conflicts_with = "dry_run")]
+    #[arg(requires = "webhook_cert_dir")]
     webhook_listen: Option<SocketAddr>,
 
     /// The directory with the webhook's tls.crt and tls.key. They are read again when they change
@@ -117,7 +117,8 @@ pub async fn run(args: Args, context: &Context) -> Result<Status> {
 
 impl Args {
     fn start_webhook(&self, cluster: &Cluster, context: &Context) -> Result<()> {
-        let Some((address, directory)) = self.webhook_listen.zip(self.webhook_cert_dir.as_ref())
+        let Some((address, directory)) =
+            self.webhook_listen.zip(self.webhook_cert_dir.as_ref()).filter(|_| !self.dry_run)
         else {
             return Ok(());
         };

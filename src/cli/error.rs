@@ -16,11 +16,26 @@ pub type Result<T> = std::result::Result<T, Error>;
 pub struct Error {
     message: String,
     hint: Option<String>,
+    /// This is true if the command had begun to apply a plan, and a step failed.
+    pub is_failed_step: bool,
 }
 
 impl Error {
     pub fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), hint: None }
+        Self { message: message.into(), hint: None, is_failed_step: false }
+    }
+
+    pub fn failed_step(message: impl Into<String>) -> Self {
+        Self { is_failed_step: true, ..Self::new(message) }
+    }
+
+    /// Adds a line to the message.
+    pub fn and(self, line: impl fmt::Display) -> Self {
+        Self { message: format!("{}\n{line}", self.message.trim_end()), ..self }
+    }
+
+    pub fn message(&self) -> &str {
+        &self.message
     }
 
     pub fn hint(self, hint: impl Into<String>) -> Self {
@@ -44,7 +59,7 @@ impl<E: std::error::Error + 'static> From<E> for Error {
         } else {
             chain().find_map(|cause| cloud_hint(cause.downcast_ref()?))
         };
-        Self { message, hint: hint.map(str::to_owned) }
+        Self { hint: hint.map(str::to_owned), ..Self::new(message) }
     }
 }
 

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     aws::{iac::terraform, spec},
     config::ProviderKind,
-    engine::{Consent, Goal, Options, Request, Section, saved::PlanRequest},
+    engine::{Consent, Goal, Options, PlanInputs, Request, Section, saved::PlanRequest},
     k8s::{
         Objects, manifest,
         objects::{Service, ServiceType},
@@ -28,6 +28,8 @@ use crate::{
 pub struct Job<'a> {
     context: &'a Context,
     pub plan_request: PlanRequest,
+    /// If this is true, the job rolls back the Services' unfinished handovers, whatever its goal.
+    pub aborts: bool,
     /// This holds the objects in the files. It is absent if there are no files.
     manifests: Option<Objects>,
     makers: Makers,
@@ -36,10 +38,27 @@ pub struct Job<'a> {
 
 impl<'a> Job<'a> {
     pub fn new(context: &'a Context, input: Input, planning: Planning, goal: Goal) -> Result<Self> {
+        let rewrites = goal.moves_service();
+        Self::for_input(context, input, planning, goal, rewrites)
+    }
+
+    pub fn aborting(context: &'a Context, input: Input, planning: Planning) -> Result<Self> {
+        Ok(Self {
+            aborts: true,
+            ..Self::for_input(context, input, planning, Goal::Release(None), true)?
+        })
+    }
+
+    /// A job that `rewrites` the Service starts from the one in the cluster, which a file may not match.
+    fn for_input(
+        context: &'a Context,
+        input: Input,
+        planning: Planning,
+        goal: Goal,
+        rewrites: bool,
+    ) -> Result<Self> {
         let config = context.config();
         let Input { files, services, all } = input;
-        // A migration rewrites the Service as the cluster has it, which a file may not match.
-        let rewrites = goal.moves_service();
         let from_cluster = all || (rewrites && !services.is_empty());
         let files = if from_cluster { files } else { or_configured(files, &config.files) };
         if rewrites && !files.is_empty() && config.context.is_some() {
@@ -82,6 +101,7 @@ impl<'a> Job<'a> {
         Ok(Self {
             context,
             plan_request,
+            aborts: false,
             manifests,
             makers,
             missing_slices: MissingSlices::default(),
@@ -161,7 +181,16 @@ impl<'a> Job<'a> {
             self.context.cluster_name()?;
         }
         require_same_cloud(records, self.context.config().provider)?;
-        Ok(self.context.reconciler()?.plan(request, records, Caller::Command).await?)
+        let reconciler = self.context.reconciler()?;
+        if self.aborts {
+            return Ok(reconciler.plan_abort(request, records).await?);
+        }
+        let mut plan = reconciler.plan(request, records, Caller::Command).await?;
+        if self.plan_request.live && self.context.rehearsal().is_none() {
+            let inputs = PlanInputs { config: &self.context.config(), request, records };
+            reconcile::check_handovers(self.context.cluster().await?, inputs, &mut plan).await?;
+        }
+        Ok(plan)
     }
 
     /// With `only`, the request is for those Services instead of the ones that the command names.
@@ -196,7 +225,10 @@ impl<'a> Job<'a> {
                 .collect();
             let cluster = self.context.cluster().await?;
             cluster.add_backends(&mut objects, &target_sources).await?;
-            if self.plan_request.goal == Goal::Serve {
+            if only.is_some() {
+                // This plan holds the lock in the middle of an apply, and must not wait.
+                self.missing_slices.recall(&mut objects);
+            } else if self.plan_request.goal == Goal::Serve {
                 let records = services.iter().filter_map(|id| records.of(id));
                 self.missing_slices
                     .confirm(cluster, records, &target_sources, &mut objects)

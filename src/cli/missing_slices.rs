@@ -25,6 +25,13 @@ const POLL_INTERVAL: Duration = Duration::from_secs(5);
 pub struct MissingSlices(Mutex<BTreeSet<ServiceId>>);
 
 impl MissingSlices {
+    /// Marks in `objects` the Services that an earlier plan has confirmed to have no endpoints.
+    pub fn recall(&self, objects: &mut Objects) {
+        for service in self.0.lock().iter() {
+            objects.slices.entry(service.clone()).or_default();
+        }
+    }
+
     /// Marks in `objects` those of the `target_sources` that have no endpoints. It waits only for a
     /// Service whose targets would be deregistered because of that.
     pub async fn confirm<'r>(

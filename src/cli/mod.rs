@@ -12,6 +12,7 @@ mod discover;
 mod error;
 mod graph;
 mod guard;
+mod handover;
 mod iam_policy;
 mod interrupt;
 mod job;

@@ -95,7 +95,7 @@ impl Tally {
             Failure::Cloud(error) => cloud_hint(error),
             _ => None,
         });
-        Error::new(message)
+        Error::failed_step(message)
             .hint(hint.unwrap_or("what was done is recorded; the next run does only the rest"))
     }
 }

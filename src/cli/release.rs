@@ -3,7 +3,7 @@
 use super::{
     ApplySession, Context, Job, Result, Status,
     args::{Confirm, DryRun, Input, NoWait, Planning, examples, keyword},
-    plan,
+    handover, plan,
 };
 use crate::engine::{Goal, Successor};
 
@@ -12,12 +12,16 @@ use crate::engine::{Goal, Successor};
     "lbctl release --service shop/web",
     "lbctl release -f service.yaml --to terraform",
     "lbctl release --service shop/web --to lbc",
+    "lbctl release --service shop/web --abort",
 ]))]
 #[command(mut_arg("no_wait", |flag| flag.requires("to")))]
 pub struct Args {
     /// Hand it to a tool, and print what that tool needs to take it up
     #[arg(long, value_name = "TOOL", value_parser = keyword::<Successor>())]
     to: Option<Successor>,
+    /// Roll an unfinished hand-over back, so that the Service is with the controller that it had
+    #[arg(long, requires = "services", conflicts_with_all = ["to", "files", "all"])]
+    abort: bool,
     #[command(flatten)]
     wait: NoWait,
     #[command(flatten)]
@@ -31,7 +35,11 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, context: &Context) -> Result<Status> {
-    let mut job = Job::new(context, args.input, args.planning, Goal::Release(args.to))?;
+    let mut job = if args.abort {
+        Job::aborting(context, args.input, args.planning)?
+    } else {
+        Job::new(context, args.input, args.planning, Goal::Release(args.to))?
+    };
     job.plan_request.options.no_wait = args.wait.no_wait;
     if let Some(format) = args.dry.format() {
         let plan = job.preview().await?;
@@ -45,5 +53,5 @@ pub async fn run(args: Args, context: &Context) -> Result<Status> {
         yes: args.confirm.yes,
         max_deletes: 0,
     };
-    session.run(async |records| job.plan(records).await).await
+    handover::run(session, job).await
 }

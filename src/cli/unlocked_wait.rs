@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use futures::future::join_all;
-use tokio::time::sleep;
+use futures::{StreamExt, stream::FuturesUnordered};
+use tokio::time::{sleep, timeout};
 
 use crate::{
     engine::{
@@ -21,7 +21,12 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 const SHORTEST_PAUSE_OF_A_WRITE: Duration = Duration::from_secs(3);
 const LONGEST_PAUSE_OF_A_WRITE: Duration = Duration::from_secs(30);
 
-/// Returns once every deferred step is worth another attempt. It writes nothing.
+/// Once one wait has ended, the others get this long, so that one plan can serve many of them.
+const GATHERING_TIME: Duration = Duration::from_secs(5);
+/// A condition names the targets of one plan, which the controller may have replaced since.
+const LONGEST_POLLING: Duration = Duration::from_secs(30);
+
+/// Returns once some deferred step is worth another attempt. It writes nothing.
 pub async fn for_deferred(
     reconciler: &Reconciler,
     plan: &Plan,
@@ -31,7 +36,10 @@ pub async fn for_deferred(
     let created = CreatedIds::of_records(records);
     let steps = plan.steps.iter().zip(outcomes);
     let deferred = steps.filter(|(_, outcome)| matches!(outcome, Outcome::Deferred(_)));
-    join_all(deferred.map(|(step, _)| for_step(reconciler, step, &created))).await;
+    let mut waits: FuturesUnordered<_> =
+        deferred.map(|(step, _)| for_step(reconciler, step, &created)).collect();
+    waits.next().await;
+    timeout(GATHERING_TIME, waits.count()).await.ok();
 }
 
 async fn for_step(reconciler: &Reconciler, step: &Step, created: &CreatedIds) {
@@ -44,7 +52,9 @@ async fn for_step(reconciler: &Reconciler, step: &Step, created: &CreatedIds) {
             .await;
     };
     let (began, mut pause) = (Instant::now(), FIRST_PAUSE);
-    while step.waited + began.elapsed() < step.timeout.duration() {
+    while step.waited + began.elapsed() < step.timeout.duration()
+        && began.elapsed() < LONGEST_POLLING
+    {
         sleep(pause).await;
         // The next plan meets any error again, and reports it.
         if !matches!(reconciler.perform(&read).await, Ok(Progress::NotYet(_))) {

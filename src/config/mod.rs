@@ -253,7 +253,7 @@ pub struct Timeouts {
     pub propagation: u64,
     /// At most, for deregistered targets to finish their connections. It caps the deregistration delay.
     pub drain: u64,
-    /// For the finalizer of a controller that has lost a Service to stay off it.
+    /// For the finalizer of a controller that has lost a Service to stay off it, and for LBC to let a deleted TargetGroupBinding go.
     pub handover: u64,
 }
 

@@ -53,8 +53,8 @@ pub fn advice(migration: &ServiceMigration, service: &Service) -> Option<Advice>
     let migrated = migration.at(service, Phase::Final);
     let load_balancer_type = ServiceType::LoadBalancer.to_string();
     let mut spec: Vec<(&str, &str)> = Vec::new();
-    if let Some(class_change) = &migration.class_change {
-        spec.extend([("type", &*load_balancer_type), ("loadBalancerClass", &*class_change.class)]);
+    if let Some(class) = migration.class_change.as_ref().and_then(|change| change.class.as_ref()) {
+        spec.extend([("type", &*load_balancer_type), ("loadBalancerClass", &**class)]);
         if !migrated.allocates_node_ports {
             spec.push(("allocateLoadBalancerNodePorts", "false"));
         }

@@ -68,11 +68,11 @@ fn simulate(write: &KubeWrite, request: &mut Request) {
                 *service = Arc::new(migration.at(service, *to));
             }
         }
-        KubeWrite::Unbind { namespace, name } => {
+        KubeWrite::Unbind { namespace, name, .. } => {
             objects.bindings.retain(|binding| {
                 (&*binding.service.namespace, &binding.name) != (namespace, name)
             });
         }
-        KubeWrite::KeepOff { .. } => {}
+        KubeWrite::KeepOff { .. } | KubeWrite::Rebind { .. } => {}
     }
 }

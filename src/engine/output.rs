@@ -62,9 +62,8 @@ impl Output {
         }
         for change in merged.contested {
             let message = format!("something keeps reverting its {}", change.field);
-            let remedy = "have that tool ignore the field (in Terraform, with ignore_changes or \
-                          ignore_tags), then apply once with --force-conflicts; or, for a tag, \
-                          adopt with --no-tags";
+            let remedy = "have that tool set or ignore the field (in Terraform, with ignore_changes), then \
+                          apply once with --force-conflicts; or, for a tag, adopt with --no-tags";
             self.report(Finding::warning(Code::Contested, resource, message, remedy).about(change));
         }
         for forced in merged.writes.iter().filter(|write| write.cause == Cause::Forced) {

@@ -12,8 +12,7 @@ use k8s_openapi::{
 use super::{
     metadata,
     objects::{
-        Binding, Endpoint, Family, Node, Pod, Service, ServicePort, ServiceType, Slice, SlicePort,
-        Transport,
+        Endpoint, Family, Node, Pod, Service, ServicePort, ServiceType, Slice, SlicePort, Transport,
     },
 };
 use crate::model::ServiceId;
@@ -38,7 +37,7 @@ pub fn is_relevant(key: &str) -> bool {
     hints.iter().any(|hint| key.contains(hint))
 }
 
-fn namespace(metadata: &ObjectMeta) -> &str {
+pub(super) fn namespace(metadata: &ObjectMeta) -> &str {
     metadata.namespace.as_deref().filter(|name| !name.is_empty()).unwrap_or("default")
 }
 
@@ -204,15 +203,4 @@ fn quic_server_id(
     let encoded = variables.find(|variable| variable.name == QUIC_VARIABLE)?.value.as_ref()?;
     let bytes = STANDARD.decode(encoded.trim()).ok()?.try_into().ok()?;
     Some(format!("{:#018x}", u64::from_be_bytes(bytes)))
-}
-
-/// Converts a TargetGroupBinding from its metadata and its `spec`.
-pub fn binding(metadata: &ObjectMeta, spec: &serde_json::Value) -> Option<Binding> {
-    let text = |path| spec.pointer(path)?.as_str().filter(|text| !text.is_empty());
-    Some(Binding {
-        name: metadata.name.clone()?,
-        service: ServiceId::new(namespace(metadata), text("/serviceRef/name")?),
-        target_group: text("/targetGroupARN").or(text("/targetGroupName"))?.to_owned(),
-        multi_cluster: spec["multiClusterTargetGroup"] == true,
-    })
 }

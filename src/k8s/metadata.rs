@@ -13,6 +13,12 @@ pub const MANAGED: &str = "lbctl.io/managed";
 /// The annotations that the controller writes have this prefix. They are output, and no plan reads
 /// them.
 pub const STATUS_PREFIX: &str = "status.lbctl.io/";
+/// With the value `enabled`, this label of a namespace switches lbctl's pod webhook on there.
+pub const INJECT_LABEL: &str = "lbctl.io/inject";
+/// This label does the same for LBC's pod webhook. lbctl's webhook obeys it too.
+pub const LBC_INJECT_LABEL: &str = "elbv2.k8s.aws/pod-readiness-gate-inject";
+/// The controller serves its pod webhook at this path.
+pub const WEBHOOK_PATH: &str = "/mutate-pod";
 /// The controller reports the Service's status in the condition of this type.
 pub const READY: &str = "Ready";
 

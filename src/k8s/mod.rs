@@ -1,5 +1,6 @@
 //! Reads Kubernetes objects from manifests or from a cluster, and writes to the cluster.
 
+pub mod binding;
 pub mod client;
 pub mod convert;
 pub mod manifest;

@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 
-use crate::model::{ParseError, ServiceId};
+use crate::model::{ParseError, ServiceId, network::Rule};
 
 /// A Service that has had no EndpointSlice for this long has no endpoints. Until then they are not
 /// known, because a restored Service arrives before its EndpointSlices.
@@ -248,7 +248,7 @@ pub struct Pod {
     pub addresses: Vec<IpAddr>,
 }
 
-/// A TargetGroupBinding of the AWS Load Balancer Controller (LBC).
+/// A TargetGroupBinding of the AWS Load Balancer Controller (LBC), or of EKS Auto Mode.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(test, derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
@@ -259,4 +259,47 @@ pub struct Binding {
     /// This is an ARN or a name.
     pub target_group: String,
     pub multi_cluster: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_auto_mode: bool,
+    /// Only a command that reads the cluster has this.
+    #[serde(skip)]
+    pub details: Option<Arc<BindingDetails>>,
+}
+
+impl Binding {
+    /// A take-over points a binding at this Service, which does not exist, before it deletes the binding.
+    pub const NO_SERVICE: &str = "lbctl-no-such-service";
+
+    /// Returns `namespace/name`.
+    pub fn id(&self) -> String {
+        format!("{}/{}", self.service.namespace, self.name)
+    }
+
+    /// Returns whether a take-over has begun to remove the binding.
+    pub fn is_detached(&self) -> bool {
+        *self.service.name == *Self::NO_SERVICE
+    }
+}
+
+/// What a take-over needs to know of a TargetGroupBinding.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct BindingDetails {
+    /// This is `serviceRef.port`: the number or the name of a port of the Service.
+    pub service_port: String,
+    /// These labels say the same as `nodeSelector`. This is absent if no list of labels does.
+    pub node_labels: Option<BTreeMap<String, String>>,
+    /// LBC writes these rules for `networking`. Those for named ports are left out.
+    pub rules: Vec<Rule>,
+    /// This JSON would create the binding again.
+    pub manifest: String,
+}
+
+impl BindingDetails {
+    /// Returns the port of the binding's Service from which the targets come.
+    pub fn port_of<'s>(&self, service: &'s Service) -> Option<&'s ServicePort> {
+        let is_named = |port: &&ServicePort| {
+            [&port.name, &port.port.to_string()].contains(&&self.service_port)
+        };
+        service.ports.iter().find(is_named)
+    }
 }

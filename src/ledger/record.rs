@@ -392,6 +392,15 @@ impl Record {
         matches!(self.handover.as_deref(), Some(Handover::Taking { .. } | Handover::Giving { .. }))
     }
 
+    /// Returns the command that finishes the Service's handover.
+    pub fn command_to_finish_handover(&self, service: &ServiceId) -> String {
+        if let Some(Handover::Giving { .. } | Handover::Offered { .. }) = self.handover.as_deref() {
+            return format!("lbctl release --service {service} --to lbc");
+        }
+        let load_balancer = self.load_balancer().map_or("NAME", |entry| &entry.name);
+        format!("lbctl adopt --nlb {load_balancer} --service {service} --take-over")
+    }
+
     /// Returns the cloud that the resources are in, if the record has its load balancer's id.
     pub fn provider(&self) -> Option<ProviderKind> {
         let entry = self.load_balancer()?;

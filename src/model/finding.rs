@@ -154,7 +154,7 @@ pub enum Code {
     Waiting,
     /// The cloud reports the load balancer as failed.
     Failed,
-    /// The controller that would get the load balancer would replace or delete something.
+    /// A hand-over would change the traffic or delete something, or the cluster would refuse one of its steps.
     UnsafeHandOver,
 }
 

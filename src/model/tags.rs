@@ -34,6 +34,8 @@ pub const LBC_STACK: &str = "service.k8s.aws/stack";
 pub const LBC_RESOURCE: &str = "service.k8s.aws/resource";
 /// This tag has the value `backend-sg` on LBC's shared backend security group.
 pub const LBC_SHARED_RESOURCE: &str = "elbv2.k8s.aws/resource";
+/// LBC's Gateway controller gives its Network Load Balancers tags with this prefix.
+pub const LBC_GATEWAY_PREFIX: &str = "gateway.k8s.aws.nlb/";
 pub const LBC_INGRESS_STACK: &str = "ingress.k8s.aws/stack";
 pub const LBC_INGRESS_RESOURCE: &str = "ingress.k8s.aws/resource";
 

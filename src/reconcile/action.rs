@@ -67,10 +67,15 @@ impl ReconcileAction {
         config: &Config,
     ) -> Self {
         let is_recorded = record.is_some();
-        // Only the command that began a handover finishes it. Until then the Service may be in any
-        // state.
-        if record.is_some_and(Record::has_unfinished_handover) {
-            return Self::Ignore;
+        // Only a command finishes a handover. Until then the Service may be in any state.
+        if let Some(record) = record.filter(|record| record.has_unfinished_handover()) {
+            let is_served = |ClaimedService { service, .. }: ClaimedService<'_>| {
+                record.handover.as_ref().is_some_and(|handover| handover.has_given_lbctl(service))
+                    && !(service.deleting
+                        || metadata::is_paused(service)
+                        || metadata::is_unmanaged(service))
+            };
+            return if claimed.is_some_and(is_served) { Self::Serve } else { Self::Ignore };
         }
         let Some(claimed @ ClaimedService { service, claimed_class, .. }) = claimed else {
             return if is_recorded { Self::Destroy } else { Self::Ignore };

@@ -3,7 +3,9 @@
 //! The command line, the controller, the library's `Preview` and the simulation all plan through
 //! [`Reconciler`], and apply with it as their [`Performer`].
 
+mod abort;
 mod action;
+mod handover_checks;
 mod opt_out;
 #[cfg(test)]
 pub mod testing;
@@ -13,6 +15,7 @@ use std::{collections::BTreeMap, convert::Infallible, net::IpAddr, sync::Arc};
 
 pub use action::{ClaimedService, ReconcileAction, services_of_lbctl};
 use async_trait::async_trait;
+pub use handover_checks::check_handovers;
 pub use waits::Waits;
 
 use crate::{

@@ -53,7 +53,7 @@ def owning(scene):
 
 
 def swapping(scene):
-    scene.apply({})
+    scene.apply({"target-group-attributes": "deregistration_delay.timeout_seconds=0"})
     return scene.command("apply", IP)
 
 
@@ -162,9 +162,12 @@ def test_of_two_applies_one_works_and_the_other_waits(ledger, live, lbctl):
     outputs = [process.communicate(timeout=120) for process in both]
     assert [process.returncode for process in both] == [0, 0], outputs
 
-    (waited,) = (n for n, (_, stderr) in enumerate(outputs) if "to unlock" in stderr)
-    assert "No changes." in outputs[waited][0] and str(both[1 - waited].pid) in outputs[waited][1]
-    assert actions(take_calls()).count("CreateLoadBalancer") == 1
+    # The Lease is free while the load balancer is provisioned, so either run may take the later steps.
+    waited = [n for n, (_, stderr) in enumerate(outputs) if "to unlock" in stderr]
+    assert waited and all(str(both[1 - n].pid) in outputs[n][1] for n in waited)
+    assert ledger == "cluster" or ["No changes." in stdout for stdout, _ in outputs] == [n in waited for n in range(2)]
+    created = [action for action in actions(take_calls()) if action in ("CreateLoadBalancer", "CreateListener")]
+    assert created == ["CreateLoadBalancer", "CreateListener"]
 
 
 def test_two_services_applied_together_end_with_one_node_rule_for_both(cluster, lbctl):

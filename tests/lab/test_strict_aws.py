@@ -87,7 +87,7 @@ def test_attributes_that_aws_cannot_undo_are_left_and_reported(web, cluster):
 
 
 def test_sticky_target_groups_are_swapped(web):
-    sticky = {"target-group-attributes": "stickiness.enabled=true"}
+    sticky = {"target-group-attributes": "stickiness.enabled=true,deregistration_delay.timeout_seconds=0"}
     web.converge(sticky)
     web.converge(sticky | IP)
     (action,) = load_balancer()["Listeners"][0]["DefaultActions"]

@@ -9,6 +9,7 @@ from estate import (
     control,
     create,
     dump,
+    elb,
     endpoint_slice,
     kube,
     path_of,
@@ -178,3 +179,33 @@ def test_a_leader_that_was_cut_off_takes_its_own_lease_back(deployment, pods):
     relay.cut = False
     follows(web, pods[1:2])
     relay.close()
+
+
+def test_a_target_group_that_another_listener_uses_keeps_its_targets_until_the_repoint(lbctl, pods):
+    lbctl.config("[timeouts]\nhealth = 6\n")
+    create(web := service(annotations=DRAINING), endpoint_slice(web, pods[:3]))
+    lbctl("apply", "--service", "shop/web", "--yes", "--wait")
+    (load_balancer,), (old,) = dump()["LoadBalancers"], dump()["TargetGroups"]
+    forward = [{"Type": "forward", "TargetGroupArn": old["TargetGroupArn"]}]
+    arn = load_balancer["LoadBalancerArn"]
+    elb.create_listener(LoadBalancerArn=arn, Port=9000, Protocol="TCP", DefaultActions=forward)
+    settings(unhealthy=[address for address, _ in pods])
+    to_ip_targets(web)
+    take_calls()
+    lbctl("apply", "--service", "shop/web", "--yes", status=1)
+    assert "DeregisterTargets" not in actions(take_calls())
+
+
+def test_targets_that_stay_do_not_count_as_replacements(lbctl, pods):
+    create(web := service(annotations=IP), endpoint_slice(web, pods[:6]))
+    lbctl("apply", "--service", "shop/web", "--yes", "--wait")
+    point(web, pods[:3] + pods[6:])
+    steps = lbctl("plan", "--service", "shop/web", "-o", "json").json["steps"]
+    assert [step["verb"] for step in steps] == ["update", "wait", "update"]
+
+
+def test_a_command_leaves_the_status_of_a_paused_service_alone(lbctl, pods):
+    create(web := service(annotations=IP), endpoint_slice(web, pods[:1]))
+    annotate(web, {"lbctl.io/paused": "true"})
+    lbctl("apply", "--service", "shop/web", "--yes")
+    assert ingress(web) is None

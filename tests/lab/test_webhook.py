@@ -2,13 +2,16 @@
 
 import http.client
 import json
+import os
 import ssl
+import time
+from pathlib import Path
 
 import pytest
 
 from chart import render
 from controller import until
-from estate import create, elb, endpoint_slice, kube, path_of, pod_objects, service, settings
+from estate import PREFIX, create, elb, endpoint_slice, kube, path_of, pod_objects, service, settings
 from replicas import annotate, becomes, condition, published, targets
 from traffic.webhook import INJECT, register, write_certificate
 
@@ -126,3 +129,28 @@ def test_the_injected_gate_passes_a_target_that_aws_does_not_use(deployment, pod
     elb.delete_listener(ListenerArn=published(web, "listeners")[0])
     create(pod := gated_pod(web, pods[1]))
     assert passes(pod) == "TargetUnused"
+
+
+def test_the_injected_gate_passes_a_pod_whose_target_group_is_gone(deployment, pods):
+    deployment.start()
+    create(web := service(annotations=IP), endpoint_slice(web, pods[:2]))
+    becomes(web)
+    annotate(web, {PREFIX + "nlb-target-type": "unreadable"})
+    until(lambda: condition(web, "Ready")["status"] == "False", "the Service is blocked")
+    elb.delete_listener(ListenerArn=published(web, "listeners")[0])
+    elb.delete_target_group(TargetGroupArn=published(web, "target-groups")[0])
+    create(pod := gated_pod(web, pods[1]))
+    assert passes(pod) == "TargetUnused"
+
+
+def test_another_installation_leaves_a_gate_alone(deployment, pods):
+    settings(unhealthy=[pods[0][0]])
+    deployment.start()
+    create(web := service(annotations=IP), endpoint_slice(web, pods[:1]))
+    becomes(web)
+    create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "second"}})
+    deployment.start("--ledger-namespace=second", name="second", kubeconfig=Path(os.environ["KUBECONFIG"]))
+    create(held := gated_pod(web, pods[0]), free := gated_pod(service("other"), pods[1]))
+    assert passes(free) == "NotATarget"
+    time.sleep(4)
+    assert not condition(held, GATE)

@@ -10,7 +10,7 @@ use self::terraform::overrides::Overrides;
 use crate::{
     engine::{Advice, CloudCall, Plan, Verb},
     ledger::{IdIndex, Records},
-    model::{Change, Code, FieldKind, Maker, Makers, Owner, Resource, Tags},
+    model::{Change, Code, Field, FieldKind, Maker, Makers, Owner, Resource, Tags, tags},
 };
 
 /// Returns the tags that a user's code may set. AWS reserves the keys that start with `aws:`.
@@ -32,11 +32,16 @@ pub fn advise<C: CloudCall>(plan: &mut Plan<C>, records: &Records, makers: &Make
         return;
     }
     let after = plan.simulate(records);
-    let (id_index, overrides) = (after.by_id(), Overrides::new(&after, makers));
+    let (before, id_index, overrides) =
+        (records.by_id(), after.by_id(), Overrides::new(&after, makers));
     let advice = |(owner, changes): (&Owner, Vec<_>)| -> (Owner, Vec<Advice>) {
-        let drifts = drifts(changes, &id_index);
+        let drifts = drifts(changes, &before, &id_index);
         let sources = drifts.iter().filter_map(cloudformation::source::tag_advice);
-        (owner.clone(), overrides.advice(&drifts).into_iter().chain(sources).collect())
+        let module_tags = terraform::module_tags::advice(&drifts, makers);
+        (
+            owner.clone(),
+            module_tags.into_iter().chain(overrides.advice(&drifts)).chain(sources).collect(),
+        )
     };
     let all: Vec<_> =
         changes.into_iter().map(advice).filter(|(_, advice)| !advice.is_empty()).collect();
@@ -71,7 +76,11 @@ fn changes_to_declared_resources<C: CloudCall>(
     changes
 }
 
-fn drifts<'a>(changes: Vec<(&'a Resource, &Change)>, after: &IdIndex<'_>) -> Vec<Drift<'a>> {
+fn drifts<'a>(
+    changes: Vec<(&'a Resource, &Change)>,
+    before: &IdIndex<'_>,
+    after: &IdIndex<'_>,
+) -> Vec<Drift<'a>> {
     let mut drifts = BTreeMap::new();
     for (resource, change) in changes {
         // A change that undoes what lbctl had set brings the resource closer to its code.
@@ -80,7 +89,17 @@ fn drifts<'a>(changes: Vec<(&'a Resource, &Change)>, after: &IdIndex<'_>) -> Vec
                 && !after.of(id).iter().any(|(_, entry)| entry.claims.contains_key(&change.field))
         };
         let is_owned = |id: &str| after.of(id).iter().any(|(_, entry)| entry.ownership.is_owned());
-        if let Some(id) = resource.id.as_deref().filter(|id| !is_owned(id) && !is_restored(id)) {
+        // Only lbctl writes its ownership tags, and it wrote the cluster's tag on what it owned. So the
+        // code that made the resource would not put them back.
+        let is_own_tag = |id: &str| {
+            let Field { kind: FieldKind::Tag, name } = &change.field else { return false };
+            let was_owned = before.of(id).iter().any(|(_, entry)| entry.ownership.is_owned());
+            tags::OWNERSHIP.contains(&&**name)
+                || (was_owned && name.starts_with(tags::KUBERNETES_CLUSTER_PREFIX))
+        };
+        if let Some(id) =
+            resource.id.as_deref().filter(|id| !is_owned(id) && !is_restored(id) && !is_own_tag(id))
+        {
             let drift = drifts.entry(id).or_insert_with(|| Drift { resource, changes: Vec::new() });
             drift.changes.push(change.clone());
         }

@@ -4,7 +4,7 @@
 //! Service moves. lbctl's own release comes last, because an interrupted run resumes from the
 //! record.
 
-use super::{hazards::LbcCheck, infer_annotations, migration, parts, take};
+use super::{hazards::LbcCheck, infer_annotations, lbc_leftovers, migration, parts};
 use crate::{
     aws::{
         AwsProvider,
@@ -15,7 +15,7 @@ use crate::{
     cloud::Result,
     engine::{Goal, PlanInputs, Request, Verb, manifest},
     k8s::{
-        migration::{Annotations, Handover, KubeWrite, Phase, ServiceMigration},
+        migration::{Annotations, Handover, KubeWrite, Phase, Rollback, ServiceMigration},
         objects::Service,
     },
     ledger::{Edit, Record},
@@ -50,11 +50,13 @@ pub(super) async fn give_to_lbc(
     };
     let mut draft = Draft::new(id.into());
     let under_way = match parts::recorded_handover(inputs, id) {
-        Some(Handover::Giving { migration }) => migration::resumed(migration, service),
+        Some(Handover::Giving { migration, rollback }) => {
+            migration.resumed(service).map(|migration| (migration, rollback.clone()))
+        }
         _ => None,
     };
-    let migration = match under_way {
-        Some(migration) => migration,
+    let (migration, rollback) = match under_way {
+        Some(under_way) => under_way,
         None => {
             let (migration, findings) =
                 check_migration(provider, inputs, service, record, details).await?;
@@ -71,14 +73,20 @@ pub(super) async fn give_to_lbc(
             if let Some(waiting) =
                 parts::wait_for_lbc(inputs.request, id, since + LBC_TAG_CACHE_SECONDS, why)
             {
+                // The move is shown and checked now, although only a later run makes it.
+                let mut later = Draft::new(id.into());
+                move_to_lbc(service, migration, None, details, &mut later);
+                later.output.section.advice.clear();
+                plan.prepend(later);
                 parts::refuse(plan, id, [waiting]);
                 plan.prepend(draft);
                 return Ok(());
             }
-            migration
+            let rollback = Rollback::of(service, &migration);
+            (migration, Some(rollback))
         }
     };
-    move_to_lbc(service, migration, details, &mut draft);
+    move_to_lbc(service, migration, rollback, details, &mut draft);
     plan.prepend(draft);
     Ok(())
 }
@@ -170,7 +178,7 @@ fn tag_for_lbc(
         .filter(|security_group| parts::has_lbc_tags(inputs.config, id, &security_group.tags))
     {
         let part = Taggable::SecurityGroup(security_group.id.clone());
-        take::remove_tags(
+        lbc_leftovers::remove_tags(
             &parts::resource(inputs, details, &part, &security_group.tags),
             part,
             &security_group.tags,
@@ -222,13 +230,14 @@ fn annotations_only_lbc_needs(
 fn move_to_lbc(
     service: &Service,
     migration: ServiceMigration,
+    rollback: Option<Rollback>,
     details: &LoadBalancerDetails,
     draft: &mut Draft,
 ) {
     let (resource, final_service) =
         (Resource::service(&service.id), migration.at(service, Phase::Final));
     draft.output.section.advice.extend(manifest::advice(&migration, service));
-    let giving = Handover::Giving { migration: migration.clone() };
+    let giving = Handover::Giving { migration: migration.clone(), rollback };
     draft
         .final_step(Verb::Record, &resource, "sets out")
         .result(Edit::Handover(Some(giving.into())))

@@ -94,19 +94,3 @@ fn hide_from_controllers(migration: &mut ServiceMigration, service: &Service) {
     migration.hold(service, &keys::TYPE.to_string(), Some(EXTERNAL));
     migration.hold(service, &keys::TARGET_TYPE.to_string(), None);
 }
-
-/// Returns the recorded migration if it belongs to this Service. While the Service is still a
-/// LoadBalancer, the values that a class change must restore are read from it again, because
-/// someone may have edited them.
-pub fn resumed(recorded: &ServiceMigration, service: &Service) -> Option<ServiceMigration> {
-    if recorded.uid != service.uid {
-        return None;
-    }
-    let mut migration = recorded.clone();
-    if service.kind == ServiceType::LoadBalancer {
-        migration.class_change = migration
-            .class_change
-            .map(|class_change| ClassChange::new(service, &class_change.class));
-    }
-    Some(migration)
-}

@@ -3,32 +3,35 @@
 //! The provider plans the resources in AWS. This module adds to that plan the steps that make the
 //! other controller stop or start. It also adds the advice that operators need for their own code.
 
+mod carry_over;
 mod generate_manifest;
 mod give;
 mod hazards;
 mod infer_annotations;
+mod lbc_leftovers;
 mod migration;
 mod objections;
 mod parts;
+mod path_check;
 mod take;
 #[cfg(test)]
 mod tests;
 
-use std::borrow::Cow;
+use std::{borrow::Cow, collections::BTreeMap};
 
 pub use generate_manifest::generate_manifest;
+use take::TakeOver;
 
 use crate::{
     aws::{
         AwsProvider,
         iac::{cloudformation, terraform},
-        model::{Arn, Draft, LoadBalancerDetails, Plan, Step},
-        observe::observe,
+        model::{Draft, LoadBalancerDetails, Plan, Step},
         spec::{OtherController, other_controller},
     },
     cloud::Result,
     engine::{Adoption, Goal, PlanInputs, Successor, Verb},
-    k8s::migration::Handover,
+    k8s::migration::{Handover, Phase},
     ledger::{Edit, Record},
     model::{Code, Finding, Resource, ServiceId},
 };
@@ -36,28 +39,52 @@ use crate::{
 /// Plans a request, with whatever change of controller or tool its goals ask for.
 pub async fn plan(provider: &AwsProvider, inputs: PlanInputs<'_>) -> Result<Plan> {
     let mut request = Cow::Borrowed(inputs.request);
-    let mut refused = Vec::new();
+    let (mut refused, mut take_overs) = (Vec::new(), BTreeMap::new());
     for (id, goal) in &inputs.request.goals {
         if let Some(blocker) = unfinished_handover(inputs, id, goal) {
             request.to_mut().goals.remove(id);
             refused.push(parts::draft_with_finding(id, blocker));
-        } else if let Some(moved) = take::service_after_take_over(inputs, id, goal) {
+        } else if let Some(take_over) = prepare_take_over(provider, inputs, id, goal).await? {
+            // The provider plans for the Service as it will be afterwards.
+            let moved = take_over.migration.at(take_over.service, Phase::Final);
             request.to_mut().objects.services.insert(id.clone(), moved.into());
+            take_overs.insert(id, take_over);
         }
     }
     let mut plan = provider.plan(PlanInputs { request: &request, ..inputs }).await?;
     refused.into_iter().for_each(|draft| plan.append(draft));
     for (id, goal) in &request.goals {
         match goal {
-            Goal::Adopt(adoption) => adopt(provider, inputs, id, adoption, &mut plan).await?,
+            Goal::Adopt(adoption) => {
+                adopt(provider, inputs, id, adoption, take_overs.remove(id), &mut plan).await?
+            }
             Goal::Release(Some(successor)) => {
                 release_to(provider, inputs, id, *successor, &mut plan).await?
             }
-            Goal::Serve => forget_handover_of_earlier_service(inputs, id, &mut plan),
+            Goal::Serve => note_unfinished_handover(inputs, id, &mut plan),
             Goal::Release(None) | Goal::Destroy => {}
         }
     }
     Ok(plan)
+}
+
+/// Returns the take-over that the goal asks for, if the Service is in the cluster.
+async fn prepare_take_over<'a>(
+    provider: &AwsProvider,
+    inputs: PlanInputs<'a>,
+    id: &ServiceId,
+    goal: &Goal,
+) -> Result<Option<TakeOver<'a>>> {
+    let takes_over = goal.adoption().is_some_and(|adoption| adoption.take_over);
+    let Some(service) = inputs.request.objects.live_service(id).filter(|_| takes_over) else {
+        return Ok(None);
+    };
+    if let Some(migration) = take::begun_migration(inputs, service) {
+        return Ok(Some(TakeOver { service, migration, has_begun: true, blockers: Vec::new() }));
+    }
+    let carried = carry_over::find(provider, inputs, service, goal).await?;
+    let migration = take::new_migration(inputs, service, &carried.annotations);
+    Ok(Some(TakeOver { service, migration, has_begun: false, blockers: carried.findings }))
 }
 
 async fn adopt(
@@ -65,6 +92,7 @@ async fn adopt(
     inputs: PlanInputs<'_>,
     id: &ServiceId,
     adoption: &Adoption,
+    take_over: Option<TakeOver<'_>>,
     plan: &mut Plan,
 ) -> Result<()> {
     if plan.blocks(&id.into()) || !(adoption.take_over || adoption.owned.is_some()) {
@@ -72,9 +100,11 @@ async fn adopt(
     }
     let records = plan.simulate(inputs.records);
     let Some(record) = records.of(id) else { return Ok(()) };
-    let Some(details) = read_details(provider, inputs, record).await? else { return Ok(()) };
-    if adoption.take_over {
-        take::take_over(inputs, id, record, &details, plan);
+    let Some(details) = parts::read_details(provider, inputs, record).await? else { return Ok(()) };
+    if let Some(take_over) = take_over {
+        take_over.add_steps(provider, inputs, record, &details, plan).await?;
+    } else if adoption.take_over {
+        take::check_file(inputs, id, plan);
     }
     // lbctl owns nothing after a refused take-over.
     if adoption.owned.is_some() && !plan.blocks(&id.into()) {
@@ -91,17 +121,21 @@ fn advise_former_owners(
     details: &LoadBalancerDetails,
 ) -> Draft {
     let owned = parts::owned_ids(record);
-    let owned_parts = details.parts().filter(|(part, _)| owned.contains(part.id()));
-    let makers: Vec<_> = owned_parts
-        .filter_map(|(part, tags)| parts::resource(inputs, details, &part, tags).maker)
-        .collect();
+    let all: Vec<_> =
+        details.parts().map(|(part, tags)| parts::resource(inputs, details, &part, tags)).collect();
+    let is_owned = |resource: &&Resource| resource.id.as_ref().is_some_and(|id| owned.contains(id));
+    let owned_parts: Vec<_> = all.iter().filter(is_owned).cloned().collect();
     let mut draft = Draft::new(id.into());
     draft.output.section.advice.extend(terraform::removal::advice(
         details,
         &owned,
         &inputs.request.makers,
     ));
-    draft.output.section.advice.extend(cloudformation::source::retain_advice(&makers));
+    draft.output.section.advice.extend(cloudformation::source::retain_advice(
+        &owned_parts,
+        &all,
+        &details.load_balancer.resource.dns_name,
+    ));
     draft
 }
 
@@ -124,7 +158,7 @@ async fn release_to(
         return Ok(());
     }
     let details = if let Some(record) = record {
-        read_details(provider, inputs, record).await?
+        parts::read_details(provider, inputs, record).await?
     } else {
         None
     };
@@ -166,57 +200,61 @@ async fn release_to(
 /// Returns a blocker for a Service with an unfinished hand-over, unless the goal finishes it.
 fn unfinished_handover(inputs: PlanInputs<'_>, id: &ServiceId, goal: &Goal) -> Option<Finding> {
     let (record, service) = (inputs.records.of(id)?, inputs.request.objects.live_service(id)?);
-    let (migration, command) = match (record.handover.as_deref()?, goal) {
+    let handover = record.handover.as_deref()?;
+    let (migration, rollback) = match (handover, goal) {
         (Handover::Taking { .. }, Goal::Adopt(Adoption { take_over: true, .. }))
         | (Handover::Giving { .. }, Goal::Release(Some(Successor::Lbc)))
         | (Handover::Offered { .. }, _) => return None,
-        // A take-over can be cancelled until lbctl has changed the Service.
-        (Handover::Taking { migration, .. }, Goal::Release(None))
+        (_, Goal::Serve) if handover.has_given_lbctl(service) => return None,
+        // A take-over can be cancelled until lbctl has changed the Service or a binding.
+        (Handover::Taking { migration, rollback: None, .. }, Goal::Release(None))
             if !migration.is_under_way(service) =>
         {
             return None;
         }
-        (Handover::Taking { migration, .. }, _) => {
-            let load_balancer = record.load_balancer().map_or("NAME", |entry| &entry.name);
-            (migration, format!("adopt --nlb {load_balancer} --service {id} --take-over"))
+        (Handover::Taking { .. }, Goal::Release(None))
+            if take::begun_migration(inputs, service).is_none() =>
+        {
+            return None;
         }
-        (Handover::Giving { migration }, _) => {
-            (migration, format!("release --service {id} --to lbc"))
-        }
+        (
+            Handover::Taking { migration, rollback, .. } | Handover::Giving { migration, rollback },
+            _,
+        ) => (migration, rollback),
     };
-    let remedy = format!("finish it with `lbctl {command}`");
-    (migration.uid == service.uid).then(|| {
-        Finding::blocker(
+    let mut remedy = format!("finish it with `{}`", record.command_to_finish_handover(id));
+    if rollback.is_some() {
+        remedy += &format!("; or roll it back with `lbctl release --service {id} --abort`");
+    }
+    let blocker = Finding::blocker(
+        Code::OtherController,
+        &Resource::service(id),
+        "its hand-over is unfinished",
+        remedy,
+    );
+    (migration.uid == service.uid).then_some(blocker)
+}
+
+/// Warns of the Service's own unfinished take-over. A hand-over does not apply to a new Service of the
+/// same name, so a step removes any other from the record.
+fn note_unfinished_handover(inputs: PlanInputs<'_>, id: &ServiceId, plan: &mut Plan) {
+    let Some(record) = inputs.records.of(id).filter(|record| record.has_unfinished_handover())
+    else {
+        return;
+    };
+    let mut draft = Draft::new(id.into());
+    let own = inputs.request.objects.live_service(id).zip(record.handover.as_deref());
+    if own.is_some_and(|(service, handover)| handover.has_given_lbctl(service)) {
+        let remedy = format!("finish it with `{}`", record.command_to_finish_handover(id));
+        draft.report(Finding::warning(
             Code::OtherController,
             &Resource::service(id),
-            "its hand-over is unfinished",
+            "its take-over is unfinished",
             remedy,
-        )
-    })
-}
-
-/// Adds a step that removes an unfinished hand-over from the record. A hand-over does not apply to
-/// a new Service of the same name.
-fn forget_handover_of_earlier_service(inputs: PlanInputs<'_>, id: &ServiceId, plan: &mut Plan) {
-    if inputs.records.of(id).is_some_and(Record::has_unfinished_handover) {
-        let mut draft = Draft::new(id.into());
+        ));
+    } else {
         let reason = "is not the Service whose hand-over was cut short";
         draft.step(Verb::Adopt, &Resource::service(id), reason).result(Edit::Handover(None)).add();
-        plan.append(draft);
     }
-}
-
-async fn read_details(
-    provider: &AwsProvider,
-    inputs: PlanInputs<'_>,
-    record: &Record,
-) -> Result<Option<LoadBalancerDetails>> {
-    let Some(arn) = record.load_balancer().and_then(|entry| entry.id.as_deref()).map(Arn::from)
-    else {
-        return Ok(None);
-    };
-    observe(&*provider.api, inputs.config, |observed| {
-        Ok(observed.load_balancer(&arn).map(|found| observed.details(found)))
-    })
-    .await
+    plan.append(draft);
 }

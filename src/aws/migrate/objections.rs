@@ -4,11 +4,11 @@ use super::parts;
 use crate::{
     aws::{
         model::{LoadBalancerDetails, Plan, Step},
-        spec::{OtherController, keys, other_controller},
+        spec::{OtherController, other_controller},
     },
     engine::PlanInputs,
     k8s::objects::{Binding, Service, ServiceType},
-    model::{Code, FieldKind, Finding, Owner, Resource, join},
+    model::{Code, FieldKind, Finding, Owner, Resource, ServiceId, join},
 };
 
 /// Returns the blockers of a take-over. `bindings_to_remove` holds the TargetGroupBindings that the
@@ -67,8 +67,11 @@ pub(super) fn take_over_blockers(
     }
     let is_on_load_balancer =
         |binding: &&Binding| details.target_groups.keys().any(|arn| arn.is_named_by(binding));
-    let is_left_behind =
-        |binding: &&Binding| binding.service == service.id && !bindings_to_remove.contains(binding);
+    let is_left_behind = |binding: &&Binding| {
+        binding.service == service.id
+            && !binding.is_auto_mode
+            && !bindings_to_remove.contains(binding)
+    };
     for binding in
         inputs.request.objects.bindings.iter().filter(is_on_load_balancer).filter(is_left_behind)
     {
@@ -78,20 +81,23 @@ pub(super) fn take_over_blockers(
         );
         block(Code::UnsafeHandOver, &message, "give the Service that listener's port");
     }
-    let stated = service.annotations.get(&keys::MULTI_CLUSTER.to_string());
-    let is_multi_cluster = stated.is_some_and(|text| keys::MULTI_CLUSTER.read(text) == Ok(true));
-    if let Some(binding) =
-        bindings_to_remove.iter().find(|binding| binding.multi_cluster && !is_multi_cluster)
+    for binding in
+        bindings_to_remove.iter().filter(|binding| binding.multi_cluster && !binding.is_detached())
     {
         let message = format!(
-            "TargetGroupBinding {} shares its group with other clusters, whose targets lbctl would claim",
+            "TargetGroupBinding {} is multi-cluster, and a running LBC deregisters its targets however it is deleted",
             binding.name
         );
-        block(
-            Code::UnsafeHandOver,
-            &message,
-            "set aws-load-balancer-multi-cluster-target-group: \"true\"",
+        let remedy = "stop LBC and delete its webhook configurations, remove the binding's finalizer, delete the \
+                      binding, set aws-load-balancer-multi-cluster-target-group: \"true\" on the Service, and run this again";
+        block(Code::UnsafeHandOver, &message, remedy);
+    }
+    let no_service = ServiceId::new(&service.id.namespace, Binding::NO_SERVICE);
+    if !bindings_to_remove.is_empty() && inputs.request.objects.services.contains_key(&no_service) {
+        let message = format!(
+            "{no_service} exists, and LBC would register its pods while lbctl removes the bindings"
         );
+        block(Code::UnsafeHandOver, &message, "delete or rename that Service");
     }
 
     let is_rule =

@@ -4,18 +4,45 @@ use std::collections::BTreeSet;
 
 use crate::{
     aws::{
-        model::{ArnKind, Draft, LoadBalancerDetails, Plan, Taggable},
+        AwsProvider,
+        model::{Arn, ArnKind, Draft, LoadBalancerDetails, Plan, Taggable},
         observe,
     },
+    cloud::Result,
     config::Config,
     engine::{PlanInputs, Request},
-    k8s::migration::Handover,
+    k8s::{migration::Handover, objects::Binding},
     ledger::Record,
     model::{Code, Finding, Kind, Owner, Resource, ServiceId, Tags, tags},
 };
 
 pub fn recorded_handover<'a>(inputs: PlanInputs<'a>, id: &ServiceId) -> Option<&'a Handover> {
     inputs.records.of(id)?.handover.as_deref()
+}
+
+/// Reads the load balancer of a record, unless it is gone.
+pub async fn read_details(
+    provider: &AwsProvider,
+    inputs: PlanInputs<'_>,
+    record: &Record,
+) -> Result<Option<LoadBalancerDetails>> {
+    let Some(arn) = record.load_balancer().and_then(|entry| entry.id.as_deref()).map(Arn::from)
+    else {
+        return Ok(None);
+    };
+    observe::observe(&*provider.api, inputs.config, |observed| {
+        Ok(observed.load_balancer(&arn).map(|found| observed.details(found)))
+    })
+    .await
+}
+
+/// Returns the bindings of LBC's that feed one of the record's target groups.
+pub fn bindings_of<'a>(inputs: PlanInputs<'a>, record: &Record) -> Vec<&'a Binding> {
+    let target_groups = record.resources.iter().filter(|(key, _)| key.kind == Kind::TargetGroup);
+    let arns: Vec<_> =
+        target_groups.filter_map(|(_, entry)| entry.id.as_deref().map(Arn::from)).collect();
+    let bindings = inputs.request.objects.bindings.iter().filter(|binding| !binding.is_auto_mode);
+    bindings.filter(|binding| arns.iter().any(|arn| arn.is_named_by(binding))).collect()
 }
 
 /// Returns a blocker while LBC's cache may still be stale. lbctl cannot hold the ledger's lock for

@@ -1,50 +1,71 @@
 //! Plans `adopt --take-over`, which makes LBC or the in-tree provider stop managing a load balancer
 //! without deleting it.
 //!
-//! The adoption comes first, with node rules that the other controller will not revoke. Then the
-//! Service leaves that controller and its TargetGroupBindings are removed. Finally the Service is
-//! assigned to lbctl.
+//! The order keeps the targets somebody's job throughout. The adoption comes first, with node rules that
+//! the other controller will not revoke. Then the Service becomes lbctl's, while its TargetGroupBindings
+//! still register its pods. The bindings go next. Until then the take-over can be rolled back. Last,
+//! LBC's backend security group and tags come off the load balancer.
 
 use std::collections::BTreeSet;
 
-use super::{migration, objections, parts};
+use super::{lbc_leftovers, migration, objections, parts, path_check};
 use crate::{
     aws::{
-        model::{Arn, Draft, LoadBalancerDetails, Plan, Step, Taggable, TargetType, Write},
+        AwsProvider,
+        model::{Draft, LoadBalancerDetails, Plan, Step, TargetType, Write},
         spec::{keys, other_controller},
     },
-    engine::{Adoption, Advice, Goal, PlanInputs, Verb, manifest},
+    cloud::Result,
+    engine::{Advice, PlanInputs, Verb, manifest},
     k8s::{
-        migration::{Handover, KubeWrite, Phase, ServiceMigration},
+        migration::{Annotations, Handover, KubeWrite, Phase, Rollback, ServiceMigration},
         objects::{Binding, Service, ServiceType},
     },
     ledger::{Edit, Record},
-    model::{
-        Change, Code, Field, FieldKind, Finding, Kind, Resource, ServiceId, Tags,
-        tags::{LBC_CLUSTER, LBC_RESOURCE, LBC_STACK},
-    },
+    model::{Code, Finding, Kind, Resource, ServiceId},
 };
 
 /// LBC caches the rules of a security group for this many seconds.
 const LBC_RULE_CACHE_SECONDS: i64 = 10 * 60;
 
-/// Returns the Service as it will be after a take-over, which is what the provider must plan for.
-pub(super) fn service_after_take_over(
-    inputs: PlanInputs<'_>,
-    id: &ServiceId,
-    goal: &Goal,
-) -> Option<Service> {
-    let takes_over = matches!(goal, Goal::Adopt(Adoption { take_over: true, .. }));
-    let service = inputs.request.objects.live_service(id)?;
-    takes_over.then(|| migration_for(inputs, service).at(service, Phase::Final))
+/// How a Service in the cluster becomes lbctl's.
+pub struct TakeOver<'a> {
+    pub service: &'a Service,
+    pub migration: ServiceMigration,
+    /// This is true if an earlier run has changed the Service or a binding, and recorded the migration.
+    pub has_begun: bool,
+    /// These say what the take-over would change for clients or pods.
+    pub blockers: Vec<Finding>,
 }
 
-fn migration_for(inputs: PlanInputs<'_>, service: &Service) -> ServiceMigration {
-    if let Some(Handover::Taking { migration, .. }) = parts::recorded_handover(inputs, &service.id)
-        && let Some(migration) = migration::resumed(migration, service)
-    {
-        return migration;
-    }
+/// Returns the recorded migration of a take-over that has changed the Service or one of its bindings.
+pub fn begun_migration(inputs: PlanInputs<'_>, service: &Service) -> Option<ServiceMigration> {
+    let Handover::Taking { migration, bindings, rollback, .. } =
+        parts::recorded_handover(inputs, &service.id)?
+    else {
+        return None;
+    };
+    let migration = migration.resumed(service)?;
+    let is_intact = |id: &String| {
+        inputs
+            .request
+            .objects
+            .bindings
+            .iter()
+            .any(|binding| binding.id() == *id && !binding.is_detached())
+    };
+    let is_untouched = rollback
+        .as_ref()
+        .is_some_and(|rollback| rollback.undoing(&migration).next(service, Phase::Final).is_none());
+    (!(is_untouched && bindings.iter().all(is_intact))).then_some(migration)
+}
+
+/// Returns the migration of a Service that no take-over has changed. It adds the `carried` annotations.
+pub fn new_migration(
+    inputs: PlanInputs<'_>,
+    service: &Service,
+    carried: &Annotations,
+) -> ServiceMigration {
     let mut migration =
         migration::to_lbctl(service, other_controller(service, inputs.config), inputs.config);
     let key = keys::TARGET_TYPE.to_string();
@@ -52,192 +73,207 @@ fn migration_for(inputs: PlanInputs<'_>, service: &Service) -> ServiceMigration 
     if service.kind == ServiceType::ClusterIp && !service.annotations.contains_key(&key) {
         migration.final_annotations.put(&key, Some(TargetType::Ip));
     }
+    migration.final_annotations.extend(carried);
     migration
 }
 
-/// Adds the steps of a take-over to the plan of an adoption, or blocks that plan. `record` is the
-/// Service's record as it will be after the adoption.
-pub(super) fn take_over(
-    inputs: PlanInputs<'_>,
-    id: &ServiceId,
-    record: &Record,
-    details: &LoadBalancerDetails,
-    plan: &mut Plan,
-) {
-    let Some(service) = inputs.request.objects.live_service(id) else {
-        let given = inputs.request.objects.services.get(id);
-        if let Some(other_controller) =
-            given.and_then(|service| other_controller(service, inputs.config))
-        {
-            let message =
-                format!("it asks for {other_controller}, and a file cannot make that let go");
-            let remedy = format!("name it in the cluster, with --service {id} and no -f");
-            parts::refuse(
-                plan,
-                id,
-                [Finding::blocker(Code::OtherController, &Resource::service(id), message, remedy)],
-            );
-        }
-        return;
-    };
-    let bindings = inputs.request.objects.bindings.iter();
-    let bindings_to_remove: Vec<_> =
-        bindings.filter(|binding| binds_recorded_target_group(binding, record)).collect();
-    let blockers =
-        objections::take_over_blockers(inputs, service, details, &bindings_to_remove, plan);
-    if !blockers.is_empty() {
-        return parts::refuse(plan, id, blockers);
-    }
-
-    let mut migration = migration_for(inputs, service);
-    let references = [keys::LOAD_BALANCER.to_string(), keys::LOAD_BALANCER_TAGS.to_string()];
-    if !references.iter().any(|key| service.annotations.contains_key(key)) {
-        migration.final_annotations.put(&references[0], Some(details.arn().name()));
-    }
-    let (mut bindings, mut rules_claimed) = match parts::recorded_handover(inputs, id) {
-        Some(Handover::Taking { bindings, rules_claimed, .. }) => {
-            (bindings.clone(), *rules_claimed)
-        }
-        _ => (BTreeSet::new(), None),
-    };
-    bindings.extend(
-        bindings_to_remove
-            .iter()
-            .map(|binding| format!("{}/{}", binding.service.namespace, binding.name)),
-    );
-    let redescribes = |step: &Step| matches!(step.write(), Some(Write::Redescribe { .. }));
-    if !bindings.is_empty() && plan.steps.iter().any(redescribes) {
-        rules_claimed = Some(inputs.request.now);
-    }
-    let taking = Handover::Taking {
-        migration: migration.clone(),
-        bindings: bindings.clone(),
-        rules_claimed,
-    };
-    let mut first = Draft::new(id.into());
-    first
-        .step(Verb::Record, &Resource::service(id), "sets out")
-        .result(Edit::Handover(Some(taking.into())))
-        .add();
-    plan.prepend(first);
-
-    let mut draft = Draft::new(id.into());
-    move_to_lbctl(inputs, service, &migration, &bindings, details, &mut draft);
-    remove_lbc_tags(inputs, id, record, details, &mut draft);
-    draft
-        .final_step(Verb::Record, &Resource::service(id), "has arrived")
-        .result(Edit::Handover(None))
-        .add();
-    let why = "LBC may still take the node rules for its own, and would revoke them";
-    if let Some(waiting) = rules_claimed
-        .and_then(|at| parts::wait_for_lbc(inputs.request, id, at + LBC_RULE_CACHE_SECONDS, why))
+/// Blocks the take-over of a Service from a file, if another controller would act on it.
+pub fn check_file(inputs: PlanInputs<'_>, id: &ServiceId, plan: &mut Plan) {
+    let given = inputs.request.objects.services.get(id);
+    if let Some(other_controller) =
+        given.and_then(|service| other_controller(service, inputs.config))
     {
-        draft.report(waiting);
-        draft.withhold_all("it is too early");
+        let message = format!("it asks for {other_controller}, and a file cannot make that let go");
+        let remedy = format!("name it in the cluster, with --service {id} and no -f");
+        parts::refuse(
+            plan,
+            id,
+            [Finding::blocker(Code::OtherController, &Resource::service(id), message, remedy)],
+        );
     }
-    plan.append(draft);
 }
 
-fn move_to_lbctl(
-    inputs: PlanInputs<'_>,
-    service: &Service,
-    migration: &ServiceMigration,
-    bindings: &BTreeSet<String>,
-    details: &LoadBalancerDetails,
-    draft: &mut Draft,
-) {
-    let resource = Resource::service(&service.id);
-    let move_to = |to| KubeWrite::Move {
-        service: service.id.clone(),
-        migration: migration.clone().into(),
-        to,
-        address: Some(details.load_balancer.resource.dns_name.clone()),
-    };
-    let [interim_service, final_service] =
-        [Phase::Interim, Phase::Final].map(|phase| migration.at(service, phase));
-    if let Some(finalizer) = &migration.finalizer {
-        let changes_class = interim_service.class != service.class;
-        let reason =
-            if changes_class { manifest::CLASS_CHANGE_REASON } else { "its controller lets go" };
-        let step = draft.final_step(Verb::Adopt, &resource, reason).disruptive(changes_class);
-        step.changes(manifest::differences(service, &interim_service))
-            .call_kubernetes(move_to(Phase::Interim))
-            .add();
-        let (finalizer, seconds) = (finalizer.clone(), inputs.config.timeouts.handover);
-        let reason = format!("until {finalizer} has stayed off for {seconds} s");
-        let keep_off = KubeWrite::KeepOff { service: service.id.clone(), finalizer, seconds };
-        draft.final_step(Verb::Wait, &resource, &reason).call_kubernetes(keep_off).add();
-    }
-    for (namespace, name) in bindings.iter().filter_map(|binding| binding.split_once('/')) {
-        let binding = Resource::new(Kind::TargetGroupBinding, format!("{namespace}/{name}"));
-        let unbind = KubeWrite::Unbind { namespace: namespace.into(), name: name.into() };
-        let reason = "it is removed, and its targets stay";
-        draft.final_step(Verb::Adopt, &binding, reason).call_kubernetes(unbind).add();
-    }
-    let from = if migration.finalizer.is_some() { &interim_service } else { service };
-    let step = draft.final_step(Verb::Adopt, &resource, "it is lbctl's");
-    step.changes(manifest::differences(from, &final_service))
-        .call_kubernetes(move_to(Phase::Final))
-        .add();
+impl TakeOver<'_> {
+    /// Adds the steps of the take-over to the plan of an adoption, or blocks that plan. `record` is the
+    /// Service's record as it will be after the adoption.
+    pub async fn add_steps(
+        mut self,
+        provider: &AwsProvider,
+        inputs: PlanInputs<'_>,
+        record: &Record,
+        details: &LoadBalancerDetails,
+        plan: &mut Plan,
+    ) -> Result<()> {
+        let (service, id) = (self.service, &self.service.id);
+        let to_remove = parts::bindings_of(inputs, record);
+        let mut blockers =
+            objections::take_over_blockers(inputs, service, details, &to_remove, plan);
+        if blockers.is_empty() {
+            blockers.append(&mut self.blockers);
+        }
+        if !blockers.is_empty() {
+            parts::refuse(plan, id, blockers);
+            return Ok(());
+        }
+        let network =
+            path_check::network_after(provider, inputs, details, plan, &to_remove).await?;
 
-    draft.output.section.advice.extend(manifest::advice(migration, service));
-    if migration.finalizer.is_none() && !bindings.is_empty() {
-        draft.output.section.advice.push(Advice {
+        let references = [keys::LOAD_BALANCER.to_string(), keys::LOAD_BALANCER_TAGS.to_string()];
+        if !references.iter().any(|key| service.annotations.contains_key(key)) {
+            self.migration.final_annotations.put(&references[0], Some(details.arn().name()));
+        }
+        let progress = self.progress(inputs, &to_remove, plan);
+        let record_step = |draft: &mut Draft, reason, handover: Option<Handover>| {
+            draft
+                .final_step(Verb::Record, &Resource::service(id), reason)
+                .result(Edit::Handover(handover.map(Box::new)))
+                .add();
+        };
+        let mut first = Draft::new(id.into());
+        record_step(
+            &mut first,
+            "sets out",
+            Some(progress.handover(&self.migration, progress.rollback.clone())),
+        );
+        plan.prepend(first);
+
+        let mut draft = Draft::new(id.into());
+        self.move_service(inputs, details, &mut draft);
+        self.remove_bindings(inputs, &progress.bindings, &mut draft);
+        // Without its tags, LBC would build a second load balancer for a Service that came back.
+        record_step(
+            &mut draft,
+            "cannot go back any more",
+            Some(progress.handover(&self.migration, None)),
+        );
+        lbc_leftovers::detach_backend_security_group(inputs, id, &network, &mut draft);
+        lbc_leftovers::remove_lbc_tags(inputs, id, record, details, &mut draft);
+        record_step(&mut draft, "has arrived", None);
+
+        let why = "LBC may still take the node rules for its own, and would revoke them";
+        let until = progress.rules_claimed.map(|at| at + LBC_RULE_CACHE_SECONDS);
+        if let Some(waiting) =
+            until.and_then(|until| parts::wait_for_lbc(inputs.request, id, until, why))
+        {
+            draft.report(waiting);
+            draft.withhold_all("it is too early");
+        }
+        plan.append(draft);
+        Ok(())
+    }
+
+    /// Returns what earlier runs have recorded, with what this one adds.
+    fn progress(&self, inputs: PlanInputs<'_>, to_remove: &[&Binding], plan: &Plan) -> Progress {
+        let rollback = Some(Rollback::of(self.service, &self.migration));
+        let mut progress = Progress { bindings: BTreeSet::new(), rules_claimed: None, rollback };
+        if let Some(Handover::Taking { bindings, rules_claimed, rollback, .. }) =
+            parts::recorded_handover(inputs, &self.service.id)
+        {
+            progress.rules_claimed = *rules_claimed;
+            if self.has_begun {
+                (progress.bindings, progress.rollback) = (bindings.clone(), rollback.clone());
+            }
+        }
+        for binding in to_remove {
+            progress.bindings.insert(binding.id());
+            if let (Some(rollback), Some(details), false) =
+                (&mut progress.rollback, &binding.details, binding.is_detached())
+            {
+                rollback.bindings.insert(binding.id(), details.manifest.clone());
+            }
+        }
+        let redescribes = |step: &Step| matches!(step.write(), Some(Write::Redescribe { .. }));
+        if !progress.bindings.is_empty() && plan.steps.iter().any(redescribes) {
+            progress.rules_claimed = Some(inputs.request.now);
+        }
+        progress
+    }
+
+    fn move_service(
+        &self,
+        inputs: PlanInputs<'_>,
+        details: &LoadBalancerDetails,
+        draft: &mut Draft,
+    ) {
+        let Self { service, migration, .. } = self;
+        let resource = Resource::service(&service.id);
+        let move_to = |to| KubeWrite::Move {
+            service: service.id.clone(),
+            migration: migration.clone().into(),
+            to,
+            address: Some(details.load_balancer.resource.dns_name.clone()),
+        };
+        let mut from = Service::clone(service);
+        // A Service that has arrived must not get the interim annotations again, since lbctl serves it.
+        if let Some(finalizer) = migration
+            .finalizer
+            .clone()
+            .filter(|_| !(self.has_begun && migration.has_arrived(service)))
+        {
+            from = migration.at(service, Phase::Interim);
+            let changes_class = from.class != service.class;
+            let reason = if changes_class {
+                manifest::CLASS_CHANGE_REASON
+            } else {
+                "its controller lets go"
+            };
+            let step = draft.final_step(Verb::Adopt, &resource, reason).disruptive(changes_class);
+            step.changes(manifest::differences(service, &from))
+                .call_kubernetes(move_to(Phase::Interim))
+                .add();
+            let seconds = inputs.config.timeouts.handover;
+            let reason = format!("until {finalizer} has stayed off for {seconds} s");
+            let keep_off = KubeWrite::KeepOff { service: service.id.clone(), finalizer, seconds };
+            draft.final_step(Verb::Wait, &resource, &reason).call_kubernetes(keep_off).add();
+        }
+        let step = draft.final_step(Verb::Adopt, &resource, "it is lbctl's");
+        step.changes(manifest::differences(&from, &migration.at(service, Phase::Final)))
+            .call_kubernetes(move_to(Phase::Final))
+            .add();
+        draft.output.section.advice.extend(manifest::advice(migration, service));
+    }
+
+    fn remove_bindings(
+        &self,
+        inputs: PlanInputs<'_>,
+        bindings: &BTreeSet<String>,
+        draft: &mut Draft,
+    ) {
+        for id in bindings {
+            let Some((namespace, name)) = id.split_once('/') else { continue };
+            let seconds = inputs.config.timeouts.handover;
+            let unbind =
+                KubeWrite::Unbind { namespace: namespace.into(), name: name.into(), seconds };
+            let resource = Resource::new(Kind::TargetGroupBinding, id);
+            draft
+                .final_step(Verb::Adopt, &resource, "it is removed, and its targets stay")
+                .call_kubernetes(unbind)
+                .add();
+        }
+        if self.migration.finalizer.is_none() && !bindings.is_empty() {
+            draft.output.section.advice.push(Advice {
                 title: "Remove these TargetGroupBindings from the manifests too, or LBC takes the targets back".to_owned(),
                 language: "text".to_owned(),
                 text: bindings.iter().map(|binding| format!("{binding}\n")).collect(),
             });
-    }
-}
-
-/// Adds the steps that remove LBC's tags. If the tags stayed, LBC would reuse or delete the
-/// resources for a later Service of the same name.
-fn remove_lbc_tags(
-    inputs: PlanInputs<'_>,
-    id: &ServiceId,
-    record: &Record,
-    details: &LoadBalancerDetails,
-    draft: &mut Draft,
-) {
-    let owned = parts::owned_ids(record);
-    for (part, tags) in
-        details.parts().filter(|(_, tags)| parts::has_lbc_tags(inputs.config, id, tags))
-    {
-        let resource = parts::resource(inputs, details, &part, tags);
-        if record.no_tags || !inputs.config.capabilities.tags {
-            let message = format!("it keeps LBC's tags, so a later {id} of LBC's could delete it");
-            let remedy = format!("remove {LBC_STACK} once the take-over is done");
-            draft.report(Finding::warning(Code::TagFault, &resource, message, remedy));
-            continue;
         }
-        // A frontend security group keeps the `LBC_RESOURCE` tag, because nothing else identifies
-        // it. lbctl opens new ports in that security group.
-        let is_frontend = matches!(part, Taggable::SecurityGroup(_)) && !owned.contains(part.id());
-        let keys = [LBC_CLUSTER, LBC_STACK, LBC_RESOURCE];
-        remove_tags(&resource, part, tags, if is_frontend { &keys[..2] } else { &keys }, draft);
     }
 }
 
-/// Adds a final step that removes the tags with these keys, so that LBC ignores the resource.
-pub(super) fn remove_tags(
-    resource: &Resource,
-    from: Taggable,
-    tags: &Tags,
-    keys: &[&str],
-    draft: &mut Draft,
-) {
-    let removed = || tags.iter().filter(|(key, _)| keys.contains(&key.as_str()));
-    let changes =
-        removed().map(|(key, value)| Change::removing(Field::new(FieldKind::Tag, key), value));
-    let keys = removed().map(|(key, _)| key.clone()).collect();
-    let step =
-        draft.final_step(Verb::FixTags, resource, "so that LBC does not take it for its own");
-    step.changes(changes).call(Write::RemoveTags { from, keys }).add();
+/// What the ledger holds of a take-over besides its migration.
+struct Progress {
+    bindings: BTreeSet<String>,
+    rules_claimed: Option<i64>,
+    rollback: Option<Rollback>,
 }
 
-fn binds_recorded_target_group(binding: &Binding, record: &Record) -> bool {
-    let target_groups = record.resources.iter().filter(|(key, _)| key.kind == Kind::TargetGroup);
-    target_groups
-        .filter_map(|(_, entry)| entry.id.as_deref())
-        .any(|id| Arn::from(id).is_named_by(binding))
+impl Progress {
+    fn handover(&self, migration: &ServiceMigration, rollback: Option<Rollback>) -> Handover {
+        Handover::Taking {
+            migration: migration.clone(),
+            bindings: self.bindings.clone(),
+            rules_claimed: self.rules_claimed,
+            rollback,
+        }
+    }
 }

@@ -17,8 +17,8 @@ pub struct Quorum {
     /// Some targets may fail their health check by design, so only those that AWS has not yet
     /// checked count as missing.
     pub allows_unhealthy: bool,
-    /// This many targets of the same kind are being replaced, so as many new ones are enough.
-    pub replaced: Option<usize>,
+    /// This many targets of the same kind serve before the change, so as many healthy ones are enough.
+    pub serving_before: Option<usize>,
 }
 
 impl Quorum {
@@ -34,7 +34,7 @@ impl Quorum {
         let unchecked = count(Health::Initial) + count(Health::Unavailable);
         let counted = healthy + unchecked + if self.allows_unhealthy { 0 } else { unhealthy };
         let most = counted - counted / TARGETS_FOR_EACH_MISSING;
-        let needed = self.replaced.map_or(most, |replaced| replaced.min(most)).max(1);
+        let needed = self.serving_before.map_or(most, |before| before.min(most)).max(1);
         let is_unused_zone = self.zone.is_some() && healthy + unchecked + unhealthy == 0;
         if healthy >= needed || is_unused_zone {
             return None;
@@ -45,7 +45,11 @@ impl Quorum {
         } else {
             join(counts.iter().map(|(health, count)| format!("{count} {health}")))
         };
-        Some(format!("{needed} of the targets{place} must be healthy ({states})"))
+        let shortfall = match healthy {
+            0 => format!("no new target{place} is healthy"),
+            _ => format!("{needed} of the new targets{place} must be healthy"),
+        };
+        Some(format!("{shortfall} ({states}), so the old ones go on serving"))
     }
 }
 
@@ -60,7 +64,7 @@ mod tests {
             zone: None,
             targets: targets.collect(),
             allows_unhealthy: false,
-            replaced: None,
+            serving_before: None,
         };
         change(&mut quorum);
         let health_of = |target: &Target| match states.as_bytes()[usize::from(target.port)] {
@@ -90,10 +94,10 @@ mod tests {
     }
 
     #[test]
-    fn as_many_as_are_replaced_are_enough() {
-        assert!(is_met("hhiiii", |quorum| quorum.replaced = Some(2)));
-        assert!(!is_met("hiiiii", |quorum| quorum.replaced = Some(2)));
-        assert!(!is_met("iiiiii", |quorum| quorum.replaced = Some(0)));
+    fn as_many_as_served_before_are_enough() {
+        assert!(is_met("hhiiii", |quorum| quorum.serving_before = Some(2)));
+        assert!(!is_met("hiiiii", |quorum| quorum.serving_before = Some(2)));
+        assert!(!is_met("iiiiii", |quorum| quorum.serving_before = Some(0)));
     }
 
     #[test]

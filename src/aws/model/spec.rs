@@ -201,6 +201,10 @@ pub struct TargetGroupSpec {
     /// This is true if other clusters register targets too. A take-over then claims only this
     /// Service's targets.
     pub multi_cluster: bool,
+    /// The in-tree provider does not switch proxy protocol off, so people have switched it on by hand.
+    /// This is true in its dialect unless the Service states the attribute.
+    #[serde(skip)]
+    pub leaves_proxy_protocol: bool,
     /// The health check is to go to a nodePort that is not allocated yet.
     #[serde(skip)]
     pub awaits_health_port: bool,

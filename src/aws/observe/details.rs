@@ -1,8 +1,11 @@
 //! Reads one load balancer in full.
 
-use super::Observed;
+use std::sync::Arc;
+
+use super::{NotRead, Observed};
 use crate::aws::model::{
-    Arn, Attributes, Described, Health, Listener, LoadBalancer, LoadBalancerDetails, Targets,
+    Arn, Attributes, Described, Health, Host, InstanceId, Interface, Listener, LoadBalancer,
+    LoadBalancerDetails, Targets, VpcId,
 };
 
 impl Observed {
@@ -50,6 +53,36 @@ impl Observed {
         let mut targets = self.targets(target_group).clone();
         targets.retain(|_, health| *health != Health::Draining);
         targets
+    }
+
+    /// Returns the network interface at which a target is reached. `node` is the instance of a pod.
+    pub fn interface_of(
+        &self,
+        host: &Host,
+        node: Option<&InstanceId>,
+        vpc: Option<&VpcId>,
+    ) -> Option<&Interface> {
+        let address = match host {
+            Host::Instance(instance) => {
+                return self
+                    .interfaces_of(instance)
+                    .iter()
+                    .find(|interface| interface.primary)
+                    .map(Arc::as_ref);
+            }
+            Host::Ip(address) => *address,
+        };
+        // The interfaces of the pod's node come first, because only they show addresses from delegated prefixes.
+        let on_node = self.independently(|| {
+            let mut interfaces = node.into_iter().flat_map(|instance| self.interfaces_of(instance));
+            Ok::<_, NotRead>(interfaces.find(|interface| interface.contains(address)))
+        });
+        let elsewhere = || {
+            self.interfaces_with(address)
+                .iter()
+                .find(|interface| vpc.is_none_or(|vpc| interface.vpc == *vpc))
+        };
+        on_node.ok()?.or_else(elsewhere).map(Arc::as_ref)
     }
 
     fn described_listener(&self, listener: &Listener) -> Described<Listener> {

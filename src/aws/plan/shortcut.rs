@@ -12,7 +12,7 @@ use crate::{
             default_target_group_attributes,
         },
         observe::{NotRead, Observed},
-        resources::{attributes, recorded, security_group::nodes, targets, targets::Prerequisites},
+        resources::{attributes, recorded, targets, targets::Prerequisites},
         spec,
         spec::{Difference, ParsedService},
     },
@@ -126,7 +126,9 @@ fn is_safe_without_reading(
             })
         };
         needs_node_rules
-            && !nodes::interface_of(context, target, member, None)
+            && !context
+                .observed
+                .interface_of(&target.host, member.instance.as_ref(), None)
                 .is_some_and(|interface| interface.security_groups.iter().any(has_rule))
     };
     // Every new target is asked about, so that their interfaces are read in one round of calls.
@@ -143,6 +145,7 @@ fn is_safe_without_reading(
 fn sync_attributes(context: &Context<'_>, spec: &Spec, draft: &mut Draft) -> PlanResult<bool> {
     let Some(resources) = desired_attributes(context, spec) else { return Ok(false) };
     for (key, desired, defaults) in resources {
+        let desired = &desired;
         let Some(managed) = as_recorded(context, &key) else { return Ok(false) };
         if is_applied(&managed.entry, desired, &defaults) {
             continue;
@@ -171,17 +174,21 @@ fn sync_attributes(context: &Context<'_>, spec: &Spec, draft: &mut Draft) -> Pla
 
 /// Returns the desired and the default attributes of each resource, or `None` if the record does not
 /// fit the Service.
-fn desired_attributes<'s>(
+fn desired_attributes(
     context: &Context<'_>,
-    spec: &'s Spec,
-) -> Option<Vec<(Key, &'s Attributes, Attributes)>> {
+    spec: &Spec,
+) -> Option<Vec<(Key, Attributes, Attributes)>> {
     let mut resources = vec![(
         Key::load_balancer(),
-        &spec.attributes,
+        spec.attributes.clone(),
         default_load_balancer_attributes(spec.scheme.or_default()),
     )];
     for (port, listener) in &spec.ports {
-        resources.push((Key::listener(port), &listener.attributes, default_listener_attributes()));
+        resources.push((
+            Key::listener(port),
+            listener.attributes.clone(),
+            default_listener_attributes(),
+        ));
     }
     for (key, entry) in context.entries(Kind::TargetGroup) {
         let TargetGroupRole { listener, protocol, target_source } = entry.role.as_ref()?;
@@ -192,7 +199,7 @@ fn desired_attributes<'s>(
             .find(|backend| backend.target_source.is_same_port_as(target_source))?;
         resources.push((
             key.clone(),
-            &target_group.attributes,
+            attributes::of_target_group(target_group, entry),
             default_target_group_attributes(*protocol, target_source.target_type),
         ));
     }

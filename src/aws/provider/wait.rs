@@ -13,6 +13,12 @@ use crate::{
 pub async fn check(cloud: &dyn AwsApi, condition: &Condition) -> Result<Progress> {
     match unmet_reason(cloud, condition).await {
         Ok(why) => Ok(why.map_or(Progress::Done, Progress::NotYet)),
+        // A target group that has drained may be deleted by then.
+        Err(error)
+            if error.kind == ErrorKind::NotFound && matches!(condition, Condition::Drained(_)) =>
+        {
+            Ok(Progress::Done)
+        }
         Err(error) if matches!(error.kind, ErrorKind::NotFound | ErrorKind::Throttled) => {
             Ok(Progress::NotYet(error.to_string()))
         }

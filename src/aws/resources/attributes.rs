@@ -5,14 +5,15 @@ use crate::{
         context::{Context, PlanError, PlanResult},
         model::{
             ACCESS_LOG_BUCKET, ACCESS_LOG_PREFIX, ACCESS_LOGS, Attributes, DELETION_PROTECTION,
-            Draft, PROXY_PROTOCOL, SECONDARY_IPS, Write,
+            Draft, PROXY_PROTOCOL, SECONDARY_IPS, TargetGroupSpec, Write,
         },
     },
     engine::{
         ManagedResource, Output, StepId, conflict,
         merge::{Cause, ClaimUpdate, Decision, Merged},
     },
-    model::{Code, FieldKind, Finding},
+    ledger::Entry,
+    model::{Code, Field, FieldKind, Finding},
 };
 
 /// The attributes of one resource that are to be written.
@@ -35,6 +36,16 @@ impl AttributesDiff {
     pub fn is_on(&self, key: &str) -> bool {
         self.switch(key) == Some(true)
     }
+}
+
+/// Returns the attributes that a Service asks of the target group with this entry.
+pub fn of_target_group(spec: &TargetGroupSpec, entry: &Entry) -> Attributes {
+    let mut desired = spec.attributes.clone();
+    let is_claimed = entry.claims.contains_key(&Field::new(FieldKind::Attribute, PROXY_PROTOCOL));
+    if spec.leaves_proxy_protocol && !entry.ownership.is_created() && !is_claimed {
+        desired.remove(PROXY_PROTOCOL);
+    }
+    desired
 }
 
 /// Reads the resource's attributes only if the Service or the record has an opinion on one.

@@ -26,26 +26,26 @@ pub fn of_target_group(
         zone: None,
         allows_unhealthy: expected.is_none() && has_instances,
         targets: expected.unwrap_or_else(|| targets.clone()),
-        replaced: None,
+        serving_before: None,
     }
 }
 
-/// Returns the part of a quorum that is in each of these zones, with how many targets it replaces
-/// there.
+/// Returns the part of a quorum that is in each of these zones, given how many targets serve
+/// there before the change.
 pub fn in_zones(
     context: &Context<'_>,
     vpc: &VpcId,
     whole: &Quorum,
-    replaced: &BTreeMap<String, usize>,
+    serving_before: &BTreeMap<String, usize>,
 ) -> Vec<Quorum> {
     let mut by_zone = by_zone(context, vpc, &whole.targets);
     let in_zone = |(zone, count): (&String, &usize)| Quorum {
         zone: Some(zone.clone()),
         targets: by_zone.remove(zone).unwrap_or_default().into_iter().cloned().collect(),
         allows_unhealthy: whole.allows_unhealthy,
-        replaced: whole.replaced.map(|_| *count),
+        serving_before: whole.serving_before.map(|_| *count),
     };
-    replaced.iter().map(in_zone).collect()
+    serving_before.iter().map(in_zone).collect()
 }
 
 /// Returns the targets that get traffic, or will as soon as AWS has checked them.

@@ -279,14 +279,20 @@ impl TargetsDiff<'_> {
         }
         let source = managed.entry.role.as_ref().map(|role| &role.target_source);
         let wanted = selection.wanted.keys().cloned().collect();
+        // The targets that stay healthy replace nothing, so they count on both sides.
+        let is_healthy = |target: &&Target| observed.get(target) == Some(&Health::Healthy);
+        let staying = selection.wanted.keys().filter(is_healthy);
+        let serving: Vec<&Target> = removed.iter().map(|write| &write.key).chain(staying).collect();
         let whole = Quorum {
-            replaced: Some(removed.len()),
+            serving_before: Some(serving.len()),
             ..quorums::of_target_group(source, &wanted, &context.request.objects)
         };
         let mut quorums = vpc.map_or(Vec::new(), |vpc| {
-            let replaced =
+            let losing =
                 quorums::count_by_zone(context, vpc, removed.iter().map(|write| &write.key));
-            quorums::in_zones(context, vpc, &whole, &replaced)
+            let mut counts = quorums::count_by_zone(context, vpc, serving);
+            counts.retain(|zone, _| losing.contains_key(zone));
+            quorums::in_zones(context, vpc, &whole, &counts)
         });
         quorums.insert(0, whole);
         // A wanted target that is missing or draining is about to be registered.

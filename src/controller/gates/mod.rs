@@ -18,10 +18,13 @@ use super::{
     store::{Name, PendingGates, Pod, Store},
 };
 use crate::{
-    aws::health::PodHealth,
+    aws::{health::PodHealth, spec},
     cloud::{ErrorKind, Priority},
     k8s::{ClusterError, client::Gate, objects::Family},
-    model::{ServiceId, network::TargetType},
+    model::{
+        ServiceId,
+        network::{Host, TargetType},
+    },
     reconcile::ReconcileAction,
 };
 
@@ -90,7 +93,17 @@ async fn check_gated_pods(leader: &LeaderContext, poll_times: &mut HashMap<Name,
         }
         let states: Vec<_> = answers
             .iter()
-            .map(|(answer, address)| answer.as_ref().ok()?.get(address.as_ref()?).copied())
+            .zip(&pod.targets)
+            .map(|((answer, _), (service, address))| {
+                let address = (*address)?;
+                let recorded = answer.as_ref().ok()?.get(&address).copied();
+                // A pod that lbctl has so far failed to register is still its target.
+                let is_late = now - times.since >= verdict::REGISTRATION_TIMEOUT;
+                recorded.or_else(|| {
+                    (is_late && is_wanted(leader, service, address))
+                        .then_some(PodHealth::NotHealthy)
+                })
+            })
             .collect();
         for name in &pod.gates {
             if let Some(reason) = verdict::passes(name, &states, now - times.since) {
@@ -114,6 +127,15 @@ fn gated_pods(leader: &LeaderContext) -> Vec<GatedPod> {
         let sources: BTreeSet<_> =
             sources.chain(store.sources_selecting(namespace, labels)).collect();
         let mut targets = Vec::new();
+        let is_other_installations = |id: &ServiceId| {
+            store.service(id).is_some_and(|watched| {
+                watched.claimed().is_other_installations(&leader.controller.config)
+            })
+        };
+        let has_other_installation = sources
+            .iter()
+            .flat_map(|source| store.dependents(source).chain([*source]))
+            .any(is_other_installations);
         for source in sources {
             let addresses = listed.iter().filter(|(other, _)| other == source);
             let addresses: Vec<_> = addresses.map(|(_, address)| *address).collect();
@@ -130,9 +152,27 @@ fn gated_pods(leader: &LeaderContext) -> Vec<GatedPod> {
                 }
             }
         }
-        Some(GatedPod { name: name.clone(), uid: pod.uid.clone(), gates: names.clone(), targets })
+        // The installation whose target the pod is passes its gate.
+        (!(targets.is_empty() && has_other_installation)).then(|| GatedPod {
+            name: name.clone(),
+            uid: pod.uid.clone(),
+            gates: names.clone(),
+            targets,
+        })
     };
     store.pods_waiting_for_gate().filter_map(gated).collect()
+}
+
+/// Returns whether one of the Service's target groups should have the address.
+fn is_wanted(leader: &LeaderContext, service: &ServiceId, address: IpAddr) -> bool {
+    let records = leader.records();
+    let objects = leader.store().objects([service], &records);
+    let entries = records.of(service).into_iter().flat_map(|record| record.resources.values());
+    let selections =
+        entries.filter_map(|entry| spec::select(&entry.role.as_ref()?.target_source, &objects));
+    selections
+        .flat_map(|selection| selection.wanted.into_keys())
+        .any(|target| target.host == Host::Ip(address))
 }
 
 /// Returns whether this controller keeps the Service's targets up to date.

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use crate::{aws::health::PodHealth, k8s::convert::INJECTED_GATE};
 
-/// A pod that a Service selects, and that lbctl has not tried to register in this time, is not going
-/// to be a target. It may lack the Service's port, or a finding may keep it out.
-const REGISTRATION_TIMEOUT: Duration = Duration::from_secs(120);
+/// A pod that a Service selects, and that no target group wants after this time, is not going to be a
+/// target. It may lack the Service's port.
+pub const REGISTRATION_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// Returns the reason for which a pod passes a gate, or `None` while it has to wait.
 ///

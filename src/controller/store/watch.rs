@@ -17,14 +17,19 @@ use kube::{
 use serde::de::DeserializeOwned;
 
 use super::{Name, Pod, Update, WatchedService};
-use crate::k8s::{Cluster, client::binding_resource, convert};
+use crate::k8s::{
+    Cluster, binding,
+    client::{auto_mode_binding_resource, binding_resource},
+    convert,
+};
 
 /// A page of a listing has this many objects. At most one page of whole objects of each kind is in
 /// memory.
 const PAGE_SIZE: u32 = 100;
-/// This is the only kind that a cluster may lack. For any other kind, "not found" is an error and
+/// These are the only kinds that a cluster may lack. For any other kind, "not found" is an error and
 /// not an empty listing.
 const BINDINGS: &str = "TargetGroupBindings";
+const AUTO_MODE_BINDINGS: &str = "EKS Auto Mode's TargetGroupBindings";
 /// A watch that fails is restarted without limit. Jitter makes each pause up to twice as long.
 const BACKOFF: ExponentialBuilder = ExponentialBuilder::new()
     .with_min_delay(Duration::from_millis(250))
@@ -112,16 +117,17 @@ fn namespaced(
     cluster: &Cluster,
     namespace: Option<&str>,
     paged: &watcher::Config,
-) -> [BoxStream<'static, Item>; 4] {
+) -> [BoxStream<'static, Item>; 5] {
     let of_services = paged.clone().labels(convert::SERVICE_NAME_LABEL);
     let unfinished = paged.clone().fields("status.phase!=Succeeded,status.phase!=Failed");
 
     let slices = api::<EndpointSlice>(cluster, namespace);
     let pods = api::<core::Pod>(cluster, namespace);
-    let bindings = match namespace {
-        Some(name) => Api::namespaced_with(cluster.client(), name, &binding_resource()),
-        None => Api::<DynamicObject>::all_with(cluster.client(), &binding_resource()),
-    };
+    let [bindings, auto_mode_bindings] =
+        [binding_resource(), auto_mode_binding_resource()].map(|resource| match namespace {
+            Some(name) => Api::namespaced_with(cluster.client(), name, &resource),
+            None => Api::<DynamicObject>::all_with(cluster.client(), &resource),
+        });
     [
         services(cluster, namespace, paged),
         watch_kind("EndpointSlices", slices, of_services, |name, slice| {
@@ -130,9 +136,16 @@ fn namespaced(
         watch_kind("Pods", pods, unfinished, |name, pod| Update::Pod(name, pod.and_then(Pod::new))),
         watch_kind(BINDINGS, bindings, paged.clone(), |name, object| {
             let read = |object: &DynamicObject| {
-                convert::binding(&object.metadata, object.data.get("spec")?)
+                binding::convert(&object.metadata, object.data.get("spec")?)
             };
             Update::Binding(name, object.and_then(read))
+        }),
+        watch_kind(AUTO_MODE_BINDINGS, auto_mode_bindings, paged.clone(), |name, object| {
+            let read = |object: &DynamicObject| {
+                binding::convert_auto_mode(&object.metadata, object.data.get("spec")?)
+            };
+            // One of LBC's bindings may have the same name.
+            Update::Binding(format!("{name} (Auto Mode)").into(), object.and_then(read))
         }),
     ]
 }
@@ -208,8 +221,9 @@ fn is_refusal(error: &watcher::Error) -> bool {
 }
 
 fn is_absent(kind: &str, error: &watcher::Error) -> bool {
-    kind == BINDINGS
-        && matches!(error, watcher::Error::InitialListFailed(kube::Error::Api(status)) if status.code == 404)
+    let watcher::Error::InitialListFailed(kube::Error::Api(status)) = error else { return false };
+    // Permissions that were written for an earlier release do not cover Auto Mode's bindings.
+    matches!((kind, status.code), (BINDINGS, 404) | (AUTO_MODE_BINDINGS, 403 | 404))
 }
 
 /// The objects that one watch has reported. Comparing them with a new listing reveals the deletions

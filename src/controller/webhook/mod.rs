@@ -30,7 +30,7 @@ use tokio::{net::TcpListener, sync::OnceCell, time::timeout};
 
 use crate::{
     config::Config,
-    k8s::{Cluster, ClusterError, client::timed},
+    k8s::{Cluster, ClusterError, client::timed, metadata::WEBHOOK_PATH},
 };
 
 /// The API server accepts no object above 3 MiB, and a review adds little to that.
@@ -63,7 +63,7 @@ impl Webhook {
 
     /// Serves `/mutate-pod` over HTTPS until the process ends.
     pub async fn serve(self, listener: TcpListener, certificate: Certificate) {
-        let routes = Router::new().route("/mutate-pod", post(review)).with_state(Arc::new(self));
+        let routes = Router::new().route(WEBHOOK_PATH, post(review)).with_state(Arc::new(self));
         server::serve(listener, certificate, routes).await;
     }
 
@@ -96,7 +96,7 @@ impl Webhook {
         namespace: &str,
         pod: &Pod,
     ) -> Result<Option<Injection>, ClusterError> {
-        if !self.services.have_target(namespace, pod.labels()).await {
+        if !self.services.is_ip_target(namespace, pod.labels()).await {
             return Ok(None);
         }
         let namespaces = Api::<Namespace>::all(self.cluster.client());

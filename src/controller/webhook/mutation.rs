@@ -7,10 +7,11 @@ use k8s_openapi::api::core::v1::{
 };
 use serde_json::json;
 
-use crate::k8s::convert::{self, INJECTED_GATE};
+use crate::k8s::{
+    convert::{self, INJECTED_GATE},
+    metadata::{INJECT_LABEL, LBC_INJECT_LABEL},
+};
 
-const INJECT_LABEL: &str = "lbctl.io/inject";
-const LBC_LABEL: &str = "elbv2.k8s.aws/pod-readiness-gate-inject";
 /// The kubelet creates such a pod to show one that it runs from a file. Changing it has no effect.
 const MIRROR_ANNOTATION: &str = "kubernetes.io/config.mirror";
 const DEFAULT_GRACE_PERIOD: i64 = 30;
@@ -28,7 +29,7 @@ impl Injection {
         if is_enabled(INJECT_LABEL) && pre_stop_sleep > 0 {
             Some(Self::GateAndSleep { seconds: pre_stop_sleep })
         } else {
-            (is_enabled(INJECT_LABEL) || is_enabled(LBC_LABEL)).then_some(Self::Gate)
+            (is_enabled(INJECT_LABEL) || is_enabled(LBC_INJECT_LABEL)).then_some(Self::Gate)
         }
     }
 
@@ -125,7 +126,7 @@ mod tests {
             Injection::of_namespace(&[(key.into(), value.into())].into(), 100)
         };
         assert_eq!(of(INJECT_LABEL, "enabled"), Some(BOTH));
-        assert_eq!(of(LBC_LABEL, "enabled"), Some(Injection::Gate));
+        assert_eq!(of(LBC_INJECT_LABEL, "enabled"), Some(Injection::Gate));
         assert_eq!(of(INJECT_LABEL, "disabled"), None);
         let gated = json!({"containers": [{"name": "a"}], "readinessGates": [{"conditionType": INJECTED_GATE}]});
         assert_eq!(mutated(Injection::Gate, &json!({"containers": [{"name": "a"}]})), gated);

@@ -51,10 +51,10 @@ impl Services {
     }
 
     /// Returns whether a pod with these labels will be an ip target. It waits for the first listing.
-    pub async fn have_target(&self, namespace: &str, labels: &BTreeMap<String, String>) -> bool {
+    pub async fn is_ip_target(&self, namespace: &str, labels: &BTreeMap<String, String>) -> bool {
         let mut receiver = self.0.clone();
         let listed = receiver.wait_for(|known| known.is_listed).await;
-        listed.is_ok_and(|known| known.have_target(namespace, labels))
+        listed.is_ok_and(|known| known.is_ip_target(namespace, labels))
     }
 }
 
@@ -71,7 +71,7 @@ impl KnownServices {
         }
     }
 
-    fn have_target(&self, namespace: &str, labels: &BTreeMap<String, String>) -> bool {
+    fn is_ip_target(&self, namespace: &str, labels: &BTreeMap<String, String>) -> bool {
         let from = self.by_id.range(ServiceId::new(namespace, "")..);
         from.take_while(|(id, _)| &*id.namespace == namespace)
             .flat_map(|(_, service)| &service.pod_sources)
@@ -129,8 +129,8 @@ mod tests {
             known.apply(Update::Service(name, Some(service)), &Config::default());
         }
         let labels = [("app".to_owned(), app.to_owned())].into();
-        assert!(!known.have_target("other", &labels));
-        known.have_target("shop", &labels)
+        assert!(!known.is_ip_target("other", &labels));
+        known.is_ip_target("shop", &labels)
     }
 
     #[test]

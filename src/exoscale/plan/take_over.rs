@@ -18,7 +18,7 @@ use crate::{
     k8s::{
         Objects,
         metadata::CLOUD_FINALIZER,
-        migration::{ClassChange, Handover, KubeWrite, Phase, ServiceMigration},
+        migration::{ClassChange, Handover, KubeWrite, Phase, Rollback, ServiceMigration},
         objects::{Service, ServiceType},
     },
     ledger::{Edit, Entry, Record},
@@ -113,7 +113,8 @@ pub(super) fn steps(
         }
         return;
     };
-    let class = migration.class_change.as_ref().map_or(CLASS, |change| &change.class);
+    let class =
+        migration.class_change.as_ref().and_then(|change| change.class.as_deref()).unwrap_or(CLASS);
     let mut migration = Box::new(migration.clone());
     // Without the id, an external load balancer needs another annotation that names it.
     if spec.external && spec.name.as_ref() != Some(&found.name) {
@@ -126,6 +127,19 @@ pub(super) fn steps(
         migration: (*migration).clone(),
         bindings: [].into(),
         rules_claimed: None,
+        rollback: match context.record.handover.as_deref() {
+            Some(Handover::Taking { migration: recorded, rollback, .. })
+                if recorded.uid == migration.uid =>
+            {
+                rollback.clone()
+            }
+            _ => context
+                .request
+                .objects
+                .services
+                .get(&service)
+                .map(|service| Rollback::of(service, &migration)),
+        },
     };
     draft
         .final_step(Verb::Record, &resource, "sets out")

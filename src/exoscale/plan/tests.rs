@@ -347,8 +347,9 @@ async fn a_service_is_neither_released_nor_destroyed_halfway_through_its_take_ov
     fixture.apply(adopt("edge", Some(OnDelete::Delete))).await;
     let begin_take_over = |record: &mut Record| {
         let (migration, bindings) = (ServiceMigration::default(), [].into());
-        record.handover =
-            Some(Handover::Taking { migration, bindings, rules_claimed: None }.into());
+        record.handover = Some(
+            Handover::Taking { migration, bindings, rules_claimed: None, rollback: None }.into(),
+        );
     };
     assert_eq!(blockers(&fixture.plan_as_if(Goal::Release(None), begin_take_over).await), []);
     fixture.deploy(&[service("web", &[], HTTP).replace("LoadBalancer", "NodePort")]);

@@ -2,16 +2,16 @@
 
 mod error;
 mod gate;
+mod handover;
 mod kubeconfig;
 #[cfg(test)]
 pub mod lab;
 pub mod lease;
-mod migrate;
+
 mod objects;
 mod status;
 #[cfg(test)]
 mod tests;
-mod unbind;
 
 use std::{fmt::Debug, time::Duration};
 
@@ -22,12 +22,13 @@ use kube::{
     Api, Client, Config, Resource, ResourceExt,
     api::{ListParams, PatchParams},
 };
-pub use objects::binding_resource;
+pub use objects::{auto_mode_binding_resource, binding_resource};
 use serde::de::DeserializeOwned;
 pub use status::ingress;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const PAGE_SIZE: u32 = 250;
+const FIELD_MANAGER: &str = "lbctl";
 
 /// A client for the API server of one Kubernetes cluster.
 #[derive(Clone)]
@@ -72,7 +73,7 @@ impl Cluster {
 
 /// Returns the patch parameters that name lbctl as the field manager.
 pub fn patch_params() -> PatchParams {
-    PatchParams { field_manager: Some("lbctl".into()), ..PatchParams::default() }
+    PatchParams { field_manager: Some(FIELD_MANAGER.into()), ..PatchParams::default() }
 }
 
 /// Lists every page, and holds only what `keep` returns for each object. `what` is the plural by

@@ -11,10 +11,10 @@ use kube::{
     api::{ApiResource, DynamicObject, GroupVersionKind, ListParams},
 };
 
-use super::list;
+use super::{list, timed};
 use crate::{
     k8s::{
-        Cluster, ClusterError, Objects, convert,
+        Cluster, ClusterError, Objects, binding, convert,
         convert::SERVICE_NAME_LABEL,
         objects::{Binding, MISSING_SLICES_TIMEOUT, Node, Pod, Slice},
     },
@@ -44,8 +44,13 @@ impl Cluster {
         objects: &mut Objects,
         wanted: &BTreeSet<ServiceId>,
     ) -> Result<(), ClusterError> {
-        let (nodes, slices, bindings) =
-            tokio::try_join!(self.nodes(), self.slices(wanted), self.bindings())?;
+        let (nodes, slices, mut bindings, of_auto_mode) = tokio::try_join!(
+            self.nodes(),
+            self.slices(wanted),
+            self.bindings(),
+            self.auto_mode_bindings()
+        )?;
+        bindings.extend(of_auto_mode);
         objects.live = true;
         objects.nodes = Arc::new(nodes);
         objects.slices = slices;
@@ -125,17 +130,40 @@ impl Cluster {
     /// Returns LBC's TargetGroupBindings. A cluster that never ran LBC has none.
     pub async fn bindings(&self) -> Result<Vec<Binding>, ClusterError> {
         let api = Api::<DynamicObject>::all_with(self.client(), &binding_resource());
-        let keep = |object: DynamicObject| convert::binding(&object.metadata, &object.data["spec"]);
+        let keep = |object: DynamicObject| {
+            binding::convert_in_full(&object.metadata, &object.data["spec"])
+        };
         match list(&api, "TargetGroupBindings", ListParams::default(), keep).await {
             Err(error) if error.is_not_found() => Ok(Vec::new()),
             listed => listed,
         }
     }
+
+    /// Returns EKS Auto Mode's TargetGroupBindings. Every user may ask whether the API server has them,
+    /// so other clusters need no permission for this.
+    async fn auto_mode_bindings(&self) -> Result<Vec<Binding>, ClusterError> {
+        let resource = auto_mode_binding_resource();
+        let served = self.client.list_api_group_resources(&resource.api_version);
+        match timed("look for EKS Auto Mode's API", served).await {
+            Ok(served) if served.resources.iter().any(|served| served.name == resource.plural) => {}
+            Err(error) if !error.is_not_found() => return Err(error),
+            _ => return Ok(Vec::new()),
+        }
+        let api = Api::<DynamicObject>::all_with(self.client(), &resource);
+        let keep = |object: DynamicObject| {
+            binding::convert_auto_mode(&object.metadata, &object.data["spec"])
+        };
+        list(&api, "EKS Auto Mode's TargetGroupBindings", ListParams::default(), keep).await
+    }
 }
 
 /// Returns the API resource of LBC's TargetGroupBindings.
 pub fn binding_resource() -> ApiResource {
-    ApiResource::from_gvk(&GroupVersionKind::gvk("elbv2.k8s.aws", "v1beta1", "TargetGroupBinding"))
+    ApiResource::from_gvk(&GroupVersionKind::gvk(binding::LBC_GROUP, "v1beta1", binding::KIND))
+}
+
+pub fn auto_mode_binding_resource() -> ApiResource {
+    ApiResource::from_gvk(&GroupVersionKind::gvk(binding::AUTO_MODE_GROUP, "v1", binding::KIND))
 }
 
 /// Returns whether the pods of the Service's namespace must be read. Pods are large. They matter for QUIC, and

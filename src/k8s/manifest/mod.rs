@@ -22,6 +22,7 @@ use self::{
 };
 use super::{Objects, convert, objects::Origin};
 use crate::{
+    k8s::{binding, objects::Binding},
     model::join,
     source::{InputError, InputErrors, Source, closest},
 };
@@ -232,9 +233,11 @@ impl Loader {
             "targetGroupName": text(&["targetGroupName"]),
             "multiClusterTargetGroup": text(&["multiClusterTargetGroup"]) == Some("true"),
         });
-        self.objects
-            .bindings
-            .extend(metadata.and_then(|metadata| convert::binding(&metadata, &spec)));
+        let version = tree.get("apiVersion").and_then(Tree::text);
+        let is_auto_mode =
+            version.is_some_and(|version| version.starts_with(binding::AUTO_MODE_GROUP));
+        let converted = metadata.and_then(|metadata| binding::convert(&metadata, &spec));
+        self.objects.bindings.extend(converted.map(|binding| Binding { is_auto_mode, ..binding }));
     }
 }
 

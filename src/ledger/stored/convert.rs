@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 
 use crate::{
-    k8s::migration,
+    k8s::{migration, objects::ServiceType},
     ledger::{Unused, record, role, stored},
     model::network,
 };
@@ -276,7 +276,8 @@ impl From<stored::Hop> for migration::ClassChange {
             only_node_ports,
         } = from;
         Self {
-            class,
+            kind: ServiceType::LoadBalancer,
+            class: Some(class),
             source_ranges,
             source_ranges_annotation,
             health_check_node_port,
@@ -285,9 +286,11 @@ impl From<stored::Hop> for migration::ClassChange {
     }
 }
 
+/// The ledger has no migration of a rollback, so every stored one leads to a LoadBalancer with a class.
 impl From<migration::ClassChange> for stored::Hop {
     fn from(from: migration::ClassChange) -> Self {
         let migration::ClassChange {
+            kind: _,
             class,
             source_ranges,
             source_ranges_annotation,
@@ -295,7 +298,7 @@ impl From<migration::ClassChange> for stored::Hop {
             only_node_ports,
         } = from;
         Self {
-            class,
+            class: class.unwrap_or_default(),
             source_ranges,
             source_ranges_annotation,
             health_check_node_port,
@@ -307,11 +310,18 @@ impl From<migration::ClassChange> for stored::Hop {
 impl From<stored::Handover> for migration::Handover {
     fn from(from: stored::Handover) -> Self {
         match from {
-            stored::Handover::Taking { passage, bindings, rules_claimed } => {
-                Self::Taking { migration: passage.into(), bindings, rules_claimed }
+            stored::Handover::Taking { passage, bindings, rules_claimed, rollback } => {
+                Self::Taking {
+                    migration: passage.into(),
+                    bindings,
+                    rules_claimed,
+                    rollback: rollback.map(Into::into),
+                }
             }
             stored::Handover::Offered { since } => Self::Offered { since },
-            stored::Handover::Giving { passage } => Self::Giving { migration: passage.into() },
+            stored::Handover::Giving { passage, rollback } => {
+                Self::Giving { migration: passage.into(), rollback: rollback.map(Into::into) }
+            }
         }
     }
 }
@@ -319,12 +329,33 @@ impl From<stored::Handover> for migration::Handover {
 impl From<migration::Handover> for stored::Handover {
     fn from(from: migration::Handover) -> Self {
         match from {
-            migration::Handover::Taking { migration, bindings, rules_claimed } => {
-                Self::Taking { passage: migration.into(), bindings, rules_claimed }
+            migration::Handover::Taking { migration, bindings, rules_claimed, rollback } => {
+                Self::Taking {
+                    passage: migration.into(),
+                    bindings,
+                    rules_claimed,
+                    rollback: rollback.map(Into::into),
+                }
             }
             migration::Handover::Offered { since } => Self::Offered { since },
-            migration::Handover::Giving { migration } => Self::Giving { passage: migration.into() },
+            migration::Handover::Giving { migration, rollback } => {
+                Self::Giving { passage: migration.into(), rollback: rollback.map(Into::into) }
+            }
         }
+    }
+}
+
+impl From<stored::Rollback> for migration::Rollback {
+    fn from(from: stored::Rollback) -> Self {
+        let stored::Rollback { kind, class, annotations, address, bindings } = from;
+        Self { kind, class, annotations: annotations.into(), address, bindings }
+    }
+}
+
+impl From<migration::Rollback> for stored::Rollback {
+    fn from(from: migration::Rollback) -> Self {
+        let migration::Rollback { kind, class, annotations, address, bindings } = from;
+        Self { kind, class, annotations: annotations.into(), address, bindings }
     }
 }
 

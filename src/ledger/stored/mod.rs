@@ -1,8 +1,8 @@
 //! Defines a record as it is stored, in formats 1 and 2.
 //!
 //! These types have the names that are in users' ledgers, and they must not change. The rest of
-//! lbctl uses the types in `record`, which may change. Format 2 added `ledger`, `location` and
-//! `unused`.
+//! lbctl uses the types in `record`, which may change. Format 2 added `ledger`, `location`,
+//! `unused` and `rollback`.
 
 mod convert;
 
@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use super::record::OnDelete;
 use crate::{
-    k8s::objects::{Family, Transport},
+    k8s::objects::{Family, ServiceType, Transport},
     model::{
         Field, Key, LedgerId, ServiceId,
         network::{Dialect, Protocol, Rule, SecurityGroupId, TargetType},
@@ -221,13 +221,33 @@ pub enum Handover {
         bindings: BTreeSet<String>,
         #[serde(default, skip_serializing_if = "Option::is_none")]
         rules_claimed: Option<i64>,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        rollback: Option<Rollback>,
     },
     Offered {
         since: i64,
     },
     Giving {
         passage: Passage,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        rollback: Option<Rollback>,
     },
+}
+
+/// The stored form of what a Service and its TargetGroupBindings were before a hand-over.
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(test, derive(schemars::JsonSchema))]
+#[serde(deny_unknown_fields)]
+pub struct Rollback {
+    #[serde(rename = "type")]
+    pub kind: ServiceType,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub class: Option<String>,
+    pub annotations: Annotations,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub address: Option<String>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub bindings: BTreeMap<String, String>,
 }
 
 fn is_zero(count: &u8) -> bool {

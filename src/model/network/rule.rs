@@ -148,6 +148,21 @@ impl Rule {
         Self { protocol, from: port.into(), to: port.into(), peer }
     }
 
+    /// Returns the rule for all traffic.
+    pub fn all(peer: Peer) -> Self {
+        Self { protocol: IpProtocol::All, from: -1, to: -1, peer }
+    }
+
+    /// Returns the rule for the ICMP message "fragmentation needed" or "packet too big" from a CIDR.
+    pub fn path_mtu(peer: &Peer) -> Option<Self> {
+        let (protocol, from, to) = match peer {
+            Peer::Cidr(IpNet::V4(_)) => (IpProtocol::Icmp, 3, 4),
+            Peer::Cidr(IpNet::V6(_)) => (IpProtocol::Icmpv6, 2, 0),
+            Peer::SecurityGroup(_) | Peer::PrefixList(_) => return None,
+        };
+        Some(Self { protocol, from, to, peer: peer.clone() })
+    }
+
     /// Returns whether this rule admits the other rule's protocol and ports. Peers are ignored.
     pub fn spans(&self, other: &Self) -> bool {
         match self.protocol {

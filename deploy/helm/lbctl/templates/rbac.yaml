@@ -71,8 +71,8 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create, patch]
-  # To keep off target groups that the AWS Load Balancer Controller fills.
-  - apiGroups: [elbv2.k8s.aws]
+  # To keep off target groups that the AWS Load Balancer Controller or EKS Auto Mode fills.
+  - apiGroups: [elbv2.k8s.aws, eks.amazonaws.com]
     resources: [targetgroupbindings]
     verbs: [list, watch]
 {{- range .Values.namespaces | default (list "") }}

@@ -7,7 +7,7 @@ use serde_json::json;
 use crate::{
     aws::iac::Drift,
     engine::Advice,
-    model::{FieldKind, Maker, join},
+    model::{FieldKind, Maker, Resource, join},
 };
 
 /// Returns CDK code that makes the same tag changes in the stack. A deployment restores the tags
@@ -38,26 +38,74 @@ pub(in crate::aws::iac) fn tag_advice(drift: &Drift<'_>) -> Option<Advice> {
     })
 }
 
-/// Returns advice for each stack among `makers` on how to remove resources from the stack without
-/// deleting them. `makers` are the makers of the resources that lbctl now owns.
-pub fn retain_advice<'a>(makers: impl IntoIterator<Item = &'a Maker>) -> Vec<Advice> {
+/// Returns advice for each stack among `owned` on how to remove resources from the stack without
+/// deleting them. `owned` has the resources that lbctl now owns, and `all` has every part of their load
+/// balancer.
+pub fn retain_advice(owned: &[Resource], all: &[Resource], dns_name: &str) -> Vec<Advice> {
     let mut stacks = BTreeMap::<_, Vec<_>>::new();
-    for maker in makers {
-        if let Maker::CloudFormation { stack, logical_id } = maker {
-            stacks.entry(stack).or_default().push(logical_id);
-        }
+    for (stack, logical_id) in owned.iter().filter_map(place) {
+        stacks.entry(stack).or_default().push(logical_id);
     }
-    let advice = |(stack, ids): (&String, Vec<&String>)| Advice {
-        title: format!(
-            "Stack {stack} must let go of {}, in two deployments.\n\
-             1. Give each `DeletionPolicy: Retain`, as the CDK code below does, and deploy.\n\
-             2. Only then remove them from the stack, and deploy again. In one step it deletes them",
-            join(&ids)
-        ),
-        language: "typescript".to_owned(),
-        text: cdk_loop(&ids, "  it.applyRemovalPolicy(RemovalPolicy.RETAIN);\n"),
+    let advice = |(stack, ids): (&String, Vec<&String>)| {
+        let in_stack = all
+            .iter()
+            .filter_map(place)
+            .filter(|(other, _)| *other == stack)
+            .map(|(_, logical_id)| logical_id);
+        let names: Vec<_> = in_stack
+            .chain(all.iter().filter_map(|resource| resource.id.as_ref()))
+            .map(String::as_str)
+            .chain([dns_name])
+            .collect();
+        Advice {
+            title: format!(
+                "Stack {stack} must let go of {}, in two deployments.\n\
+                 1. Give `DeletionPolicy: Retain` to each, and to all that refers to them: listeners, SNI \
+                 certificates, security group rules, endpoint services and DNS records. The CDK code below \
+                 does so, once all stacks are built. Deploy.\n\
+                 2. Only then remove them from the stack, and deploy again. In one step it deletes them",
+                join(&ids)
+            ),
+            language: "typescript".to_owned(),
+            // The braces let the code of several stacks stand in one file.
+            text: format!("{{\n  const retained = {};\n{}}}\n", json!(names), indented(RETAIN)),
+        }
     };
     stacks.into_iter().map(advice).collect()
+}
+
+/// This CDK code retains every resource of the app that has or refers to a name in `retained`, and what a
+/// retained load balancer or listener needs. Tags cannot list those, since many kinds of resource have none.
+const RETAIN: &str = r#"const resources = stack.node.root.node.findAll().filter(CfnResource.isCfnResource).map((it) => ({
+  it,
+  id: String(it.stack.resolve(it.logicalId)),
+  template: JSON.stringify(it.stack.resolve(Reflect.get(it, "_toCloudFormation").call(it))),
+}));
+for (let count = 0; count < retained.length; ) {
+  count = retained.length;
+  const kept = resources.filter(({ template }) => retained.some((name) => template.includes(`"${name}"`)));
+  const balancing = kept.filter(({ it }) => it.cfnResourceType.includes("::ElasticLoadBalancingV2::"));
+  const needed = resources.filter(({ it, id }) =>
+    /::(EIP|SecurityGroup|TargetGroup|Certificate)$/.test(it.cfnResourceType) &&
+    balancing.some(({ template }) => template.includes(`"${id}"`)));
+  for (const { it, id } of [...kept, ...needed]) {
+    it.applyRemovalPolicy(RemovalPolicy.RETAIN);
+    if (!retained.includes(id)) retained.push(id);
+  }
+}
+"#;
+
+fn indented(code: &str) -> String {
+    code.lines().map(|line| format!("  {line}\n")).collect()
+}
+
+/// Returns the stack and the logical id of a resource that CloudFormation made.
+fn place(resource: &Resource) -> Option<(&String, &String)> {
+    if let Some(Maker::CloudFormation { stack, logical_id }) = &resource.maker {
+        Some((stack, logical_id))
+    } else {
+        None
+    }
 }
 
 /// Returns CDK code that runs `body` on each resource with one of these logical ids. The code has

@@ -84,7 +84,14 @@ impl SavedPlan {
     /// while a Service or the cluster depends on it.
     pub fn check(&self, records: &Records) -> Vec<Finding> {
         let uses = uses_by_id(records);
-        self.managed().filter_map(|planned| planned.check(&uses)).flatten().collect()
+        let forgotten = self.managed().filter(|planned| planned.change.has_action("forget"));
+        let handed_over =
+            forgotten.filter_map(|planned| uses.get(planned.ledger_id(&uses)?.0)?.first()).next();
+        let check = |planned: &ResourceChange| match planned.check(&uses) {
+            Some(findings) if !findings.is_empty() => findings,
+            _ => Vec::from_iter(planned.check_other_deletion(&uses, handed_over)),
+        };
+        self.managed().flat_map(check).collect()
     }
 
     fn managed(&self) -> impl Iterator<Item = &ResourceChange> {
@@ -117,6 +124,60 @@ impl ResourceChange {
         };
         let reverted = reverted.collect::<BTreeMap<_, _>>().into_iter().map(finding);
         self.change.has_action("update").then(|| reverted.collect())
+    }
+
+    /// Returns a blocker for the deletion of something that the ledger does not have. Clients need a DNS
+    /// record or an endpoint service that leads to a Service. And a plan that hands a resource over to
+    /// lbctl is not meant to delete anything, although Terraform deletes what is left of a module.
+    fn check_other_deletion(
+        &self,
+        uses: &Uses<'_>,
+        handed_over: Option<&Use<'_>>,
+    ) -> Option<Finding> {
+        if !self.change.has_action("delete") {
+            return None;
+        }
+        let mut load_balancers =
+            uses.values().flatten().filter(|usage| usage.resource.kind == Kind::LoadBalancer);
+        let (usage, message, remedy) = match load_balancers.find(|usage| self.leads_to(usage)) {
+            Some(usage) => (
+                usage,
+                format!(
+                    "the plan would delete {}, through which clients reach {}",
+                    self.address,
+                    usage.user()
+                ),
+                "keep it in the code, or give it a `removed` block; if no client uses it, apply this plan without the guard",
+            ),
+            None => (
+                handed_over?,
+                format!("the plan forgets it, and would also delete {}", self.address),
+                "give that a `removed` block too, or delete it in a plan of its own",
+            ),
+        };
+        Some(Finding::blocker(Code::InUse, &usage.resource, message, remedy))
+    }
+
+    /// Returns whether this is a DNS record or an endpoint service for a load balancer.
+    fn leads_to(&self, usage: &Use<'_>) -> bool {
+        let before = &self.change.before;
+        let texts =
+            |key: &str| before[key].as_array().into_iter().flatten().filter_map(Value::as_str);
+        match self.kind.as_str() {
+            "aws_route53_record" => {
+                texts("records").chain(before["alias"][0]["name"].as_str()).any(|name| {
+                    let name = name.trim_end_matches('.').trim_start_matches("dualstack.");
+                    usage
+                        .record
+                        .address
+                        .as_ref()
+                        .is_some_and(|address| address.eq_ignore_ascii_case(name))
+                })
+            }
+            "aws_vpc_endpoint_service" => texts("network_load_balancer_arns")
+                .any(|arn| usage.resource.id.as_deref() == Some(arn)),
+            _ => false,
+        }
     }
 
     /// Returns the id under which the ledger would record this resource. For an attachment, it
@@ -311,7 +372,7 @@ mod tests {
     /// Returns records in which shop/web shares `edge` and `web`, and the cluster has removed a tag
     /// from `sg-extra`.
     fn records() -> Records {
-        let web = json!({ "resources": {
+        let web = json!({ "address": "edge.elb.example", "resources": {
             "load-balancer": {
                 "name": "edge", "id": "arn:edge", "ownership": "shared",
                 "claims": { "tag team": { "value": "web" } },
@@ -377,6 +438,46 @@ mod tests {
         let back = "the plan would change its tag k8s, which the cluster depends on";
         assert_eq!(to(json!({ "k8s": "owned" })), [back]);
         assert!(to(json!({ "team": "net" })).is_empty());
+    }
+
+    #[test]
+    fn what_leads_clients_to_a_service_must_stay() {
+        let deleting = |kind, before| messages(judged(kind, "delete", before, Value::Null));
+        let lost = ["the plan would delete a.b, through which clients reach shop/web"];
+        assert_eq!(
+            deleting("aws_route53_record", json!({ "alias": [{ "name": "EDGE.elb.example." }] })),
+            lost
+        );
+        assert_eq!(
+            deleting("aws_route53_record", json!({ "records": ["edge.elb.example"] })),
+            lost
+        );
+        assert_eq!(
+            deleting(
+                "aws_vpc_endpoint_service",
+                json!({ "network_load_balancer_arns": ["arn:edge"] })
+            ),
+            lost
+        );
+        assert!(deleting("aws_route53_record", json!({ "records": ["other.example"] })).is_empty());
+    }
+
+    #[test]
+    fn a_plan_that_hands_a_load_balancer_over_deletes_nothing() {
+        let planned = |kind, action, before| json!({ "address": "a.b", "mode": "managed", "type": kind, "change": { "actions": [action], "before": before } });
+        let with = |arn| {
+            let changes = [
+                planned("aws_lb", "forget", json!({ "arn": arn })),
+                planned("aws_s3_bucket", "delete", json!({})),
+            ];
+            messages(
+                SavedPlan::deserialize(json!({ "resource_changes": changes }))
+                    .unwrap()
+                    .check(&records()),
+            )
+        };
+        assert_eq!(with("arn:edge"), ["the plan forgets it, and would also delete a.b"]);
+        assert!(with("arn:unrelated").is_empty());
     }
 
     #[test]

@@ -118,6 +118,11 @@ pub fn render(blocks: impl IntoIterator<Item = Hcl>) -> String {
     lay_out(blocks.into_iter().map(|block| block.0).collect(), 0).to_string()
 }
 
+/// Renders one argument by itself.
+pub fn argument(name: &str, value: Expression) -> String {
+    lay_out(Body::from_iter([Attribute::new(Ident::new_sanitized(name), value)]), 0).to_string()
+}
+
 /// Formats a body. The one-line arguments come first, with their `=` aligned. Every other item
 /// follows after a blank line.
 fn lay_out(body: Body, depth: usize) -> Body {

@@ -5,6 +5,7 @@ mod arguments;
 pub mod guard;
 mod hcl;
 pub mod import;
+pub(super) mod module_tags;
 pub(super) mod overrides;
 pub mod removal;
 mod state;

@@ -27,14 +27,23 @@ pub fn advice(
         return None;
     }
     // Removing a module call deletes every resource in the module that has no `removed` block.
-    let (in_same_module, kept): (Vec<_>, Vec<_>) =
-        with_members(others).into_iter().partition(|other| {
-            !other.instance.is_empty()
-                && forgotten.iter().any(|address| address.instance == other.instance)
-        });
+    let is_in_same_module = |other: &Address| {
+        forgotten.iter().any(|address| {
+            !address.instance.is_empty() && other.instance.starts_with(&address.instance)
+        })
+    };
+    let (mut in_same_module, kept): (Vec<_>, Vec<_>) =
+        with_members(others).into_iter().partition(is_in_same_module);
+    let listed: BTreeSet<_> =
+        forgotten.iter().chain(&in_same_module).map(Address::to_string).collect();
+    let rest = makers.values().filter_map(Address::from_maker);
+    in_same_module.extend(
+        rest.filter(|other| is_in_same_module(other) && !listed.contains(&other.to_string())),
+    );
     let notes = [
         comment_list(
-            "lbctl does not own these, but they would be deleted with their module:",
+            "lbctl does not own these, but they would be deleted with their module. Import them\n\
+             # where they are to be managed. If you keep the module call, leave out their blocks:",
             &in_same_module,
         ),
         comment_list(

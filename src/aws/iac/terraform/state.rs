@@ -1,7 +1,7 @@
 //! Reads from Terraform or OpenTofu state which Terraform resource created each AWS resource.
 //!
-//! State holds secrets. Only the addresses and ids of a few kinds of resource are kept. No error
-//! quotes the file.
+//! State holds secrets. Only the addresses and ids of a few kinds of resource are kept, and the addresses
+//! of the other resources in modules. No error quotes the file.
 
 use std::path::PathBuf;
 
@@ -18,6 +18,8 @@ use crate::{
 };
 
 const STATE_VERSION: u32 = 4;
+/// This takes the place of an id in the keys of other resources in modules.
+const IN_A_MODULE: &str = "module";
 const WHAT_TO_GIVE: &str = "give a state file, or the output of `terraform show -json`";
 
 /// Reads state files, and returns the maker of each resource in them.
@@ -128,6 +130,7 @@ impl Ids {
             "aws_security_group_rule"
             | "aws_vpc_security_group_ingress_rule"
             | "aws_vpc_security_group_egress_rule" => member_key(&self.security_group_id)?,
+            _ if address.starts_with("module.") => format!("{IN_A_MODULE} {address}"),
             _ => return None,
         };
         Some((key, Maker::Terraform { address }))
@@ -216,7 +219,7 @@ mod tests {
         let state = json!({ "version": 4, "resources": [
             resource("managed", "aws_alb", json!("a\"b")),
             resource("data", "aws_lb", json!(0)),
-            resource("managed", "aws_db_instance", Value::Null),
+            json!({ "mode": "managed", "type": "aws_db_instance", "name": "db", "instances": [{ "attributes": values }] }),
         ]});
         let shown = json!({ "format_version": "1.0", "values": { "root_module": { "child_modules": [{
             "resources": [{ "address": address, "mode": "managed", "type": "aws_alb", "values": values }],

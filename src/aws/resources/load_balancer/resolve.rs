@@ -123,6 +123,12 @@ fn manage(
     output.section.load_balancer = Some(resource.clone());
 
     let is_recorded = context.record.load_balancer().is_some_and(|entry| entry.id == resource.id);
+    if !is_recorded && tags.keys().any(|key| key.starts_with(tags::LBC_GATEWAY_PREFIX)) {
+        let message = "it belongs to a Gateway of LBC's, which would undo lbctl's changes and deletes it with the Gateway";
+        let remedy =
+            "give the Service a load balancer of its own; lbctl cannot take one from a Gateway";
+        return Err(Finding::blocker(Code::OtherController, &resource, message, remedy).into());
+    }
     if !is_recorded
         && !context.identity.has_consent(
             tags,

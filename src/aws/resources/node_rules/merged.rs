@@ -16,9 +16,12 @@ use crate::{
 };
 
 /// LBC gives its node rules this description, and revokes them once no binding needs them.
-const LBC_DESCRIPTION: &str = "elbv2.k8s.aws/targetGroupBinding=shared";
+pub const LBC_DESCRIPTION: &str = "elbv2.k8s.aws/targetGroupBinding=shared";
 /// The in-tree provider's descriptions begin with this.
 const IN_TREE_DESCRIPTION: &str = "kubernetes.io/rule/nlb/";
+
+/// The in-tree provider revokes a rule with this description once none of its own rules admits the peer.
+pub const IN_TREE_MTU_DESCRIPTION: &str = "kubernetes.io/rule/nlb/mtu";
 
 pub fn is_by_other_controller(description: &str) -> bool {
     description == LBC_DESCRIPTION || description.starts_with(IN_TREE_DESCRIPTION)

@@ -93,7 +93,11 @@ pub fn diff(
         NodeRulesDiff { lasting: managed.entry.node_rules.clone(), ..NodeRulesDiff::default() }
     } else if spec.security.node_rules {
         let sources = sources(context, spec, path, restricts)?;
-        for_sources(context, path, &sources, &ports, selection, output)?
+        let mut diff = for_sources(context, path, &sources, &ports, selection, output)?;
+        let for_path_mtu = path_mtu_rules(context, spec, path, &diff.lasting);
+        diff.during_change.extend(for_path_mtu.iter().cloned());
+        diff.lasting.extend(for_path_mtu);
+        diff
     } else {
         NodeRulesDiff::default()
     };
@@ -110,6 +114,37 @@ pub fn diff(
     diff.addition = recorded_needs::addition(context, managed, &diff.during_change, own)?;
     own.set(managed, &diff.lasting);
     Ok(diff)
+}
+
+/// Returns the rules for path MTU discovery, if the Service had them from the in-tree provider when it
+/// was taken over. They go into the security groups of its other rules.
+fn path_mtu_rules(
+    context: &Context<'_>,
+    spec: &Spec,
+    path: &TrafficPath<'_>,
+    others: &NodeRules,
+) -> NodeRules {
+    if spec.dialect != Dialect::InTree || !path.preserves_client_ip {
+        return NodeRules::new();
+    }
+    let ids = others.iter().map(|node_rule| node_rule.security_group.clone()).collect();
+    let mut recorded = context.record.resources.values().flat_map(|entry| &entry.node_rules);
+    let has_providers = || {
+        let mut descriptions = context
+            .observed
+            .security_groups(&ids)
+            .into_iter()
+            .flat_map(|found| found.ingress.values());
+        descriptions.any(|description| description == super::merged::IN_TREE_MTU_DESCRIPTION)
+    };
+    if !(recorded.any(|node_rule| node_rule.rule.protocol == IpProtocol::Icmp)
+        || (context.takes_over() && has_providers()))
+    {
+        return NodeRules::new();
+    }
+    let clients = spec.security.sources.clone().unwrap_or_else(|| Peer::anyone().into());
+    let rules = clients.iter().filter(|peer| !peer.is_ipv6()).filter_map(Rule::path_mtu);
+    in_each(&ids, &Vec::from_iter(rules.map(|rule| (rule, false))))
 }
 
 /// Returns whether node rules have to enforce the Service's source ranges, and blocks if they cannot.

@@ -2,15 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use ipnet::IpNet;
-
 use super::rules;
 use crate::{
     aws::{
         context::{Context, PlanError, PlanResult},
         model::{
-            Barrier, Draft, IpProtocol, Listener, LoadBalancer, Peer, Rule, Rules, SecurityGroupId,
-            Spec, Write,
+            Barrier, Draft, Listener, LoadBalancer, Peer, Rule, Rules, SecurityGroupId, Spec, Write,
         },
         resources::{
             resolved::{
@@ -47,16 +44,6 @@ fn admits_clients(load_balancer: &ResolvedLoadBalancer, spec: &Spec) -> bool {
     frontend.is_some_and(|frontend| {
         frontend.kind != FrontendKind::Foreign || spec.security.sources.is_some()
     })
-}
-
-/// Returns the rule for the ICMP messages "fragmentation needed" and "packet too big".
-fn path_mtu_rule(peer: &Peer) -> Option<Rule> {
-    let (protocol, from, to) = match peer {
-        Peer::Cidr(IpNet::V4(_)) => (IpProtocol::Icmp, 3, 4),
-        Peer::Cidr(IpNet::V6(_)) => (IpProtocol::Icmpv6, 2, 0),
-        Peer::SecurityGroup(_) | Peer::PrefixList(_) => return None,
-    };
-    Some(Rule { protocol, from, to, peer: peer.clone() })
 }
 
 /// Blocks a port whose source ranges someone else's rule would undo, or whose rules would expose
@@ -243,7 +230,7 @@ fn desired_rules(
             }
         }
         if managed.is_owned() && spec.security.path_mtu {
-            desired.extend(clients.iter().filter_map(path_mtu_rule));
+            desired.extend(clients.iter().filter_map(Rule::path_mtu));
         }
     } else {
         // With no source ranges the Service accepts everyone, and so also those whom it admitted before.

@@ -7,9 +7,8 @@ use crate::{
         context::{Context, PlanResult},
         model::{
             Host, InstanceId, Interface, SecurityGroup, SecurityGroupId, Selection, Target,
-            TargetDetails, TargetGroupShape, TargetType, VpcId,
+            TargetGroupShape, TargetType,
         },
-        observe::NotRead,
         resources::sharing,
         spec,
     },
@@ -25,39 +24,6 @@ pub fn is_made_by_eks(security_group: &SecurityGroup) -> bool {
     security_group.tags.contains_key(EKS_TAG) || security_group.name.starts_with("eks-cluster-sg-")
 }
 
-/// Returns the network interface at which a target is reached.
-pub fn interface_of<'a>(
-    context: &Context<'a>,
-    target: &Target,
-    member: &TargetDetails,
-    vpc: Option<&VpcId>,
-) -> Option<&'a Interface> {
-    let observed = context.observed;
-    let address = match &target.host {
-        Host::Instance(instance) => {
-            return observed
-                .interfaces_of(instance)
-                .iter()
-                .find(|interface| interface.primary)
-                .map(Arc::as_ref);
-        }
-        Host::Ip(address) => *address,
-    };
-    // The interfaces of the pod's node come first, because only they show addresses from delegated prefixes.
-    let on_node = observed.independently(|| {
-        let mut interfaces =
-            member.instance.iter().flat_map(|instance| observed.interfaces_of(instance));
-        Ok::<_, NotRead>(interfaces.find(|interface| interface.contains(address)))
-    });
-    let elsewhere = || {
-        observed
-            .interfaces_with(address)
-            .iter()
-            .find(|interface| vpc.is_none_or(|vpc| interface.vpc == *vpc))
-    };
-    on_node.ok()?.or_else(elsewhere).map(Arc::as_ref)
-}
-
 /// Returns the security groups that must admit a target group's traffic. While the interface of some
 /// target is not known, those that were in use stay in use.
 pub fn of_targets(
@@ -69,7 +35,9 @@ pub fn of_targets(
 ) -> PlanResult<BTreeSet<SecurityGroupId>> {
     let wanted = selection.into_iter().flat_map(|selection| &selection.wanted);
     let interfaces: Vec<_> = wanted
-        .map(|(target, member)| interface_of(context, target, member, Some(&shape.vpc)))
+        .map(|(target, member)| {
+            context.observed.interface_of(&target.host, member.instance.as_ref(), Some(&shape.vpc))
+        })
         .collect();
     let found = || interfaces.iter().flatten().copied();
     let wanted =

@@ -96,8 +96,12 @@ pub fn diff<'r>(
     let selection = targets::resolve(context, &managed.resource, &source, output);
     let health_check = health_check::diff(context, resolved, output);
     let defaults = default_target_group_attributes(before.shape.protocol, before.shape.target_type);
+    // The path depends on the attributes, so they are read even if the Service states none.
+    let observed =
+        if managed.is_new() { &defaults } else { context.observed.attributes(&before.arn) };
+    let desired = attributes::of_target_group(resolved.spec, &managed.entry);
     let attributes =
-        attributes::diff(context, managed, &resolved.spec.attributes, &defaults, output)?;
+        attributes::diff_against(context, managed, &desired, observed, &defaults, output)?;
 
     let path = TrafficPath {
         load_balancer,

@@ -48,7 +48,11 @@ pub fn remove(
         scope.retains && found.load_balancer.is_some(),
         is_used,
     );
-    let detached_by = detached_by.unwrap_or_default();
+    // If others go on using the target group, its targets still have to outlast the Service's own use.
+    let own_update = port.and_then(|port| listener_updates.get(&port));
+    let own_update = own_update.filter(|update| !update.target_groups.contains(&found.arn));
+    let detached_by =
+        detached_by.unwrap_or_else(|| Vec::from_iter(own_update.map(|update| update.step)));
     if let Some(user) = context.observed.listener_with_rule_for(found) {
         let message = format!(
             "a rule of the listener on {} forwards to it, so it stays, without this Service's targets",

@@ -18,6 +18,7 @@ use crate::{
         spec,
     },
     engine::{ManagedResource, ResourceGraph, conflict, ownership::TaggedFor},
+    k8s::objects::Binding,
     ledger::{Entry, TargetGroupRole, TargetSource},
     model::{Change, Code, Field, FieldKind, Finding, Key, Kind, Resource, join, tags},
 };
@@ -264,17 +265,7 @@ fn manage(
             Finding::blocker(Code::InUse, &resource, format!("{other} feeds it"), remedy).into()
         );
     }
-    let mut bindings = context.request.objects.bindings.iter();
-    if !context.takes_over()
-        && let Some(binding) =
-            bindings.find(|binding| arn.is_named_by(binding) && !binding.multi_cluster)
-    {
-        let name = format!("{}/{}", binding.service.namespace, binding.name);
-        let message =
-            format!("TargetGroupBinding {name} feeds it, and would deregister lbctl's targets");
-        let remedy = "take the binding over too: add --take-over to `lbctl adopt`";
-        return Err(Finding::blocker(Code::OtherController, &resource, message, remedy).into());
-    }
+    check_bindings(context, arn, &resource)?;
     role.target_source.target_type = shape.target_type;
     let ownership = ownership::resolve(context, &key, &resource, tags, load_balancer.name())?;
     let mut entry =
@@ -285,6 +276,29 @@ fn manage(
         }
     }
     Ok(ownership::manage(context, &key, resource, entry, tags))
+}
+
+/// Blocks a target group whose binding would deregister lbctl's targets, unless the plan removes the binding.
+fn check_bindings(context: &Context<'_>, arn: &Arn, resource: &Resource) -> PlanResult {
+    let stays = |binding: &&Binding| binding.is_auto_mode || !context.takes_over();
+    let mut bindings = context.request.objects.bindings.iter().filter(stays);
+    let Some(binding) = bindings.find(|binding| arn.is_named_by(binding) && !binding.multi_cluster)
+    else {
+        return Ok(());
+    };
+    let (whose, remedy) = if binding.is_auto_mode {
+        (
+            "EKS Auto Mode's ",
+            "give the Service another listener; lbctl cannot remove such a binding and keep its targets",
+        )
+    } else {
+        ("", "take the binding over too: add --take-over to `lbctl adopt`")
+    };
+    let message = format!(
+        "{whose}TargetGroupBinding {} feeds it, and would deregister lbctl's targets",
+        binding.id()
+    );
+    Err(Finding::blocker(Code::OtherController, resource, message, remedy).into())
 }
 
 fn planned<'a>(

@@ -49,6 +49,10 @@ impl Reader<'_> {
             health: health.stated,
             default_health: health.default,
             attributes: self.target_group_attributes(port.port, protocol),
+            leaves_proxy_protocol: self.dialect == Dialect::InTree
+                && self
+                    .peek(&keys::TARGET_GROUP_ATTRIBUTES)
+                    .is_none_or(|stated| !stated.contains_key(PROXY_PROTOCOL)),
             multi_cluster: self.get(&keys::MULTI_CLUSTER).unwrap_or(false),
         }
     }

@@ -4,63 +4,49 @@
 use std::time::{Duration, Instant};
 
 use k8s_openapi::api::core::v1 as core;
-use kube::{Api, ResourceExt, api::Patch};
+use kube::{
+    Api, ResourceExt,
+    api::{Patch, PatchParams},
+};
 use serde_json::{Map, Value, json};
 
-use super::{ingress, patch_params, timed};
+use super::{MAX_ATTEMPTS, POLL_INTERVAL, field_managers};
 use crate::{
     k8s::{
-        Cluster, ClusterError, convert, metadata,
-        migration::{KubeWrite, Phase, ServiceMigration},
+        Cluster, ClusterError,
+        client::{ingress, patch_params, timed},
+        convert, metadata,
+        migration::{Phase, ServiceMigration},
         objects::{Service, ServiceType},
     },
     model::ServiceId,
 };
 
-/// A write is tried this many times while someone else keeps undoing it or writing first.
-pub(super) const MAX_ATTEMPTS: usize = 30;
-const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// lbctl waits at most this long for the old controller while a Service is a NodePort. A NodePort
 /// Service has no `healthCheckNodePort`, so its health checks may be failing.
 const NODE_PORT_TIMEOUT: Duration = Duration::from_secs(10);
 
-impl Cluster {
-    /// Makes a planned change in the cluster.
-    pub async fn execute(&self, write: &KubeWrite) -> Result<(), ClusterError> {
-        match write {
-            KubeWrite::Move { service, migration, to, address } => {
-                self.service(service).migrate(migration, *to, address.as_deref()).await
-            }
-            KubeWrite::KeepOff { service, finalizer, seconds } => {
-                self.service(service)
-                    .keep_finalizer_off(finalizer, Duration::from_secs(*seconds))
-                    .await
-            }
-            KubeWrite::Unbind { namespace, name } => self.unbind(namespace, name).await,
-        }
-    }
-
-    fn service<'a>(&self, id: &'a ServiceId) -> ServiceClient<'a> {
-        ServiceClient { api: Api::namespaced(self.client(), &id.namespace), id }
-    }
-}
-
 /// A client for the calls on one Service.
-struct ServiceClient<'a> {
+pub struct ServiceClient<'a> {
     api: Api<core::Service>,
     id: &'a ServiceId,
 }
 
-impl ServiceClient<'_> {
-    /// Patches the Service until it reaches the phase `to`.
-    async fn migrate(
+impl<'a> ServiceClient<'a> {
+    pub fn new(cluster: &Cluster, id: &'a ServiceId) -> Self {
+        Self { api: Api::namespaced(cluster.client(), &id.namespace), id }
+    }
+
+    /// Patches the Service until it reaches the phase `to`. Each patch follows from the reply to the
+    /// one before, so that the Service is a NodePort for only one round trip.
+    pub async fn migrate(
         &self,
         migration: &ServiceMigration,
         to: Phase,
         address: Option<&str>,
     ) -> Result<(), ClusterError> {
+        let mut found = self.fetch().await?;
         for _ in 0..MAX_ATTEMPTS {
-            let found = self.fetch().await?;
             let Some(object) = found.filter(|object| object.uid() == migration.uid) else {
                 // If lbctl only had to stop managing the Service, its deletion has the same effect.
                 let needs_service = migration.class_change.is_some() || address.is_some();
@@ -68,13 +54,20 @@ impl ServiceClient<'_> {
                 return if needs_service { Err(gone()) } else { Ok(()) };
             };
             let now = convert::service(&object);
-            let Some(next) = migration.next(&now, to) else {
-                return match &migration.finalizer {
-                    Some(finalizer) if to == Phase::NodePort => self.await_removal(finalizer).await,
-                    _ => self.publish_address(&now, address).await,
-                };
+            let written = if let Some(next) = migration.next(&now, to) {
+                self.patch(migration, &object, &now, &next).await
+            } else if let (Some(finalizer), Phase::NodePort) = (&migration.finalizer, to) {
+                return self.await_removal(finalizer).await;
+            } else if let Some(patch) = address_patch(&now, address) {
+                self.send_status(&Patch::Merge(patch), &patch_params()).await
+            } else if let (Some(patch), Phase::Final) =
+                (field_managers::restoring_patch(&object), to)
+            {
+                self.send(&Patch::Merge(&patch), &patch_params()).await
+            } else {
+                return Ok(());
             };
-            self.patch(&object, &now, &next).await?;
+            found = self.latest(written).await?;
         }
         Err(self.overtaken("something keeps changing it back; pause whatever applies its manifest"))
     }
@@ -92,7 +85,7 @@ impl ServiceClient<'_> {
     }
 
     /// Removes the finalizer each time it comes back, until it has been absent for `quiet_period`.
-    async fn keep_finalizer_off(
+    pub async fn keep_finalizer_off(
         &self,
         finalizer: &str,
         quiet_period: Duration,
@@ -112,7 +105,7 @@ impl ServiceClient<'_> {
                     return Err(self.overtaken(&why));
                 }
                 Some(next) => {
-                    self.patch(&object, &now, &next).await?;
+                    self.latest(self.patch(&migration, &object, &now, &next).await).await?;
                     (absent_since, removals) = (Instant::now(), removals + 1);
                 }
             }
@@ -120,57 +113,71 @@ impl ServiceClient<'_> {
         Ok(())
     }
 
-    async fn fetch(&self) -> Result<Option<core::Service>, ClusterError> {
+    pub async fn fetch(&self) -> Result<Option<core::Service>, ClusterError> {
         timed(format!("read Service {}", self.id), self.api.get_opt(&self.id.name)).await
     }
 
-    /// Patches the Service from `now` to `next`. The patch has no effect if someone else has
-    /// written since the read. Callers read the Service again in either case.
+    /// Returns the Service after a write. It reads the Service if someone else had written first.
+    async fn latest(
+        &self,
+        written: Result<core::Service, ClusterError>,
+    ) -> Result<Option<core::Service>, ClusterError> {
+        match written {
+            Err(error) if error.is_conflict() || error.is_not_found() => self.fetch().await,
+            written => written.map(Some),
+        }
+    }
+
     async fn patch(
         &self,
+        migration: &ServiceMigration,
         object: &core::Service,
         now: &Service,
         next: &Service,
-    ) -> Result<(), ClusterError> {
-        let (patch, params) = (Patch::Merge(merge_patch(object, now, next)), patch_params());
-        let sent = self.api.patch(&self.id.name, &params, &patch);
-        let mut outcome = timed(format!("change Service {}", self.id), sent).await;
-        if outcome.is_ok() && removes_lbctl_finalizer(now, next) {
-            let stale = json!({"type": metadata::READY, "$patch": "delete"});
-            let patch = Patch::Strategic(json!({"status": {"conditions": [stale]}}));
-            outcome = self.patch_status(&patch).await;
+    ) -> Result<core::Service, ClusterError> {
+        let patched = self
+            .send(&Patch::Merge(&merge_patch(migration, object, now, next)), &patch_params())
+            .await?;
+        if !removes_lbctl_finalizer(now, next) {
+            return Ok(patched);
         }
-        match outcome {
-            Err(error) if !error.is_conflict() && !error.is_not_found() => Err(error),
-            _ => Ok(()),
-        }
+        let stale = json!({"type": metadata::READY, "$patch": "delete"});
+        self.send_status(
+            &Patch::Strategic(json!({"status": {"conditions": [stale]}})),
+            &patch_params(),
+        )
+        .await
     }
 
-    /// Writes the address into the Service's status. DNS tools follow the status, and they drop
-    /// their records while it is empty.
-    async fn publish_address(
+    pub async fn send(
         &self,
-        now: &Service,
-        address: Option<&str>,
-    ) -> Result<(), ClusterError> {
-        let address = address.map(str::to_lowercase);
-        if now.kind != ServiceType::LoadBalancer || now.published == address {
-            return Ok(());
-        }
-        let Some(address) = address else { return Ok(()) };
-        let patch =
-            json!({"status": {"loadBalancer": {"ingress": [ingress(now, &address, None)]}}});
-        self.patch_status(&Patch::Merge(patch)).await.map(drop)
+        patch: &Patch<&Value>,
+        params: &PatchParams,
+    ) -> Result<core::Service, ClusterError> {
+        timed(format!("change Service {}", self.id), self.api.patch(&self.id.name, params, patch))
+            .await
     }
 
-    async fn patch_status(&self, patch: &Patch<Value>) -> Result<core::Service, ClusterError> {
+    pub async fn send_status(
+        &self,
+        patch: &Patch<Value>,
+        params: &PatchParams,
+    ) -> Result<core::Service, ClusterError> {
         let action = format!("write the status of Service {}", self.id);
-        timed(action, self.api.patch_status(&self.id.name, &patch_params(), patch)).await
+        timed(action, self.api.patch_status(&self.id.name, params, patch)).await
     }
 
     fn overtaken(&self, why: &str) -> ClusterError {
         ClusterError::Overtaken { action: format!("move Service {}", self.id), why: why.to_owned() }
     }
+}
+
+/// Returns the patch that writes the address into the Service's status, unless it is there. DNS tools
+/// follow the status, and they drop their records while it is empty.
+fn address_patch(now: &Service, address: Option<&str>) -> Option<Value> {
+    let address = address?.to_lowercase();
+    (now.kind == ServiceType::LoadBalancer && now.published.as_ref() != Some(&address))
+        .then(|| json!({"status": {"loadBalancer": {"ingress": [ingress(now, &address, None)]}}}))
 }
 
 /// Returns whether the change removes lbctl's finalizer. The annotations and the condition that
@@ -181,9 +188,18 @@ fn removes_lbctl_finalizer(now: &Service, next: &Service) -> bool {
 
 /// Returns the merge patch from one state to the next. The API server refuses the patch if the
 /// Service has changed since it was read.
-fn merge_patch(object: &core::Service, now: &Service, next: &Service) -> Value {
+pub fn merge_patch(
+    migration: &ServiceMigration,
+    object: &core::Service,
+    now: &Service,
+    next: &Service,
+) -> Value {
     let drops_status = removes_lbctl_finalizer(now, next);
-    let is_stale = |key: &&String| drops_status && key.starts_with(metadata::STATUS_PREFIX);
+    let is_stale = |key: &&String| {
+        drops_status
+            && key.starts_with(metadata::STATUS_PREFIX)
+            && *key != field_managers::ANNOTATION
+    };
     let stale = object.annotations().keys().filter(is_stale);
     let keys = now.annotations.keys().chain(next.annotations.keys());
     let changed = keys.filter(|key| now.annotations.get(*key) != next.annotations.get(*key));
@@ -194,6 +210,9 @@ fn merge_patch(object: &core::Service, now: &Service, next: &Service) -> Value {
         "finalizers": next.finalizers,
         "annotations": annotations,
     }});
+    if migration.rewrites_fields() {
+        field_managers::save(object, &mut patch);
+    }
     if now.kind != next.kind {
         let is_load_balancer = next.kind == ServiceType::LoadBalancer;
         let mut ports =

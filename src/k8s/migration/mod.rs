@@ -1,6 +1,9 @@
 //! Describes the migration of a Service from one controller to another, and the Kubernetes writes
 //! that carry it out.
 
+#[cfg(test)]
+mod tests;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use schemars::JsonSchema;
@@ -26,12 +29,64 @@ pub enum Handover {
         /// At this time lbctl claimed node rules that the other controller may have cached as its
         /// own.
         rules_claimed: Option<i64>,
+        /// This is absent once the take-over can only be finished.
+        rollback: Option<Rollback>,
     },
     /// The resources are tagged for the next controller, which may not see the tags yet. lbctl
     /// still serves the Service.
     Offered { since: i64 },
     /// The Service is moving from lbctl to another controller.
-    Giving { migration: ServiceMigration },
+    Giving { migration: ServiceMigration, rollback: Option<Rollback> },
+}
+
+impl Handover {
+    /// Returns whether this is a take-over that has made the Service lbctl's. Its bindings may be gone
+    /// from then on, so lbctl keeps its targets up to date although the take-over is unfinished.
+    pub fn has_given_lbctl(&self, service: &Service) -> bool {
+        matches!(self, Self::Taking { migration, .. } if migration.has_arrived(service))
+    }
+}
+
+/// What a Service and its TargetGroupBindings were before a handover.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Rollback {
+    pub kind: ServiceType,
+    pub class: Option<String>,
+    /// These changes undo those of the migration.
+    pub annotations: Annotations,
+    /// This is the address that the Service's status had.
+    pub address: Option<String>,
+    /// This maps each binding's `namespace/name` to its manifest, in JSON.
+    pub bindings: BTreeMap<String, String>,
+}
+
+impl Rollback {
+    /// Describes a Service that the migration has not changed yet.
+    pub fn of(service: &Service, migration: &ServiceMigration) -> Self {
+        let mut annotations = Annotations::default();
+        for key in migration.interim_annotations.keys().chain(migration.final_annotations.keys()) {
+            annotations.put(key, service.annotations.get(key));
+        }
+        Self {
+            kind: service.kind,
+            class: service.class.clone(),
+            annotations,
+            address: service.published.clone(),
+            bindings: BTreeMap::new(),
+        }
+    }
+
+    /// Returns the migration that undoes `migration`, however far that has come.
+    pub fn undoing(&self, migration: &ServiceMigration) -> ServiceMigration {
+        let back = |forward| ClassChange { kind: self.kind, class: self.class.clone(), ..forward };
+        ServiceMigration {
+            uid: migration.uid.clone(),
+            finalizer: None,
+            interim_annotations: migration.interim_annotations.clone(),
+            final_annotations: self.annotations.clone(),
+            class_change: migration.class_change.clone().map(back),
+        }
+    }
 }
 
 /// The changes that move one Service from one controller to another.
@@ -73,19 +128,25 @@ impl Annotations {
         later.remove.iter().for_each(|key| self.put(key, None::<&str>));
     }
 
+    pub fn keys(&self) -> impl Iterator<Item = &String> {
+        self.set.keys().chain(&self.remove)
+    }
+
     pub fn apply(&self, to: &mut BTreeMap<String, String>) {
         to.retain(|key, _| !self.remove.contains(key));
         to.extend(self.set.clone());
     }
 }
 
-/// A change of a Service's `loadBalancerClass`.
+/// A change of a Service's `loadBalancerClass` or type.
 ///
 /// Kubernetes allows the change only when a Service becomes a LoadBalancer, so the Service is a
 /// NodePort for a moment. The fields hold what the Service loses as a NodePort and must get back.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ClassChange {
-    pub class: String,
+    /// Only a rollback leads to a type other than LoadBalancer, or to no class.
+    pub kind: ServiceType,
+    pub class: Option<String>,
     pub source_ranges: Vec<String>,
     pub source_ranges_annotation: Option<String>,
     pub health_check_node_port: Option<u16>,
@@ -102,7 +163,8 @@ impl ClassChange {
         };
         let node_ports = || service.ports.iter().filter_map(|port| port.node_port).collect();
         Self {
-            class: class.to_owned(),
+            kind: ServiceType::LoadBalancer,
+            class: Some(class.to_owned()),
             source_ranges: service.source_ranges.clone(),
             source_ranges_annotation: service.annotations.get(SOURCE_RANGES).cloned(),
             health_check_node_port: service.health_check_node_port,
@@ -111,7 +173,7 @@ impl ClassChange {
     }
 
     fn is_complete(&self, service: &Service) -> bool {
-        service.kind == ServiceType::LoadBalancer && service.class.as_ref() == Some(&self.class)
+        service.kind == self.kind && service.class == self.class
     }
 
     fn make_node_port(service: &mut Service) {
@@ -122,9 +184,21 @@ impl ClassChange {
         service.annotations.remove(SOURCE_RANGES);
     }
 
+    fn complete(&self, service: &mut Service) {
+        if self.kind == ServiceType::LoadBalancer {
+            return self.make_load_balancer(service);
+        }
+        Self::make_node_port(service);
+        service.kind = self.kind;
+        service.allocates_node_ports = true;
+        if self.kind == ServiceType::ClusterIp {
+            service.ports.iter_mut().for_each(|port| port.node_port = None);
+        }
+    }
+
     fn make_load_balancer(&self, service: &mut Service) {
         service.kind = ServiceType::LoadBalancer;
-        service.class = Some(self.class.clone());
+        service.class.clone_from(&self.class);
         service.source_ranges.clone_from(&self.source_ranges);
         service.health_check_node_port = self.health_check_node_port;
         let ranges = self.source_ranges_annotation.clone();
@@ -198,13 +272,13 @@ impl ServiceMigration {
         }
         let mut phase = phase;
         match self.class_change.as_ref().filter(|class_change| !class_change.is_complete(service)) {
-            Some(_) if service.kind == ServiceType::LoadBalancer => {
+            Some(class_change)
+                if [service.kind, class_change.kind] == [ServiceType::LoadBalancer; 2] =>
+            {
                 ClassChange::make_node_port(&mut next);
                 phase = Phase::Interim;
             }
-            Some(class_change) if phase != Phase::NodePort => {
-                class_change.make_load_balancer(&mut next)
-            }
+            Some(class_change) if phase != Phase::NodePort => class_change.complete(&mut next),
             _ => {}
         }
         match phase {
@@ -223,6 +297,34 @@ impl ServiceMigration {
             now = next;
         }
         now
+    }
+
+    /// Returns this recorded migration if it belongs to the Service. While the Service is a
+    /// LoadBalancer, the values that a class change must restore are read from it again, because
+    /// someone may have edited them.
+    pub fn resumed(&self, service: &Service) -> Option<Self> {
+        let mut migration = self.clone();
+        if service.kind == ServiceType::LoadBalancer
+            && let Some(change) = &mut migration.class_change
+        {
+            *change = ClassChange { class: change.class.take(), ..ClassChange::new(service, "") };
+        }
+        (self.uid == service.uid).then_some(migration)
+    }
+
+    /// Returns whether the Service has its final class, and nothing that it has only meanwhile.
+    pub fn has_arrived(&self, service: &Service) -> bool {
+        let arrived = self.at(service, Phase::Final);
+        let is_final = |key| arrived.annotations.get(key) == service.annotations.get(key);
+        self.uid == service.uid
+            && self.class_change.as_ref().is_none_or(|change| change.is_complete(service))
+            && arrived.finalizers == service.finalizers
+            && self.interim_annotations.keys().all(is_final)
+    }
+
+    /// Returns whether the migration removes fields from the Service and later puts them back.
+    pub fn rewrites_fields(&self) -> bool {
+        self.class_change.is_some() || self.interim_annotations.keys().next().is_some()
     }
 
     /// Returns whether the Service has the interim annotations, which it is not meant to keep.
@@ -247,6 +349,9 @@ pub enum KubeWrite {
     /// Removes the finalizer each time it comes back, until it has been absent for `seconds`.
     KeepOff { service: ServiceId, finalizer: String, seconds: u64 },
     /// Deletes a TargetGroupBinding without letting LBC deregister its targets. The write also sets
-    /// the binding's readiness gates to true, because nothing else will.
-    Unbind { namespace: String, name: String },
+    /// the binding's readiness gates to true, because nothing else will. LBC gets `seconds` to remove
+    /// its finalizer.
+    Unbind { namespace: String, name: String, seconds: u64 },
+    /// Undoes `Unbind`, however far that has come.
+    Rebind { namespace: String, name: String, manifest: String, seconds: u64 },
 }

@@ -1,0 +1,71 @@
+//! Checks a planned handover against the cluster, before anything is written.
+
+use super::{Draft, Plan};
+use crate::{
+    engine::{Action, Goal, PlanInputs},
+    k8s::{Cluster, ClusterError, migration::KubeWrite},
+    ledger::Record,
+    model::{Code, Finding, Owner, ServiceId, network::TargetType},
+};
+
+/// Adds to the plan what the cluster has against its handovers, and withholds those that are blocked.
+pub async fn check_handovers(
+    cluster: &Cluster,
+    inputs: PlanInputs<'_>,
+    plan: &mut Plan,
+) -> Result<(), ClusterError> {
+    for (id, goal) in inputs.request.goals.iter().filter(|(_, goal)| goal.moves_service()) {
+        let mut draft = Draft::new(id.into());
+        draft.output.section.findings = findings(cluster, inputs, id, goal, plan).await?;
+        if draft.is_blocked() {
+            plan.withhold(&id.into(), "the hand-over is blocked");
+            plan.next_apply = None;
+        }
+        plan.append(draft);
+    }
+    Ok(())
+}
+
+async fn findings(
+    cluster: &Cluster,
+    inputs: PlanInputs<'_>,
+    id: &ServiceId,
+    goal: &Goal,
+    plan: &Plan,
+) -> Result<Vec<Finding>, ClusterError> {
+    // A handover that waits for LBC's caches is checked too, because its first writes go ahead.
+    let is_refused =
+        plan.findings().any(|finding| finding.blocks() && finding.code != Code::Waiting);
+    let actions = plan
+        .steps
+        .iter()
+        .filter(|step| step.owner == Owner::from(id))
+        .filter_map(|step| step.action.as_ref());
+    let writes: Vec<_> = actions
+        .filter_map(
+            |action| if let Action::Kubernetes(write) = action { Some(write) } else { None },
+        )
+        .collect();
+    if is_refused || writes.is_empty() {
+        return Ok(Vec::new());
+    }
+    let mut findings = cluster.check_handover(id, &writes, &inputs.config.ledger_namespace).await?;
+    if goal.adoption().is_none() {
+        if has_ip_targets(inputs.records.of(id)) {
+            findings.extend(cluster.check_gates_under_lbc(id).await?);
+        }
+    } else if writes.iter().any(|write| matches!(write, KubeWrite::Unbind { .. }))
+        && has_ip_targets(plan.simulate(inputs.records).of(id))
+    {
+        findings.extend(cluster.check_gates_under_lbctl(id).await?);
+    }
+    Ok(findings)
+}
+
+fn has_ip_targets(record: Option<&Record>) -> bool {
+    let mut roles = record
+        .into_iter()
+        .flat_map(|record| record.resources.values())
+        .filter_map(|entry| entry.role.as_ref());
+    roles.any(|role| role.target_source.target_type == TargetType::Ip)
+}
