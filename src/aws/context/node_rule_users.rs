@@ -106,6 +106,7 @@ impl NodeRuleUsers {
     ) -> Vec<Rule> {
         let mut rules = Vec::new();
         for (peer, ports) in self.rules.get(security_group).into_iter().flatten() {
+            rules.extend(Rule::path_mtu(peer).filter(|rule| ports.contains_key(&port(rule))));
             let protocols = [IpProtocol::Tcp, IpProtocol::Udp];
             for (protocol, span) in protocols
                 .into_iter()

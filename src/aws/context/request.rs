@@ -60,9 +60,24 @@ impl<'a> ParsedRequest<'a> {
         request.options.fix_tags || request.goals.iter().any(needs_cloud)
     }
 
-    /// Returns whether the cluster may remove what no Service needs. Adoption and release never do.
+    /// Returns whether the cluster may remove what no Service needs. An adoption never does. A release
+    /// does only if it gives the Service back to LBC.
     pub fn may_clean_up(&self) -> bool {
-        self.inputs.request.goals.values().any(|goal| matches!(goal, Goal::Serve | Goal::Destroy))
+        let mut goals = self.inputs.request.goals.iter();
+        goals.any(|(id, goal)| {
+            matches!(goal, Goal::Serve | Goal::Destroy) || self.returns_to_lbc(id)
+        })
+    }
+
+    /// Returns whether the request releases a Service that LBC manages, as the rollback of a take-over does.
+    pub fn returns_to_lbc(&self, id: &ServiceId) -> bool {
+        let PlanInputs { config, request, .. } = self.inputs;
+        let controller = request
+            .objects
+            .live_service(id)
+            .and_then(|service| spec::other_controller(service, config));
+        request.goals.get(id) == Some(&Goal::Release(None))
+            && controller == Some(spec::OtherController::Lbc)
     }
 
     /// Returns whether any Service is taken over from another controller.

@@ -119,7 +119,12 @@ impl TakeOver<'_> {
             path_check::network_after(provider, inputs, details, plan, &to_remove).await?;
 
         let references = [keys::LOAD_BALANCER.to_string(), keys::LOAD_BALANCER_TAGS.to_string()];
-        if !references.iter().any(|key| service.annotations.contains_key(key)) {
+        let is_lbctls_already =
+            inputs.records.of(id).is_some_and(|record| record.load_balancer().is_some())
+                && to_remove.is_empty()
+                && !self.migration.rewrites_fields();
+        if !is_lbctls_already && !references.iter().any(|key| service.annotations.contains_key(key))
+        {
             self.migration.final_annotations.put(&references[0], Some(details.arn().name()));
         }
         let progress = self.progress(inputs, &to_remove, plan);

@@ -151,11 +151,16 @@ impl ResourceChange {
             ),
             None => (
                 handed_over?,
-                format!("the plan forgets it, and would also delete {}", self.address),
+                format!(
+                    "the plan forgets a resource that it uses, and would also delete {}",
+                    self.address
+                ),
                 "give that a `removed` block too, or delete it in a plan of its own",
             ),
         };
-        Some(Finding::blocker(Code::InUse, &usage.resource, message, remedy))
+        let resource =
+            usage.owner.service().map_or_else(|| usage.resource.clone(), Resource::service);
+        Some(Finding::blocker(Code::InUse, &resource, message, remedy))
     }
 
     /// Returns whether this is a DNS record or an endpoint service for a load balancer.
@@ -476,7 +481,10 @@ mod tests {
                     .check(&records()),
             )
         };
-        assert_eq!(with("arn:edge"), ["the plan forgets it, and would also delete a.b"]);
+        assert_eq!(
+            with("arn:edge"),
+            ["the plan forgets a resource that it uses, and would also delete a.b"]
+        );
         assert!(with("arn:unrelated").is_empty());
     }
 

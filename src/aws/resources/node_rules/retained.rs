@@ -10,7 +10,7 @@ use crate::{
     },
     engine::{ManagedResource, Verb},
     ledger::{Edit, Entry, Ownership},
-    model::{Key, Kind, Owner, Resource, ServiceId},
+    model::{Key, Kind, Owner, Resource, ServiceId, tags},
 };
 
 fn key(service: &ServiceId) -> Key {
@@ -26,7 +26,18 @@ pub fn retain(
 ) {
     let entries =
         context.record.resources.values().chain(context.ledger.cluster_entry(&key(service)));
-    let node_rules: BTreeSet<_> = entries.flat_map(|entry| entry.node_rules.clone()).collect();
+    let mut node_rules: BTreeSet<_> = entries.flat_map(|entry| entry.node_rules.clone()).collect();
+    // LBC has rules of its own, and could not delete a security group of its own that a rule names.
+    if context.parsed.returns_to_lbc(service) {
+        node_rules.retain(|node_rule| {
+            let named = node_rule
+                .rule
+                .peer
+                .security_group()
+                .and_then(|id| context.observed.security_group(id));
+            named.is_none_or(|named| !named.tags.contains_key(tags::LBC_STACK))
+        });
+    }
     if !node_rules.is_empty() {
         let entry = Entry {
             node_rules,
