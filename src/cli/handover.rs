@@ -1,9 +1,12 @@
 //! Runs a command that may move a Service between controllers, and rolls the move back if a step fails.
 
+use std::collections::BTreeSet;
+
 use super::{ApplySession, Error, Job, Result, Status, terminal};
 use crate::{
-    k8s::migration::{Handover, ServiceMigration},
-    model::ServiceId,
+    ledger::{Record, Records},
+    model::{ServiceId, join},
+    reconcile::can_roll_back,
 };
 
 /// Applies the job's plan. An error names the one command that then gives the Service a controller.
@@ -13,53 +16,62 @@ pub async fn run(session: ApplySession<'_>, job: Job<'_>) -> Result<Status> {
         result => return result,
     };
     // Without the ledger nothing says how far the handover has come, and the error has its own hint.
-    let Ok(records) = session.context.records(session.ledger_backend).await else {
-        return Err(error);
+    let context = session.context;
+    let Ok(records) = context.records(session.ledger_backend).await else { return Err(error) };
+    let unfinished = unfinished(&job, &records, error.is_failed_step);
+    let objects = async { Result::Ok(context.cluster().await?.services().await?) }.await;
+    let must_be_finished = |(id, record): &&(&ServiceId, &Record)| {
+        let known = objects.as_ref().ok().zip(record.handover.as_deref());
+        let can_go_back = known.is_some_and(|(objects, handover)| {
+            can_roll_back(handover, objects.live_service(id), &context.config())
+        });
+        !(error.is_failed_step && can_go_back)
     };
-    let mut named = job.plan_request.services.iter().filter_map(|id| Some((id, records.of(id)?)));
-    let Some((id, record)) = named.find(|(_, record)| record.has_unfinished_handover()) else {
-        return Err(error);
-    };
-    let finish = format!("finish the hand-over with `{}`", record.command_to_finish_handover(id));
-    let can_roll_back = match record.handover.as_deref() {
-        Some(Handover::Taking { rollback, .. }) => rollback.is_some(),
-        Some(Handover::Giving { migration, rollback }) => {
-            rollback.is_some() && !has_arrived(&session, id, migration).await
-        }
-        Some(Handover::Offered { .. }) | None => false,
-    };
-    if !(error.is_failed_step && can_roll_back) {
-        return Err(error.hint(finish));
+    if let Some((id, record)) = unfinished.iter().find(must_be_finished) {
+        return Err(error.hint(format!(
+            "finish the hand-over with `{}`",
+            record.command_to_finish_handover(id)
+        )));
     }
-    let id = id.clone();
-    Err(roll_back(session, job, &id, error).await)
+    let services: BTreeSet<_> = unfinished.into_iter().map(|(id, _)| id.clone()).collect();
+    Err(if services.is_empty() { error } else { roll_back(session, job, services, error).await })
 }
 
-/// Returns whether LBC may have claimed the Service. If that cannot be read, it may.
-async fn has_arrived(
-    session: &ApplySession<'_>,
-    id: &ServiceId,
-    migration: &ServiceMigration,
-) -> bool {
-    let read = async { Result::Ok(session.context.cluster().await?.services().await?) };
-    read.await.ok().is_none_or(|objects| {
-        objects.live_service(id).is_some_and(|service| migration.has_arrived(service))
-    })
+/// Returns the job's Services whose handover is unfinished. After a failed step, that includes those
+/// whose resources have only been tagged for LBC.
+fn unfinished<'r>(
+    job: &Job<'_>,
+    records: &'r Records,
+    has_failed: bool,
+) -> Vec<(&'r ServiceId, &'r Record)> {
+    let named = &job.plan_request.services;
+    let recorded = records.services().filter_map(|id| Some((id, records.of(id)?)));
+    let is_unfinished = |(id, record): &(&ServiceId, &Record)| match named.contains(id) {
+        true => record.has_unfinished_handover() || (has_failed && record.handover.is_some()),
+        false => named.is_empty() && record.has_unfinished_handover(),
+    };
+    recorded.filter(is_unfinished).collect()
 }
 
 async fn roll_back(
     session: ApplySession<'_>,
     mut job: Job<'_>,
-    id: &ServiceId,
+    services: BTreeSet<ServiceId>,
     error: Error,
 ) -> Error {
-    terminal::note(format!("A step failed, so lbctl rolls the hand-over of {id} back.\n"));
-    job.aborts = true;
+    let (names, flags) = (
+        join(&services),
+        Vec::from_iter(services.iter().map(|id| format!("--service {id}"))).join(" "),
+    );
+    terminal::note(format!("A step failed, so lbctl rolls the hand-over of {names} back.\n"));
+    (job.aborts, job.plan_request.services) = (true, services);
     let session = ApplySession { yes: true, ..session };
     let failure = match session.run(async |records| job.plan(records).await).await {
         Ok(Status::Done) => {
             return error
-                .and(format!("The hand-over is rolled back, and {id} is with its old controller."))
+                .and(format!(
+                    "The hand-over is rolled back, and {names} is with its old controller."
+                ))
                 .hint("remove the cause of the failure, and run the command again");
         }
         Ok(_) => "it is blocked".to_owned(),
@@ -67,5 +79,5 @@ async fn roll_back(
     };
     error
         .and(format!("The rollback is unfinished: {failure}"))
-        .hint(format!("finish the rollback with `lbctl release --service {id} --abort`"))
+        .hint(format!("finish the rollback with `lbctl release {flags} --abort`"))
 }

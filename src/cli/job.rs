@@ -225,6 +225,17 @@ impl<'a> Job<'a> {
                 .collect();
             let cluster = self.context.cluster().await?;
             cluster.add_backends(&mut objects, &target_sources).await?;
+            if self.plan_request.goal.moves_service() {
+                // A take-over compares the Service's pods with those of the Services that bindings name.
+                let bound = objects.bindings.iter().map(|binding| binding.service.clone());
+                let is_near =
+                    |bound: &ServiceId| planned.iter().any(|id| id.namespace == bound.namespace);
+                let all: BTreeSet<_> =
+                    bound.filter(is_near).chain(target_sources.clone()).collect();
+                if all != target_sources {
+                    cluster.add_backends(&mut objects, &all).await?;
+                }
+            }
             if only.is_some() {
                 // This plan holds the lock in the middle of an apply, and must not wait.
                 self.missing_slices.recall(&mut objects);

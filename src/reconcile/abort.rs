@@ -5,7 +5,9 @@
 
 use super::{Draft, Plan, Reconciler};
 use crate::{
+    aws::spec::other_controller,
     cloud::CloudError,
+    config::Config,
     engine::{Adoption, Goal, PlanInputs, Request, Verb, manifest},
     k8s::{
         metadata,
@@ -62,6 +64,31 @@ impl Reconciler {
     }
 }
 
+/// Returns whether a handover can still be rolled back. `service` is absent if the Service is gone.
+pub fn can_roll_back(handover: &Handover, service: Option<&Service>, config: &Config) -> bool {
+    match handover {
+        Handover::Taking { rollback, .. } => rollback.is_some(),
+        // LBC deletes the load balancer of a Service that has its finalizer and loses its class.
+        Handover::Giving { rollback, .. } => {
+            rollback.is_some()
+                && service.is_none_or(|service| other_controller(service, config).is_none())
+        }
+        Handover::Offered { .. } => true,
+    }
+}
+
+/// Returns the migration that undoes what `migration` has done to the Service so far.
+fn way_back(
+    migration: &ServiceMigration,
+    rollback: &Rollback,
+    service: &Service,
+) -> ServiceMigration {
+    if migration.has_changed(service) {
+        return rollback.undoing(migration);
+    }
+    ServiceMigration { uid: service.uid.clone(), ..ServiceMigration::default() }
+}
+
 fn abort(inputs: PlanInputs<'_>, id: &ServiceId) -> Abort {
     let (resource, live) = (Resource::service(id), inputs.request.objects.live_service(id));
     let mut abort = Abort { draft: Draft::new(id.into()), service: None, goal: None };
@@ -82,7 +109,7 @@ fn abort(inputs: PlanInputs<'_>, id: &ServiceId) -> Abort {
         Handover::Taking { migration, rollback: Some(rollback), .. } => {
             abort.goal = Some(Goal::Release(None));
             if let Some((service, migration)) = resumed(migration) {
-                let mut back = rollback.undoing(&migration);
+                let mut back = way_back(&migration, rollback, service);
                 // A Service that had lbctl's class before the take-over stays lbctl's.
                 if inputs.config.has_class_of(&back.at(service, Phase::Final)) {
                     abort.goal = None;
@@ -94,12 +121,12 @@ fn abort(inputs: PlanInputs<'_>, id: &ServiceId) -> Abort {
             }
         }
         Handover::Giving { migration, rollback: Some(rollback) }
-            if live.is_none_or(|service| !migration.has_arrived(service)) =>
+            if can_roll_back(handover, live, inputs.config) =>
         {
             if let Some((service, migration)) = resumed(migration) {
                 abort.service = Some(restore_service(
                     service,
-                    rollback.undoing(&migration),
+                    way_back(&migration, rollback, service),
                     rollback,
                     &mut abort.draft,
                 ));

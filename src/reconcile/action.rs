@@ -70,7 +70,10 @@ impl ReconcileAction {
         // Only a command finishes a handover. Until then the Service may be in any state.
         if let Some(record) = record.filter(|record| record.has_unfinished_handover()) {
             let is_served = |ClaimedService { service, .. }: ClaimedService<'_>| {
-                record.handover.as_ref().is_some_and(|handover| handover.has_given_lbctl(service))
+                record
+                    .handover
+                    .as_ref()
+                    .is_some_and(|handover| handover.is_served_by_lbctl(service))
                     && !(service.deleting
                         || metadata::is_paused(service)
                         || metadata::is_unmanaged(service))

@@ -34,8 +34,8 @@ async fn findings(
     plan: &Plan,
 ) -> Result<Vec<Finding>, ClusterError> {
     // A handover that waits for LBC's caches is checked too, because its first writes go ahead.
-    let is_refused =
-        plan.findings().any(|finding| finding.blocks() && finding.code != Code::Waiting);
+    let mut own = plan.sections.get(&id.into()).into_iter().flat_map(|section| &section.findings);
+    let is_refused = own.any(|finding| finding.blocks() && finding.code != Code::Waiting);
     let actions = plan
         .steps
         .iter()

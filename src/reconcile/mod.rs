@@ -13,6 +13,7 @@ mod waits;
 
 use std::{collections::BTreeMap, convert::Infallible, net::IpAddr, sync::Arc};
 
+pub use abort::can_roll_back;
 pub use action::{ClaimedService, ReconcileAction, services_of_lbctl};
 use async_trait::async_trait;
 pub use handover_checks::check_handovers;

@@ -71,7 +71,8 @@ pub async fn find(
         }
         proposal.extend(&annotations);
         let is_better = |tried: &Comparison| {
-            tried.differences.len() < best.differences.len() && tried.is_blocked <= best.is_blocked
+            tried.differences.len() < best.differences.len()
+                && tried.blockers.len() <= best.blockers.len()
         };
         if let Some(tried) = trial(&proposal).await?.filter(is_better) {
             (annotations, best) = (proposal, tried);
@@ -83,7 +84,7 @@ pub async fn find(
         |difference: &Difference| difference.aspect == Aspect::Targets && !findings.is_empty();
     let changed = best.differences.iter().filter(|(_, difference)| !is_explained(difference));
     let changed: Vec<_> = changed.map(|(port, difference)| blocker(*port, difference)).collect();
-    findings.extend(changed);
+    findings.extend(changed.into_iter().chain(best.blockers));
     Ok(CarryOver { annotations, findings })
 }
 
@@ -189,7 +190,8 @@ fn binding_blockers(
         let own = service.ports.iter().find(|own| own.port == *port);
         if let Some((bound, own)) = bound.zip(own)
             && bound.port != own.port
-            && (bound.target_port != own.target_port || own.target_port.is_none())
+            // For a named targetPort of another Service, the comparison of the targets decides.
+            && bound.target_port.zip(own.target_port).map_or(binding.service == service.id, |(one, other)| one != other)
         {
             block(
                 format!(
@@ -210,15 +212,30 @@ fn binding_blockers(
                 "give those nodes one label, and name it in the binding's matchLabels and in aws-load-balancer-target-node-labels".to_owned(),
             );
         }
-        let names_addresses = details.rules.iter().any(|rule| rule.peer.security_group().is_none());
+        let pods_of = |id| {
+            let slices = inputs.request.objects.slices.get(id).into_iter().flatten();
+            BTreeSet::from_iter(
+                slices.flat_map(|slice| &slice.endpoints).map(|endpoint| endpoint.address),
+            )
+        };
+        if target_group.resource.shape.target_type == TargetType::Instance
+            && !comparison.bindings.iter().any(|other| other.service == service.id)
+            && pods_of(&binding.service) != pods_of(&service.id)
+        {
+            block(
+                format!(
+                    "it leads to the pods of {}, and {} has other pods",
+                    binding.service, service.id
+                ),
+                "give both Services the same selector".to_owned(),
+            );
+        }
         let is_hand_written = other_controller(service, inputs.config).is_none();
         if is_hand_written
-            && names_addresses
             && comparison.details.targets.get(arn).is_none_or(|targets| targets.is_empty())
         {
             block(
-                "it has no target, so lbctl cannot tell which clients its networking admits"
-                    .to_owned(),
+                "it has no target, so lbctl cannot tell which clients the nodes admit".to_owned(),
                 "start a pod, and run this again".to_owned(),
             );
         }

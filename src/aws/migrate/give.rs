@@ -157,7 +157,10 @@ fn tag_for_lbc(
         _ => inputs.request.now,
     };
     let offered = Edit::Handover(Some(Handover::Offered { since }.into()));
-    draft.step(Verb::Record, &Resource::service(id), "is on offer").result(offered).add();
+    draft
+        .step(Verb::Record, &Resource::service(id), "its resources are tagged for LBC")
+        .result(offered)
+        .add();
     for (arn, current_tags, tags) in missing {
         let to = Taggable::Elb(arn.clone());
         let changes = tags.iter().map(|(key, value)| Change {
@@ -239,7 +242,7 @@ fn move_to_lbc(
     draft.output.section.advice.extend(manifest::advice(&migration, service));
     let giving = Handover::Giving { migration: migration.clone(), rollback };
     draft
-        .final_step(Verb::Record, &resource, "sets out")
+        .final_step(Verb::Record, &resource, "its hand-over begins")
         .result(Edit::Handover(Some(giving.into())))
         .add();
     let changes_class = final_service.class != service.class;

@@ -49,7 +49,7 @@ pub fn to_lbctl(
                 .filter(|attributes| !attributes.is_empty())
                 .map(|attributes| format!("{attributes},"));
             let guarded = format!("{}{DELETION_PROTECTION}=true", stated.unwrap_or_default());
-            migration.hold(service, &key, Some(&guarded));
+            migration.set_temporarily(service, &key, Some(&guarded));
         }
         Some(OtherController::InTree) => {
             migration.finalizer = Some(CLOUD_FINALIZER.to_owned());
@@ -91,6 +91,6 @@ pub fn to_lbc(service: &Service, stated: &Annotations, config: &Config) -> Servi
 /// Sets interim annotations that make the other controllers ignore the Service. The Service has no
 /// source ranges while it is a NodePort, so a controller that claimed it would admit every client.
 fn hide_from_controllers(migration: &mut ServiceMigration, service: &Service) {
-    migration.hold(service, &keys::TYPE.to_string(), Some(EXTERNAL));
-    migration.hold(service, &keys::TARGET_TYPE.to_string(), None);
+    migration.set_temporarily(service, &keys::TYPE.to_string(), Some(EXTERNAL));
+    migration.set_temporarily(service, &keys::TARGET_TYPE.to_string(), None);
 }

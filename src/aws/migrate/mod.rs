@@ -205,13 +205,8 @@ fn unfinished_handover(inputs: PlanInputs<'_>, id: &ServiceId, goal: &Goal) -> O
         (Handover::Taking { .. }, Goal::Adopt(Adoption { take_over: true, .. }))
         | (Handover::Giving { .. }, Goal::Release(Some(Successor::Lbc)))
         | (Handover::Offered { .. }, _) => return None,
-        (_, Goal::Serve) if handover.has_given_lbctl(service) => return None,
+        (_, Goal::Serve) if handover.is_served_by_lbctl(service) => return None,
         // A take-over can be cancelled until lbctl has changed the Service or a binding.
-        (Handover::Taking { migration, rollback: None, .. }, Goal::Release(None))
-            if !migration.is_under_way(service) =>
-        {
-            return None;
-        }
         (Handover::Taking { .. }, Goal::Release(None))
             if take::begun_migration(inputs, service).is_none() =>
         {
@@ -244,7 +239,7 @@ fn note_unfinished_handover(inputs: PlanInputs<'_>, id: &ServiceId, plan: &mut P
     };
     let mut draft = Draft::new(id.into());
     let own = inputs.request.objects.live_service(id).zip(record.handover.as_deref());
-    if own.is_some_and(|(service, handover)| handover.has_given_lbctl(service)) {
+    if own.is_some_and(|(service, handover)| handover.is_served_by_lbctl(service)) {
         let remedy = format!("finish it with `{}`", record.command_to_finish_handover(id));
         draft.report(Finding::warning(
             Code::OtherController,

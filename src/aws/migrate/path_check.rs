@@ -19,6 +19,7 @@ use crate::{
         objects::{Binding, Service},
     },
     ledger::{Record, TargetSource},
+    model::Finding,
 };
 
 /// What a take-over would do to the paths on a Service's ports.
@@ -29,8 +30,8 @@ pub struct Comparison {
     pub before: Vec<PortPath>,
     /// Each difference comes with its port.
     pub differences: Vec<(u16, Difference)>,
-    /// Something blocks the next apply.
-    pub is_blocked: bool,
+    /// These block the next apply, so the path after it is not known.
+    pub blockers: Vec<Finding>,
 }
 
 /// Plans the adoption and the apply after it. `inputs` has the Service as the take-over leaves it.
@@ -67,7 +68,7 @@ pub async fn compare(
         bindings: bindings.into_iter().cloned().collect(),
         before: ports.iter().filter_map(|port| path::evaluate(&before, *port)).collect(),
         differences: differences(&before, &after, ports, objects),
-        is_blocked: next_apply.is_blocked(),
+        blockers: next_apply.findings().filter(|finding| finding.blocks()).cloned().collect(),
         details,
     }))
 }

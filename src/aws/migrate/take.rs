@@ -40,7 +40,7 @@ pub struct TakeOver<'a> {
 
 /// Returns the recorded migration of a take-over that has changed the Service or one of its bindings.
 pub fn begun_migration(inputs: PlanInputs<'_>, service: &Service) -> Option<ServiceMigration> {
-    let Handover::Taking { migration, bindings, rollback, .. } =
+    let Handover::Taking { migration, bindings, .. } =
         parts::recorded_handover(inputs, &service.id)?
     else {
         return None;
@@ -54,10 +54,7 @@ pub fn begun_migration(inputs: PlanInputs<'_>, service: &Service) -> Option<Serv
             .iter()
             .any(|binding| binding.id() == *id && !binding.is_detached())
     };
-    let is_untouched = rollback
-        .as_ref()
-        .is_some_and(|rollback| rollback.undoing(&migration).next(service, Phase::Final).is_none());
-    (!(is_untouched && bindings.iter().all(is_intact))).then_some(migration)
+    (migration.has_changed(service) || !bindings.iter().all(is_intact)).then_some(migration)
 }
 
 /// Returns the migration of a Service that no take-over has changed. It adds the `carried` annotations.
@@ -137,7 +134,7 @@ impl TakeOver<'_> {
         let mut first = Draft::new(id.into());
         record_step(
             &mut first,
-            "sets out",
+            "its hand-over begins",
             Some(progress.handover(&self.migration, progress.rollback.clone())),
         );
         plan.prepend(first);
@@ -153,7 +150,7 @@ impl TakeOver<'_> {
         );
         lbc_leftovers::detach_backend_security_group(inputs, id, &network, &mut draft);
         lbc_leftovers::remove_lbc_tags(inputs, id, record, details, &mut draft);
-        record_step(&mut draft, "has arrived", None);
+        record_step(&mut draft, "its hand-over is finished", None);
 
         let why = "LBC may still take the node rules for its own, and would revoke them";
         let until = progress.rules_claimed.map(|at| at + LBC_RULE_CACHE_SECONDS);

@@ -64,7 +64,7 @@ pub fn migration(
 ) -> Option<ServiceMigration> {
     match record.and_then(|record| record.handover.as_deref()) {
         Some(Handover::Taking { migration, .. }) if migration.uid == service.uid => {
-            Some(migration.clone())
+            migration.resumed(service)
         }
         _ => driven.then(|| {
             let mut migration = ServiceMigration {
@@ -142,7 +142,7 @@ pub(super) fn steps(
         },
     };
     draft
-        .final_step(Verb::Record, &resource, "sets out")
+        .final_step(Verb::Record, &resource, "its hand-over begins")
         .result(Edit::Handover(Some(taking.into())))
         .add();
     let annotated = context

@@ -42,7 +42,7 @@ pub enum Handover {
 impl Handover {
     /// Returns whether this is a take-over that has made the Service lbctl's. Its bindings may be gone
     /// from then on, so lbctl keeps its targets up to date although the take-over is unfinished.
-    pub fn has_given_lbctl(&self, service: &Service) -> bool {
+    pub fn is_served_by_lbctl(&self, service: &Service) -> bool {
         matches!(self, Self::Taking { migration, .. } if migration.has_arrived(service))
     }
 }
@@ -257,7 +257,7 @@ impl ServiceMigration {
     }
 
     /// Sets an annotation for the duration of the migration, and restores its value at the end.
-    pub fn hold(&mut self, service: &Service, key: &str, value: Option<&str>) {
+    pub fn set_temporarily(&mut self, service: &Service, key: &str, value: Option<&str>) {
         self.interim_annotations.put(key, value);
         self.final_annotations.put(key, service.annotations.get(key));
     }
@@ -312,26 +312,27 @@ impl ServiceMigration {
         (self.uid == service.uid).then_some(migration)
     }
 
-    /// Returns whether the Service has its final class, and nothing that it has only meanwhile.
+    /// Returns whether the Service is as the migration leaves it.
     pub fn has_arrived(&self, service: &Service) -> bool {
-        let arrived = self.at(service, Phase::Final);
-        let is_final = |key| arrived.annotations.get(key) == service.annotations.get(key);
-        self.uid == service.uid
-            && self.class_change.as_ref().is_none_or(|change| change.is_complete(service))
-            && arrived.finalizers == service.finalizers
-            && self.interim_annotations.keys().all(is_final)
+        self.uid == service.uid && self.next(service, Phase::Final).is_none()
+    }
+
+    /// Returns whether the migration has changed the Service. Someone else's edit does not count.
+    pub fn has_changed(&self, service: &Service) -> bool {
+        let mut with_interim = service.annotations.clone();
+        self.interim_annotations.apply(&mut with_interim);
+        let has_interim = self.interim_annotations != Annotations::default();
+        let is_halfway = has_interim && service.kind != ServiceType::LoadBalancer;
+        (has_interim && with_interim == service.annotations)
+            || self
+                .class_change
+                .as_ref()
+                .is_some_and(|change| is_halfway || change.is_complete(service))
     }
 
     /// Returns whether the migration removes fields from the Service and later puts them back.
     pub fn rewrites_fields(&self) -> bool {
         self.class_change.is_some() || self.interim_annotations.keys().next().is_some()
-    }
-
-    /// Returns whether the Service has the interim annotations, which it is not meant to keep.
-    pub fn is_under_way(&self, service: &Service) -> bool {
-        let mut with_interim = service.annotations.clone();
-        self.interim_annotations.apply(&mut with_interim);
-        self.interim_annotations != Annotations::default() && with_interim == service.annotations
     }
 }
 

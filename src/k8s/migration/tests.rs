@@ -26,7 +26,7 @@ fn states(original: &Service) -> (ServiceMigration, Vec<Service>) {
     let mut migration =
         ServiceMigration::annotating(original, SOURCE_RANGES, Some("198.51.100.0/24"));
     migration.class_change = Some(ClassChange::new(original, "new"));
-    migration.hold(original, "lbctl.io/held", Some("meanwhile"));
+    migration.set_temporarily(original, "lbctl.io/held", Some("meanwhile"));
     let mut states = vec![original.clone()];
     for phase in [Phase::Interim, Phase::Final] {
         while let Some(next) = migration.next(states.last().unwrap(), phase) {
@@ -46,6 +46,24 @@ fn a_rollback_restores_the_service_from_every_state() {
             assert_eq!(back.at(state, Phase::Final), original, "from {state:?}");
         }
     }
+}
+
+#[test]
+fn an_edit_is_not_taken_for_a_change_by_the_migration() {
+    for mut original in services().into_iter().take(2) {
+        let (migration, states) = states(&original);
+        assert!(states[1..].iter().all(|state| migration.has_changed(state)));
+        original.annotations.insert("lbctl.io/held".into(), "edited".into());
+        assert!(!migration.has_changed(&original));
+    }
+}
+
+#[test]
+fn a_service_has_not_arrived_without_its_last_annotation() {
+    let [original, ..] = services();
+    let (mut migration, _) = states(&original);
+    migration.final_annotations.put("lbctl.io/held", Some("meanwhile"));
+    assert!(!migration.has_arrived(&migration.at(&original, Phase::Interim)));
 }
 
 #[test]
