@@ -9,6 +9,7 @@ from controller import furnish
 from estate import Cluster, control, settings
 from exoscale_api import Api, serve
 from exoscale_site import Site
+from handovers import Scenes
 from replicas import deployed
 from runner import Runner
 
@@ -102,6 +103,14 @@ def lbctl(tmp_path):
     runner = Runner(tmp_path)
     yield runner
     runner.close()
+
+
+@pytest.fixture
+def scenes(bare_apiserver, lbctl):
+    """Sets hand-overs up, each with a running stand-in for the other controller."""
+    lbctl.config("[timeouts]\nhandover = 1\n")
+    with Scenes() as scenes:
+        yield scenes
 
 
 @pytest.fixture

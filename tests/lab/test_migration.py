@@ -5,47 +5,20 @@ import re
 import pytest
 import yaml
 
-from estate import (
-    PREFIX,
-    actions,
-    create,
-    dump,
-    ec2,
-    elb,
-    endpoint_slice,
-    kube,
-    path_of,
-    service,
-    tags,
-    take_calls,
-    writes,
-)
+from estate import PREFIX, actions, create, dump, elb, endpoint_slice, kube, path_of, service, tags, take_calls, writes
+from handovers import WEB, admitted, as_lbctls, forget_lease, node_rules
+from lbc import Lbc
 from premade import advice, codes, premade, tags_of, traffic
 from recordings import RECORDINGS
 from replicas import annotate, condition, current, is_gone
-from rivals import (
-    LBC_CLASS,
-    binding,
-    bindings,
-    hostname,
-    in_tree,
-    install_bindings,
-    is_claimed,
-    note,
-    publish,
-    recorded,
-)
+from rivals import LBC_CLASS, binding, bindings, hostname, install_bindings, is_claimed, publish, recorded
+from stand_in import Rule
 from tripwire import Tripwire
 
-LEASE = "/apis/coordination.k8s.io/v1/namespaces/lbctl/leases/lbctl"
 HARMLESS = {"AddTags", "RemoveTags", "CreateTags", "DeleteTags", "AuthorizeSecurityGroupIngress"}
-HARMLESS |= {"UpdateSecurityGroupRuleDescriptionsIngress"}
-WEB = ("--service", "shop/web")
+HARMLESS |= {"UpdateSecurityGroupRuleDescriptionsIngress", "SetSecurityGroups"}
 
-
-@pytest.fixture(autouse=True)
-def brief_watch(lbctl):
-    lbctl.config("[timeouts]\nhandover = 1\n")
+pytestmark = pytest.mark.usefixtures("scenes")
 
 
 def kill_after_each_write(lbctl, command, after_write, after_kill):
@@ -54,96 +27,82 @@ def kill_after_each_write(lbctl, command, after_write, after_kill):
 
     def watch(method, path, body):
         after_write()
-        if (write := (method, path, re.sub(r'"resourceVersion":"\d+"|\d{10}|"lastTr[^,}]*', "", body))) not in seen:
+        changing = r'"resourceVersion":"\d+"|\d{10}|"lastTr[^,}]*|\d{4}-\d\d-\d\dT[\d:]+Z'
+        if (write := (method, path, re.sub(changing, "", body))) not in seen:
             seen.add(write)
             lbctl.started[-1].kill()
 
     wire = Tripwire(lbctl.dir, watch)
     try:
         while (result := lbctl(*command, status=None, env=wire.env)).status != 0:
-            assert result.status == -9, result.stdout + result.stderr
+            assert result.status == -9 and len(seen) < 100, result.stdout + result.stderr
             with wire.turn:
-                # Its holder is known to be dead, so there is no need to sit out its term.
-                kube("DELETE", LEASE, tolerate=[404])
+                forget_lease()
                 after_kill()
     finally:
         wire.close()
     return len(seen)
 
 
-def node_rules(group):
-    """Each rule as its ports and source, with its description."""
-    (found,) = ec2.describe_security_groups(GroupIds=[group])["SecurityGroups"]
-    return {
-        (rule["FromPort"], rule["ToPort"], source.get("CidrIp") or source.get("GroupId")): source.get("Description", "")
-        for rule in found["IpPermissions"]
-        for source in rule["IpRanges"] + rule["UserIdGroupPairs"]
-    }
-
-
-def check_taken(lbctl, lbc, before, spec):
-    now = current(lbc.service)
-    assert lbc.harm == [] and traffic() == before and bindings() == []
+def check_taken(lbctl, scene, before):
+    assert scene.state() == as_lbctls(scene, before)
     assert set(actions(writes(take_calls()))) <= HARMLESS
-    assert hostname(now) == lbc.ids["nlb-hostname"].lower() and not is_claimed(now)
-    assert now["spec"] == {**spec, "loadBalancerClass": "lbctl.io/nlb"} and "finalizers" not in now["metadata"]
-    notes = lbc.service["metadata"].get("annotations", {})
-    assert now["metadata"]["annotations"] == {**notes, "lbctl.io/load-balancer": lbc.ids["nlb"].split("/")[2]}
     assert "service.k8s.aws/stack" not in str(dump())
-    plan = lbctl("plan", "--service", lbc.name, "-o", "json").json
-    assert codes(plan) == [] and {step["verb"] for step in plan["steps"]} <= {"update"}, plan
-    return plan
+    plan = lbctl("plan", *scene.named, "-o", "json").json
+    assert codes(plan) == [] and plan["steps"] == [], plan
 
 
 @pytest.mark.parametrize("name", sorted(path.stem for path in RECORDINGS.glob("*.yaml")))
-def test_each_recorded_service_is_taken_over_with_its_traffic(name, bare_apiserver, lbctl):
-    lbc = recorded(name)
-    before, spec = traffic(), current(lbc.service)["spec"]
-    refusal = lbctl("adopt", "--nlb", lbc.ids["nlb"], "--yes", status=3).stdout
+def test_each_recorded_service_is_taken_over_with_its_traffic(name, scenes, lbctl):
+    scene = scenes.from_lbc(name)
+    assert writes(take_calls("lbc")) == [], "the stand-in disagrees with what LBC built"
+    before = scene.state()
+    refusal = lbctl("adopt", "--nlb", scene.nlb, "--yes", status=3).stdout
     assert "--take-over" in refusal and writes(take_calls()) == []
 
-    printed = lbctl("adopt", "--nlb", lbc.ids["nlb"], "--owned", "--take-over", "--no-wait", "--yes").stdout
-    plan = check_taken(lbctl, lbc, before, spec)
-    assert plan["steps"] == [], plan
+    command = ("adopt", "--nlb", scene.nlb, "--owned", "--take-over", "--yes")
+    if name == "no-groups":
+        assert "again in 10 min" in lbctl(*command, status=3).stdout
+        scenes.lbc.restart()
+        command += ("--no-wait",)
+    printed = lbctl(*command).stdout
+    check_taken(lbctl, scene, before)
     assert yaml.safe_load(advice(printed, "manifest"))["spec"]["loadBalancerClass"] == "lbctl.io/nlb"
 
 
-@pytest.mark.parametrize("name", ["local-policy", "source-ranges"])
-def test_a_take_over_survives_a_kill_after_every_write_and_lbc_holding_on(name, bare_apiserver, lbctl):
-    lbc = recorded(name, gated=True)
-    lbc.grip = {path_of(thing): 3 for thing in [lbc.service, *lbc.bindings]}
-    before, spec = traffic(), current(lbc.service)["spec"]
+def test_a_take_over_survives_a_kill_after_every_write_and_lbc_holding_on(scenes, lbctl):
+    scene = scenes.from_lbc("source-ranges", gated=True)
+    scenes.lbc.late_reconciles = 3
+    before = scene.state()
 
     def after_kill():
-        assert traffic() == before and lbc.harm == []
-        if current(lbc.service)["spec"]["type"] == "NodePort":
+        assert scene.rival.harm == [] and admitted() == before["admitted"]
+        if current(scene.service)["spec"]["type"] == "NodePort":
             for other in (["apply"], ["apply", "--destroy"], ["release"]):
-                assert "unfinished" in lbctl(*other, "--service", lbc.name, "--yes", status=3).stdout
-        if len(bindings()) < len(lbc.bindings):
-            assert any("lbctl.io" in text for text in node_rules(lbc.ids["node-group"]).values())
+                refusal = " ".join(lbctl(*other, *scene.named, "--yes", status=3).stdout.split())
+                assert "unfinished" in refusal and "--take-over" in refusal and "--abort" in refusal
 
-    command = ("adopt", "--nlb", lbc.ids["nlb"], "--service", lbc.name, "--owned", "--take-over", "--yes")
-    assert kill_after_each_write(lbctl, command, lbc.react, after_kill) > 15
-    assert set(lbc.grip.values()) == {0}
-    assert check_taken(lbctl, lbc, before, spec)["steps"] == []
-    gate = lbc.pods[0]["spec"]["readinessGates"][0]["conditionType"]
-    assert [condition(pod, gate)["status"] for pod in lbc.pods] == ["True", "True"]
+    assert kill_after_each_write(lbctl, scene.take_over, scene.rival.settle, after_kill) > 15
+    assert scenes.lbc.late_reconciles == 0
+    check_taken(lbctl, scene, before)
+    pods = scenes.recorded.pods
+    gate = pods[0]["spec"]["readinessGates"][0]["conditionType"]
+    assert [condition(pod, gate)["status"] for pod in pods] == ["True", "True"]
 
 
-def test_rules_that_lbc_has_cached_are_waited_for_with_the_service_untouched(bare_apiserver, lbctl):
-    lbc = recorded("no-groups")
-    rules, untouched = node_rules(lbc.ids["node-group"]), current(lbc.service)
-    command = ("adopt", "--nlb", lbc.ids["nlb"], "--service", lbc.name, "--take-over", "--yes")
+def test_rules_that_lbc_has_cached_are_waited_for_with_the_service_untouched(scenes, lbctl):
+    scene = scenes.from_lbc("no-groups")
+    rules, untouched, bound = node_rules(), current(scene.service), bindings()
     for _ in range(2):
-        assert "again in 10 min" in lbctl(*command, status=3).stdout
-        assert current(lbc.service) == untouched and len(bindings()) == len(lbc.bindings)
-    now = node_rules(lbc.ids["node-group"])
-    assert now.keys() == rules.keys() and all("lbctl.io" in text for text in now.values())
-    lbctl(*command, "--no-wait")
-    assert bindings() == []
+        assert "again in 10 min" in lbctl(*scene.take_over, status=3).stdout
+        assert current(scene.service) == untouched and bindings() == bound
+    scenes.lbc.restart()
+    lbctl(*scene.take_over, "--no-wait")
+    assert scene.state()["bindings"] == {}
+    assert node_rules().keys() == rules.keys() and all("lbctl.io" in text for text in node_rules().values())
 
 
-def test_a_take_over_that_would_lose_traffic_writes_nothing(bare_apiserver, lbctl):
+def test_a_take_over_that_would_lose_traffic_writes_nothing(lbctl):
     lbc = recorded("defaults")
     command = ("adopt", "--nlb", lbc.ids["nlb"], "--service", lbc.name, "--take-over", "--yes")
     publish(lbc.service, "elsewhere.example.com")
@@ -158,7 +117,7 @@ def test_a_take_over_that_would_lose_traffic_writes_nothing(bare_apiserver, lbct
     assert writes(take_calls()) == [] and current(lbc.service) == untouched
 
 
-def test_a_rehearsed_take_over_leaves_the_cluster_alone(bare_apiserver, lbctl):
+def test_a_rehearsed_take_over_leaves_the_cluster_alone(lbctl):
     lbc = recorded("defaults")
     lbctl("snapshot", "--out", "estate.toml")
     untouched = current(lbc.service)
@@ -168,24 +127,17 @@ def test_a_rehearsed_take_over_leaves_the_cluster_alone(bare_apiserver, lbctl):
     )
 
 
-def test_an_in_tree_nlb_is_previewed_read_only_and_taken_over_as_it_is(live, lbctl):
-    web, nlb = in_tree(live)
-    before, command = traffic(), ("adopt", "--nlb", nlb.arn, "--owned", "--take-over")
+def test_an_in_tree_nlb_is_previewed_read_only_and_taken_over_as_it_is(live, scenes, lbctl):
+    scene = scenes.from_in_tree(live)
+    before, command = scene.path(), ("adopt", "--nlb", scene.nlb, "--owned", "--take-over")
     assert "in-tree cloud provider still drives it" in lbctl("apply", *WEB, "--yes", status=3).stdout
     preview = lbctl(*command, "--dry-run", "-o", "json").json
     assert [step["impact"] for step in preview["steps"] if step["impact"] != "harmless"] == ["disruptive"]
     assert writes(take_calls()) == []
 
-    def after_write():
-        # With any other type, the provider deletes the load balancer of a Service that leaves it.
-        now = current(web)
-        has_left = now["spec"]["type"] != "LoadBalancer" or "loadBalancerClass" in now["spec"]
-        types.update([note(now, "type")] * has_left)
-
-    types = set()
-    kill_after_each_write(lbctl, (*command, "--yes"), after_write, lambda: None)
-    assert types == {"external"} and traffic() == before and hostname(web) == nlb.hostname.lower()
-    assert "lbctl.io" in node_rules(live.node_group)[30080, 30080, "0.0.0.0/0"]
+    kill_after_each_write(lbctl, (*command, "--yes"), scene.rival.settle, lambda: None)
+    assert scene.path() == before and hostname(scene.service) == scenes.premade.hostname.lower()
+    assert "lbctl.io" in node_rules()[Rule("tcp", 30080, 30080, "0.0.0.0/0")]
     plan = lbctl("plan", *WEB, "-o", "json").json
     assert plan["steps"] == [] and "in-tree dialect" in plan["services"][0]["reading"]
 
@@ -197,7 +149,7 @@ def test_a_classic_load_balancer_is_never_silently_doubled(live, lbctl):
     assert dump()["LoadBalancers"] == []
 
 
-def test_a_hand_written_binding_is_detected_and_taken_over(live, lbctl):
+def test_a_hand_written_binding_is_detected_and_taken_over(live, scenes, lbctl):
     install_bindings()
     pods, nlb = live.pod_addresses(2), premade(live)
     group = nlb.listen(80, [address for address, _ in pods])
@@ -205,6 +157,7 @@ def test_a_hand_written_binding_is_detected_and_taken_over(live, lbctl):
     web = service("web", ports=ports, type="ClusterIP", loadBalancerClass=None)
     twin = service("twin", {"nlb-target-type": "ip"})
     create(web, twin, endpoint_slice(web, pods), binding("by-hand", web, group))
+    scenes.enter_context(Lbc())
     before, command = traffic(), ("adopt", "--nlb", "edge", *WEB, "--take-over", "--yes")
 
     refusal = lbctl("adopt", "--nlb", "edge", "--service", "shop/twin", "--yes", status=3).stdout

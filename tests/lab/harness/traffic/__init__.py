@@ -3,5 +3,6 @@
 The emulated load balancers are `data_plane_process`, `data_plane`, `configuration`, `security_groups`,
 `health_checks` and `forwarding`.
 The cluster's nodes and pods are `kubelet`, `namespaces` and `server`.
-Tests and the benchmark run `scenarios` through `parallel`, with `site`, `workloads`, `webhook`, `inspection` and `client`.
+Tests and the benchmark run `scenarios` and `take_overs` through `parallel`,
+with `site`, `workloads`, `webhook`, `inspection` and `client`.
 """

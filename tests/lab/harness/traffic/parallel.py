@@ -10,6 +10,7 @@ from estate import Row, api_server, ec2, elb
 from traffic.client import Counts
 from traffic.scenarios import SCENARIOS
 from traffic.site import Lab, Site
+from traffic.take_overs import TAKE_OVERS
 
 
 @dataclass
@@ -24,7 +25,7 @@ class Outcome:
 def run(lab: Lab, name: str) -> Outcome:
     started, site = time.monotonic(), Site(lab, name)
     try:
-        SCENARIOS[name](site)
+        (SCENARIOS | TAKE_OVERS)[name](site)
         assert "forbidden" not in site.log(), "RBAC refused the controller a request"
         return Outcome(site.counts, site.is_disruptive, site.pool.pods(), time.monotonic() - started, site.log())
     except Exception as error:
