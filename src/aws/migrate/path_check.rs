@@ -161,8 +161,15 @@ fn as_served(
         if let Some(selection) =
             binding.and_then(|binding| spec::select(&source_of(binding, own, objects)?, objects))
         {
-            *targets =
-                selection.wanted.into_keys().map(|target| (target, Health::Healthy)).collect();
+            // LBC registers no QUIC target without a server id.
+            let is_quic = details
+                .target_groups
+                .get(arn)
+                .is_some_and(|found| found.resource.shape.protocol.is_quic());
+            let registered = selection.wanted.into_iter().filter(|(target, member)| {
+                !is_quic || member.quic_server_id.is_some() || targets.contains_key(target)
+            });
+            *targets = registered.map(|(target, _)| (target, Health::Healthy)).collect();
         } else if let Some(selection) = spec::select(own, objects) {
             targets.retain(|target, _| !selection.leaving.contains(target));
         }
