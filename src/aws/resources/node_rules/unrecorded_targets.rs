@@ -9,9 +9,10 @@ use crate::{
     aws::{
         context::Context,
         model::{
-            Health, HealthPort, Host, IpProtocol, LoadBalancer, NAMED_TARGET_PORT, Peer, Rule,
+            HealthPort, Host, IpProtocol, LoadBalancer, NAMED_TARGET_PORT, Peer, Rule,
             SecurityGroup, Target, TargetGroup,
         },
+        resources::quorums,
         spec,
     },
     model::{Owner, tags::OwnerTags},
@@ -128,9 +129,13 @@ fn is_cut_off(
     let is_withdrawn = |target: &Target| {
         context.earlier.withdrawn_targets.contains(&(target_group.arn.clone(), target.clone()))
     };
-    context.observed.targets(&target_group.arn).iter().any(|(target, health)| {
-        matches!(health, Health::Healthy | Health::Initial)
-            && !is_withdrawn(target)
+    let observed = context.observed.targets(&target_group.arn);
+    // A blocked Service whose first apply was cut off registers targets without recording their rules.
+    let without_rules = recorded.filter(|(_, entry)| entry.node_rules.is_empty());
+    let mut planned = without_rules.map(|(_, entry)| entry.targets()).unwrap_or_default();
+    planned.retain(|target| !observed.contains_key(target));
+    quorums::serving(observed).chain(&planned).any(|target| {
+        !is_withdrawn(target)
             && closed_ports(target.port).into_iter().any(is_unrecorded)
             && is_behind(context, target, revocation.security_group)
     })
