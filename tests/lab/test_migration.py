@@ -61,7 +61,8 @@ def test_each_recorded_service_is_taken_over_with_its_traffic(name, scenes, lbct
     assert "--take-over" in refusal and writes(take_calls()) == []
 
     command = ("adopt", "--nlb", scene.nlb, "--owned", "--take-over", "--yes")
-    if name == "no-groups":
+    # Without security groups, lbctl needs the very node rules that LBC wrote.
+    if name in ("no-groups", "quic"):
         assert "again in 10 min" in lbctl(*command, status=3).stdout
         scenes.lbc.restart()
         command += ("--no-wait",)
