@@ -34,7 +34,9 @@ from replicas import (
     current,
     deployed,
     events,
+    follows,
     is_gone,
+    point,
     published,
     targets,
 )
@@ -51,16 +53,6 @@ def pods(live):
 def serve(svc, pods):
     create(endpoint_slice(svc, pods), svc)
     return becomes(svc)
-
-
-def point(svc, pods):
-    changed = endpoint_slice(svc, pods)
-    kube("PATCH", path_of(changed), changed)
-
-
-def follows(svc, pods):
-    point(svc, pods)
-    until(lambda: targets(svc) == {address for address, _ in pods}, "targets follow endpoints")
 
 
 def balancers():

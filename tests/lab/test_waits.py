@@ -12,13 +12,12 @@ from estate import (
     elb,
     endpoint_slice,
     kube,
-    path_of,
     service,
     settings,
     take_calls,
     writes,
 )
-from replicas import Relay, annotate, becomes, condition, current, targets
+from replicas import Relay, annotate, becomes, condition, current, follows, point
 
 PROPAGATION, DELAY = 4, 3
 DRAINING = {"target-group-attributes": f"deregistration_delay.timeout_seconds={DELAY}"}
@@ -42,16 +41,6 @@ def last_time(calls, action):
 
 def to_ip_targets(web):
     annotate(web, {PREFIX + "nlb-target-type": "ip"})
-
-
-def point(web, pods):
-    changed = endpoint_slice(web, pods)
-    kube("PATCH", path_of(changed), changed)
-
-
-def follows(web, pods):
-    point(web, pods)
-    until(lambda: targets(web) == {address for address, _ in pods}, "the targets follow the endpoints")
 
 
 def ingress(web):

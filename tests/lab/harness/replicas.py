@@ -17,7 +17,7 @@ import yaml
 
 import chart
 from controller import until
-from estate import Row, elb, kube, path_of
+from estate import Pod, Row, elb, endpoint_slice, kube, path_of
 
 FINALIZER = "lbctl.io/resources"
 
@@ -170,3 +170,15 @@ def targets(service: Row) -> set[str]:
     return {
         it["Target"]["Id"] for it in health["TargetHealthDescriptions"] if it["TargetHealth"]["State"] != "draining"
     }
+
+
+def point(service: Row, pods: list[Pod]) -> None:
+    """Makes these pods the Service's endpoints."""
+    changed = endpoint_slice(service, pods)
+    kube("PATCH", path_of(changed), changed)
+
+
+def follows(service: Row, pods: list[Pod]) -> None:
+    """Makes these pods the Service's endpoints, and waits until they are its targets."""
+    point(service, pods)
+    until(lambda: targets(service) == {address for address, _ in pods}, "the targets follow the endpoints")
