@@ -7,7 +7,7 @@ Usage: scripts/lab --kube python bench/memory.py. It runs $LBCTL and prints JSON
 import os
 import time
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, product
 
 from controller import Lbctl, furnish
 from environment import Cluster, Pod, Row, create, ec2, endpoint_slice, kube, path_of, service, settings
@@ -17,16 +17,26 @@ BALANCED, ENDPOINTS, BYSTANDERS, BURST = 50, 1000, 5000, 500
 IN_A_SLICE, ON_AN_INTERFACE = 100, 50
 
 
+def pod_subnet(cluster: Cluster, zone: int) -> str:
+    """Adds a subnet for pods in a secondary range of the VPC, as the VPC CNI's custom networking uses."""
+    addresses = f"100.{64 + zone}.0.0/16"
+    ec2.associate_vpc_cidr_block(VpcId=cluster.vpc, CidrBlock=addresses)
+    made = ec2.create_subnet(VpcId=cluster.vpc, CidrBlock=addresses, AvailabilityZone=f"us-east-1{'abc'[zone]}")
+    return made["Subnet"]["SubnetId"]
+
+
 def pods(cluster: Cluster) -> Iterator[Pod]:
-    """Pods whose addresses are on network interfaces in the nodes' group, as the VPC CNI's are."""
-    # The blocks between are the private subnets, where load balancers get their addresses.
-    for block in [*range(48), *range(96, 256)]:
+    """Yields 250 pods for each zone in turn. Their addresses are on interfaces in the nodes' security group."""
+    subnets = [pod_subnet(cluster, zone) for zone in range(3)]
+    for block, zone in product(range(1, 255), range(3)):
         for first in range(1, 251, ON_AN_INTERFACE):
-            addresses = [f"10.0.{block}.{first + n}" for n in range(ON_AN_INTERFACE)]
-            made = ec2.create_network_interface(SubnetId=cluster.public[0], Groups=[cluster.node_group])
+            addresses = [f"100.{64 + zone}.{block}.{first + n}" for n in range(ON_AN_INTERFACE)]
+            made = ec2.create_network_interface(
+                SubnetId=subnets[zone], PrivateIpAddress=addresses[0], Groups=[cluster.node_group]
+            )
             eni = made["NetworkInterface"]["NetworkInterfaceId"]
-            ec2.assign_private_ip_addresses(NetworkInterfaceId=eni, PrivateIpAddresses=addresses)
-            yield from ((address, block % 3) for address in addresses)
+            ec2.assign_private_ip_addresses(NetworkInterfaceId=eni, PrivateIpAddresses=addresses[1:])
+            yield from ((address, zone) for address in addresses)
 
 
 def slice_of(owner: Row, number: int, members: list[Pod]) -> Row:

@@ -95,6 +95,14 @@ def test_the_lab_refuses_what_aws_refuses(cluster):
     ) == 1
 
 
+def test_an_interface_takes_no_address_from_outside_its_subnet(cluster):
+    eni = ec2.create_network_interface(SubnetId=cluster.public[0])["NetworkInterface"]["NetworkInterfaceId"]
+    assign = ec2.assign_private_ip_addresses
+    refused("InvalidParameterValue", assign, NetworkInterfaceId=eni, PrivateIpAddresses=["10.0.16.5"])
+    assigned = assign(NetworkInterfaceId=eni, PrivateIpAddresses=["10.0.15.5"])["AssignedPrivateIpAddresses"]
+    assert {"PrivateIpAddress": "10.0.15.5"} in assigned
+
+
 def test_tidying_leaves_the_api_server_ready_for_the_same_objects(cluster, bare_apiserver, tidy):
     held = service()
     held["metadata"]["finalizers"] = ["example.com/hold"]
