@@ -5,7 +5,19 @@ import json
 import pytest
 
 from controller import until
-from environment import create, dump, ec2, endpoint_slice, kube, path_of, pod_objects, service, settings
+from environment import (
+    actions,
+    create,
+    dump,
+    ec2,
+    endpoint_slice,
+    kube,
+    path_of,
+    pod_objects,
+    service,
+    settings,
+    take_calls,
+)
 from replicas import becomes, events, published, targets
 
 IP = {"nlb-target-type": "ip"}
@@ -76,6 +88,23 @@ def test_targets_that_landed_keep_their_claims_when_a_later_call_fails(lbctl, cl
     apply(lbctl, cluster, web, pods[:1])
     assert "could not be registered" in apply(lbctl, cluster, web, pods, status=1).stderr
     assert len(confirmed_claims(lbctl)) == len(registered()) == 250
+
+
+def test_a_full_zone_keeps_no_target_out_of_the_other_zones(lbctl, cluster):
+    web, pods = service(annotations=IP), cluster.pod_addresses(3 * 510)
+    crowded, others = [pod for pod in pods if pod[1] == 0], [pod for pod in pods[:9] if pod[1] != 0]
+    apply(lbctl, cluster, web, crowded[:1])
+    assert "could not be registered" in apply(lbctl, cluster, web, crowded + others, status=1).stderr
+    assert {address for address, _ in others} < registered()
+    assert len(registered()) == 500 + len(others)
+
+
+def test_zones_that_stay_within_the_quota_share_their_calls(lbctl, cluster):
+    web, pods = service(annotations=IP, ports=(80, 443)), cluster.pod_addresses(403)
+    apply(lbctl, cluster, web, pods[:3])
+    take_calls()
+    apply(lbctl, cluster, web, pods)
+    assert actions(take_calls()).count("RegisterTargets") == 2 * 2
 
 
 def test_the_quota_with_cross_zone_is_counted_before_writing(lbctl, cluster):

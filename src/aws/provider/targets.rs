@@ -1,6 +1,7 @@
 //! Registers and deregisters targets so that one target which AWS refuses does not hold up the others.
 //!
-//! AWS refuses a whole call for one bad target, such as an instance that is not running.
+//! AWS refuses a whole call for one bad target, such as an instance that is not running. If its error
+//! names only one of several bad targets, each of them costs a call.
 
 use std::collections::BTreeSet;
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{
     quorums, sharing,
-    target_checks::{PlannedTargets, TARGETS_IN_A_ZONE},
+    target_checks::{self, PlannedTargets, TARGETS_IN_A_ZONE},
 };
 use crate::{
     aws::{
@@ -168,9 +168,12 @@ pub fn steps(
     let room_made = if is_near_quota { dead_removed } else { None };
     let outdated_removed = deregister_outdated(managed, &diff.outdated, draft);
     // Each zone has a quota of its own, so a full zone must not share a call with the others.
+    let may_fill_a_zone = is_near_quota
+        && target_checks::most_in_one_zone(context, &managed.key, &diff.selection, diff.observed)
+            > TARGETS_IN_A_ZONE;
     let mut by_zone = BTreeMap::<_, Vec<_>>::new();
     for write in added {
-        let details = if is_near_quota { diff.selection.wanted.get(&write.key) } else { None };
+        let details = if may_fill_a_zone { diff.selection.wanted.get(&write.key) } else { None };
         by_zone.entry(details.and_then(|details| details.zone.as_deref())).or_default().push(write);
     }
     let has_wanted_target =
