@@ -1,6 +1,6 @@
-use super::fixture::{Fixture, blockers, waits_for};
+use super::fixture::{EDGE, Fixture, adopt_edge, blockers, waits_for};
 use crate::{
-    engine::Goal,
+    engine::{Goal, Impact},
     model::{Code, Kind},
 };
 
@@ -22,6 +22,20 @@ fn only_the_services_own_targets_leave_a_shared_target_group() {
     let fixture = Fixture::on_edge();
     fixture.apply(Goal::Destroy);
     assert_eq!(fixture.targets(), ["10.0.11.99:8080"]);
+}
+
+#[test]
+fn it_is_disruptive_to_take_the_last_targets_from_a_listener_that_stays() {
+    let impacts = |fixture: &Fixture| {
+        let steps = fixture.plan(Goal::Destroy).steps.into_iter();
+        Vec::from_iter(steps.filter(|step| step.only_syncs_targets()).map(|step| step.impact))
+    };
+    assert_eq!(impacts(&Fixture::on_edge()), [Impact::Harmless]);
+
+    let alone = Fixture::new(&EDGE.replace(r#", "10.0.11.99:8080""#, ""));
+    alone.apply(adopt_edge());
+    alone.converge();
+    assert_eq!(impacts(&alone), [Impact::Disruptive]);
 }
 
 #[test]

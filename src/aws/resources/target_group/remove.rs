@@ -48,6 +48,8 @@ pub fn remove(
         scope.retains && found.load_balancer.is_some(),
         is_used,
     );
+    let is_left_empty_on_listener =
+        detached_by.is_none() && sharing::foreign_targets(context, &found.arn).is_empty();
     // If others go on using the target group, its targets still have to outlast the Service's own use.
     let own_update = port.and_then(|port| listener_updates.get(&port));
     let own_update = own_update.filter(|update| !update.target_groups.contains(&found.arn));
@@ -85,7 +87,9 @@ pub fn remove(
             sharing::registered(context.observed.targets(&found.arn)).cloned().collect();
         let barrier = port.map(|port| Barrier::TargetsDeregistered(context.owner().clone(), port));
         let step = targets::remove(context, &managed, &found.shape.vpc, &registered, draft);
-        emptied_by.extend(step.map(|step| step.completes(barrier).add()));
+        emptied_by.extend(
+            step.map(|step| step.disruptive(is_left_empty_on_listener).completes(barrier).add()),
+        );
     }
     match removal {
         Removal::Delete => {
