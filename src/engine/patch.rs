@@ -15,15 +15,17 @@ pub fn advice<'a>(
     annotations: impl IntoIterator<Item = (impl AsRef<str>, Option<&'a str>)>,
     spec: &[(&str, &str)],
 ) -> Option<Advice> {
-    let annotations = annotations.into_iter().map(|(key, value)| annotation(key.as_ref(), value));
+    let annotations = Vec::from_iter(annotations);
+    let title = if annotations.iter().any(|(_, value)| value.is_none()) {
+        format!("{title}. Remove each annotation that is null here")
+    } else {
+        title.to_owned()
+    };
+    let annotations = annotations.iter().map(|(key, value)| annotation(key.as_ref(), *value));
     let spec = spec.iter().map(|(key, value)| format!("  {key}: {value}\n"));
     let text =
         with_heading("metadata:\n  annotations:\n", annotations) + &with_heading("spec:\n", spec);
-    (!text.is_empty()).then(|| Advice {
-        title: title.to_owned(),
-        language: "yaml".to_owned(),
-        text,
-    })
+    (!text.is_empty()).then(|| Advice { title, language: "yaml".to_owned(), text })
 }
 
 /// Returns the line of a patch that sets an annotation, or that removes it with `null`. The value
@@ -55,5 +57,12 @@ mod tests {
         );
         assert_eq!(text(&[], &[("type", "NodePort")]).unwrap(), "spec:\n  type: NodePort\n");
         assert_eq!(text(&[], &[]), None);
+    }
+
+    #[test]
+    fn the_title_explains_null_only_if_the_patch_has_one() {
+        let title = |value| advice("Do this", [("a", value)], &[]).unwrap().title;
+        assert_eq!(title(Some("b")), "Do this");
+        assert_eq!(title(None), "Do this. Remove each annotation that is null here");
     }
 }
