@@ -46,9 +46,14 @@ pub async fn run(args: Args, context: &Context) -> Result<Status> {
         _ => Source::open(&args.plan),
     };
     let source = source.map_err(|error| {
-        Error::from(error).hint(
-            "guard reads JSON; for a saved plan, run `terraform show -json FILE | lbctl guard -`",
-        )
+        let error = Error::from(error);
+        if args.plan.is_file() || args.plan.as_os_str() == "-" {
+            error.hint(
+                "guard reads JSON; for a saved plan, run `terraform show -json FILE | lbctl guard -`",
+            )
+        } else {
+            error
+        }
     })?;
     let planned = if ChangeSet::is_in(&source) {
         Planned::CloudFormation(ChangeSet::read(&source)?)

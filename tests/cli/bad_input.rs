@@ -143,4 +143,5 @@ fn guard_says_how_to_convert_a_binary_plan() {
     let sandbox = Sandbox::new("");
     std::fs::write(sandbox.path("saved.tfplan"), b"PK\x03\x04\x14\x00\x08\x00\xec\xfd").unwrap();
     refused(&sandbox, "guard saved.tfplan", "terraform show -json FILE");
+    sandbox.run("guard missing.json").exits(1).says("missing.json").omits("terraform show");
 }
