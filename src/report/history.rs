@@ -87,6 +87,8 @@ fn change_lines(entry: &HistoryEntry) -> impl Iterator<Item = String> {
 }
 
 fn describe_step(HistoryEntry { verb, resource, reason, .. }: &HistoryEntry) -> String {
+    // A later release may have stored a verb that this one does not know.
+    let verb = verb.parse().map_or(verb.as_str(), |verb: Verb| verb.word());
     if reason.is_empty() {
         format!("{verb} {resource}")
     } else {

@@ -317,6 +317,9 @@ fn conclusion(diagnosis: &Diagnosis) -> String {
     let (healthy, expected) = diagnosis.healthy_targets();
     let faults = counted(diagnosis.faults().count(), "fault");
     match diagnosis.status {
+        Verdict::Serving if !diagnosis.has_share_of_traffic() => {
+            "No fault was found, but no listener sends traffic to the Service's targets.".to_owned()
+        }
         Verdict::Serving => {
             format!("Traffic gets through. Healthy targets: {healthy} of {expected}.")
         }

@@ -331,3 +331,24 @@ fn the_history_has_who_changed_what_with_both_values() {
     sandbox.run("history --service shop/web").exits(0).prints_in_order(&parts).omits("sg-nodes");
     sandbox.run("history").exits(0).prints("+ rule tcp 8080");
 }
+
+#[test]
+fn the_history_uses_the_verbs_of_plans() {
+    let sandbox = Sandbox::new("");
+    sandbox.deploy(&[&Service::new("web").annotated("nlb-target-type", "instance")]);
+    sandbox.converge();
+    sandbox.deploy(&[&Service::new("web")]);
+    sandbox.converge().prints("repoint listener 80");
+    sandbox.run("history").exits(0).prints("repoint listener 80").omits("replace listener");
+    sandbox.run("history -o json").exits(0).prints(r#""verb": "replace""#);
+}
+
+#[test]
+fn a_service_at_zero_percent_is_not_said_to_get_traffic() {
+    let (sandbox, _) = sandbox(|setup| {
+        setup.service = setup.service.clone().annotated("lbctl.io/traffic-percent", "0");
+        setup.add_other_target_group();
+        setup.edge()["listeners"]["80"]["forward"] = json!({ "other": 1 });
+    });
+    sandbox.run("status").exits(0).prints("no listener sends traffic to the Service's targets");
+}

@@ -255,6 +255,12 @@ impl Diagnosis {
             .flat_map(|group| &group.targets)
     }
 
+    /// Returns whether some listener gives one of the Service's own target groups a weight.
+    pub fn has_share_of_traffic(&self) -> bool {
+        let mut target_groups = self.ports.iter().flat_map(|port| &port.target_groups);
+        target_groups.any(|target_group| target_group.service.is_some() && target_group.weight > 0)
+    }
+
     /// Returns how many targets are healthy, and how many should be.
     pub fn healthy_targets(&self) -> (usize, usize) {
         let expected = || self.targets().filter(|target| target.expected);

@@ -79,7 +79,7 @@ impl Line {
 
 impl fmt::Display for Line {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}: {} {} {}", self.owner, self.verb, self.kind.noun(), self.name)
+        write!(f, "{}: {} {} {}", self.owner, self.verb.word(), self.kind.noun(), self.name)
     }
 }
 
