@@ -10,7 +10,7 @@ use super::{
 use crate::{
     aws::{AwsProvider, iac, observe::observe},
     discover,
-    discover::{Feeds, Listing, ListingInputs},
+    discover::{Listing, ListingInputs},
     engine::{Options, PlanInputs, Request},
     k8s::{Objects, manifest},
     ledger::Records,
@@ -139,12 +139,7 @@ async fn generate_config(context: &Context, makers: &Makers) -> Result<Status> {
     context.require_aws("--generate-config")?;
     let ((objects, records), config) = (read_cluster(context).await?, context.config());
     records.require_all_readable()?;
-    let inputs = ListingInputs {
-        config: &config,
-        makers,
-        id_index: records.by_id(),
-        feeds: Feeds::new(&objects),
-    };
+    let inputs = ListingInputs::new(&config, makers, &records, &objects);
     let generated =
         observe(&*context.aws_api()?, &config, |observed| Ok(inputs.generate_config(observed)))
             .await?;
@@ -173,12 +168,7 @@ async fn list(
 ) -> Result<Listing> {
     records.require_all_readable()?;
     let config = context.config();
-    let inputs = ListingInputs {
-        config: &config,
-        makers,
-        id_index: records.by_id(),
-        feeds: Feeds::new(objects),
-    };
+    let inputs = ListingInputs::new(&config, makers, records, objects);
     if let Some(exoscale) = context.exoscale()? {
         return Ok(inputs.list_exoscale_zone(&exoscale.capture().await?));
     }

@@ -30,6 +30,10 @@ impl<'a> Progress<'a> {
             .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
         if pending > 0 {
             terminal::note("");
+            // The last thing that the plan showed was the next apply, which does not run now.
+            if plan.next_apply.is_some() {
+                terminal::note("Applying only the adoption:");
+            }
             bar.enable_steady_tick(Duration::from_millis(200));
         }
         Self { plan, waited: plan.steps.iter().map(|_| AtomicBool::new(false)).collect(), bar }

@@ -11,7 +11,7 @@ use std::{
     fmt,
 };
 
-pub use feeds::Feeds;
+use feeds::Feeds;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use strum::{Display, EnumString, IntoStaticStr, VariantArray};
@@ -19,12 +19,13 @@ pub use tag_problems::{TagProblem, plan_repairs};
 
 use crate::{
     aws::{
-        model::{Arn, ArnKind, LoadBalancer, SecurityGroup, VpcId},
+        model::{Arn, ArnKind, LoadBalancer, SecurityGroup, SecurityGroupId, VpcId},
         observe,
         observe::Observed,
     },
     config::Config,
-    ledger::IdIndex,
+    k8s::Objects,
+    ledger::{IdIndex, Records},
     model::{Kind, Makers, ParseError, Resource, ServiceId, Tags, tags, tags::OwnerTags},
 };
 
@@ -153,14 +154,33 @@ impl fmt::Display for User {
 
 /// What a listing needs besides the cloud's resources.
 pub struct ListingInputs<'a> {
-    pub config: &'a Config,
-    pub makers: &'a Makers,
+    config: &'a Config,
+    makers: &'a Makers,
     /// This index of the ledger gives the users that left no tag.
-    pub id_index: IdIndex<'a>,
-    pub feeds: Feeds<'a>,
+    id_index: IdIndex<'a>,
+    /// The ledger's Services need node rules in these security groups.
+    with_node_rules: BTreeSet<&'a SecurityGroupId>,
+    feeds: Feeds<'a>,
 }
 
-impl ListingInputs<'_> {
+impl<'a> ListingInputs<'a> {
+    pub fn new(
+        config: &'a Config,
+        makers: &'a Makers,
+        records: &'a Records,
+        objects: &'a Objects,
+    ) -> Self {
+        let entries = records.by_owner.values().flat_map(|record| record.resources.values());
+        let node_rules = entries.flat_map(|entry| &entry.node_rules);
+        Self {
+            config,
+            makers,
+            id_index: records.by_id(),
+            with_node_rules: node_rules.map(|node_rule| &node_rule.security_group).collect(),
+            feeds: Feeds::new(objects),
+        }
+    }
+
     fn is_here(&self, vpc: &VpcId) -> bool {
         self.config.vpc.as_ref().is_none_or(|ours| ours == vpc)
     }
@@ -258,13 +278,20 @@ impl ListingInputs<'_> {
     }
 
     fn security_group(&self, security_group: &SecurityGroup) -> Row {
-        let users = users(&security_group.tags, []);
+        let SecurityGroup { id, tags, .. } = security_group;
+        // The cluster stands for its Services, since all of them may have rules in one security group.
+        let cluster = self.with_node_rules.contains(id).then(|| User {
+            cluster: self.config.cluster.clone(),
+            service: None,
+            controller: Some(Controller::Lbctl),
+        });
+        let users = users(tags, cluster);
         Row {
             resource: self.security_group_resource(security_group),
             vpc: Some(security_group.vpc.clone()),
             pools: Vec::new(),
             label: security_group.name.clone(),
-            ownership: relation(&security_group.tags, &users),
+            ownership: relation(tags, &users),
             users,
         }
     }

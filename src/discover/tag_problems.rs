@@ -184,7 +184,7 @@ fn tagged_for_ingress(resource: &Resource, taggable: &Taggable, tags: &Tags) -> 
         },
     };
     let message = format!(
-        "it has the tag {}, which is for Ingresses and has no effect on a Service",
+        "it has tags that are for Ingresses and have no effect on a Service: {}",
         join(ingress_tags().map(|(key, _)| key))
     );
     let cluster =

@@ -179,3 +179,30 @@ fn graph_and_discover_print_a_legend_with_one_term_on_each_line() {
         sandbox.run(command).exits(0).says("the whole resource.\nshared: someone else");
     }
 }
+
+#[test]
+fn adopt_without_terraforms_state_says_that_terraform_would_remove_the_tags() {
+    let sandbox = deployed(EDGE, &Service::new("web"));
+    sandbox.pipe("", "adopt --nlb edge --no-tags").exits(1).omits("Terraform");
+    sandbox
+        .run("adopt --nlb edge --yes")
+        .exits(0)
+        .says("With --terraform-state FILE")
+        .says("Applying only the adoption: done shop/web: adopt load balancer edge");
+    sandbox.converge().omits("Terraform").omits("only the adoption");
+}
+
+#[test]
+fn discover_lists_a_security_group_as_shared_while_it_has_node_rules() {
+    let sandbox = deployed("", &Service::new("web"));
+    let ownership = || {
+        let listing = sandbox.run("discover -o json").exits(0).json();
+        let mut rows = listing["security-groups"].as_array().unwrap().iter();
+        rows.find(|row| row.to_string().contains("sg-nodes")).unwrap()["ownership"].clone()
+    };
+    assert_eq!(ownership(), "foreign");
+    sandbox.converge();
+    assert_eq!(ownership(), "shared");
+    sandbox.run("apply --destroy --yes").exits(0);
+    assert_eq!(ownership(), "foreign");
+}

@@ -6,13 +6,13 @@ pub mod path_guard;
 pub mod planned;
 pub mod terraform;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use self::terraform::overrides::Overrides;
 use crate::{
     engine::{Advice, CloudCall, Plan, Verb},
     ledger::{IdIndex, Records},
-    model::{Change, Code, Field, FieldKind, Maker, Makers, Owner, Resource, Tags, tags},
+    model::{Change, Code, Field, FieldKind, Kind, Maker, Makers, Owner, Resource, Tags, tags},
 };
 
 /// Returns the tags that a user's code may set. AWS reserves the keys that start with `aws:`.
@@ -50,6 +50,19 @@ pub fn advise<C: CloudCall>(plan: &mut Plan<C>, records: &Records, makers: &Make
     for (owner, advice) in all {
         plan.sections.entry(owner).or_default().advice.extend(advice);
     }
+}
+
+/// Returns whether the plan adopts and tags a load balancer that Terraform may have created. Only
+/// Terraform's state can tell, because Terraform leaves no tag of its own.
+pub fn tags_what_terraform_may_manage<C>(plan: &Plan<C>) -> bool {
+    let load_balancers = |verb| {
+        let steps = plan.steps.iter().filter(move |step| step.is_pending() && step.verb == verb);
+        steps.map(|step| &step.resource).filter(|resource| resource.kind == Kind::LoadBalancer)
+    };
+    let tagged = BTreeSet::from_iter(load_balancers(Verb::FixTags).map(|resource| &resource.id));
+    load_balancers(Verb::Adopt).any(|resource| {
+        matches!(resource.maker, None | Some(Maker::Marked { .. })) && tagged.contains(&resource.id)
+    })
 }
 
 /// Returns the plan's changes to resources that Terraform or CloudFormation created. They include
