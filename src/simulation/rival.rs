@@ -167,7 +167,7 @@ fn set(of: &Arn, key: &str, value: &str) -> Write {
 }
 
 fn registration(target: Target) -> Registration {
-    Registration { target, outside_vpc: false, quic_server_id: None }
+    Registration { target, outside_vpc: false, quic_server_id: None, zone: None }
 }
 
 fn register(target_group: &Arn, target: &str) -> Write {

@@ -91,12 +91,13 @@ def test_targets_that_landed_keep_their_claims_when_a_later_call_fails(lbctl, cl
 
 
 def test_a_full_zone_keeps_no_target_out_of_the_other_zones(lbctl, cluster):
-    web, pods = service(annotations=IP), cluster.pod_addresses(3 * 510)
+    settings(target_quota=10)
+    web, pods = service(annotations=IP), cluster.pod_addresses(3 * 15)
     crowded, others = [pod for pod in pods if pod[1] == 0], [pod for pod in pods[:9] if pod[1] != 0]
     apply(lbctl, cluster, web, crowded[:1])
     assert "could not be registered" in apply(lbctl, cluster, web, crowded + others, status=1).stderr
     assert {address for address, _ in others} < registered()
-    assert len(registered()) == 500 + len(others)
+    assert len(confirmed_claims(lbctl)) == len(registered()) == 10 + len(others)
 
 
 def test_zones_that_stay_within_the_quota_share_their_calls(lbctl, cluster):

@@ -132,6 +132,10 @@ pub struct Registration {
     /// This is true for an address outside the VPC, for which AWS wants the zone `all`.
     pub outside_vpc: bool,
     pub quic_server_id: Option<String>,
+    /// This is the zone of the target's node, if that is known. It is not sent to AWS, and only tells
+    /// which targets count against the same quota.
+    #[serde(skip)]
+    pub zone: Option<Box<str>>,
 }
 
 /// The id of a resource that can have tags. The variant tells which API sets them.

@@ -48,6 +48,11 @@ pub async fn register(
                 continue;
             }
             ErrorKind::InvalidTarget => refused.extend(batch),
+            // Each zone has a quota of its own, so the targets of other zones may still fit.
+            ErrorKind::TooManyTargets => {
+                refused.extend(take_same_zone(&mut batches, &batch));
+                refused.extend(batch);
+            }
             _ => refused.extend(batch.into_iter().chain(batches.drain(..).flatten())),
         }
         last_error = Some(error);
@@ -74,6 +79,20 @@ fn take_named(batch: &mut Vec<Registration>, error: &CloudError) -> Vec<Registra
     batch
         .extract_if(.., |registration| words.contains(&*registration.target.host.to_string()))
         .collect()
+}
+
+/// Takes out of the batches the targets that are in the zone of a refused one.
+fn take_same_zone(
+    batches: &mut Vec<Vec<Registration>>,
+    refused: &[Registration],
+) -> Vec<Registration> {
+    let is_in_full_zone = |registration: &mut Registration| {
+        refused.iter().any(|refused| refused.zone == registration.zone)
+    };
+    let taken =
+        batches.iter_mut().flat_map(|batch| batch.extract_if(.., is_in_full_zone)).collect();
+    batches.retain(|batch| !batch.is_empty());
+    taken
 }
 
 fn describe(refused: &[Registration]) -> String {

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::{resolved::ResolvedLoadBalancer, sharing};
+use super::resolved::ResolvedLoadBalancer;
 use crate::{
     aws::{
         context::Context,
@@ -10,11 +10,9 @@ use crate::{
             CROSS_ZONE, DNS_FAILOVER_COUNT, Health, Host, Selection, Spec, Target, TargetDetails,
             Targets, VpcId, list_targets,
         },
-        spec,
     },
     engine::Output,
-    ledger::TargetGroupRole,
-    model::{Code, Finding, Key, Kind, Resource},
+    model::{Code, Finding, Resource},
 };
 
 /// These are AWS's default quotas. An account may have higher ones, so passing them only warns.
@@ -206,36 +204,6 @@ pub fn warn_of_quotas(
     for (zone, count) in by_zone {
         warn(resource, count + in_every_zone, TARGETS_IN_A_ZONE, &format!(" in {zone}"));
     }
-}
-
-/// Returns the most targets that the Service's target groups can have in one zone, while old and new
-/// targets are registered together. A target whose zone is not known counts in every zone.
-///
-/// `selection` and `observed` are those of `target_group`. The record tells about the others.
-pub fn most_in_one_zone(
-    context: &Context<'_>,
-    target_group: &Key,
-    selection: &Selection,
-    observed: &Targets,
-) -> usize {
-    let (mut in_every_zone, mut by_zone) = (0, BTreeMap::<Box<str>, usize>::new());
-    let mut count = |selection: &Selection, registered: &BTreeSet<Target>| {
-        in_every_zone +=
-            registered.iter().filter(|target| !selection.wanted.contains_key(target)).count();
-        for details in selection.wanted.values() {
-            match &details.zone {
-                Some(zone) => *by_zone.entry(zone.clone()).or_default() += 1,
-                None => in_every_zone += 1,
-            }
-        }
-    };
-    count(selection, &sharing::registered(observed).cloned().collect());
-    for (_, entry) in context.entries(Kind::TargetGroup).filter(|(key, _)| *key != target_group) {
-        let select =
-            |role: &TargetGroupRole| spec::select(&role.target_source, &context.request.objects);
-        count(&entry.role.as_ref().and_then(select).unwrap_or_default(), &entry.targets());
-    }
-    in_every_zone + by_zone.into_values().max().unwrap_or(0)
 }
 
 /// Returns whether the load balancer has cross-zone load balancing once the plan is applied.

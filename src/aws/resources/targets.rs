@@ -1,17 +1,17 @@
 //! Plans which targets a target group has.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use super::{
     quorums, sharing,
-    target_checks::{self, PlannedTargets, TARGETS_IN_A_ZONE},
+    target_checks::{PlannedTargets, TARGETS_IN_A_ZONE},
 };
 use crate::{
     aws::{
         context::Context,
         model::{
             Barrier, Condition, Draft, Health, Host, Quorum, Registration, Selection, StepBuilder,
-            Target, TargetType, Targets, VpcId, Write,
+            Target, TargetDetails, TargetType, Targets, VpcId, Write,
         },
         spec,
     },
@@ -167,31 +167,20 @@ pub fn steps(
         claims.sum::<usize>().max(diff.observed.len()) + added.len() > TARGETS_IN_A_ZONE;
     let room_made = if is_near_quota { dead_removed } else { None };
     let outdated_removed = deregister_outdated(managed, &diff.outdated, draft);
-    // Each zone has a quota of its own, so a full zone must not share a call with the others.
-    let may_fill_a_zone = is_near_quota
-        && target_checks::most_in_one_zone(context, &managed.key, &diff.selection, diff.observed)
-            > TARGETS_IN_A_ZONE;
-    let mut by_zone = BTreeMap::<_, Vec<_>>::new();
-    for write in added {
-        let details = if may_fill_a_zone { diff.selection.wanted.get(&write.key) } else { None };
-        by_zone.entry(details.and_then(|details| details.zone.as_deref())).or_default().push(write);
-    }
+
     let has_wanted_target =
         sharing::registered(diff.observed).any(|target| diff.selection.wanted.contains_key(target));
-    let mut registered = Vec::new();
-    for added in by_zone.values() {
-        let step = register(context, managed, vpc, &diff.selection, added, draft)
-            .tolerating_refused_targets(has_wanted_target);
-        registered.push(
-            step.after(after.clone())
-                .after(room_made)
-                .after(outdated_removed)
-                .awaits(barriers.clone())
-                .add(),
-        );
-    }
-    let mut steps = Vec::from_iter(dead_removed.into_iter().chain(registered.clone()));
-    let mut replaced_by = registered;
+    let registered = (!added.is_empty()).then(|| {
+        register(context, managed, vpc, &diff.selection, &added, draft)
+            .tolerating_refused_targets(has_wanted_target)
+            .after(after.clone())
+            .after(room_made)
+            .after(outdated_removed)
+            .awaits(barriers)
+            .add()
+    });
+    let mut steps = Vec::from_iter(dead_removed.into_iter().chain(registered));
+    let mut replaced_by = Vec::from_iter(registered);
     if let Some(quorums) = diff.unmet_quorums(context, managed, vpc, &removed) {
         let healthy = draft
             .step(Verb::Wait, &managed.resource, "until enough new targets are healthy")
@@ -301,14 +290,15 @@ fn register<'d>(
     added: &[Decision<Target>],
     draft: &'d mut Draft,
 ) -> StepBuilder<'d> {
-    let with_server_id = |Decision { key: target, .. }: &Decision<Target>| {
-        let member = if is_quic(managed) { selection.wanted.get(target) } else { None };
-        let quic_server_id = member.and_then(|member| member.quic_server_id.clone());
-        Registration { quic_server_id, ..registration(context, target, vpc) }
+    let with_details = |Decision { key: target, .. }: &Decision<Target>| {
+        let TargetDetails { quic_server_id, zone, .. } =
+            selection.wanted.get(target).cloned().unwrap_or_default();
+        let quic_server_id = if is_quic(managed) { quic_server_id } else { None };
+        Registration { quic_server_id, zone, ..registration(context, target, vpc) }
     };
     let write = Write::Register {
         target_group: managed.arn(),
-        targets: added.iter().map(with_server_id).collect(),
+        targets: added.iter().map(with_details).collect(),
     };
     let is_drift = added.iter().any(|write| write.cause == Cause::Drift);
     let reason = if is_drift { "drift: registers targets again" } else { "registers targets" };
@@ -382,7 +372,7 @@ fn registration(context: &Context<'_>, target: &Target, vpc: Option<&VpcId>) -> 
         }
         (Host::Instance(_), _) | (_, None) => false,
     };
-    Registration { target: target.clone(), outside_vpc, quic_server_id: None }
+    Registration { target: target.clone(), outside_vpc, quic_server_id: None, zone: None }
 }
 
 fn is_quic(managed: &ManagedResource) -> bool {

@@ -15,7 +15,12 @@ use crate::{
 };
 
 fn target(text: &str) -> Registration {
-    Registration { target: text.parse().unwrap(), outside_vpc: false, quic_server_id: None }
+    Registration {
+        target: text.parse().unwrap(),
+        outside_vpc: false,
+        quic_server_id: None,
+        zone: None,
+    }
 }
 
 fn register(target_group: &Arn, targets: impl IntoIterator<Item = Registration>) -> Write {

@@ -57,7 +57,12 @@ pub fn secure(alpn: Alpn, target_group: &Arn) -> ListenerSettings {
 }
 
 fn inside(target: &Target) -> Vec<Registration> {
-    vec![Registration { target: target.clone(), outside_vpc: false, quic_server_id: None }]
+    vec![Registration {
+        target: target.clone(),
+        outside_vpc: false,
+        quic_server_id: None,
+        zone: None,
+    }]
 }
 
 impl TestAccount<'_> {
@@ -286,7 +291,8 @@ impl TestAccount<'_> {
             self.write(deregister()).await;
             assert_eq!(self.cloud.targets(target_group).await, Ok([(pod.clone(), health)].into()));
         }
-        let outside = Registration { target: far, outside_vpc: true, quic_server_id: None };
+        let outside =
+            Registration { target: far, outside_vpc: true, quic_server_id: None, zone: None };
         self.write(register(attached, vec![outside])).await;
         assert_eq!(self.cloud.targets(&absent(spare)).await.unwrap_err().kind, NotFound);
     }

@@ -63,6 +63,7 @@ impl Region {
     pub(super) fn registrations(&self, arn: &Arn) -> Answer<Vec<Registration>> {
         let target_group = self.target_group(arn)?;
         let registrations = target_group.targets.iter().map(|target| Registration {
+            zone: None,
             target: target.clone(),
             outside_vpc: self.is_outside_vpc(target_group, target),
             quic_server_id: target_group.server_ids.get(target).cloned(),

@@ -55,7 +55,8 @@ fn listen(on: &str, protocol: Protocol, to: &str) -> Write {
 
 fn register(to: &str, target: &str) -> Write {
     let target = target.parse().unwrap();
-    let targets = vec![Registration { target, outside_vpc: false, quic_server_id: None }];
+    let targets =
+        vec![Registration { target, outside_vpc: false, quic_server_id: None, zone: None }];
     Write::Register { target_group: target_group(to), targets }
 }
 

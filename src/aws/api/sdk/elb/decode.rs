@@ -216,6 +216,7 @@ fn target(row: &sdk::TargetHealthDescription) -> Option<(Registration, Health)> 
         state => parsed(Some(state)).unwrap_or(Health::Unavailable),
     };
     let registration = Registration {
+        zone: None,
         target: Target { host: target.id()?.into(), port: to_u16(target.port())? },
         outside_vpc: target.availability_zone() == Some("all"),
         quic_server_id: target.quic_server_id().map(str::to_owned),
