@@ -32,10 +32,19 @@ fn it_is_disruptive_to_take_the_last_targets_from_a_listener_that_stays() {
     };
     assert_eq!(impacts(&Fixture::on_edge()), [Impact::Harmless]);
 
-    let alone = Fixture::new(&EDGE.replace(r#", "10.0.11.99:8080""#, ""));
+    let mut alone = Fixture::new(&EDGE.replace(r#", "10.0.11.99:8080""#, ""));
     alone.apply(adopt_edge());
     alone.converge();
     assert_eq!(impacts(&alone), [Impact::Disruptive]);
+
+    alone.change_account(|account| {
+        let mut other = account.target_groups["web"].clone();
+        other.arn = other.arn.replace("/web/", "/other/").into();
+        account.target_groups.insert("other".into(), other);
+        let listener = account.load_balancers.get_mut("edge").unwrap().listeners.get_mut(&80);
+        listener.unwrap().forward = [("web".into(), 0), ("other".into(), 1)].into();
+    });
+    assert_eq!(impacts(&alone), [Impact::Harmless]);
 }
 
 #[test]

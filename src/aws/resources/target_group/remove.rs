@@ -4,7 +4,7 @@ use super::{health_check, replaced};
 use crate::{
     aws::{
         context::{Context, PlanResult},
-        model::{Barrier, Draft, TargetGroup, Write},
+        model::{Barrier, Draft, Target, TargetGroup, Write},
         resources::{
             attributes, entries, ownership, recorded,
             resolved::{ListenerUpdates, RemovalScope},
@@ -48,8 +48,7 @@ pub fn remove(
         scope.retains && found.load_balancer.is_some(),
         is_used,
     );
-    let is_left_empty_on_listener =
-        detached_by.is_none() && sharing::foreign_targets(context, &found.arn).is_empty();
+    let cuts_traffic = detached_by.is_none() && cuts_traffic_when_emptied(context, found, scope);
     // If others go on using the target group, its targets still have to outlast the Service's own use.
     let own_update = port.and_then(|port| listener_updates.get(&port));
     let own_update = own_update.filter(|update| !update.target_groups.contains(&found.arn));
@@ -81,15 +80,21 @@ pub fn remove(
             || own_listener.any(|listener| sharing::is_divided(context, listener)));
     if had_share || port.is_some_and(|port| scope.graph.is_needed(&Key::listener(port))) {
         let exposure = scope.graph.exposure();
-        emptied_by = replaced::drain(context, &mut managed, found, &detached_by, exposure, draft)?;
+        emptied_by = replaced::drain(
+            context,
+            &mut managed,
+            found,
+            &detached_by,
+            exposure,
+            cuts_traffic,
+            draft,
+        )?;
     } else if removal != Removal::Delete {
         let registered =
             sharing::registered(context.observed.targets(&found.arn)).cloned().collect();
         let barrier = port.map(|port| Barrier::TargetsDeregistered(context.owner().clone(), port));
         let step = targets::remove(context, &managed, &found.shape.vpc, &registered, draft);
-        emptied_by.extend(
-            step.map(|step| step.disruptive(is_left_empty_on_listener).completes(barrier).add()),
-        );
+        emptied_by.extend(step.map(|step| step.disruptive(cuts_traffic).completes(barrier).add()));
     }
     match removal {
         Removal::Delete => {
@@ -106,6 +111,25 @@ pub fn remove(
     }
     entries::forget_after(&managed, first, draft).after(listener_updated).add();
     Ok(())
+}
+
+/// Returns whether a target group that stays on a listener would get traffic and have no targets.
+fn cuts_traffic_when_emptied(
+    context: &Context<'_>,
+    target_group: &TargetGroup,
+    scope: &RemovalScope<'_>,
+) -> bool {
+    let arn = &target_group.arn;
+    let listeners = scope
+        .load_balancer
+        .into_iter()
+        .flat_map(|load_balancer| context.observed.listeners(&load_balancer.arn));
+    let weights = listeners.filter_map(|listener| listener.settings.forward.get(arn));
+    let is_withdrawn = |target: &Target| {
+        context.earlier.withdrawn_targets.contains(&(arn.clone(), target.clone()))
+    };
+    weights.max() != Some(&0)
+        && sharing::foreign_targets(context, arn).into_iter().all(is_withdrawn)
 }
 
 /// Returns the steps after which no listener uses the target group, or `None` if one goes on using it.

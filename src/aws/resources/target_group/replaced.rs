@@ -22,6 +22,7 @@ pub fn drain(
     found: &TargetGroup,
     detached_by: &[StepId],
     exposure: Exposure,
+    cuts_traffic: bool,
     draft: &mut Draft,
 ) -> PlanResult<Vec<StepId>> {
     let is_attached = found.load_balancer.is_some();
@@ -61,7 +62,7 @@ pub fn drain(
             Unused::Targets,
             Some(context.request.now),
         );
-        last = vec![step.after(last).intent(begins).add()];
+        last = vec![step.disruptive(cuts_traffic).after(last).intent(begins).add()];
     }
     if !(has_targets || is_draining || was_deregistered) {
         return Ok(last);
