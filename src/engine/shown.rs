@@ -77,7 +77,9 @@ impl ShownSteps {
             })
         };
         let others = plan.steps.iter().filter(|step| !is_shown(step));
-        others.map(|step| format!("{}: {} {}", step.owner, step.verb, step.resource)).collect()
+        others
+            .map(|step| format!("{}: {} {}", step.owner, step.verb.word(), step.resource))
+            .collect()
     }
 }
 

@@ -37,7 +37,7 @@ impl ClassifiedError {
             Failure::UnknownId(why) => Self::new(ErrorClass::Transient, "Unresolved", why),
         };
         Self {
-            message: format!("{} {}: {}", step.verb, step.resource, classified.message),
+            message: format!("{} {}: {}", step.verb.word(), step.resource, classified.message),
             ..classified
         }
     }

@@ -164,7 +164,7 @@ impl PlanRun<'_> {
         let steps = self.steps(service).chain(self.steps(Owner::Cluster));
         let steps = steps.filter(|(step, outcome)| is_listed(step) && test(*outcome));
         let mut lines: Vec<_> =
-            steps.map(|(step, _)| format!("{} {}", step.verb, step.resource)).collect();
+            steps.map(|(step, _)| format!("{} {}", step.verb.word(), step.resource)).collect();
         lines.dedup();
         (!lines.is_empty()).then(|| abbreviated_list(lines.iter()))
     }
@@ -174,7 +174,9 @@ impl PlanRun<'_> {
         let mut steps = self.steps(service);
         let withheld = steps.find_map(|(step, _)| Some((step, step.withheld.as_ref()?)));
         match withheld {
-            Some((step, why)) => format!("{} {} is withheld: {why}", step.verb, step.resource),
+            Some((step, why)) => {
+                format!("{} {} is withheld: {why}", step.verb.word(), step.resource)
+            }
             None => {
                 format!(
                     "Some resources are not removed yet. `lbctl plan --destroy --service \
