@@ -79,6 +79,7 @@ pub async fn run(mut args: Args, context: &Context) -> Result<Status> {
     if let Some(format) = args.dry.format() {
         let plan = job.preview().await?;
         plan::print(&plan, format)?;
+        plan::remind_of_terraform(&plan, context);
         return Ok(Status::of(&plan));
     }
 

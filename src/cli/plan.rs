@@ -8,6 +8,8 @@ use super::{
     terminal,
 };
 use crate::{
+    aws::iac,
+    config::ProviderKind,
     engine::{Goal, saved::Saved},
     reconcile::Plan,
     report,
@@ -67,6 +69,16 @@ pub async fn run(args: Args, context: &Context) -> Result<Status> {
     // The command is over, and exiting frees a large plan much faster than dropping it.
     std::mem::forget(plan);
     Ok(status)
+}
+
+/// Says that Terraform would undo an adoption's tags, if lbctl has no state to write advice from.
+pub fn remind_of_terraform(plan: &Plan, context: &Context) {
+    if context.config().provider == ProviderKind::Aws && iac::tags_what_terraform_may_manage(plan) {
+        terminal::note(
+            "\nIf Terraform manages this load balancer, its next apply will remove lbctl's tags.\n\
+             Add them to Terraform's code. With its state in --terraform-state, this plan would show how.",
+        );
+    }
 }
 
 pub fn print(plan: &Plan, format: Format) -> Result<()> {

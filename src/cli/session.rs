@@ -6,12 +6,10 @@ use std::{collections::BTreeSet, sync::Arc, time::Instant};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Context, Error, LedgerBackend, Result, Status, interrupt, outcome::Tally, progress::Progress,
-    terminal, unlocked_wait,
+    Context, Error, LedgerBackend, Result, Status, interrupt, outcome::Tally, plan,
+    progress::Progress, terminal, unlocked_wait,
 };
 use crate::{
-    aws::iac,
-    config::ProviderKind,
     engine::{
         Action, ShownSteps,
         apply::{Clock, Executor, Outcome, StoppedClock, SystemClock, Waiting},
@@ -95,17 +93,7 @@ impl ApplySession<'_> {
 
     fn show(&self, plan: Plan) -> Result<Plan> {
         terminal::print(report::text::plan(&plan))?;
-        let config = self.context.config();
-        if config.provider == ProviderKind::Aws
-            && config.terraform_state.is_empty()
-            && iac::tags_what_terraform_may_manage(&plan)
-        {
-            terminal::note(
-                "\nIf Terraform manages this load balancer, its next apply will remove lbctl's \
-                 tags.\nAdd them to Terraform's code. With --terraform-state FILE, this plan would \
-                 show how.",
-            );
-        }
+        plan::remind_of_terraform(&plan, self.context);
         match plan.load_balancers_deleted() {
             count if count > self.max_deletes => Err(Error::new(format!(
                 "this would delete {}, and the limit is {}; nothing was changed",

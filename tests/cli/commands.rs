@@ -183,11 +183,13 @@ fn graph_and_discover_print_a_legend_with_one_term_on_each_line() {
 #[test]
 fn adopt_without_terraforms_state_says_that_terraform_would_remove_the_tags() {
     let sandbox = deployed(EDGE, &Service::new("web"));
-    sandbox.pipe("", "adopt --nlb edge --no-tags").exits(1).omits("Terraform");
+    sandbox.run("adopt --nlb edge --dry-run").exits(0).says("If Terraform manages");
+    sandbox.run("adopt --nlb edge --dry-run --no-tags").exits(0).omits("If Terraform");
+    sandbox.run("adopt --nlb edge --dry-run --owned").omits("If Terraform");
     sandbox
         .run("adopt --nlb edge --yes")
         .exits(0)
-        .says("With --terraform-state FILE")
+        .says("With its state in --terraform-state")
         .says("Applying only the adoption: done shop/web: adopt load balancer edge");
     sandbox.converge().omits("Terraform").omits("only the adoption");
 }

@@ -52,16 +52,24 @@ pub fn advise<C: CloudCall>(plan: &mut Plan<C>, records: &Records, makers: &Make
     }
 }
 
-/// Returns whether the plan adopts and tags a load balancer that Terraform may have created. Only
-/// Terraform's state can tell, because Terraform leaves no tag of its own.
-pub fn tags_what_terraform_may_manage<C>(plan: &Plan<C>) -> bool {
-    let load_balancers = |verb| {
-        let steps = plan.steps.iter().filter(move |step| step.is_pending() && step.verb == verb);
-        steps.map(|step| &step.resource).filter(|resource| resource.kind == Kind::LoadBalancer)
+/// Returns whether the plan adopts a load balancer as shared and tags it, while Terraform may have
+/// created it. Only Terraform's state can tell, because Terraform leaves no tag of its own.
+pub fn tags_what_terraform_may_manage<C: CloudCall>(plan: &Plan<C>) -> bool {
+    let steps = |verb| {
+        plan.steps.iter().filter(move |step| {
+            step.is_pending() && step.verb == verb && step.resource.kind == Kind::LoadBalancer
+        })
     };
-    let tagged = BTreeSet::from_iter(load_balancers(Verb::FixTags).map(|resource| &resource.id));
-    load_balancers(Verb::Adopt).any(|resource| {
-        matches!(resource.maker, None | Some(Maker::Marked { .. })) && tagged.contains(&resource.id)
+    // Only a load balancer that lbctl owns gets the tag that names its cluster.
+    let (as_owned, as_shared): (Vec<_>, Vec<_>) = steps(Verb::FixTags).partition(|step| {
+        step.changes.iter().any(|change| change.field == Field::tag(tags::CLUSTER))
+    });
+    let [owned, tagged] = [as_owned, as_shared]
+        .map(|steps| BTreeSet::from_iter(steps.into_iter().map(|step| &step.resource.id)));
+    steps(Verb::Adopt).map(|step| &step.resource).any(|Resource { id, maker, .. }| {
+        matches!(maker, None | Some(Maker::Marked { .. }))
+            && tagged.contains(id)
+            && !owned.contains(id)
     })
 }
 
