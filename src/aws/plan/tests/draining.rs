@@ -1,6 +1,6 @@
 use super::fixture::{Fixture, changes};
 use crate::{
-    engine::{Goal, Verb},
+    engine::{Goal, Impact, Verb},
     model::Kind,
 };
 
@@ -52,6 +52,27 @@ fn a_replaced_target_group_outlasts_the_propagation_and_then_its_deregistration_
     assert_eq!(target_counts(&fixture), [0, 1]);
     assert_eq!(fixture.reconcile_at(START + 241), ["delete target group"]);
     assert_eq!(changes(&fixture.plan(Goal::Serve)), NOTHING);
+}
+
+#[test]
+fn it_is_disruptive_to_drain_a_target_group_that_another_listener_uses() {
+    let impacts = |fixture: &Fixture| {
+        let steps = fixture.plan(Goal::Serve).steps.into_iter();
+        Vec::from_iter(steps.filter(|step| step.only_syncs_targets()).map(|step| step.impact))
+    };
+    let mut fixture = repointed();
+    assert_eq!(impacts(&fixture), [Impact::Harmless]);
+
+    let (_, forward) = fixture.forward();
+    fixture.change_account(|account| {
+        let old = account.target_groups.keys().find(|name| !forward.contains_key(*name)).unwrap();
+        let listeners = &mut account.load_balancers.values_mut().next().unwrap().listeners;
+        let mut other = listeners[&80].clone();
+        other.arn = format!("{}0", other.arn).into();
+        other.forward = [(old.clone(), 1)].into();
+        listeners.insert(81, other);
+    });
+    assert_eq!(impacts(&fixture), [Impact::Disruptive]);
 }
 
 #[test]
