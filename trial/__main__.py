@@ -1,4 +1,4 @@
-"""Asks, creates the resources, runs the probes, deletes the resources and prints the results."""
+"""Asks, creates the resources, runs the probes and the contract suite, deletes the resources and prints the results."""
 
 import argparse
 import os
@@ -8,12 +8,12 @@ import sys
 
 from botocore.exceptions import BotoCoreError, ClientError
 
-from . import probes
+from . import contract, probes
 from .account import Account, Interrupted, Undecided, code_of, say
-from .resources import TARGET_GROUPS, Resources, choose_subnets
+from .resources import Resources, choose_subnets
+from .results import STOPPED, Result, Verdict, print_table
 
 FAILED, REFUTED = 1, 3
-CONFIRMED_TEXT, REFUTED_TEXT, NOT_PROBED_TEXT = RESULTS = ("confirmed", "refuted", "not probed")
 
 
 def trial_id(text: str) -> str:
@@ -31,10 +31,10 @@ def seconds(text: str) -> int:
 def arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="scripts/trial",
-        description="Test what lbctl assumes about AWS on a small load balancer. See docs/trial.md.",
+        description="Test what lbctl assumes about AWS on small load balancers. See docs/trial.md.",
     )
     job = parser.add_mutually_exclusive_group(required=True)
-    job.add_argument("--vpc", metavar="ID", help="Create the load balancer in this VPC.")
+    job.add_argument("--vpc", metavar="ID", help="Create the load balancers in this VPC.")
     job.add_argument("--clean-up", metavar="TRIAL", type=trial_id, help="Delete what an earlier trial left.")
     add = parser.add_argument
     add("--region", help="Use this region. The default is AWS_REGION, or that of your AWS profile.")
@@ -72,29 +72,29 @@ def announce(made: Resources) -> None:
     subnets = " and ".join(subnet["SubnetId"] for subnet in made.subnets)
     say(f"""The trial works in {describe_account(made.account)}.
 It creates these resources in {made.subnets[0]["VpcId"]}, with the id {made.name}:
-  1 internal Network Load Balancer with 1 listener, in {subnets}
-  {TARGET_GROUPS} target groups, 1 security group and 1 network interface
+  3 internal Network Load Balancers with 4 listeners, in {subnets}
+  13 target groups, 2 security groups and 1 network interface
 It deletes them at the end, and also after Ctrl-C. It changes no other resource.
 AWS adds its service-linked role for load balancers if the account lacks it. That role is free, and stays.
-The cost is about 0.03 USD for each hour or part of an hour, at the prices of us-east-1.
+The cost is about 0.09 USD for each hour or part of an hour, at the prices of us-east-1.
 The trial should take less than one hour.
-It does not run the contract suite. {probes.CONTRACT_SUITE}
 If the trial is killed, run: {clean_up_command(made)}""")
 
 
-def judge(assumption: probes.Assumption, made: Resources) -> tuple[str, str]:
+def judge(assumption: probes.Assumption, made: Resources) -> Result:
     if isinstance(assumption.probe, str):
-        return NOT_PROBED_TEXT, assumption.probe
+        return Result(Verdict.NOT_PROBED, assumption.probe)
     try:
         held, seen = assumption.probe(made)
     except Undecided as reason:
-        return NOT_PROBED_TEXT, str(reason)
+        return Result(Verdict.NOT_PROBED, str(reason))
     except (BotoCoreError, ClientError) as error:
         say(f"  {error}")
-        return NOT_PROBED_TEXT, f"A call failed with {code_of(error)}."
+        return Result(Verdict.NOT_PROBED, f"A call failed with {code_of(error)}.")
     if held:
-        return CONFIRMED_TEXT, seen
-    return REFUTED_TEXT, f"{seen} {'lbctl handles this.' if assumption.handled else 'lbctl relies on this assumption.'}"
+        return Result(Verdict.CONFIRMED, seen)
+    effect = "lbctl handles this." if assumption.handled else "lbctl relies on this assumption."
+    return Result(Verdict.REFUTED, f"{seen} {effect}", assumption.handled)
 
 
 def delete(made: Resources) -> bool:
@@ -110,23 +110,15 @@ def delete(made: Resources) -> bool:
     return not problems
 
 
-def print_table(account: Account, results: dict[str, tuple[str, str]]) -> None:
-    width = max(map(len, results))
-    print(f"{'RESULT':10}  {'ASSUMPTION':{width}}  REASON")
-    for text, (result, reason) in sorted(results.items(), key=lambda row: RESULTS.index(row[1][0])):
-        print(f"{result:10}  {text:{width}}  {reason}")
-    counts = (f"{sum(result == each for result, _ in results.values())} {each}" for each in RESULTS)
-    print(f"\nResults: {', '.join(counts)}. The endpoint was {account.elb.meta.endpoint_url}.")
-
-
 def run(account: Account, given: argparse.Namespace) -> int:
     made = Resources(account, f"lbctl-trial-{secrets.token_hex(6)}", choose_subnets(account, given.vpc, given.subnet))
     announce(made)
     if not is_agreed(given.yes):
         return FAILED
 
+    suite = contract.build()
     assumptions = probes.before_deletion(given.role)
-    results = {each.text: (NOT_PROBED_TEXT, "The trial stopped before this probe ended.") for each in assumptions}
+    results = {each.text: STOPPED for each in assumptions} | {contract.NOT_STARTED: STOPPED}
     finished = False
     account.defer_signals()
     try:
@@ -134,7 +126,7 @@ def run(account: Account, given: argparse.Namespace) -> int:
         for assumption in assumptions:
             say(f"Probing: {assumption.text}")
             results[assumption.text] = judge(assumption, made)
-        finished = True
+        finished = contract.run(suite, made, results)
     except Interrupted:
         say("The trial was interrupted.")
     except (BotoCoreError, ClientError, Undecided) as error:
@@ -142,7 +134,7 @@ def run(account: Account, given: argparse.Namespace) -> int:
     finally:
         deleted = delete(made)
     results |= {each.text: judge(each, made) for each in probes.AFTER_DELETION}
-    print_table(account, results)
+    print_table(results, account.elb.meta.endpoint_url)
 
     if not deleted:
         return FAILED
@@ -150,8 +142,7 @@ def run(account: Account, given: argparse.Namespace) -> int:
         return 128 + account.signal
     if not finished:
         return FAILED
-    relied_on = (each for each in assumptions + probes.AFTER_DELETION if not each.handled)
-    return REFUTED if any(results[each.text][0] == REFUTED_TEXT for each in relied_on) else 0
+    return REFUTED if any(result.needs_a_fix() for result in results.values()) else 0
 
 
 def clean_up(account: Account, given: argparse.Namespace) -> int:

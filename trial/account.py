@@ -2,9 +2,10 @@
 
 import contextlib
 import signal
+import subprocess
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import boto3
@@ -43,12 +44,13 @@ class Account:
         self.interval = min(3.0, watch / 5)
         self.signal: int | None = None
         self.may_stop = True
+        self._child: subprocess.Popen[str] | None = None
         self.session = boto3.Session(region_name=region)
         self.ec2, self.elb, self.sts = map(self.client, ("ec2", "elbv2", "sts"))
 
     def client(self, service: str, **credentials: str) -> Any:
         client = self.session.client(service, config=RETRIES, **credentials)
-        client.meta.events.register("before-call", self._stop_if_asked)
+        client.meta.events.register("before-call", self.stop_if_asked)
         return client
 
     def defer_signals(self) -> None:
@@ -58,8 +60,21 @@ class Account:
 
     def _note_signal(self, number: int, _frame: object) -> None:
         self.signal = self.signal or number
+        if self._child:
+            self._child.kill()
 
-    def _stop_if_asked(self, **_event: object) -> None:
+    @contextlib.contextmanager
+    def ending_on_signal(self, child: subprocess.Popen[str]) -> Iterator[None]:
+        """Ends the child process at a signal, so that it creates nothing during the clean-up."""
+        self._child = child
+        try:
+            if self.signal:
+                child.kill()
+            yield
+        finally:
+            self._child = None
+
+    def stop_if_asked(self, **_event: object) -> None:
         if self.signal and self.may_stop:
             raise Interrupted
 

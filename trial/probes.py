@@ -1,4 +1,4 @@
-"""The assumptions of docs/verification.md and some rules of the contract suite, each with its probe.
+"""The assumptions of docs/verification.md, each with its probe.
 
 A probe returns whether the assumption held, and what it saw. It raises `Undecided` if it cannot tell.
 A probe writes only to the trial's own resources.
@@ -186,48 +186,6 @@ def repeated_delete_is_allowed(role: str | None, made: Resources) -> Outcome:
     return True, "AWS accepted the repeated delete."
 
 
-def creates_are_idempotent(made: Resources) -> Outcome:
-    first = made.target_groups[0]
-    again = (made.create_load_balancer(), made.create_target_group(0), made.create_listener(first))
-    same = sum(new == old for new, old in zip(again, (made.load_balancer, first, made.listener), strict=True))
-    return same == len(again), f"{same} of {len(again)} repeated creates returned the first ARN."
-
-
-def target_group_name_is_unique(made: Resources) -> Outcome:
-    return refused(lambda: made.create_target_group(0, port=81), "DuplicateTargetGroupName")
-
-
-def listener_port_is_unique(made: Resources) -> Outcome:
-    return refused(lambda: made.create_listener(made.target_groups[1]), "DuplicateListener")
-
-
-def used_target_group_stays(made: Resources) -> Outcome:
-    return refused(lambda: made.account.elb.delete_target_group(TargetGroupArn=made.target_groups[0]), "ResourceInUse")
-
-
-def timeout_fits_interval(made: Resources) -> Outcome:
-    modify = partial(made.account.elb.modify_target_group, TargetGroupArn=made.target_groups[2])
-    return refused(lambda: modify(HealthCheckIntervalSeconds=10, HealthCheckTimeoutSeconds=11), *INVALID)
-
-
-def rules_change_together(made: Resources) -> Outcome:
-    def authorize(*ports: int) -> None:
-        # This address is reserved for documentation, so the rules admit no client.
-        ranges = [{"CidrIp": "192.0.2.1/32"}]
-        rules = [{"IpProtocol": "tcp", "FromPort": port, "ToPort": port, "IpRanges": ranges} for port in ports]
-        made.account.ec2.authorize_security_group_ingress(GroupId=made.security_group, IpPermissions=rules)
-
-    def has_rule(port: int) -> bool:
-        return any(rule["FromPort"] == port for rule in made.read_security_group()["IpPermissions"])
-
-    authorize(1)
-    made.account.wait_until("the rule shows", lambda: has_rule(1))
-    held, seen = refused(lambda: authorize(2, 1), "InvalidPermission.Duplicate")
-    if held and made.account.within(made.account.watch, lambda: has_rule(2)):
-        return False, "AWS refused the call, but added the new rule."
-    return held, seen
-
-
 def security_group_is_released(made: Resources) -> Outcome:
     if made.release_seconds is None:
         raise Undecided("The trial did not delete both a load balancer and its security group.")
@@ -238,11 +196,6 @@ def security_group_is_released(made: Resources) -> Outcome:
 def before_deletion(role: str | None) -> list[Assumption]:
     """Returns the assumptions in the order of their probes. The first probes need the resources as they were made."""
     return [
-        Assumption("A repeated create returns the same resource", creates_are_idempotent),
-        Assumption("A target group's name cannot be used with other settings", target_group_name_is_unique),
-        Assumption("A listener's port cannot be used with other settings", listener_port_is_unique),
-        Assumption("A health check's timeout cannot exceed its interval", timeout_fits_interval),
-        Assumption("One duplicate rule fails a whole call for security group rules", rules_change_together),
         Assumption("A new resource shows with its tags", tags_show_at_once, handled=True),
         Assumption("AWS does not report a private address that it chose", private_address_is_hidden, handled=True),
         Assumption("AWS checks the health of a target group at weight 0", weight_zero_is_checked),
@@ -250,7 +203,6 @@ def before_deletion(role: str | None) -> list[Assumption]:
         Assumption("A target drains in a target group that no listener uses", unused_target_drains, handled=True),
         Assumption("A read of a listener or a tag shows the latest write", reads_show_writes),
         Assumption("A default action holds five target groups", action_holds_five),
-        Assumption("A target group that a listener uses cannot be deleted", used_target_group_stays),
         Assumption("Source NAT stays on if a change of subnets omits the flag", source_nat_stays, handled=True),
         Assumption("A load balancer stays active when a subnet is removed", stays_active, handled=True),
         Assumption(
@@ -262,7 +214,6 @@ def before_deletion(role: str | None) -> list[Assumption]:
 
 
 NEEDS_TRAFFIC = "This needs clients and servers, and the trial starts none."
-CONTRACT_SUITE = "The suite changes resources that it did not create, so it is not safe in a real account."
 
 AFTER_DELETION = [
     Assumption(
@@ -276,7 +227,10 @@ AFTER_DELETION = [
         "A cross-zone target group without DNS failover takes no zone out of DNS",
         "This needs healthy targets and DNS queries, and the trial has neither.",
     ),
-    Assumption("The policy from lbctl iam-policy allows what lbctl does", "The trial does not run lbctl."),
+    Assumption("The policy from lbctl iam-policy allows what lbctl does", "The trial does not use that policy."),
     Assumption("CloudFormation writes change sets as lbctl guard reads them", "The trial creates no stack."),
-    Assumption("AWS passes the whole contract suite", CONTRACT_SUITE),
+    Assumption(
+        "AWS keeps the contract suite's rules for TLS, public addresses and quotas",
+        "These rules need certificates, an Elastic IP and an instance, and the trial creates none.",
+    ),
 ]

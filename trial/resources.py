@@ -1,7 +1,7 @@
 """Creates and deletes the trial's resources. Every name starts with the trial's random id."""
 
 import time
-from collections.abc import Callable
+from typing import Any
 
 from botocore.exceptions import BotoCoreError, ClientError
 
@@ -11,8 +11,9 @@ TAG = "lbctl-trial"
 PORT = 80
 # One probe needs a target group more than a default action holds. Another deletes the last one.
 TARGET_GROUPS = 7
-# AWS wants eight free addresses for a load balancer, and the trial's network interface takes one.
-FREE_ADDRESSES = 9
+# AWS wants eight free addresses for a new load balancer. By then, two others and a network interface have one each.
+FREE_ADDRESSES = 11
+UNPROTECTED = {"Key": "deletion_protection.enabled", "Value": "false"}
 KINDS_IN_ORDER_OF_DELETION = ("load balancer", "target group", "network interface", "security group")
 
 
@@ -101,11 +102,11 @@ class Resources:
         self.created[arn] = "load balancer"
         return arn
 
-    def create_target_group(self, index: int, port: int = PORT) -> str:
+    def create_target_group(self, index: int) -> str:
         arn = self.account.elb.create_target_group(
             Name=f"{self.name}-{index}",
             Protocol="TCP",
-            Port=port,
+            Port=PORT,
             VpcId=self.subnets[0]["VpcId"],
             TargetType="ip",
             HealthCheckIntervalSeconds=10,
@@ -160,35 +161,49 @@ class Resources:
     def find(self) -> tuple[dict[str, str], list[str]]:
         """Returns the kinds of the resources that have the trial's names, by id, and the searches that failed."""
         ec2, elb = self.account.ec2, self.account.elb
-        tagged = [{"Name": f"tag:{TAG}", "Values": [self.name]}]
-        searches: list[tuple[str, Callable[..., Row], Row, str, str]] = [
-            ("load balancer", elb.describe_load_balancers, {"Names": [self.name]}, "LoadBalancers", "LoadBalancerArn"),
-            *(
-                ("target group", elb.describe_target_groups, {"Names": [name]}, "TargetGroups", "TargetGroupArn")
-                for name in (f"{self.name}-{index}" for index in range(TARGET_GROUPS))
+
+        def named_like(field: str) -> Row:
+            return {"Filters": [{"Name": field, "Values": [f"{self.name}*"]}]}
+
+        searches: list[tuple[str, Any, str, Row, str]] = [
+            (
+                "load balancer",
+                elb,
+                "describe_load_balancers",
+                {},
+                "LoadBalancers[].[LoadBalancerName, LoadBalancerArn]",
             ),
+            ("target group", elb, "describe_target_groups", {}, "TargetGroups[].[TargetGroupName, TargetGroupArn]"),
             (
                 "network interface",
-                ec2.describe_network_interfaces,
-                {"Filters": [{"Name": "description", "Values": [self.name]}]},
-                "NetworkInterfaces",
-                "NetworkInterfaceId",
+                ec2,
+                "describe_network_interfaces",
+                named_like("description"),
+                "NetworkInterfaces[].[Description, NetworkInterfaceId]",
             ),
-            ("security group", ec2.describe_security_groups, {"Filters": tagged}, "SecurityGroups", "GroupId"),
+            (
+                "security group",
+                ec2,
+                "describe_security_groups",
+                named_like("group-name"),
+                "SecurityGroups[].[GroupName, GroupId]",
+            ),
         ]
         found, failures = {}, []
-        for kind, describe, query, rows, key in searches:
+        for kind, client, call, query, names_and_ids in searches:
             try:
-                found.update({row[key]: kind for row in describe(**query)[rows]})
+                # The trial's security group sorts before the contract suite's, which one of its rules names.
+                for name, id_ in sorted(client.get_paginator(call).paginate(**query).search(names_and_ids)):
+                    if name == self.name or name.startswith(f"{self.name}-"):
+                        found[id_] = kind
             except (BotoCoreError, ClientError) as error:
-                if not code_of(error).endswith("NotFound"):
-                    failures.append(f"The search for a {kind} failed with {code_of(error)}.")
-        return found, list(dict.fromkeys(failures))
+                failures.append(f"The search for a {kind} failed with {code_of(error)}.")
+        return found, failures
 
     def delete(self) -> list[str]:
         """Deletes every resource of the trial, and returns a sentence about each one that may remain."""
         self.account.may_stop = False
-        # The search finds what a create made although its reply was lost.
+        # The search finds the contract suite's resources, and what a create made although its reply was lost.
         found, problems = self.find()
         kinds = found | self.created
         started = time.monotonic()
@@ -196,7 +211,7 @@ class Resources:
             # Whatever remains can keep the later resources in use, so the trial then tries each only once.
             if error := self._delete(kinds[id_], id_, 0 if problems else self.account.timeout):
                 problems.append(f"The {kinds[id_]} {id_} remains, because its delete failed with {error}.")
-            elif kinds[id_] == "security group" and self.load_balancer:
+            elif id_ == self.security_group and self.load_balancer:
                 self.release_seconds = time.monotonic() - started
         return problems
 
@@ -209,9 +224,12 @@ class Resources:
             "network interface": (ec2.delete_network_interface, "NetworkInterfaceId"),
             "security group": (ec2.delete_security_group, "GroupId"),
         }[kind]
-        started = time.monotonic()
+        started, code = time.monotonic(), None
         while True:
             try:
+                # The contract suite switches deletion protection on for a while.
+                if code == "OperationNotPermitted" and kind == "load balancer":
+                    elb.modify_load_balancer_attributes(LoadBalancerArn=id_, Attributes=[UNPROTECTED])
                 call(**{parameter: id_})
                 return None
             except (BotoCoreError, ClientError) as error:

@@ -10,7 +10,15 @@ import pytest
 
 from environment import ec2, elb, settings, take_calls, writes
 
-TRIAL = Path(__file__).parents[2] / "scripts/trial"
+ROOT = Path(__file__).parents[2]
+TRIAL = ROOT / "scripts/trial"
+ID_KEYS = ("LoadBalancerArn", "TargetGroupArn", "GroupId", "NetworkInterfaceId")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def built_contract_suite():
+    """Builds the suite first, so that the time limits of the tests do not include a build."""
+    subprocess.run(["cargo", "test", "--locked", "--lib", "--no-run"], cwd=ROOT, check=True)
 
 
 @pytest.fixture
@@ -39,7 +47,7 @@ def start(cluster):
 
 
 def finish(process, status, answer=""):
-    table, progress = process.communicate(answer, timeout=60)
+    table, progress = process.communicate(answer, timeout=180)
     assert process.returncode == status, table + progress
     return table, progress
 
@@ -61,16 +69,27 @@ def account():
     )
 
 
+def documented_permissions():
+    table = re.findall(r"^\| `([a-z0-9]+)` \| (.*) \|$", (ROOT / "docs/trial.md").read_text(), re.MULTILINE)
+    return [f"{service}:{action}" for service, cell in table for action in re.findall(r"`([A-Z][^`]*)`", cell)]
+
+
 def test_a_trial_confirms_the_labs_behaviour_and_leaves_other_resources_alone(cluster, start):
     elb.create_load_balancer(Name="edge", Type="network", Subnets=cluster.public)
     elb.create_target_group(Name="web", Protocol="TCP", Port=80, VpcId=cluster.vpc)
     before = account()
-    settings(release_s=1, drain_s=30)
+    settings(provision_s=1, release_s=1, drain_s=3, tag_lag_s=4, allow=documented_permissions())
     table, progress = finish(start("--vpc", cluster.vpc), 0, "yes\n")
-    assert (len(rows(table, "confirmed")), rows(table, "refuted")) == (16, []), table
-    assert any("contract suite" in row and "not safe" in row for row in rows(table, "not probed"))
+    confirmed = rows(table, "confirmed")
+    assert (len(confirmed), rows(table, "refuted")) == (28, []), table
+    assert sum("contract suite" in row for row in confirmed) == 18
     assert progress.index("USD") < progress.index("Type yes")
     assert account() == before
+
+    calls = [call for call in writes(take_calls()) if not call["error"]]
+    others = [row for rows_of_a_kind in before for row in rows_of_a_kind]
+    ids = {row[key] for row in others for key in ID_KEYS if key in row}
+    assert [call for call in calls if any(id_ in str(call["params"]) for id_ in ids)] == []
 
 
 def test_a_trial_refutes_each_reading_that_the_lab_reverses(cluster, start):
@@ -78,10 +97,52 @@ def test_a_trial_refutes_each_reading_that_the_lab_reverses(cluster, start):
     condition = {"Null": {"aws:ResourceTag/lbctl-trial": "false"}}
     statement = {"Effect": "Allow", "Action": [delete], "Resource": ["*"], "Condition": condition}
     # The lab ignores session policies. It applies this one to the role, and none to `admin`.
-    settings(contrary=True, provision_s=1, new_tags_lag_s=1, drain_s=30, policy={"Statement": [statement]})
+    settings(contrary=True, provision_s=1, new_tags_lag_s=1, drain_s=3, policy={"Statement": [statement]})
     role = "--role=arn:aws:iam::123456789012:role/trial"
     table, _ = finish(start("--vpc", cluster.vpc, role, "--yes", caller="admin"), 0)
     assert ["lbctl handles this" in row for row in rows(table, "refuted")] == [True] * 7, table
+
+
+def test_the_contract_suite_goes_on_after_a_rule_that_is_refuted_or_denied(cluster, start):
+    before = account()
+    settings(drain_s=3, deny=["*:SetSecurityGroups"])
+    trial = start("--vpc", cluster.vpc, "--yes", "--subnet", cluster.private[0])
+    read_until(trial, "Checking: A target group is created once")
+    # The rule for tags expects only its own tags.
+    (web,) = (row for row in elb.describe_target_groups()["TargetGroups"] if row["TargetGroupName"].endswith("-web"))
+    elb.add_tags(ResourceArns=[web["TargetGroupArn"]], Tags=[{"Key": "unexpected", "Value": "1"}])
+    table, progress = finish(trial, 3)
+    (refuted,) = rows(table, "refuted")
+    assert "Tags change key by key" in refuted and '"unexpected": "1"' in progress
+    undecided = "".join(rows(table, "not probed"))
+    assert "SetSecurityGroups is missing" in undecided and "the rule needs two Availability Zones" in undecided
+    assert any("in use or protected" in row for row in rows(table, "confirmed"))
+    assert account() == before
+
+
+@pytest.mark.parametrize(("number", "send"), [(signal.SIGTERM, os.kill), (signal.SIGINT, os.killpg)])
+def test_a_signal_ends_the_contract_suite_and_deletes_its_resources(cluster, start, number, send):
+    before = account()
+    settings(drain_s=3, release_s=1)
+    trial = start("--vpc", cluster.vpc, "--yes")
+    read_until(trial, "Checking: A target group is created once")
+    send(trial.pid, number)
+    table, _ = finish(trial, 128 + number)
+    assert any("in use or protected" in row for row in rows(table, "not probed")), table
+    assert account() == before
+
+
+def test_a_clean_up_deletes_a_protected_load_balancer_of_the_suite_and_none_of_another_trial(cluster, start):
+    def create(name):
+        reply = elb.create_load_balancer(Name=name, Type="network", Subnets=cluster.public)
+        return reply["LoadBalancers"][0]["LoadBalancerArn"]
+
+    create("lbctl-trial-ba9876543210-edge")
+    before = account()
+    protected = [{"Key": "deletion_protection.enabled", "Value": "true"}]
+    elb.modify_load_balancer_attributes(LoadBalancerArn=create("lbctl-trial-0123456789ab-edge"), Attributes=protected)
+    finish(start("--clean-up", "lbctl-trial-0123456789ab", "--yes"), 0)
+    assert account() == before
 
 
 def test_without_a_yes_the_trial_writes_nothing(cluster, start):

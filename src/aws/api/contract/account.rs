@@ -1,112 +1,138 @@
-//! Describes the network that the contract tests run in, and tests how an `AwsApi` reads it.
+//! Makes the contract suite's calls in one account, and waits until the account shows them.
 
-use std::{collections::BTreeSet, slice::from_ref, sync::Arc};
+use std::{fmt::Debug, net::IpAddr, slice::from_ref, time::Duration};
+
+use tokio::time::{Instant, sleep};
 
 use crate::{
     aws::{
-        api::{AwsApi, InterfaceSelect, TagFilter, Written},
-        model::{Address, Arn, Interface, Subnet, Write},
+        api::{AwsApi, SecurityGroupSelect, Select, Written},
+        model::{
+            Arn, LoadBalancer, LoadBalancerState, SecurityGroup, SecurityGroupId, Subnet, Target,
+            Write,
+        },
     },
-    cloud::ErrorKind,
-    model::Tags,
+    cloud::{CloudError, ErrorKind},
 };
 
-/// The account that the contract tests run against, with the network that it starts with.
-pub struct TestAccount<'a> {
-    pub cloud: &'a dyn AwsApi,
-    /// Each of these subnets is in a zone of its own.
-    pub public: Vec<Subnet>,
-    pub private: Vec<Subnet>,
-    pub eip: Address,
-    /// This is a node's network interface, which also has a pod's address.
-    pub node: Arc<Interface>,
+/// A reason why the check of a rule ended early. A wrong answer fails an assertion instead.
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    /// AWS refused a call that the rule expects it to accept.
+    #[error("{0}")]
+    Refused(CloudError),
+    /// The check could not tell whether the rule holds.
+    #[error("{0}")]
+    Undecided(String),
 }
 
-pub const POD: &str = "10.0.49.1";
-
-pub fn tags<const N: usize>(pairs: [(&str, &str); N]) -> Tags {
-    pairs.map(|(key, value)| (key.to_owned(), value.to_owned())).into()
-}
-
-pub fn filter(key: &str, values: &[&str]) -> TagFilter {
-    [(key.to_owned(), values.iter().map(ToString::to_string).collect())].into()
-}
-
-/// Returns a well-formed ARN of the same kind that names no resource.
-pub fn absent(like: &Arn) -> Arn {
-    format!("{}/0000000000000000", like.rsplit_once('/').unwrap().0).into()
-}
-
-impl<'a> TestAccount<'a> {
-    pub async fn read(cloud: &'a dyn AwsApi) -> Self {
-        let mut subnets = cloud.subnets().await.unwrap();
-        subnets.sort_by(|a, b| a.zone.cmp(&b.zone));
-        let with_role = |role: &str| {
-            let key = format!("kubernetes.io/role/{role}");
-            subnets.iter().filter(|subnet| subnet.tags.contains_key(&key)).cloned().collect()
-        };
-        let pod = [POD.parse().unwrap()];
-        Self {
-            cloud,
-            public: with_role("elb"),
-            private: with_role("internal-elb"),
-            eip: cloud.addresses().await.unwrap().remove(0),
-            node: cloud.interfaces(InterfaceSelect::WithAddresses(&pod)).await.unwrap().remove(0),
+impl From<CloudError> for Failure {
+    fn from(error: CloudError) -> Self {
+        if is_about_the_request(error.kind) {
+            Self::Refused(error)
+        } else {
+            Self::Undecided(error.to_string())
         }
     }
+}
 
-    pub async fn write(&self, write: Write) -> Written {
-        self.cloud.write(&write).await.unwrap_or_else(|error| panic!("{write:?}: {error}"))
+/// Returns whether AWS gives this error because of what a call asked for. The other errors, such
+/// as a missing permission, say nothing about a rule.
+fn is_about_the_request(kind: ErrorKind) -> bool {
+    use ErrorKind::{Credentials, Denied, OutcomeUnknown, Throttled, Unsupported};
+    !matches!(kind, Credentials | Denied | OutcomeUnknown | Throttled | Unsupported)
+}
+
+pub type Outcome<T = ()> = Result<T, Failure>;
+
+/// Asserts that a call failed with this kind of error.
+pub fn assert_fails<T>(
+    kind: ErrorKind,
+    call: impl Debug,
+    answer: Result<T, CloudError>,
+) -> Outcome {
+    match answer {
+        Err(error) if error.kind == kind => Ok(()),
+        Err(error) if !is_about_the_request(error.kind) => Err(error.into()),
+        Err(error) => panic!("the error is not of the kind {kind:?}: {error}\n{call:?}"),
+        Ok(_) => panic!("AWS accepted a call that it should refuse: {call:?}"),
+    }
+}
+
+/// The account that the suite runs in, with the few resources that it is given.
+pub struct TestAccount<'a> {
+    pub cloud: &'a dyn AwsApi,
+    /// The name of every resource that the suite creates starts with this.
+    pub prefix: String,
+    /// There are one or more subnets, each in a zone of its own.
+    pub subnets: Vec<Subnet>,
+    /// A network interface in the first subnet's zone has this address.
+    pub pod: IpAddr,
+    /// That network interface has this security group. The suite adds a rule to it.
+    pub node_security_group: SecurityGroupId,
+    /// The suite waits this long after each write, because AWS may show a write late.
+    pub pause: Duration,
+    /// The suite waits at most this long for a slow change, such as a new load balancer.
+    pub timeout: Duration,
+}
+
+impl TestAccount<'_> {
+    /// Returns the name for one of the suite's resources. AWS's limit of 32 characters leaves
+    /// seven for `suffix` in a trial.
+    pub fn name(&self, suffix: &str) -> String {
+        format!("{}-{suffix}", self.prefix)
     }
 
-    pub async fn create(&self, write: Write) -> Arn {
-        match self.write(write).await {
-            Written::LoadBalancer(load_balancer) => load_balancer.arn,
-            Written::Arn(arn) => arn,
+    pub fn pod_on_port(&self, port: u16) -> Target {
+        format!("{}:{port}", self.pod).parse().unwrap()
+    }
+
+    pub async fn write(&self, write: Write) -> Outcome<Written> {
+        let written = self.cloud.write(&write).await?;
+        sleep(self.pause).await;
+        Ok(written)
+    }
+
+    pub async fn create(&self, write: Write) -> Outcome<Arn> {
+        match self.write(write).await? {
+            Written::LoadBalancer(load_balancer) => Ok(load_balancer.arn),
+            Written::Arn(arn) => Ok(arn),
             other => panic!("a create returned {other:?}"),
         }
     }
 
     /// Asserts that the write fails with this kind of error.
-    pub async fn refuses(&self, kind: ErrorKind, write: Write) {
-        let outcome = self.cloud.write(&write).await;
-        assert_eq!(
-            outcome.as_ref().map_err(|error| error.kind),
-            Err(kind),
-            "{write:?}: {outcome:?}"
-        );
+    pub async fn refuses(&self, kind: ErrorKind, write: Write) -> Outcome {
+        assert_fails(kind, &write, self.cloud.write(&write).await)
     }
 
-    pub async fn the_network_is_read_by_every_selector(&self) {
-        let Self { cloud, node, .. } = self;
-        let vpc = cloud.vpcs().await.unwrap().into_iter().find(|vpc| vpc.id == node.vpc).unwrap();
-        assert!(vpc.cidrs.contains(&"10.0.0.0/16".parse().unwrap()));
-        let public: BTreeSet<_> = self.public.iter().map(|subnet| subnet.id.clone()).collect();
-        assert_eq!(cloud.public_subnets(&vpc.id).await.unwrap(), public);
-        assert_eq!(self.eip.held_by, None);
-
-        assert!(node.primary);
-        let instances = [node.instance.clone().unwrap(), "i-00000000000000000".into()];
-        let found = cloud.interfaces(InterfaceSelect::OfInstances(&instances)).await;
-        assert_eq!(found.unwrap(), from_ref(node));
-        let security_groups = Vec::from_iter(node.security_groups.clone());
-        assert!(
-            cloud
-                .interfaces(InterfaceSelect::InSecurityGroups(&security_groups))
-                .await
-                .unwrap()
-                .contains(node)
-        );
-        let nobody = ["10.0.250.250".parse().unwrap()];
-        for nothing in [
-            InterfaceSelect::WithAddresses(&nobody),
-            InterfaceSelect::WithAddresses(&[]),
-            InterfaceSelect::OfInstances(&[]),
-            InterfaceSelect::InSecurityGroups(&[]),
-        ] {
-            assert_eq!(cloud.interfaces(nothing).await.unwrap(), [], "{nothing:?}");
+    pub async fn wait_until(&self, what: &str, holds: impl AsyncFn() -> Outcome<bool>) -> Outcome {
+        let started = Instant::now();
+        while !holds().await? {
+            if started.elapsed() >= self.timeout {
+                let seconds = self.timeout.as_secs();
+                return Err(Failure::Undecided(format!(
+                    "the suite waited {seconds} s until {what}"
+                )));
+            }
+            sleep(self.pause).await;
         }
-        assert_eq!(cloud.endpoint_services().await.unwrap(), []);
-        assert!(cloud.prefix_list_weights(&["pl-00000000".into()]).await.unwrap().is_empty());
+        Ok(())
+    }
+
+    pub async fn wait_until_active(&self, arn: &Arn) -> Outcome {
+        let is_active =
+            async || Ok(self.load_balancer(arn).await?.state == LoadBalancerState::Active);
+        self.wait_until("a load balancer is active", is_active).await
+    }
+
+    pub async fn load_balancer(&self, arn: &Arn) -> Outcome<LoadBalancer> {
+        let found = self.cloud.load_balancers(Select::Arns(from_ref(arn))).await?;
+        Ok(found.into_iter().next().expect("AWS does not show the load balancer"))
+    }
+
+    pub async fn security_group(&self, id: &SecurityGroupId) -> Outcome<SecurityGroup> {
+        let found = self.cloud.security_groups(SecurityGroupSelect::Ids(from_ref(id))).await?;
+        Ok(found.into_iter().next().expect("AWS does not show the security group"))
     }
 }

@@ -1,16 +1,28 @@
 //! Tests what every [`AwsApi`] must do.
 //!
-//! One suite runs against the snapshot, and against the SDK in the lab. Both must end up with the
+//! The suite runs against the snapshot, and against the SDK in the lab. Both must end up with the
 //! same resources, so that the two implementations cannot drift apart.
+//!
+//! `scripts/trial` also runs the rules in [`rules`] in a real account. So those rules write only to
+//! resources that the suite or the trial created, and they wait for AWS. A rule that needs anything
+//! else, such as a certificate or an instance, belongs in [`lab`].
 
 mod account;
-mod limits;
+mod deletion;
+mod lab;
+mod listeners;
 mod load_balancers;
+mod requests;
+mod resources;
+mod rules;
 mod security_groups;
+mod tags_and_attributes;
+mod target_groups;
+mod trial;
 
 use std::process::Command;
 
-use self::account::TestAccount;
+use self::{account::Outcome, lab::LabAccount};
 use super::{
     AwsApi, SdkApi,
     snapshot::{Inventory, Snapshot, capture},
@@ -18,25 +30,18 @@ use super::{
 use crate::config::Config;
 
 /// Runs the whole suite, and returns the account's resources from before they were deleted.
-async fn check_contract(cloud: &dyn AwsApi) -> String {
-    let account = TestAccount::read(cloud).await;
-    account.the_network_is_read_by_every_selector().await;
-    let frontend = account.security_groups_are_made_once_and_found().await;
-    account.rules_change_whole_or_not_at_all(&frontend).await;
-    let load_balancer = account.load_balancers_are_made_once_and_found(&frontend).await;
-    account.load_balancers_change_only_as_aws_allows(&load_balancer, &frontend).await;
-    let [web, spare] = account.target_groups_are_made_once_and_found().await;
-    let listener =
-        account.listeners_need_a_target_group_that_fits(&load_balancer, &web, &spare).await;
-    account.certificates_come_and_go(&listener).await;
-    account.targets_come_and_go(&web, &spare).await;
-    account
-        .tags_and_attributes_change_key_by_key(&[&load_balancer, &listener, &web], &frontend)
-        .await;
-    account.rules_that_emulators_tend_to_miss().await;
-    let before_deletion = describe_without_ids(capture(cloud).await.unwrap());
-    account.what_is_in_use_cannot_be_deleted(&load_balancer, &web, &frontend).await;
-    before_deletion
+async fn check_contract(cloud: &dyn AwsApi) -> Outcome<String> {
+    let lab = LabAccount::read(cloud).await?;
+    lab.the_network_is_read_by_every_selector().await?;
+    let created = lab.account.create_resources().await?;
+    for rule in lab.account.rules_before_deletion(&created) {
+        rule.check.await.unwrap_or_else(|failure| panic!("{}: {failure}", rule.text));
+    }
+    let public = lab.check_rules(&created).await?;
+    let before_deletion = describe_without_ids(capture(cloud).await?);
+    lab.a_deleted_load_balancer_frees_its_elastic_ip(&public).await?;
+    lab.account.rule_of_deletion(&created).check.await?;
+    Ok(before_deletion)
 }
 
 /// Returns the inventory as text, without the ids that each implementation generates for itself.
@@ -63,7 +68,7 @@ fn describe_without_ids(mut inventory: Inventory) -> String {
 #[tokio::test]
 async fn the_snapshot_keeps_the_contract() {
     let file = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/contract.toml");
-    check_contract(&Snapshot::open(file.as_ref()).unwrap()).await;
+    check_contract(&Snapshot::open(file.as_ref()).unwrap()).await.unwrap();
 }
 
 #[tokio::test]
@@ -77,7 +82,8 @@ async fn in_the_lab_the_sdk_keeps_the_contract_and_agrees_with_the_snapshot() {
     let aws = SdkApi::new(&config, None);
     let snapshot = Snapshot::new(capture(&aws).await.unwrap());
 
-    let (real, recorded) = (check_contract(&aws).await, check_contract(&snapshot).await);
+    let real = check_contract(&aws).await.unwrap();
+    let recorded = check_contract(&snapshot).await.unwrap();
     let diff = similar::TextDiff::from_lines(&real, &recorded);
     assert!(real == recorded, "{}", diff.unified_diff().header("lab", "snapshot"));
 }

@@ -1,99 +1,102 @@
-//! Tests the contract for security groups.
+//! Checks the rules for security groups and network interfaces.
 
 use std::slice::from_ref;
 
-use super::account::{TestAccount, filter, tags};
+use super::{
+    account::{Outcome, TestAccount},
+    requests::{filter, rules},
+    resources::Resources,
+};
 use crate::{
     aws::{
-        api::{SecurityGroupSelect, Written},
-        model::{Rules, SecurityGroup, SecurityGroupId, Write},
+        api::{InterfaceSelect, SecurityGroupSelect},
+        model::{Rules, Write},
     },
-    cloud::ErrorKind,
+    cloud::ErrorKind::{Duplicate, NotFound},
 };
 
-fn rules(described: &[(&str, &str)]) -> Rules {
-    described.iter().map(|(rule, text)| (rule.parse().unwrap(), text.to_string())).collect()
-}
-
 impl TestAccount<'_> {
-    pub async fn security_group(&self, id: &SecurityGroupId) -> SecurityGroup {
-        self.cloud.security_groups(SecurityGroupSelect::Ids(from_ref(id))).await.unwrap().remove(0)
+    pub async fn the_network_interface_is_found(&self) -> Outcome {
+        for select in [
+            InterfaceSelect::WithAddresses(from_ref(&self.pod)),
+            InterfaceSelect::InSecurityGroups(from_ref(&self.node_security_group)),
+        ] {
+            let is_found = self.cloud.interfaces(select).await?.iter().any(|interface| {
+                interface.addresses.contains(&self.pod)
+                    && interface.security_groups.contains(&self.node_security_group)
+            });
+            assert!(is_found, "{select:?} did not find the network interface");
+        }
+        for nothing in [
+            InterfaceSelect::WithAddresses(&[]),
+            InterfaceSelect::OfInstances(&[]),
+            InterfaceSelect::InSecurityGroups(&[]),
+        ] {
+            assert_eq!(self.cloud.interfaces(nothing).await?, [], "{nothing:?}");
+        }
+        Ok(())
     }
 
-    pub async fn security_groups_are_made_once_and_found(&self) -> SecurityGroupId {
-        let create = || Write::CreateSecurityGroup {
-            name: "front".into(),
-            description: "Clients".into(),
-            vpc: self.node.vpc.clone(),
-            tags: tags([("team", "web")]),
-        };
-        let Written::SecurityGroup(id) = self.write(create()).await else {
-            panic!("no id came back")
-        };
-        self.refuses(ErrorKind::Duplicate, create()).await;
-        let security_group = self.security_group(&id).await;
-        assert_eq!(
-            (&security_group.ingress, &security_group.egress),
-            (&rules(&[]), &rules(&[("all 0.0.0.0/0", ""), ("all ::/0", "")]))
-        );
+    pub async fn a_security_group_is_created_once_and_found(&self, created: &Resources) -> Outcome {
+        let (id, key) = (&created.frontend, self.tag_key());
+        self.refuses(Duplicate, self.new_frontend()).await?;
+        let security_group = self.security_group(id).await?;
+        let vpc = self.cloud.vpcs().await?.into_iter().find(|vpc| vpc.id == security_group.vpc);
+        let mut egress = rules(&[("all 0.0.0.0/0", "")]);
+        if vpc.unwrap().cidrs.iter().any(|cidr| cidr.addr().is_ipv6()) {
+            egress.extend(rules(&[("all ::/0", "")]));
+        }
+        assert_eq!((&security_group.ingress, &security_group.egress), (&rules(&[]), &egress));
 
         for (select, found) in [
             (SecurityGroupSelect::Ids(&[id.clone(), "sg-00000000000000000".into()]), 1),
-            (SecurityGroupSelect::Names(&["front".into(), "absent".into()]), 1),
-            (SecurityGroupSelect::Tagged(&filter("team", &[])), 1),
-            (SecurityGroupSelect::Tagged(&filter("team", &["db", "web"])), 1),
-            (SecurityGroupSelect::Tagged(&filter("team", &["w*"])), 0),
+            (SecurityGroupSelect::Names(&[self.name("front"), self.name("absent")]), 1),
+            (SecurityGroupSelect::Tagged(&filter(&key, &[])), 1),
+            (SecurityGroupSelect::Tagged(&filter(&key, &["db", "web"])), 1),
+            (SecurityGroupSelect::Tagged(&filter(&key, &["w*"])), 0),
             (SecurityGroupSelect::Ids(&[]), 0),
             (SecurityGroupSelect::Names(&[]), 0),
             (SecurityGroupSelect::Naming(&[]), 0),
         ] {
-            let security_groups = self.cloud.security_groups(select).await.unwrap();
+            let security_groups = self.cloud.security_groups(select).await?;
             assert_eq!(security_groups, vec![security_group.clone(); found], "{select:?}");
         }
-        id
+        let naming = self.cloud.security_groups(SecurityGroupSelect::Naming(from_ref(id))).await?;
+        assert_eq!(naming, [self.security_group(&self.node_security_group).await?]);
+        Ok(())
     }
 
-    pub async fn rules_change_whole_or_not_at_all(&self, frontend: &SecurityGroupId) {
-        let security_group = || frontend.clone();
-        let authorize = |rules| Write::Authorize { security_group: security_group(), rules };
+    /// The rules name only addresses that are reserved for documentation, so they admit no client.
+    pub async fn rules_change_whole_or_not_at_all(&self, created: &Resources) -> Outcome {
+        let frontend = &created.frontend;
+        let authorize = |rules| Write::Authorize { security_group: frontend.clone(), rules };
         let revoke = |rules| Write::Revoke {
-            security_group: security_group(),
+            security_group: frontend.clone(),
             rules,
             relying_on: Rules::new(),
         };
-        let (web, new) = (("tcp 80-443 10.0.0.0/8", "ours"), ("tcp 22 10.0.0.0/8", ""));
-        let others = [("udp 53 ::/0", ""), ("icmp 3/4 0.0.0.0/0", "mtu"), ("all 10.1.0.0/16", "")];
+        let (web, new) = (("tcp 80-443 192.0.2.0/24", "ours"), ("tcp 22 192.0.2.0/24", ""));
+        let others = [
+            ("udp 53 2001:db8:ffff::/48", ""),
+            ("icmp 3/4 198.51.100.0/24", "mtu"),
+            ("all 203.0.113.0/24", ""),
+        ];
         let first = rules(&[&[web][..], &others].concat());
-        self.write(authorize(first.clone())).await;
+        self.write(authorize(first.clone())).await?;
 
-        self.refuses(ErrorKind::Duplicate, authorize(rules(&[new, (web.0, "other words")]))).await;
-        self.refuses(ErrorKind::NotFound, revoke(rules(&[web, new]))).await;
-        self.refuses(ErrorKind::NotFound, authorize(rules(&[("tcp 1 sg-00000000000000000", "")])))
-            .await;
-        let port = |port| (format!("tcp {port} 10.0.0.0/8").parse().unwrap(), String::new());
-        self.refuses(ErrorKind::Refused, authorize((1..=58).map(port).collect())).await;
-        assert_eq!(self.security_group(frontend).await.ingress, first);
+        self.refuses(Duplicate, authorize(rules(&[new, (web.0, "other words")]))).await?;
+        self.refuses(NotFound, revoke(rules(&[web, new]))).await?;
+        self.refuses(NotFound, authorize(rules(&[("tcp 1 sg-00000000000000000", "")]))).await?;
+        assert_eq!(self.security_group(frontend).await?.ingress, first);
 
+        let described = rules(&[(web.0, "theirs")]);
         self.write(Write::Redescribe {
-            security_group: security_group(),
-            rules: rules(&[(web.0, "theirs")]),
+            security_group: frontend.clone(),
+            rules: described.clone(),
         })
-        .await;
-        self.write(revoke(rules(&others))).await;
-        assert_eq!(self.security_group(frontend).await.ingress, rules(&[(web.0, "theirs")]));
-
-        let (node, rules) = self.node_rule(frontend);
-        self.write(Write::Authorize { security_group: node.clone(), rules }).await;
-        let naming =
-            self.cloud.security_groups(SecurityGroupSelect::Naming(from_ref(frontend))).await;
-        assert_eq!(naming.unwrap(), [self.security_group(&node).await]);
-    }
-
-    /// Returns the node's security group, and a rule for it that names `frontend`.
-    pub fn node_rule(&self, frontend: &SecurityGroupId) -> (SecurityGroupId, Rules) {
-        (
-            self.node.security_groups.first().unwrap().clone(),
-            rules(&[(&format!("tcp 8080 {frontend}"), "")]),
-        )
+        .await?;
+        self.write(revoke(rules(&others))).await?;
+        assert_eq!(self.security_group(frontend).await?.ingress, described);
+        Ok(())
     }
 }

@@ -1,0 +1,87 @@
+//! Checks the rules that need the account of `tests/fixtures/contract.toml`.
+//!
+//! They use an instance, an Elastic IP, certificates, IPv6, reserved capacity or AWS's default
+//! quotas. They run against the snapshot and the lab, and never in a real account.
+
+mod addresses;
+mod limits;
+mod tls;
+
+use std::{collections::BTreeSet, slice::from_ref, sync::Arc, time::Duration};
+
+use super::{
+    account::{Outcome, TestAccount},
+    resources::Resources,
+};
+use crate::aws::{
+    api::{AwsApi, InterfaceSelect},
+    model::{Address, Arn, Interface, Subnet},
+};
+
+/// An account with a known network. Its `account` has the public subnets, and waits for nothing.
+pub struct LabAccount<'a> {
+    pub account: TestAccount<'a>,
+    private_subnets: Vec<Subnet>,
+    elastic_ip: Address,
+    /// This is a node's network interface, which also has the pod's address.
+    node: Arc<Interface>,
+}
+
+impl<'a> LabAccount<'a> {
+    pub async fn read(cloud: &'a dyn AwsApi) -> Outcome<Self> {
+        let mut subnets = cloud.subnets().await?;
+        subnets.sort_by(|left, right| left.zone.cmp(&right.zone));
+        let with_role = |role: &str| {
+            let key = format!("kubernetes.io/role/{role}");
+            subnets.iter().filter(|subnet| subnet.tags.contains_key(&key)).cloned().collect()
+        };
+        let pod = "10.0.49.1".parse().unwrap();
+        let node = cloud.interfaces(InterfaceSelect::WithAddresses(&[pod])).await?.remove(0);
+        let account = TestAccount {
+            cloud,
+            prefix: "contract".into(),
+            subnets: with_role("elb"),
+            pod,
+            node_security_group: node.security_groups.first().unwrap().clone(),
+            pause: Duration::ZERO,
+            timeout: Duration::ZERO,
+        };
+        let elastic_ip = cloud.addresses().await?.remove(0);
+        Ok(Self { account, private_subnets: with_role("internal-elb"), elastic_ip, node })
+    }
+
+    pub async fn the_network_is_read_by_every_selector(&self) -> Outcome {
+        let (cloud, node) = (self.account.cloud, &self.node);
+        let vpc = cloud.vpcs().await?.into_iter().find(|vpc| vpc.id == node.vpc).unwrap();
+        assert!(vpc.cidrs.contains(&"10.0.0.0/16".parse().unwrap()));
+        let public = BTreeSet::from_iter(self.account.subnets.iter().map(|each| each.id.clone()));
+        assert_eq!(cloud.public_subnets(&vpc.id).await?, public);
+        assert_eq!(self.elastic_ip.held_by, None);
+
+        assert!(node.primary);
+        let instances = [node.instance.clone().unwrap(), "i-00000000000000000".into()];
+        let found = cloud.interfaces(InterfaceSelect::OfInstances(&instances)).await?;
+        assert_eq!(found, from_ref(node));
+        let unused = ["10.0.250.250".parse().unwrap()];
+        assert_eq!(cloud.interfaces(InterfaceSelect::WithAddresses(&unused)).await?, []);
+        assert_eq!(cloud.endpoint_services().await?, []);
+        assert!(cloud.prefix_list_weights(&["pl-00000000".into()]).await?.is_empty());
+        Ok(())
+    }
+
+    /// Checks the rules, and returns the load balancer that has the Elastic IP.
+    pub async fn check_rules(&self, created: &Resources) -> Outcome<Arn> {
+        let public = self.an_elastic_ip_serves_one_load_balancer(&created.frontend).await?;
+        self.subnets_and_address_types_change_only_as_aws_allows(&public).await?;
+        self.ipv6_addresses_come_only_with_dualstack().await?;
+        self.capacity_can_be_reserved_and_released(&public).await?;
+        self.some_attributes_cannot_be_undone(&created.bare).await?;
+        self.a_security_group_holds_sixty_rules(&created.frontend).await?;
+        self.targets_are_refused_together(created).await?;
+        self.a_zone_holds_five_hundred_targets().await?;
+        let listener = self.a_listener_can_start_and_stop_using_tls(&public).await?;
+        self.certificates_can_be_added_and_removed(&listener).await?;
+        self.mutual_tls_is_kept(&created.bare).await?;
+        Ok(public)
+    }
+}
