@@ -50,7 +50,7 @@ def arguments() -> argparse.Namespace:
 
 
 def describe_account(account: Account) -> str:
-    caller = account.sts.get_caller_identity()
+    caller = account.caller
     return f"the account {caller['Account']} and the region {account.session.region_name}, as {caller['Arn']}"
 
 
@@ -149,7 +149,7 @@ def clean_up(account: Account, given: argparse.Namespace) -> int:
     made = Resources(account, given.clean_up, [])
     say(f"The clean-up works in {describe_account(account)}.")
     found, failures = made.find()
-    for line in [*failures, *(f"It will delete the {kind} {id_}." for id_, kind in found.items())]:
+    for line in [*failures.values(), *(f"It will delete the {kind} {id_}." for id_, kind in found.items())]:
         say(line)
     if not found:
         say(f"It found no resource of {made.name}.")

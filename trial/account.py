@@ -1,6 +1,7 @@
 """Calls AWS, waits for it, and stops between two calls when a signal arrives."""
 
 import contextlib
+import functools
 import signal
 import subprocess
 import sys
@@ -47,6 +48,10 @@ class Account:
         self._child: subprocess.Popen[str] | None = None
         self.session = boto3.Session(region_name=region)
         self.ec2, self.elb, self.sts = map(self.client, ("ec2", "elbv2", "sts"))
+
+    @functools.cached_property
+    def caller(self) -> Row:
+        return self.sts.get_caller_identity()
 
     def client(self, service: str, **credentials: str) -> Any:
         client = self.session.client(service, config=RETRIES, **credentials)

@@ -17,8 +17,8 @@ from .results import STOPPED, Result, Results, Verdict
 
 ROOT = Path(__file__).parents[1]
 TEST = "aws::api::contract::trial::the_account_of_a_trial_keeps_the_contract"
-# The table has this row until the suite has named its own rules.
-NOT_STARTED = "AWS keeps the rules of the contract suite"
+# The table has this row until the suite has named its test cases.
+NOT_STARTED = "AWS passes the contract suite"
 
 
 def build() -> str:
@@ -34,13 +34,14 @@ def build() -> str:
 
 
 def run(program: str, made: Resources, results: Results) -> bool:
-    """Runs the suite, and records each rule's result. Returns whether the suite reached its last rule."""
+    """Runs the suite, and records the result of each test case. Returns whether the suite reached its last case."""
     account = made.account
     given = {
+        "account": account.caller["Account"],
         "prefix": made.name,
         "subnets": [subnet["SubnetId"] for subnet in made.subnets],
-        "pod": made.target["Id"],
-        "node_security_group": made.security_group,
+        "target_address": made.target["Id"],
+        "target_security_group": made.security_group,
         "pause_seconds": account.interval,
         "timeout_seconds": account.timeout,
     }
@@ -56,8 +57,9 @@ def run(program: str, made: Resources, results: Results) -> bool:
             # The other lines come from Rust's test runner.
             if line.startswith("{"):
                 record(json.loads(line), results)
-    if suite.returncode < 0:
-        say("The contract suite was stopped. The trial waits until AWS shows what the suite created last.")
+    if suite.returncode:
+        # The suite's last create may still take effect.
+        say("The trial waits until AWS shows all that the contract suite created.")
         time.sleep(account.watch)
     account.stop_if_asked()
     if STOPPED in results.values():
@@ -67,17 +69,18 @@ def run(program: str, made: Resources, results: Results) -> bool:
 
 
 def record(message: Row, results: Results) -> None:
-    rule, state = message["rule"], message["state"]
-    # The suite has already printed the whole text of a failed assertion.
-    reason = textwrap.shorten(message.get("reason", ""), 300)
+    case, state, reason = message["case"], message["state"], message.get("reason", "")
     if state == "waiting":
         results.pop(NOT_STARTED, None)
     if state == "running":
-        say(f"Checking: {rule}")
-    results[rule] = {
+        say(f"Testing: {case}")
+    if reason:
+        say(textwrap.indent(reason, "  "))
+    short = textwrap.shorten(reason, 200)
+    results[case] = {
         "waiting": STOPPED,
         "running": STOPPED,
-        "confirmed": Result(Verdict.CONFIRMED, "AWS passed this rule of the contract suite."),
-        "refuted": Result(Verdict.REFUTED, f"AWS failed this rule of the contract suite: {reason}"),
-        "undecided": Result(Verdict.NOT_PROBED, f"The contract suite could not tell: {reason}"),
+        "confirmed": Result(Verdict.CONFIRMED, "AWS passed this case of the contract suite."),
+        "refuted": Result(Verdict.REFUTED, f"AWS failed this case of the contract suite: {short}"),
+        "undecided": Result(Verdict.NOT_PROBED, f"The contract suite could not tell: {short}"),
     }[state]

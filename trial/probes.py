@@ -230,7 +230,7 @@ AFTER_DELETION = [
     Assumption("The policy from lbctl iam-policy allows what lbctl does", "The trial does not use that policy."),
     Assumption("CloudFormation writes change sets as lbctl guard reads them", "The trial creates no stack."),
     Assumption(
-        "AWS keeps the contract suite's rules for TLS, public addresses and quotas",
-        "These rules need certificates, an Elastic IP and an instance, and the trial creates none.",
+        "AWS passes the rest of the contract suite",
+        "Those cases need more than the trial creates. docs/trial.md lists them.",
     ),
 ]

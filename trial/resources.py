@@ -11,7 +11,8 @@ TAG = "lbctl-trial"
 PORT = 80
 # One probe needs a target group more than a default action holds. Another deletes the last one.
 TARGET_GROUPS = 7
-# AWS wants eight free addresses for a new load balancer. By then, two others and a network interface have one each.
+# AWS wants eight free addresses for a new load balancer. The first two load balancers and the
+# network interface use three more.
 FREE_ADDRESSES = 11
 UNPROTECTED = {"Key": "deletion_protection.enabled", "Value": "false"}
 KINDS_IN_ORDER_OF_DELETION = ("load balancer", "target group", "network interface", "security group")
@@ -158,8 +159,8 @@ class Resources:
         ids = [subnet["SubnetId"] for subnet in self.subnets[:count]]
         self.account.elb.set_subnets(LoadBalancerArn=self.load_balancer, Subnets=ids, **settings)
 
-    def find(self) -> tuple[dict[str, str], list[str]]:
-        """Returns the kinds of the resources that have the trial's names, by id, and the searches that failed."""
+    def find(self) -> tuple[dict[str, str], dict[str, str]]:
+        """Returns the kinds of the resources that have the trial's names by id, and the failed searches by kind."""
         ec2, elb = self.account.ec2, self.account.elb
 
         def named_like(field: str) -> Row:
@@ -189,47 +190,67 @@ class Resources:
                 "SecurityGroups[].[GroupName, GroupId]",
             ),
         ]
-        found, failures = {}, []
+        found, failures = {}, {}
         for kind, client, call, query, names_and_ids in searches:
             try:
-                # The trial's security group sorts before the contract suite's, which one of its rules names.
+                # A rule of the trial's security group refers to the contract suite's. The order of
+                # their names has the trial's deleted first.
                 for name, id_ in sorted(client.get_paginator(call).paginate(**query).search(names_and_ids)):
                     if name == self.name or name.startswith(f"{self.name}-"):
                         found[id_] = kind
             except (BotoCoreError, ClientError) as error:
-                failures.append(f"The search for a {kind} failed with {code_of(error)}.")
+                failures[kind] = f"The search for a {kind} failed with {code_of(error)}."
         return found, failures
 
     def delete(self) -> list[str]:
         """Deletes every resource of the trial, and returns a sentence about each one that may remain."""
         self.account.may_stop = False
         # The search finds the contract suite's resources, and what a create made although its reply was lost.
-        found, problems = self.find()
-        kinds = found | self.created
+        found, failures = self.find()
+        kinds, problems = found | self.created, list(failures.values())
+        load_balancer_may_remain = "load balancer" in failures
         started = time.monotonic()
         for id_ in sorted(kinds, key=lambda id_: KINDS_IN_ORDER_OF_DELETION.index(kinds[id_])):
+            kind = kinds[id_]
+            if kind == "network interface" and load_balancer_may_remain:
+                problems.append(f"The {kind} {id_} remains, so that no host gets the address of a registered target.")
             # Whatever remains can keep the later resources in use, so the trial then tries each only once.
-            if error := self._delete(kinds[id_], id_, 0 if problems else self.account.timeout):
-                problems.append(f"The {kinds[id_]} {id_} remains, because its delete failed with {error}.")
+            elif error := self._delete(kind, id_, 0 if problems else self.account.timeout):
+                problems.append(f"The {kind} {id_} remains, because its delete failed with {error}.")
+                load_balancer_may_remain |= kind == "load balancer"
             elif id_ == self.security_group and self.load_balancer:
                 self.release_seconds = time.monotonic() - started
-        return problems
+        if problems:
+            return problems
+        found, failures = self.find()
+        late = [
+            f"The {kind} {id_} remains, because AWS showed it late." for id_, kind in found.items() if id_ not in kinds
+        ]
+        return [*failures.values(), *late]
+
+    def _delete_load_balancer(self, **query: str) -> None:
+        """Deletes a load balancer, even one whose deletion protection the contract suite has switched on."""
+        elb = self.account.elb
+        try:
+            elb.delete_load_balancer(**query)
+        except ClientError as error:
+            if code_of(error) != "OperationNotPermitted":
+                raise
+            elb.modify_load_balancer_attributes(**query, Attributes=[UNPROTECTED])
+            elb.delete_load_balancer(**query)
 
     def _delete(self, kind: str, id_: str, patience: float) -> str | None:
         """Repeats a delete while the resource is in use. Returns the last error's code if it never succeeds."""
         ec2, elb = self.account.ec2, self.account.elb
         call, parameter = {
-            "load balancer": (elb.delete_load_balancer, "LoadBalancerArn"),
+            "load balancer": (self._delete_load_balancer, "LoadBalancerArn"),
             "target group": (elb.delete_target_group, "TargetGroupArn"),
             "network interface": (ec2.delete_network_interface, "NetworkInterfaceId"),
             "security group": (ec2.delete_security_group, "GroupId"),
         }[kind]
-        started, code = time.monotonic(), None
+        started = time.monotonic()
         while True:
             try:
-                # The contract suite switches deletion protection on for a while.
-                if code == "OperationNotPermitted" and kind == "load balancer":
-                    elb.modify_load_balancer_attributes(LoadBalancerArn=id_, Attributes=[UNPROTECTED])
                 call(**{parameter: id_})
                 return None
             except (BotoCoreError, ClientError) as error:

@@ -103,19 +103,19 @@ def test_a_trial_refutes_each_reading_that_the_lab_reverses(cluster, start):
     assert ["lbctl handles this" in row for row in rows(table, "refuted")] == [True] * 7, table
 
 
-def test_the_contract_suite_goes_on_after_a_rule_that_is_refuted_or_denied(cluster, start):
+def test_the_contract_suite_goes_on_after_a_case_that_is_refuted_or_denied(cluster, start):
     before = account()
     settings(drain_s=3, deny=["*:SetSecurityGroups"])
     trial = start("--vpc", cluster.vpc, "--yes", "--subnet", cluster.private[0])
-    read_until(trial, "Checking: A target group is created once")
-    # The rule for tags expects only its own tags.
+    read_until(trial, "Testing: Creating a target group again")
+    # The case for tags expects only its own tags.
     (web,) = (row for row in elb.describe_target_groups()["TargetGroups"] if row["TargetGroupName"].endswith("-web"))
     elb.add_tags(ResourceArns=[web["TargetGroupArn"]], Tags=[{"Key": "unexpected", "Value": "1"}])
     table, progress = finish(trial, 3)
     (refuted,) = rows(table, "refuted")
     assert "Tags change key by key" in refuted and '"unexpected": "1"' in progress
     undecided = "".join(rows(table, "not probed"))
-    assert "SetSecurityGroups is missing" in undecided and "the rule needs two Availability Zones" in undecided
+    assert "SetSecurityGroups is missing" in undecided and "the case needs two Availability Zones" in undecided
     assert any("in use or protected" in row for row in rows(table, "confirmed"))
     assert account() == before
 
@@ -125,7 +125,7 @@ def test_a_signal_ends_the_contract_suite_and_deletes_its_resources(cluster, sta
     before = account()
     settings(drain_s=3, release_s=1)
     trial = start("--vpc", cluster.vpc, "--yes")
-    read_until(trial, "Checking: A target group is created once")
+    read_until(trial, "Testing: Creating a target group again")
     send(trial.pid, number)
     table, _ = finish(trial, 128 + number)
     assert any("in use or protected" in row for row in rows(table, "not probed")), table
@@ -167,6 +167,7 @@ def test_a_failed_clean_up_names_what_remains_and_the_command_that_deletes_it(cl
     settings(deny=["*:CreateListener", "*:DeleteLoadBalancer"])
     _, progress = finish(start("--vpc", cluster.vpc, "--yes"), 1)
     assert re.search(r"The load balancer \S+ remains", progress)
+    assert re.search(r"The network interface \S+ remains, so that no host gets the address", progress)
     settings(deny=[])
     finish(start(*progress.split("run: scripts/trial")[-1].split(), "--yes"), 0)
     assert account() == before

@@ -15,20 +15,20 @@ use crate::{
     cloud::{CloudError, ErrorKind},
 };
 
-/// A reason why the check of a rule ended early. A wrong answer fails an assertion instead.
+/// A reason why a test case ended early. A wrong answer fails an assertion instead.
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
-    /// AWS refused a call that the rule expects it to accept.
+    /// AWS refused a call that the case expects it to accept.
     #[error("{0}")]
     Refused(CloudError),
-    /// The check could not tell whether the rule holds.
+    /// The case could not tell whether AWS behaves as expected.
     #[error("{0}")]
     Undecided(String),
 }
 
 impl From<CloudError> for Failure {
     fn from(error: CloudError) -> Self {
-        if is_about_the_request(error.kind) {
+        if is_about_the_request(&error) {
             Self::Refused(error)
         } else {
             Self::Undecided(error.to_string())
@@ -37,10 +37,17 @@ impl From<CloudError> for Failure {
 }
 
 /// Returns whether AWS gives this error because of what a call asked for. The other errors, such
-/// as a missing permission, say nothing about a rule.
-fn is_about_the_request(kind: ErrorKind) -> bool {
+/// as a missing permission or a quota that other resources have used up, decide no test case.
+fn is_about_the_request(error: &CloudError) -> bool {
     use ErrorKind::{Credentials, Denied, OutcomeUnknown, Throttled, Unsupported};
-    !matches!(kind, Credentials | Denied | OutcomeUnknown | Throttled | Unsupported)
+    const BUSY_OR_FULL: [&str; 4] = [
+        "PriorRequestNotComplete",
+        "SecurityGroupLimitExceeded",
+        "TooManyLoadBalancers",
+        "TooManyTargetGroups",
+    ];
+    !matches!(error.kind, Credentials | Denied | OutcomeUnknown | Throttled | Unsupported)
+        && !BUSY_OR_FULL.iter().any(|code| error.message.starts_with(code))
 }
 
 pub type Outcome<T = ()> = Result<T, Failure>;
@@ -52,10 +59,18 @@ pub fn assert_fails<T>(
     answer: Result<T, CloudError>,
 ) -> Outcome {
     match answer {
+        Err(error) if !is_about_the_request(&error) => Err(error.into()),
         Err(error) if error.kind == kind => Ok(()),
-        Err(error) if !is_about_the_request(error.kind) => Err(error.into()),
         Err(error) => panic!("the error is not of the kind {kind:?}: {error}\n{call:?}"),
         Ok(_) => panic!("AWS accepted a call that it should refuse: {call:?}"),
+    }
+}
+
+pub fn arn_of(created: Written) -> Arn {
+    match created {
+        Written::LoadBalancer(load_balancer) => load_balancer.arn,
+        Written::Arn(arn) => arn,
+        other => panic!("a create returned {other:?}"),
     }
 }
 
@@ -67,9 +82,9 @@ pub struct TestAccount<'a> {
     /// There are one or more subnets, each in a zone of its own.
     pub subnets: Vec<Subnet>,
     /// A network interface in the first subnet's zone has this address.
-    pub pod: IpAddr,
-    /// That network interface has this security group. The suite adds a rule to it.
-    pub node_security_group: SecurityGroupId,
+    pub target_address: IpAddr,
+    /// That network interface has this security group. The suite adds an inbound rule to it.
+    pub target_security_group: SecurityGroupId,
     /// The suite waits this long after each write, because AWS may show a write late.
     pub pause: Duration,
     /// The suite waits at most this long for a slow change, such as a new load balancer.
@@ -83,22 +98,35 @@ impl TestAccount<'_> {
         format!("{}-{suffix}", self.prefix)
     }
 
-    pub fn pod_on_port(&self, port: u16) -> Target {
-        format!("{}:{port}", self.pod).parse().unwrap()
+    pub fn target_on_port(&self, port: u16) -> Target {
+        format!("{}:{port}", self.target_address).parse().unwrap()
     }
 
     pub async fn write(&self, write: Write) -> Outcome<Written> {
-        let written = self.cloud.write(&write).await?;
+        let written = self.cloud.write(&write).await.map_err(|error| CloudError {
+            message: format!("{}\n{write:?}", error.message),
+            ..error
+        })?;
         sleep(self.pause).await;
         Ok(written)
     }
 
+    /// Repeats a write while it fails with this kind of error, which AWS gives until `what` is true.
+    pub async fn write_when(
+        &self,
+        what: &str,
+        until_then: ErrorKind,
+        write: Write,
+    ) -> Outcome<Written> {
+        let written = async || match self.write(write.clone()).await {
+            Err(Failure::Refused(error)) if error.kind == until_then => Ok(None),
+            written => written.map(Some),
+        };
+        self.wait_for(what, written).await
+    }
+
     pub async fn create(&self, write: Write) -> Outcome<Arn> {
-        match self.write(write).await? {
-            Written::LoadBalancer(load_balancer) => Ok(load_balancer.arn),
-            Written::Arn(arn) => Ok(arn),
-            other => panic!("a create returned {other:?}"),
-        }
+        self.write(write).await.map(arn_of)
     }
 
     /// Asserts that the write fails with this kind of error.
@@ -107,17 +135,26 @@ impl TestAccount<'_> {
     }
 
     pub async fn wait_until(&self, what: &str, holds: impl AsyncFn() -> Outcome<bool>) -> Outcome {
+        self.wait_for(what, async || Ok(holds().await?.then_some(()))).await
+    }
+
+    async fn wait_for<T>(
+        &self,
+        what: &str,
+        poll: impl AsyncFn() -> Outcome<Option<T>>,
+    ) -> Outcome<T> {
         let started = Instant::now();
-        while !holds().await? {
+        loop {
+            if let Some(found) = poll().await? {
+                return Ok(found);
+            }
             if started.elapsed() >= self.timeout {
                 let seconds = self.timeout.as_secs();
-                return Err(Failure::Undecided(format!(
-                    "the suite waited {seconds} s until {what}"
-                )));
+                let reason = format!("the suite waited {seconds} s until {what}, and gave up");
+                return Err(Failure::Undecided(reason));
             }
             sleep(self.pause).await;
         }
-        Ok(())
     }
 
     pub async fn wait_until_active(&self, arn: &Arn) -> Outcome {

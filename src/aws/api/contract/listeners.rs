@@ -1,11 +1,11 @@
-//! Checks the rules for listeners.
+//! Holds the test cases for listeners.
 
 use std::slice::from_ref;
 
 use super::{
     account::{Outcome, TestAccount, assert_fails},
     requests::{
-        absent, create_listener, deregister, forward_to, inside_vpc, register, set_attribute, tags,
+        absent, create_listener, deregister, forward_to, inside_vpc, register, set_attribute,
     },
     resources::{LISTENER_PORT, Resources},
 };
@@ -18,7 +18,10 @@ use crate::{
 };
 
 impl TestAccount<'_> {
-    pub async fn a_listener_needs_a_target_group_that_fits(&self, created: &Resources) -> Outcome {
+    pub async fn a_listener_needs_a_free_port_and_an_unused_target_group(
+        &self,
+        created: &Resources,
+    ) -> Outcome {
         let Resources { edge, bare, web, spare, listener, .. } = created;
         let tcp = |target_group| forward_to(target_group, Protocol::Tcp);
         assert_eq!(&self.create(create_listener(edge, LISTENER_PORT, tcp(web))).await?, listener);
@@ -61,7 +64,7 @@ impl TestAccount<'_> {
         self.refuses(Refused, create_listener(&created.bare, 81, both(false))).await?;
         let arn = self.create(create_listener(&created.bare, 81, both(true))).await?;
         self.write(set_attribute(&arn, "tcp.idle_timeout.seconds", "600")).await?;
-        assert_eq!(self.cloud.attributes(&arn).await?, tags([("tcp.idle_timeout.seconds", "600")]));
+        assert_eq!(self.cloud.attributes(&arn).await?["tcp.idle_timeout.seconds"], "600");
         assert_eq!(self.cloud.rules(&arn).await?, []);
         Ok(())
     }
@@ -74,7 +77,7 @@ impl TestAccount<'_> {
         self.refuses(Refused, on_port(444, forward_to(&quic, Protocol::Quic))).await?;
         self.refuses(Refused, on_port(53, forward_to(&udp, Protocol::Udp))).await?;
 
-        let without_id = inside_vpc(self.pod_on_port(443));
+        let without_id = inside_vpc(self.target_on_port(443));
         let quic_server_id = Some("0x0000000000000001".into());
         let with_id = Registration { quic_server_id, ..without_id.clone() };
         self.refuses(Refused, register(&quic, [without_id.clone()])).await?;

@@ -1,4 +1,4 @@
-//! Checks the rules for load balancers.
+//! Holds the test cases for load balancers.
 
 use std::{collections::BTreeSet, slice::from_ref};
 
@@ -38,7 +38,7 @@ impl TestAccount<'_> {
         assert!(cloud.load_balancers(Select::All).await?.contains(&edge));
 
         let lists_both = async || Ok(cloud.search_by_tags(&filter(&key, &[])).await?.len() == 2);
-        self.wait_until("the Tagging API lists both load balancers", lists_both).await?;
+        self.wait_until("a search by tags lists both load balancers", lists_both).await?;
         assert_eq!(cloud.search_by_tags(&filter(&key, &["edge", "db"])).await?, from_ref(arn));
         Ok(())
     }
@@ -53,15 +53,17 @@ impl TestAccount<'_> {
         self.refuses(Refused, set(&created.bare, frontend.clone(), None)).await?;
         self.refuses(Refused, set(&created.edge, BTreeSet::new(), None)).await?;
 
-        self.write(set(&created.edge, frontend.clone(), Some(Switch::Off))).await?;
-        let edge = self.load_balancer(&created.edge).await?;
-        assert_eq!((edge.security_groups, edge.private_link_rules), (frontend, Some(Switch::Off)));
+        let mut wanted = self.load_balancer(&created.edge).await?;
+        wanted.private_link_rules = Some(Switch::Off);
+        self.write(set(&created.edge, frontend, wanted.private_link_rules)).await?;
+        self.wait_until_active(&created.edge).await?;
+        assert_eq!(self.load_balancer(&created.edge).await?, wanted);
         Ok(())
     }
 
     pub async fn a_subnet_can_be_added(&self, created: &Resources) -> Outcome {
         let [first, second, ..] = &self.subnets[..] else {
-            return Err(Failure::Undecided("the rule needs two Availability Zones".into()));
+            return Err(Failure::Undecided("the case needs two Availability Zones".into()));
         };
         self.write(set_subnets(&created.edge, zones([first, second]))).await?;
         self.wait_until_active(&created.edge).await?;

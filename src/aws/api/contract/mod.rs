@@ -3,18 +3,18 @@
 //! The suite runs against the snapshot, and against the SDK in the lab. Both must end up with the
 //! same resources, so that the two implementations cannot drift apart.
 //!
-//! `scripts/trial` also runs the rules in [`rules`] in a real account. So those rules write only to
-//! resources that the suite or the trial created, and they wait for AWS. A rule that needs anything
-//! else, such as a certificate or an instance, belongs in [`lab`].
+//! `scripts/trial` also runs the test cases in [`cases`] in a real account. So those cases write
+//! only to resources that the suite or the trial created, and they wait for AWS. A case that needs
+//! anything else, such as a certificate or an instance, belongs in [`lab`].
 
 mod account;
+mod cases;
 mod deletion;
 mod lab;
 mod listeners;
 mod load_balancers;
 mod requests;
 mod resources;
-mod rules;
 mod security_groups;
 mod tags_and_attributes;
 mod target_groups;
@@ -34,13 +34,14 @@ async fn check_contract(cloud: &dyn AwsApi) -> Outcome<String> {
     let lab = LabAccount::read(cloud).await?;
     lab.the_network_is_read_by_every_selector().await?;
     let created = lab.account.create_resources().await?;
-    for rule in lab.account.rules_before_deletion(&created) {
-        rule.check.await.unwrap_or_else(|failure| panic!("{}: {failure}", rule.text));
+    lab.new_resources_have_exactly_the_default_attributes(&created).await?;
+    for case in lab.account.cases_before_deletion(&created) {
+        case.check.await.unwrap_or_else(|failure| panic!("{}: {failure}", case.text));
     }
-    let public = lab.check_rules(&created).await?;
+    let public = lab.run_cases(&created).await?;
     let before_deletion = describe_without_ids(capture(cloud).await?);
     lab.a_deleted_load_balancer_frees_its_elastic_ip(&public).await?;
-    lab.account.rule_of_deletion(&created).check.await?;
+    lab.account.case_of_deletion(&created).check.await?;
     Ok(before_deletion)
 }
 

@@ -1,4 +1,4 @@
-//! Builds the requests and values that several rules use.
+//! Builds the requests and values that several test cases use.
 
 use std::collections::BTreeMap;
 

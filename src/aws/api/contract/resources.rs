@@ -1,9 +1,9 @@
-//! Creates the resources that the rules share.
+//! Creates the resources that the test cases share.
 
 use std::collections::BTreeSet;
 
 use super::{
-    account::{Outcome, TestAccount},
+    account::{Outcome, TestAccount, arn_of},
     requests::{TCP_CHECK, create_listener, forward_to, rules, tags, zones},
 };
 use crate::{
@@ -14,15 +14,16 @@ use crate::{
             TargetGroupShape, TargetType, Write,
         },
     },
+    cloud::ErrorKind::NotFound,
     k8s::objects::Family,
 };
 
 pub const LISTENER_PORT: u16 = 443;
 pub const TARGET_PORT: u16 = 8080;
 
-/// The resources that exist before the first rule is checked. Both load balancers are internal.
+/// The resources that exist before the first case runs. Both load balancers are internal.
 pub struct Resources {
-    /// A rule in the node's security group names this security group.
+    /// An inbound rule of the target's security group names this security group.
     pub frontend: SecurityGroupId,
     /// This load balancer has the security group and the listener.
     pub edge: Arn,
@@ -40,9 +41,11 @@ impl TestAccount<'_> {
         let Written::SecurityGroup(frontend) = self.write(self.new_frontend()).await? else {
             panic!("AWS did not return the id of the security group")
         };
-        let security_group = self.node_security_group.clone();
-        self.write(Write::Authorize { security_group, rules: node_rule(&frontend) }).await?;
-        let edge = self.create(self.new_edge(&frontend)).await?;
+        let security_group = self.target_security_group.clone();
+        let authorize = Write::Authorize { security_group, rules: rule_from(&frontend) };
+        let is_known = "AWS knows a new security group";
+        self.write_when(is_known, NotFound, authorize).await?;
+        let edge = arn_of(self.write_when(is_known, NotFound, self.new_edge(&frontend)).await?);
         let bare = self.create(self.new_load_balancer("bare", |_| ())).await?;
         let web = self.create_target_group("web", Protocol::Tcp).await?;
         let spare = self.create_target_group("spare", Protocol::Tcp).await?;
@@ -112,7 +115,7 @@ impl TestAccount<'_> {
     }
 }
 
-/// Returns the rule of the node's security group that names `frontend`.
-pub fn node_rule(frontend: &SecurityGroupId) -> Rules {
+/// Returns the inbound rule that lets `frontend` reach the target.
+pub fn rule_from(frontend: &SecurityGroupId) -> Rules {
     rules(&[(&format!("tcp {TARGET_PORT} {frontend}"), "")])
 }

@@ -1,4 +1,4 @@
-//! Checks the rules for security groups and network interfaces.
+//! Holds the test cases for security groups and network interfaces.
 
 use std::slice::from_ref;
 
@@ -18,12 +18,12 @@ use crate::{
 impl TestAccount<'_> {
     pub async fn the_network_interface_is_found(&self) -> Outcome {
         for select in [
-            InterfaceSelect::WithAddresses(from_ref(&self.pod)),
-            InterfaceSelect::InSecurityGroups(from_ref(&self.node_security_group)),
+            InterfaceSelect::WithAddresses(from_ref(&self.target_address)),
+            InterfaceSelect::InSecurityGroups(from_ref(&self.target_security_group)),
         ] {
             let is_found = self.cloud.interfaces(select).await?.iter().any(|interface| {
-                interface.addresses.contains(&self.pod)
-                    && interface.security_groups.contains(&self.node_security_group)
+                interface.addresses.contains(&self.target_address)
+                    && interface.security_groups.contains(&self.target_security_group)
             });
             assert!(is_found, "{select:?} did not find the network interface");
         }
@@ -62,12 +62,12 @@ impl TestAccount<'_> {
             assert_eq!(security_groups, vec![security_group.clone(); found], "{select:?}");
         }
         let naming = self.cloud.security_groups(SecurityGroupSelect::Naming(from_ref(id))).await?;
-        assert_eq!(naming, [self.security_group(&self.node_security_group).await?]);
+        assert_eq!(naming, [self.security_group(&self.target_security_group).await?]);
         Ok(())
     }
 
     /// The rules name only addresses that are reserved for documentation, so they admit no client.
-    pub async fn rules_change_whole_or_not_at_all(&self, created: &Resources) -> Outcome {
+    pub async fn rules_are_added_together_or_not_at_all(&self, created: &Resources) -> Outcome {
         let frontend = &created.frontend;
         let authorize = |rules| Write::Authorize { security_group: frontend.clone(), rules };
         let revoke = |rules| Write::Revoke {
@@ -85,8 +85,8 @@ impl TestAccount<'_> {
         self.write(authorize(first.clone())).await?;
 
         self.refuses(Duplicate, authorize(rules(&[new, (web.0, "other words")]))).await?;
-        self.refuses(NotFound, revoke(rules(&[web, new]))).await?;
-        self.refuses(NotFound, authorize(rules(&[("tcp 1 sg-00000000000000000", "")]))).await?;
+        self.refuses(NotFound, revoke(rules(&[new]))).await?;
+        self.refuses(NotFound, authorize(rules(&[("tcp 1 sg-00000000", "")]))).await?;
         assert_eq!(self.security_group(frontend).await?.ingress, first);
 
         let described = rules(&[(web.0, "theirs")]);

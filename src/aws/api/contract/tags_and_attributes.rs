@@ -1,4 +1,4 @@
-//! Checks the rules for tags and attributes.
+//! Holds the test cases for tags and attributes.
 
 use std::collections::BTreeSet;
 
@@ -9,21 +9,32 @@ use super::{
 };
 use crate::{
     aws::model::{
-        DELETION_PROTECTION, DEREGISTRATION_DELAY, Protocol, Scheme, Taggable, TargetType, Write,
-        default_listener_attributes, default_load_balancer_attributes,
+        Arn, Attributes, DELETION_PROTECTION, DEREGISTRATION_DELAY, Protocol, Scheme, Taggable,
+        TargetType, Write, default_listener_attributes, default_load_balancer_attributes,
         default_target_group_attributes,
     },
     cloud::ErrorKind::Refused,
 };
 
+/// Returns the attributes that lbctl expects on each kind of new resource.
+pub fn default_attributes(created: &Resources) -> [(&Arn, Attributes); 3] {
+    [
+        (&created.edge, default_load_balancer_attributes(Scheme::Internal)),
+        (&created.listener, default_listener_attributes()),
+        (&created.web, default_target_group_attributes(Protocol::Tcp, TargetType::Ip)),
+    ]
+}
+
 impl TestAccount<'_> {
+    /// AWS adds attributes over time, and a region can lack some. So this compares only the
+    /// attributes that both AWS and lbctl know.
     pub async fn new_resources_have_the_default_attributes(&self, created: &Resources) -> Outcome {
-        for (arn, defaults) in [
-            (&created.edge, default_load_balancer_attributes(Scheme::Internal)),
-            (&created.listener, default_listener_attributes()),
-            (&created.web, default_target_group_attributes(Protocol::Tcp, TargetType::Ip)),
-        ] {
-            assert_eq!(self.cloud.attributes(arn).await?, defaults, "the attributes of {arn}");
+        for (arn, mut defaults) in default_attributes(created) {
+            let mut found = self.cloud.attributes(arn).await?;
+            found.retain(|key, _| defaults.contains_key(key));
+            defaults.retain(|key, _| found.contains_key(key));
+            assert!(!found.is_empty(), "{arn} has no attribute that lbctl knows");
+            assert_eq!(found, defaults, "the attributes of {arn}");
         }
         Ok(())
     }

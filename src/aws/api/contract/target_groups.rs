@@ -1,4 +1,4 @@
-//! Checks the rules for target groups and their targets.
+//! Holds the test cases for target groups and their targets.
 
 use super::{
     account::{Outcome, TestAccount, assert_fails},
@@ -50,7 +50,8 @@ impl TestAccount<'_> {
         &self,
         created: &Resources,
     ) -> Outcome {
-        let [staying, leaving] = [TARGET_PORT, 8081].map(|port| inside_vpc(self.pod_on_port(port)));
+        let [staying, leaving] =
+            [TARGET_PORT, 8081].map(|port| inside_vpc(self.target_on_port(port)));
         for (target_group, is_unused) in [(&created.web, false), (&created.spare, true)] {
             self.write(set_attribute(target_group, DEREGISTRATION_DELAY, "0")).await?;
             self.write(register(target_group, [staying.clone(), leaving.clone()])).await?;

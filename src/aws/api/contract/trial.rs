@@ -1,4 +1,4 @@
-//! Runs the rules for `scripts/trial`, in the account that the AWS settings name.
+//! Runs the test cases for `scripts/trial`, in the account that the AWS settings name.
 //!
 //! `trial/contract.py` starts this test and reads its output. It also deletes the resources.
 
@@ -19,15 +19,16 @@ use crate::{
 /// What the trial gives the suite, as JSON in `LBCTL_TRIAL`. [`TestAccount`] explains the fields.
 #[derive(Deserialize)]
 struct Input {
+    account: String,
     prefix: String,
     subnets: Vec<SubnetId>,
-    pod: IpAddr,
-    node_security_group: SecurityGroupId,
+    target_address: IpAddr,
+    target_security_group: SecurityGroupId,
     pause_seconds: f64,
     timeout_seconds: f64,
 }
 
-/// What the suite knows about a rule. It prints a line of JSON whenever that changes.
+/// What the suite knows about a case. It prints a line of JSON whenever that changes.
 #[derive(Serialize)]
 #[serde(tag = "state", content = "reason", rename_all = "lowercase")]
 enum State {
@@ -38,15 +39,15 @@ enum State {
     Undecided(String),
 }
 
-fn print(rule: &str, state: &State) {
+fn print(case: &str, state: &State) {
     let mut line = serde_json::to_value(state).unwrap();
-    line["rule"] = rule.into();
+    line["case"] = case.into();
     println!("{line}");
 }
 
-/// Runs one check and prints its result. A failed assertion ends only this check.
-async fn report<T>(rule: &str, check: impl Future<Output = Outcome<T>>) -> Option<T> {
-    print(rule, &State::Running);
+/// Runs one case and prints its result. A failed assertion ends only this case.
+async fn report<T>(case: &str, check: impl Future<Output = Outcome<T>>) -> Option<T> {
+    print(case, &State::Running);
     let (state, value) = match AssertUnwindSafe(check).catch_unwind().await {
         Ok(Ok(value)) => (State::Confirmed, Some(value)),
         Ok(Err(Failure::Refused(error))) => (State::Refuted(error.to_string()), None),
@@ -57,11 +58,19 @@ async fn report<T>(rule: &str, check: impl Future<Output = Outcome<T>>) -> Optio
             (State::Refuted(message.unwrap_or_default().into()), None)
         }
     };
-    print(rule, &state);
+    print(case, &state);
     value
 }
 
 async fn read_account(cloud: &dyn AwsApi, input: Input) -> Outcome<TestAccount<'_>> {
+    // The trial's clean-up searches only the account that its own AWS client uses.
+    let account = cloud.account().await?.id;
+    if account != input.account {
+        return Err(Failure::Undecided(format!(
+            "lbctl's AWS client uses the account {account}; set AWS_PROFILE to a profile of {}",
+            input.account
+        )));
+    }
     let all = cloud.subnets().await?;
     let subnets = input.subnets.iter().map(|id| {
         let subnet = all.iter().find(|subnet| &subnet.id == id).cloned();
@@ -71,8 +80,8 @@ async fn read_account(cloud: &dyn AwsApi, input: Input) -> Outcome<TestAccount<'
         cloud,
         subnets: subnets.collect::<Outcome<_>>()?,
         prefix: input.prefix,
-        pod: input.pod,
-        node_security_group: input.node_security_group,
+        target_address: input.target_address,
+        target_security_group: input.target_security_group,
         pause: Duration::from_secs_f64(input.pause_seconds),
         timeout: Duration::from_secs_f64(input.timeout_seconds),
     })
@@ -92,16 +101,16 @@ async fn the_account_of_a_trial_keeps_the_contract() {
     let prepared = report("lbctl's AWS client creates the contract suite's resources", prepare);
     let (account, created) = prepared.await.expect("the suite has no resources to check");
 
-    let mut rules = account.rules_before_deletion(&created);
-    rules.push(account.rule_of_deletion(&created));
-    for rule in &rules {
-        print(rule.text, &State::Waiting);
+    let mut cases = account.cases_before_deletion(&created);
+    cases.push(account.case_of_deletion(&created));
+    for case in &cases {
+        print(case.text, &State::Waiting);
     }
     let mut unconfirmed = Vec::new();
-    for rule in rules {
-        if report(rule.text, rule.check).await.is_none() {
-            unconfirmed.push(rule.text);
+    for case in cases {
+        if report(case.text, case.check).await.is_none() {
+            unconfirmed.push(case.text);
         }
     }
-    assert!(unconfirmed.is_empty(), "these rules were not confirmed: {unconfirmed:#?}");
+    assert!(unconfirmed.is_empty(), "these cases were not confirmed: {unconfirmed:#?}");
 }

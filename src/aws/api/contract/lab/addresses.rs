@@ -1,4 +1,4 @@
-//! Checks the rules for a load balancer's Elastic IPs, subnets and IPv6 addresses.
+//! Holds the test cases for a load balancer's Elastic IPs, subnets and IPv6 addresses.
 
 use std::slice::from_ref;
 
@@ -13,7 +13,7 @@ use crate::{
     aws::{
         api::Select,
         model::{
-            AddressType, Arn, NewLoadBalancer, Scheme, SecurityGroupId, Write,
+            AddressType, Arn, NewLoadBalancer, Scheme, SecurityGroupId, Switch, Write,
             default_load_balancer_attributes,
         },
     },
@@ -64,7 +64,14 @@ impl LabAccount<'_> {
         let mut wanted = account.load_balancer(arn).await?;
         wanted.zones.extend(zones([&account.subnets[1]]));
         wanted.address_type = AddressType::Dualstack;
+        wanted.private_link_rules = Some(Switch::Off);
         account.write(set_subnets(arn, wanted.zones.clone())).await?;
+        let set_security_groups = Write::SetSecurityGroups {
+            load_balancer: arn.clone(),
+            security_groups: wanted.security_groups.clone(),
+            private_link_rules: wanted.private_link_rules,
+        };
+        account.write(set_security_groups).await?;
         let to = wanted.address_type;
         account.write(Write::SetAddressType { load_balancer: arn.clone(), to }).await?;
         assert_eq!(account.load_balancer(arn).await?, wanted);

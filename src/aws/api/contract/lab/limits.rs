@@ -1,10 +1,11 @@
-//! Checks AWS's quotas, and the limits on targets and attributes that an emulator is likely to miss.
+//! Holds the test cases for quotas, and for the refusals that an emulator is likely to miss.
 
 use super::{
     super::{
         account::Outcome,
         requests::{
-            create_listener, deregister, forward_to, inside_vpc, register, set_attribute, zones,
+            create_listener, deregister, forward_to, inside_vpc, register, rules, set_attribute,
+            zones,
         },
         resources::{Resources, TARGET_PORT},
     },
@@ -12,10 +13,10 @@ use super::{
 };
 use crate::{
     aws::model::{
-        ACCESS_LOG_BUCKET, ACCESS_LOGS, Arn, CROSS_ZONE, Health, Protocol, Registration,
+        ACCESS_LOG_BUCKET, ACCESS_LOGS, Arn, CROSS_ZONE, Health, Protocol, Registration, Rules,
         SECONDARY_IPS, SecurityGroupId, TargetType, Write,
     },
-    cloud::ErrorKind::{InvalidTarget, Refused, TooManyTargets},
+    cloud::ErrorKind::{InvalidTarget, NotFound, Refused, TooManyTargets},
 };
 
 fn target(text: &str) -> Registration {
@@ -48,6 +49,27 @@ impl LabAccount<'_> {
         self.account.refuses(Refused, set_attribute(arn, SECONDARY_IPS, "1")).await
     }
 
+    /// This does not hold in a default VPC, where EC2 revokes the rules that it finds.
+    pub(super) async fn rules_are_revoked_together_or_not_at_all(
+        &self,
+        id: &SecurityGroupId,
+    ) -> Outcome {
+        let account = &self.account;
+        let revoke =
+            |rules| Write::Revoke { security_group: id.clone(), rules, relying_on: Rules::new() };
+        let before = account.security_group(id).await?.ingress;
+        let open = rules(&[("udp 53 ::/0", ""), ("icmp 3/4 0.0.0.0/0", "mtu")]);
+        account.write(Write::Authorize { security_group: id.clone(), rules: open.clone() }).await?;
+        account
+            .refuses(NotFound, revoke(rules(&[("udp 53 ::/0", ""), ("tcp 22 ::/0", "")])))
+            .await?;
+        let found = account.security_group(id).await?.ingress;
+        assert_eq!(found, before.clone().into_iter().chain(open.clone()).collect());
+        account.write(revoke(open)).await?;
+        assert_eq!(account.security_group(id).await?.ingress, before);
+        Ok(())
+    }
+
     pub(super) async fn a_security_group_holds_sixty_rules(&self, id: &SecurityGroupId) -> Outcome {
         let before = self.account.security_group(id).await?.ingress;
         let on_port = |port| (format!("tcp {port} 10.0.0.0/8").parse().unwrap(), String::new());
@@ -70,9 +92,9 @@ impl LabAccount<'_> {
         assert!(cloud.targets(&nodes).await?.is_empty());
 
         let in_other_network = "192.168.0.1:8080";
-        let both = [inside_vpc(account.pod_on_port(9090)), target(in_other_network)];
+        let both = [inside_vpc(account.target_on_port(9090)), target(in_other_network)];
         account.refuses(Refused, register(web, both)).await?;
-        let earlier = (account.pod_on_port(TARGET_PORT), Health::Healthy);
+        let earlier = (account.target_on_port(TARGET_PORT), Health::Healthy);
         assert_eq!(cloud.targets(web).await?, [earlier].into());
         account.write(register(web, [outside_vpc(in_other_network)])).await?;
 
@@ -95,13 +117,25 @@ impl LabAccount<'_> {
         let settings = forward_to(&pods, Protocol::Tcp);
         account.create(create_listener(&load_balancer, 80, settings)).await?;
 
-        let in_first_zone = |port| inside_vpc(account.pod_on_port(port));
+        let in_first_zone = |port| inside_vpc(account.target_on_port(port));
         account.write(register(&pods, (1..=500).map(in_first_zone))).await?;
-        assert_eq!(account.cloud.targets(&pods).await?[&account.pod_on_port(1)], Health::Unused);
+        assert_eq!(account.cloud.targets(&pods).await?[&account.target_on_port(1)], Health::Unused);
         account.refuses(TooManyTargets, register(&pods, [in_first_zone(501)])).await?;
         account.write(register(&pods, [target("10.0.16.9:1")])).await?;
         account.write(set_attribute(&load_balancer, CROSS_ZONE, "true")).await?;
         let in_second_zone = ["10.0.16.9:1", "10.0.16.9:2"].map(target);
         account.refuses(TooManyTargets, register(&pods, in_second_zone)).await
+    }
+
+    pub(super) async fn a_quic_target_is_unused_without_a_listener(&self) -> Outcome {
+        let account = &self.account;
+        let idle = account.create_target_group("idle", Protocol::Quic).await?;
+        let (target, quic_server_id) =
+            (account.target_on_port(443), Some("0x0000000000000002".into()));
+        account
+            .write(register(&idle, [Registration { quic_server_id, ..inside_vpc(target.clone()) }]))
+            .await?;
+        assert_eq!(account.cloud.targets(&idle).await?, [(target, Health::Unused)].into());
+        Ok(())
     }
 }

@@ -1,4 +1,4 @@
-//! Checks the rules for TLS listeners and their certificates.
+//! Holds the test cases for TLS listeners and their certificates.
 
 use super::{
     super::{
