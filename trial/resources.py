@@ -160,7 +160,7 @@ class Resources:
         self.account.elb.set_subnets(LoadBalancerArn=self.load_balancer, Subnets=ids, **settings)
 
     def find(self) -> tuple[dict[str, str], dict[str, str]]:
-        """Returns the kinds of the resources that have the trial's names by id, and the failed searches by kind."""
+        """Returns the kind of each resource of the trial, by id. It also returns a message for each failed search."""
         ec2, elb = self.account.ec2, self.account.elb
 
         def named_like(field: str) -> Row:
@@ -193,8 +193,8 @@ class Resources:
         found, failures = {}, {}
         for kind, client, call, query, names_and_ids in searches:
             try:
-                # A rule of the trial's security group refers to the contract suite's. The order of
-                # their names has the trial's deleted first.
+                # The trial's security group must be deleted first, because one of its rules refers to the
+                # contract suite's security group. Sorting by name gives that order.
                 for name, id_ in sorted(client.get_paginator(call).paginate(**query).search(names_and_ids)):
                     if name == self.name or name.startswith(f"{self.name}-"):
                         found[id_] = kind

@@ -111,15 +111,15 @@ impl TestAccount<'_> {
         Ok(written)
     }
 
-    /// Repeats a write while it fails with this kind of error, which AWS gives until `what` is true.
-    pub async fn write_when(
+    /// Repeats a write while it fails with `retry_on`. `what` says what the suite is waiting for.
+    pub async fn write_with_retries(
         &self,
         what: &str,
-        until_then: ErrorKind,
+        retry_on: ErrorKind,
         write: Write,
     ) -> Outcome<Written> {
         let written = async || match self.write(write.clone()).await {
-            Err(Failure::Refused(error)) if error.kind == until_then => Ok(None),
+            Err(Failure::Refused(error)) if error.kind == retry_on => Ok(None),
             written => written.map(Some),
         };
         self.wait_for(what, written).await

@@ -72,7 +72,7 @@ impl TestAccount<'_> {
             ),
             case(
                 "A QUIC listener excludes other UDP listeners, and needs server ids",
-                self.quic_is_alone_and_needs_server_ids(created),
+                self.a_quic_listener_excludes_udp_and_needs_server_ids(created),
             ),
             case("Tags change key by key", self.tags_change_key_by_key(created)),
             case("Attributes change key by key", self.attributes_change_key_by_key(created)),

@@ -2,11 +2,11 @@
 
 use super::{
     account::{Outcome, TestAccount},
-    requests::set_attribute,
+    requests::{revoke, set_attribute},
     resources::{Resources, rule_from},
 };
 use crate::{
-    aws::model::{Arn, DELETION_PROTECTION, Rules, Write},
+    aws::model::{Arn, DELETION_PROTECTION, Write},
     cloud::ErrorKind::{InUse, NotFound, Refused},
 };
 
@@ -21,20 +21,15 @@ impl TestAccount<'_> {
         self.refuses(Refused, delete(edge)).await?;
         self.write(set_attribute(edge, DELETION_PROTECTION, "false")).await?;
         for arn in [edge, web] {
-            self.write_when(FREED, InUse, delete(arn)).await?;
+            self.write_with_retries(FREED, InUse, delete(arn)).await?;
             self.write(delete(arn)).await?;
         }
         self.refuses(NotFound, delete(listener)).await?;
 
         let delete_frontend = || Write::DeleteSecurityGroup(frontend.clone());
         self.refuses(InUse, delete_frontend()).await?;
-        self.write(Write::Revoke {
-            security_group: self.target_security_group.clone(),
-            rules: rule_from(frontend),
-            relying_on: Rules::new(),
-        })
-        .await?;
-        self.write_when(FREED, InUse, delete_frontend()).await?;
+        self.write(revoke(&self.target_security_group, rule_from(frontend))).await?;
+        self.write_with_retries(FREED, InUse, delete_frontend()).await?;
         self.refuses(NotFound, delete_frontend()).await
     }
 }

@@ -69,7 +69,10 @@ impl TestAccount<'_> {
         Ok(())
     }
 
-    pub async fn quic_is_alone_and_needs_server_ids(&self, created: &Resources) -> Outcome {
+    pub async fn a_quic_listener_excludes_udp_and_needs_server_ids(
+        &self,
+        created: &Resources,
+    ) -> Outcome {
         let quic = self.create_target_group("quic", Protocol::Quic).await?;
         let udp = self.create_target_group("udp", Protocol::Udp).await?;
         let on_port = |port, settings| create_listener(&created.bare, port, settings);

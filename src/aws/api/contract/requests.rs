@@ -7,7 +7,7 @@ use crate::{
         api::TagFilter,
         model::{
             Arn, HealthCheck, HealthPort, HealthProtocol, ListenerSettings, Protocol, Registration,
-            Rules, Subnet, Target, Write, Zone,
+            Rules, SecurityGroupId, Subnet, Target, Write, Zone,
         },
     },
     model::Tags,
@@ -44,6 +44,14 @@ pub fn zones<const N: usize>(subnets: [&Subnet; N]) -> BTreeMap<String, Zone> {
 /// Returns security group rules, each with its description.
 pub fn rules(described: &[(&str, &str)]) -> Rules {
     described.iter().map(|(rule, text)| (rule.parse().unwrap(), text.to_string())).collect()
+}
+
+pub fn authorize(security_group: &SecurityGroupId, rules: Rules) -> Write {
+    Write::Authorize { security_group: security_group.clone(), rules }
+}
+
+pub fn revoke(security_group: &SecurityGroupId, rules: Rules) -> Write {
+    Write::Revoke { security_group: security_group.clone(), rules, relying_on: Rules::new() }
 }
 
 /// Returns the settings of a listener that forwards to one target group, without TLS.

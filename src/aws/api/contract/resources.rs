@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::{
     account::{Outcome, TestAccount, arn_of},
-    requests::{TCP_CHECK, create_listener, forward_to, rules, tags, zones},
+    requests::{TCP_CHECK, authorize, create_listener, forward_to, rules, tags, zones},
 };
 use crate::{
     aws::{
@@ -41,11 +41,11 @@ impl TestAccount<'_> {
         let Written::SecurityGroup(frontend) = self.write(self.new_frontend()).await? else {
             panic!("AWS did not return the id of the security group")
         };
-        let security_group = self.target_security_group.clone();
-        let authorize = Write::Authorize { security_group, rules: rule_from(&frontend) };
+        let allow_frontend = authorize(&self.target_security_group, rule_from(&frontend));
         let is_known = "AWS knows a new security group";
-        self.write_when(is_known, NotFound, authorize).await?;
-        let edge = arn_of(self.write_when(is_known, NotFound, self.new_edge(&frontend)).await?);
+        self.write_with_retries(is_known, NotFound, allow_frontend).await?;
+        let edge =
+            arn_of(self.write_with_retries(is_known, NotFound, self.new_edge(&frontend)).await?);
         let bare = self.create(self.new_load_balancer("bare", |_| ())).await?;
         let web = self.create_target_group("web", Protocol::Tcp).await?;
         let spare = self.create_target_group("spare", Protocol::Tcp).await?;

@@ -4,13 +4,13 @@ use std::slice::from_ref;
 
 use super::{
     account::{Outcome, TestAccount},
-    requests::{filter, rules},
+    requests::{authorize, filter, revoke, rules},
     resources::Resources,
 };
 use crate::{
     aws::{
         api::{InterfaceSelect, SecurityGroupSelect},
-        model::{Rules, Write},
+        model::Write,
     },
     cloud::ErrorKind::{Duplicate, NotFound},
 };
@@ -69,12 +69,6 @@ impl TestAccount<'_> {
     /// The rules name only addresses that are reserved for documentation, so they admit no client.
     pub async fn rules_are_added_together_or_not_at_all(&self, created: &Resources) -> Outcome {
         let frontend = &created.frontend;
-        let authorize = |rules| Write::Authorize { security_group: frontend.clone(), rules };
-        let revoke = |rules| Write::Revoke {
-            security_group: frontend.clone(),
-            rules,
-            relying_on: Rules::new(),
-        };
         let (web, new) = (("tcp 80-443 192.0.2.0/24", "ours"), ("tcp 22 192.0.2.0/24", ""));
         let others = [
             ("udp 53 2001:db8:ffff::/48", ""),
@@ -82,11 +76,11 @@ impl TestAccount<'_> {
             ("all 203.0.113.0/24", ""),
         ];
         let first = rules(&[&[web][..], &others].concat());
-        self.write(authorize(first.clone())).await?;
+        self.write(authorize(frontend, first.clone())).await?;
 
-        self.refuses(Duplicate, authorize(rules(&[new, (web.0, "other words")]))).await?;
-        self.refuses(NotFound, revoke(rules(&[new]))).await?;
-        self.refuses(NotFound, authorize(rules(&[("tcp 1 sg-00000000", "")]))).await?;
+        self.refuses(Duplicate, authorize(frontend, rules(&[new, (web.0, "other words")]))).await?;
+        self.refuses(NotFound, revoke(frontend, rules(&[new]))).await?;
+        self.refuses(NotFound, authorize(frontend, rules(&[("tcp 1 sg-00000000", "")]))).await?;
         assert_eq!(self.security_group(frontend).await?.ingress, first);
 
         let described = rules(&[(web.0, "theirs")]);
@@ -95,7 +89,7 @@ impl TestAccount<'_> {
             rules: described.clone(),
         })
         .await?;
-        self.write(revoke(rules(&others))).await?;
+        self.write(revoke(frontend, rules(&others))).await?;
         assert_eq!(self.security_group(frontend).await?.ingress, described);
         Ok(())
     }

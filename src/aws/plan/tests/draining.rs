@@ -56,12 +56,8 @@ fn a_replaced_target_group_outlasts_the_propagation_and_then_its_deregistration_
 
 #[test]
 fn it_is_disruptive_to_drain_a_target_group_that_another_listener_uses() {
-    let impacts = |fixture: &Fixture| {
-        let steps = fixture.plan(Goal::Serve).steps.into_iter();
-        Vec::from_iter(steps.filter(|step| step.only_syncs_targets()).map(|step| step.impact))
-    };
     let mut fixture = repointed();
-    assert_eq!(impacts(&fixture), [Impact::Harmless]);
+    assert_eq!(fixture.impacts_on_targets(Goal::Serve), [Impact::Harmless]);
 
     let (_, forward) = fixture.forward();
     fixture.change_account(|account| {
@@ -72,7 +68,7 @@ fn it_is_disruptive_to_drain_a_target_group_that_another_listener_uses() {
         other.forward = [(old.clone(), 1)].into();
         listeners.insert(81, other);
     });
-    assert_eq!(impacts(&fixture), [Impact::Disruptive]);
+    assert_eq!(fixture.impacts_on_targets(Goal::Serve), [Impact::Disruptive]);
 }
 
 #[test]

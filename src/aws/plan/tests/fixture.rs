@@ -16,7 +16,7 @@ use crate::{
     },
     config::{CLASS, Config},
     engine::{
-        Adoption, Consent, Goal, Options, PlanInputs, Request,
+        Adoption, Consent, Goal, Impact, Options, PlanInputs, Request,
         apply::{Executor, Outcome, StoppedClock, Waiting},
     },
     k8s::manifest,
@@ -201,6 +201,12 @@ impl Fixture {
         assert_eq!(blockers(&plan), []);
         assert_eq!(changes(&self.plan(Goal::Serve)), [""; 0]);
         plan
+    }
+
+    /// Returns the impact of each planned step that only registers or deregisters targets.
+    pub fn impacts_on_targets(&self, goal: Goal) -> Vec<Impact> {
+        let steps = self.plan(goal).steps.into_iter();
+        steps.filter(|step| step.only_syncs_targets()).map(|step| step.impact).collect()
     }
 
     /// Changes the account as another tool would.

@@ -26,10 +26,7 @@ fn only_the_services_own_targets_leave_a_shared_target_group() {
 
 #[test]
 fn it_is_disruptive_to_take_the_last_targets_from_a_listener_that_stays() {
-    let impacts = |fixture: &Fixture| {
-        let steps = fixture.plan(Goal::Destroy).steps.into_iter();
-        Vec::from_iter(steps.filter(|step| step.only_syncs_targets()).map(|step| step.impact))
-    };
+    let impacts = |fixture: &Fixture| fixture.impacts_on_targets(Goal::Destroy);
     assert_eq!(impacts(&Fixture::on_edge()), [Impact::Harmless]);
 
     let mut alone = Fixture::new(&EDGE.replace(r#", "10.0.11.99:8080""#, ""));

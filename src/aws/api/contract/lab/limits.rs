@@ -4,8 +4,8 @@ use super::{
     super::{
         account::Outcome,
         requests::{
-            create_listener, deregister, forward_to, inside_vpc, register, rules, set_attribute,
-            zones,
+            authorize, create_listener, deregister, forward_to, inside_vpc, register, revoke,
+            rules, set_attribute, zones,
         },
         resources::{Resources, TARGET_PORT},
     },
@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     aws::model::{
-        ACCESS_LOG_BUCKET, ACCESS_LOGS, Arn, CROSS_ZONE, Health, Protocol, Registration, Rules,
+        ACCESS_LOG_BUCKET, ACCESS_LOGS, Arn, CROSS_ZONE, Health, Protocol, Registration,
         SECONDARY_IPS, SecurityGroupId, TargetType, Write,
     },
     cloud::ErrorKind::{InvalidTarget, NotFound, Refused, TooManyTargets},
@@ -55,17 +55,15 @@ impl LabAccount<'_> {
         id: &SecurityGroupId,
     ) -> Outcome {
         let account = &self.account;
-        let revoke =
-            |rules| Write::Revoke { security_group: id.clone(), rules, relying_on: Rules::new() };
         let before = account.security_group(id).await?.ingress;
         let open = rules(&[("udp 53 ::/0", ""), ("icmp 3/4 0.0.0.0/0", "mtu")]);
-        account.write(Write::Authorize { security_group: id.clone(), rules: open.clone() }).await?;
+        account.write(authorize(id, open.clone())).await?;
         account
-            .refuses(NotFound, revoke(rules(&[("udp 53 ::/0", ""), ("tcp 22 ::/0", "")])))
+            .refuses(NotFound, revoke(id, rules(&[("udp 53 ::/0", ""), ("tcp 22 ::/0", "")])))
             .await?;
         let found = account.security_group(id).await?.ingress;
         assert_eq!(found, before.clone().into_iter().chain(open.clone()).collect());
-        account.write(revoke(open)).await?;
+        account.write(revoke(id, open)).await?;
         assert_eq!(account.security_group(id).await?.ingress, before);
         Ok(())
     }
@@ -74,9 +72,7 @@ impl LabAccount<'_> {
         let before = self.account.security_group(id).await?.ingress;
         let on_port = |port| (format!("tcp {port} 10.0.0.0/8").parse().unwrap(), String::new());
         let rules = (before.len()..=60).map(on_port).collect();
-        self.account
-            .refuses(Refused, Write::Authorize { security_group: id.clone(), rules })
-            .await?;
+        self.account.refuses(Refused, authorize(id, rules)).await?;
         assert_eq!(self.account.security_group(id).await?.ingress, before);
         Ok(())
     }
