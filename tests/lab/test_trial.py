@@ -87,6 +87,16 @@ def test_a_trial_confirms_the_labs_behaviour_and_leaves_other_resources_alone(cl
     assert account() == before
 
     calls = [call for call in writes(take_calls()) if not call["error"]]
+
+    def created(action, *keys):
+        return len({tuple(call["params"][key] for key in keys) for call in calls if call["action"] == action})
+
+    load_balancers = created("CreateLoadBalancer", "Name")
+    listeners = created("CreateListener", "LoadBalancerArn", "Port")
+    assert f"{load_balancers} internal Network Load Balancers with {listeners} listeners" in progress
+    target_groups, security_groups = created("CreateTargetGroup", "Name"), created("CreateSecurityGroup", "GroupName")
+    assert f"{target_groups} target groups, {security_groups} security groups" in progress
+
     others = [row for rows_of_a_kind in before for row in rows_of_a_kind]
     ids = {row[key] for row in others for key in ID_KEYS if key in row}
     assert [call for call in calls if any(id_ in str(call["params"]) for id_ in ids)] == []

@@ -11,6 +11,7 @@ use std::{collections::BTreeSet, slice::from_ref, sync::Arc, time::Duration};
 
 use super::{
     account::{Outcome, TestAccount},
+    requests::{set_attribute, tags},
     resources::Resources,
     tags_and_attributes::default_attributes,
 };
@@ -84,6 +85,13 @@ impl<'a> LabAccount<'a> {
         Ok(())
     }
 
+    async fn a_listener_has_only_the_attribute_that_was_set(&self, listener: &Arn) -> Outcome {
+        let (key, value) = ("tcp.idle_timeout.seconds", "600");
+        self.account.write(set_attribute(listener, key, value)).await?;
+        assert_eq!(self.account.cloud.attributes(listener).await?, tags([(key, value)]));
+        Ok(())
+    }
+
     /// Runs the cases, and returns the load balancer that has the Elastic IP.
     pub async fn run_cases(&self, created: &Resources) -> Outcome<Arn> {
         let public = self.an_elastic_ip_serves_one_load_balancer(&created.frontend).await?;
@@ -91,6 +99,7 @@ impl<'a> LabAccount<'a> {
         self.ipv6_addresses_come_only_with_dualstack().await?;
         self.capacity_can_be_reserved_and_released(&public).await?;
         self.some_attributes_cannot_be_undone(&created.bare).await?;
+        self.a_listener_has_only_the_attribute_that_was_set(&created.listener).await?;
         self.rules_are_revoked_together_or_not_at_all(&created.frontend).await?;
         self.a_security_group_holds_sixty_rules(&created.frontend).await?;
         self.targets_are_refused_together(created).await?;
